@@ -1,0 +1,6 @@
+//! Turns configuration text into validated, fully defaulted settings. Old spellings end here.
+//! It reads files and the environment, and never the network.
+
+mod settings;
+
+pub use settings::*;

@@ -1,0 +1,159 @@
+//! The configuration as the rest of tfsync sees it. Every path is absolute.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::task::{Secret, Task, Values};
+use crate::version::VersionRule;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub log: LogConfig,
+    pub api: ApiConfig,
+    /// The parent of the task directories.
+    pub working_dir: PathBuf,
+    /// At least 1.
+    pub max_parallel_tasks: usize,
+    /// By name. Every query of every task names one of them, and asks only what it can answer.
+    pub catalogs: BTreeMap<String, CatalogConfig>,
+    pub terraform: TerraformConfig,
+    /// In the order written.
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogConfig {
+    pub level: tracing::Level,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiConfig {
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CatalogConfig {
+    Consul(Box<ConsulConfig>),
+    /// A file, or a directory of files.
+    File {
+        path: PathBuf,
+    },
+}
+
+/// The `consul` block, with the environment filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConsulConfig {
+    pub endpoint: Endpoint,
+    pub token: Option<Token>,
+    pub auth: Option<BasicAuth>,
+    /// From `CONSUL_NAMESPACE`, for queries that name none.
+    pub namespace: Option<String>,
+    /// From `CONSUL_PARTITION`.
+    pub partition: Option<String>,
+    pub tls: ClientTls,
+    pub transport: Transport,
+}
+
+/// Where a server listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    /// `http://` or `https://`, a host, and perhaps a port and a path; no `/` at the end.
+    Url(String),
+    Unix(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Token {
+    Value(Secret),
+    /// Read at each use, so that it can be rotated.
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BasicAuth {
+    pub username: String,
+    pub password: Secret,
+}
+
+/// How to speak to an `https://` endpoint.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClientTls {
+    pub verify: bool,
+    /// A PEM file, or a directory of them. `None`: the system's roots.
+    pub ca: Option<PathBuf>,
+    pub identity: Option<Identity>,
+    pub server_name: Option<String>,
+}
+
+/// The PEM files of a certificate and its key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transport {
+    pub dial_keep_alive: Duration,
+    pub dial_timeout: Duration,
+    pub idle_conn_timeout: Duration,
+    pub tls_handshake_timeout: Duration,
+    /// The lower of `max_idle_conns` and `max_idle_conns_per_host`; 0 with `disable_keep_alives`.
+    pub max_idle_conns: usize,
+}
+
+/// The `driver "terraform"` block.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TerraformConfig {
+    pub install: InstallConfig,
+    /// Copy Terraform's command lines and output to the log.
+    pub log: bool,
+    /// Keep Terraform's trace log in each task's directory.
+    pub persist_log: bool,
+    pub backend: Backend,
+}
+
+/// Which binary to run, and where to get it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InstallConfig {
+    pub distribution: Distribution,
+    /// The directory that holds the binary, or is to.
+    pub path: Option<PathBuf>,
+    pub version: Option<VersionRule>,
+    /// Tried in order.
+    pub sources: Vec<InstallSource>,
+    /// A mirror of the distribution's release site.
+    pub releases_url: Option<String>,
+    /// The armoured public key that signs the mirror's checksums, instead of the distribution's own.
+    pub releases_key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribution {
+    Terraform,
+    OpenTofu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstallSource {
+    Releases,
+    Conda,
+}
+
+/// Where Terraform keeps state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backend {
+    pub kind: String,
+    /// With the defaults of the Consul backend filled in. They may hold secrets.
+    pub arguments: Values,
+    /// With the Consul backend, the agent and credentials that Terraform is to use.
+    pub consul: Option<Box<ConsulConfig>>,
+}

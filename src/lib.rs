@@ -1,0 +1,15 @@
+//! tfsync watches a service catalog and keeps infrastructure in step with it by running Terraform.
+//!
+//! The command line, the configuration, the HTTP API and the store are its interfaces. Every
+//! module here is private; `docs/architecture.md` says how they fit together.
+
+mod catalog;
+mod config;
+mod driver;
+mod task;
+mod version;
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

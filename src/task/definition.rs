@@ -1,0 +1,92 @@
+//! A task, validated and fully defaulted. It refers to nothing else in the configuration, so two
+//! tasks that compare equal do the same thing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Query, Schedule, Secret, StringMap, TaskName, Values, Variable};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub name: TaskName,
+    pub description: String,
+    pub enabled: bool,
+    /// A Terraform module source, as written.
+    pub module: String,
+    pub version: Option<String>,
+    pub providers: Vec<Provider>,
+    /// Module arguments from `variables` and `variable_files`. They may hold secrets.
+    pub variables: Values,
+    /// Module arguments from `arguments`. No name is also in `variables`.
+    pub arguments: Values,
+    /// The task's own directory; absolute.
+    pub working_dir: PathBuf,
+    /// `None`: a change runs the task at once.
+    pub buffer: Option<BufferPeriod>,
+    /// With a schedule, no input has the role of a condition.
+    pub schedule: Option<Schedule>,
+    /// At most one for each variable.
+    pub inputs: Vec<Input>,
+}
+
+/// A run starts after `min` of quiet, and at most `max` after the first change. `min <= max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BufferPeriod {
+    pub min: Duration,
+    pub max: Duration,
+}
+
+/// A condition or `module_input` block.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Input {
+    pub variable: Variable,
+    pub role: Role,
+    /// Their answers are joined. There are several where `service` blocks give services settings
+    /// of their own.
+    pub feeds: Vec<Feed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A change runs the task, and the module gets the data.
+    Condition,
+    /// A change runs the task, but the module does not get the data (`use_as_module_input = false`).
+    TriggerOnly,
+    /// The module gets the data as it is when something else runs the task.
+    ModuleInput,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Feed {
+    pub query: Query,
+    /// Becomes `cts_user_defined_meta` of each instance.
+    pub user_meta: StringMap,
+}
+
+/// A provider that a task lists, with what its `terraform_provider` block says, if it has one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Provider {
+    /// As the task lists it: `name` or `name.alias`.
+    pub id: String,
+    pub name: String,
+    /// Its entry in `required_providers`: a constraint or an object.
+    pub requirement: Option<Value>,
+    /// Without `alias`, `task_env` and `auto_commit`. A nested block is an object, and a repeated
+    /// one a list of objects. They may hold secrets.
+    pub arguments: Values,
+    /// From `task_env`.
+    pub env: BTreeMap<String, Secret>,
+}
+
+impl Role {
+    pub fn triggers(self) -> bool {
+        self != Self::ModuleInput
+    }
+
+    pub fn reaches_module(self) -> bool {
+        self != Self::TriggerOnly
+    }
+}

@@ -1,0 +1,23 @@
+//! The plain data that the other modules share. Nothing here does any I/O.
+
+mod definition;
+mod digest;
+mod name;
+mod query;
+mod schedule;
+mod secret;
+mod snapshot;
+
+pub use definition::{BufferPeriod, Feed, Input, Provider, Role, Task};
+pub use digest::Digest;
+pub use name::TaskName;
+pub use query::{Pattern, Query, Selector, Subject, Variable};
+pub use schedule::Schedule;
+pub use secret::Secret;
+pub use snapshot::{Data, Health, Instance, Snapshot, Stale};
+
+/// A map of strings, in the order of its keys.
+pub type StringMap = std::collections::BTreeMap<String, String>;
+
+/// Free-form values for Terraform, in the order written.
+pub type Values = serde_json::Map<String, serde_json::Value>;

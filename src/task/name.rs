@@ -1,0 +1,60 @@
+//! Task names.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+/// A Terraform identifier, and so also safe as a workspace, a directory and a path segment of a URL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct TaskName(Arc<str>);
+
+/// Leaves room for a suffix within the 255 bytes of a file name.
+const MAX_BYTES: usize = 200;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a task name starts with a letter or `_`, goes on with letters, digits, `_` and `-`, \
+     and has at most {MAX_BYTES} bytes"
+)]
+pub struct InvalidName;
+
+impl TaskName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for TaskName {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        if text.len() <= MAX_BYTES && hcl::Identifier::new(text).is_ok() {
+            Ok(Self(text.into()))
+        } else {
+            Err(InvalidName)
+        }
+    }
+}
+
+impl fmt::Display for TaskName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_identifiers_are_names() {
+        for good in ["a", "_a", "edge-lb_2", "é"] {
+            assert!(good.parse::<TaskName>().is_ok(), "{good}");
+        }
+        for bad in ["", "2a", "-a", "a b", "a/b", "..", "a.b", &"a".repeat(201)] {
+            assert!(bad.parse::<TaskName>().is_err(), "{bad}");
+        }
+    }
+}

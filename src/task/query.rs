@@ -1,0 +1,104 @@
+//! The questions that tasks ask of a catalog. Equal queries share one watch.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use regex::Regex;
+
+use super::StringMap;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    /// The name of a configured catalog.
+    pub catalog: String,
+    pub datacenter: Option<String>,
+    pub namespace: Option<String>,
+    pub subject: Subject,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    /// Instances of services: the passing ones, unless `filter` speaks of `Checks.Status`.
+    Services { select: Selector, filter: Option<String> },
+    /// Names of services and their tags, whatever their health.
+    CatalogServices { regexp: Pattern, node_meta: StringMap },
+    /// One key, or with `recurse` every key that starts with `path`, which has no leading `/`.
+    Kv { path: String, recurse: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Selector {
+    Names(Vec<String>),
+    Regexp(Pattern),
+}
+
+/// The module variable that a query's answer feeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Variable {
+    Services,
+    CatalogServices,
+    ConsulKv,
+}
+
+impl Subject {
+    pub fn variable(&self) -> Variable {
+        match self {
+            Self::Services { .. } => Variable::Services,
+            Self::CatalogServices { .. } => Variable::CatalogServices,
+            Self::Kv { .. } => Variable::ConsulKv,
+        }
+    }
+}
+
+impl Variable {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Services => "services",
+            Self::CatalogServices => "catalog_services",
+            Self::ConsulKv => "consul_kv",
+        }
+    }
+}
+
+/// An unanchored regular expression that compares by its text.
+#[derive(Clone, Debug)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = regex::Error;
+
+    fn from_str(text: &str) -> Result<Self, regex::Error> {
+        Regex::new(text).map(Self)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for Pattern {}
+
+impl Hash for Pattern {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_str().hash(state);
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
