@@ -1,0 +1,65 @@
+//! Runs a short-lived helper program for its output, within limits of time and size.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+/// Each message continues a sentence that starts with the program's name.
+#[derive(Debug, thiserror::Error)]
+pub enum ProcessError {
+    #[error("cannot be run: {0}")]
+    Io(#[from] io::Error),
+    #[error("did not finish in {} seconds", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("printed more than {0} bytes")]
+    TooMuchOutput(u64),
+    #[error("failed ({status}){last_words}")]
+    Failed { status: ExitStatus, last_words: String },
+}
+
+/// The standard output of a command that succeeds. Past a limit, the command is killed.
+pub async fn output(
+    mut command: Command,
+    time_limit: Duration,
+    size_limit: u64,
+) -> Result<String, ProcessError> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn()?;
+    let run = async {
+        let (stdout, stderr) = tokio::try_join!(
+            read(child.stdout.take(), size_limit),
+            read(child.stderr.take(), size_limit)
+        )?;
+        let status = child.wait().await?;
+        if status.success() {
+            return Ok(stdout);
+        }
+        let complaint = if stderr.trim().is_empty() { stdout } else { stderr };
+        Err(ProcessError::Failed { status, last_words: last_words(&complaint) })
+    };
+    tokio::time::timeout(time_limit, run).await.map_err(|_| ProcessError::TimedOut(time_limit))?
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> Result<String, ProcessError> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe
+        && pipe.take(limit + 1).read_to_end(&mut bytes).await? as u64 > limit
+    {
+        return Err(ProcessError::TooMuchOutput(limit));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The end of a program's complaint, as a suffix for one line of an error.
+fn last_words(text: &str) -> String {
+    const KEPT: usize = 400;
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ").replace(char::is_control, "");
+    match line.char_indices().nth_back(KEPT) {
+        Some((start, _)) => format!(": …{}", &line[start..]),
+        None if line.is_empty() => line,
+        None => format!(": {line}"),
+    }
+}

@@ -1,0 +1,70 @@
+//! What the configuration asks for: a distribution, and the versions of it that will do.
+
+use std::fmt;
+
+use semver::Version;
+
+use crate::config::Distribution;
+use crate::version::VersionRule;
+
+pub const DISTRIBUTIONS: [Distribution; 2] = [Distribution::Terraform, Distribution::OpenTofu];
+
+/// What a distribution is called in each place.
+pub struct Names {
+    /// In messages, and in the binary's own `version` output.
+    pub product: &'static str,
+    /// The binary, and the start of a release's file names.
+    pub program: &'static str,
+    /// In the configuration, and on conda-forge.
+    pub package: &'static str,
+}
+
+pub fn names(distribution: Distribution) -> Names {
+    match distribution {
+        Distribution::Terraform => {
+            Names { product: "Terraform", program: "terraform", package: "terraform" }
+        }
+        Distribution::OpenTofu => {
+            Names { product: "OpenTofu", program: "tofu", package: "opentofu" }
+        }
+    }
+}
+
+/// There is no ceiling, so that a new Terraform does not have to wait for a new tfsync.
+pub fn is_supported(version: &Version) -> bool {
+    (version.major, version.minor) >= (0, 13)
+}
+
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub distribution: Distribution,
+    pub rule: Option<&'a VersionRule>,
+}
+
+impl Wanted<'_> {
+    pub fn names(&self) -> Names {
+        names(self.distribution)
+    }
+
+    pub fn allows(&self, version: &Version) -> bool {
+        is_supported(version) && self.rule.is_none_or(|rule| rule.allows(version))
+    }
+
+    /// The version to install. It is a pre-release only if the rule names one.
+    pub fn newest(&self, offered: impl IntoIterator<Item = Version>) -> Option<Version> {
+        offered
+            .into_iter()
+            .filter(|version| self.allows(version))
+            .filter(|version| self.rule.is_some() || version.pre.is_empty())
+            .max()
+    }
+}
+
+impl fmt::Display for Wanted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rule {
+            Some(rule) => write!(f, "{} {rule}", self.names().product),
+            None => f.write_str(self.names().product),
+        }
+    }
+}
