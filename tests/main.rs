@@ -1,1 +1,9 @@
+//! Black-box tests: the built binary against real Terraform and real servers, on loopback.
+//!
+//! There is a file for each topic. `support` installs the tools and holds the harness.
 
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+pub mod support;
+
+mod harness;

@@ -1,0 +1,136 @@
+//! Builders for the text of a configuration, with the defaults that most tests want.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use super::{Consul, World, tools};
+
+pub(super) const DEFAULT_FILE: &str = "tfsync.hcl";
+
+/// A configuration with a free port, the pinned Terraform and no buffer period.
+#[must_use = "nothing is written until `write`"]
+pub struct Config<'a> {
+    world: &'a World,
+    terraform: Option<PathBuf>,
+    buffer: String,
+    driver: String,
+    body: String,
+}
+
+impl World {
+    pub fn config(&self) -> Config<'_> {
+        let buffer = "enabled = false".to_owned();
+        Config { world: self, terraform: None, buffer, driver: String::new(), body: String::new() }
+    }
+}
+
+impl Config<'_> {
+    /// Adds top-level text.
+    pub fn text(mut self, text: impl Display) -> Self {
+        self.body += &format!("{text}\n");
+        self
+    }
+
+    pub fn task(self, task: TaskText) -> Self {
+        self.text(task)
+    }
+
+    pub fn consul(self, consul: &Consul) -> Self {
+        self.consul_with(consul, "")
+    }
+
+    /// A `consul` block with the agent's address and `extra`.
+    pub fn consul_with(self, consul: &Consul, extra: &str) -> Self {
+        self.text(format!("consul {{\n  address = {:?}\n  {extra}\n}}", consul.address()))
+    }
+
+    pub fn file_catalog(self, path: &str) -> Self {
+        self.text(format!("catalog \"file\" {{\n  path = {path:?}\n}}"))
+    }
+
+    /// Turns the buffer period on.
+    pub fn buffer(mut self, min: &str, max: &str) -> Self {
+        self.buffer = format!("enabled = true\n  min = {min:?}\n  max = {max:?}");
+        self
+    }
+
+    /// Adds text to the `driver` block.
+    pub fn driver(mut self, text: &str) -> Self {
+        self.driver += &format!("  {text}\n");
+        self
+    }
+
+    /// Sets the driver's `path`.
+    pub fn terraform_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.terraform = Some(dir.into());
+        self
+    }
+
+    pub fn opentofu(self) -> Self {
+        self.terraform_dir(tools::OPENTOFU.dir()).driver(r#"distribution = "opentofu""#)
+    }
+
+    /// Writes `tfsync.hcl`, which tfsync reads when no flag names another file.
+    pub fn write(self) {
+        self.write_to(DEFAULT_FILE);
+    }
+
+    /// Each file has a port of its own, `world.port(file)`.
+    pub fn write_to(self, file: &str) {
+        let Self { world, terraform, buffer, driver, body } = self;
+        let port = world.port(file);
+        let path = terraform.unwrap_or_else(|| tools::TERRAFORM.dir());
+        let text = format!(
+            "port = {port}\n\
+             buffer_period {{\n  {buffer}\n}}\n\
+             driver \"terraform\" {{\n  path = {path:?}\n{driver}}}\n\
+             {body}"
+        );
+        world.write(file, text);
+    }
+}
+
+#[derive(Clone)]
+pub struct TaskText {
+    name: String,
+    module: String,
+    condition: String,
+    extra: String,
+}
+
+/// A task that gives the service `web` to the recorder module.
+pub fn task(name: &str) -> TaskText {
+    let module = "./module".to_owned();
+    TaskText { name: name.to_owned(), module, condition: String::new(), extra: String::new() }
+        .services(&["web"])
+}
+
+impl TaskText {
+    pub fn module(mut self, source: &str) -> Self {
+        source.clone_into(&mut self.module);
+        self
+    }
+
+    pub fn services(self, names: &[&str]) -> Self {
+        self.condition("services", &format!("names = {names:?}"))
+    }
+
+    /// Replaces the condition.
+    pub fn condition(mut self, kind: &str, body: &str) -> Self {
+        self.condition = format!("condition {kind:?} {{\n    {body}\n  }}");
+        self
+    }
+
+    /// Adds text to the block.
+    pub fn with(mut self, text: &str) -> Self {
+        self.extra += &format!("  {text}\n");
+        self
+    }
+}
+
+impl Display for TaskText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, module, condition, extra } = self;
+        writeln!(f, "task {{\n  name = {name:?}\n  module = {module:?}\n  {condition}\n{extra}}}")
+    }
+}

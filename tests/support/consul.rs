@@ -1,0 +1,146 @@
+//! A real Consul agent in development mode, on loopback.
+
+use serde_json::{Value, json};
+
+use super::{Http, Process, Reply, World, tools, until};
+
+/// The node of an instance that names none. No agent runs there, so nothing undoes a registration.
+const NODE: &str = "n1";
+
+pub struct Consul {
+    process: Option<Process>,
+    /// Sends the management token, if there is one.
+    pub http: Http,
+    name: String,
+    world: World,
+}
+
+impl Consul {
+    pub fn start(world: &World) -> Self {
+        Self::start_with(world, "consul", "", None)
+    }
+
+    /// With ACLs that deny by default, and `token` as the management token.
+    pub fn with_acls(world: &World, token: &str) -> Self {
+        Self::start_with(world, "consul", "", Some(token))
+    }
+
+    /// `name` tells the agents of one world apart; `extra` is more of Consul's configuration.
+    pub fn start_with(world: &World, name: &str, extra: &str, token: Option<&str>) -> Self {
+        let port = world.port(name);
+        let [serf, server] = ["serf", "server"].map(|kind| world.port(&format!("{name}-{kind}")));
+        let mut http = Http::new(port);
+        let mut config = format!(
+            "disable_update_check = true\n\
+             ports {{ http = {port}, serf_lan = {serf}, server = {server}, \
+                      dns = -1, serf_wan = -1, grpc = -1 }}\n"
+        );
+        if let Some(token) = token {
+            http = http.with_header("X-Consul-Token", token);
+            config += &format!(
+                "primary_datacenter = \"dc1\"\n\
+                 acl {{ enabled = true, default_policy = \"deny\", \
+                        tokens {{ master = {token:?}, agent = {token:?} }} }}\n"
+            );
+        }
+        world.write(format!("{name}.d/1-base.hcl"), config);
+        world.write(format!("{name}.d/2-extra.hcl"), extra);
+        let mut consul = Self { process: None, http, name: name.to_owned(), world: world.clone() };
+        consul.restart();
+        consul
+    }
+
+    /// Kills the agent. Its data is lost.
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    /// Starts an empty agent on the same ports, and waits until it leads.
+    pub fn restart(&mut self) {
+        self.stop();
+        let mut command = self.world.command(tools::CONSUL.path());
+        command.args(["agent", "-dev", "-node=n0", "-bind=127.0.0.1", "-log-level=warn"]);
+        command.arg(format!("-config-dir={}.d", self.name));
+        let process = self.process.insert(self.world.spawn(&self.name, &mut command));
+        until("Consul is up", || {
+            assert_eq!(process.exit_code(), None, "Consul has exited");
+            self.http.get("/v1/catalog/nodes").json[0].is_object()
+        });
+    }
+
+    /// `127.0.0.1:PORT`.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.world.port(&self.name))
+    }
+
+    /// A write that must succeed.
+    #[track_caller]
+    pub fn put(&self, path: &str, body: Value) -> Value {
+        self.http.call("PUT", path, body).expect(200)
+    }
+
+    /// Registers a passing instance on the node `n1` (192.0.2.1), port 80.
+    #[track_caller]
+    pub fn register(&self, service: &str, id: &str) {
+        self.register_with(service, id, json!({}));
+    }
+
+    /// Lays `fields` over the body of `/v1/catalog/register`, for example
+    /// `{"Node": "n2", "Service": {"Tags": ["v1"]}, "Check": {"Status": "critical"}}`.
+    #[track_caller]
+    pub fn register_with(&self, service: &str, id: &str, fields: Value) {
+        let mut body = json!({
+            "Node": NODE,
+            "Address": "192.0.2.1",
+            "Service": { "Service": service, "ID": id, "Port": 80 },
+            "Check": check(id, "passing"),
+        });
+        overlay(&mut body, fields);
+        self.put("/v1/catalog/register", body);
+    }
+
+    /// Sets the check of an instance on `n1`.
+    #[track_caller]
+    pub fn set_health(&self, id: &str, status: &str) {
+        let body = json!({
+            "Node": NODE, "Address": "192.0.2.1", "SkipNodeUpdate": true, "Check": check(id, status),
+        });
+        self.put("/v1/catalog/register", body);
+    }
+
+    /// Removes an instance from `n1`.
+    #[track_caller]
+    pub fn deregister(&self, id: &str) {
+        self.put("/v1/catalog/deregister", json!({ "Node": NODE, "ServiceID": id }));
+    }
+
+    #[track_caller]
+    pub fn put_kv(&self, key: &str, value: impl AsRef<[u8]>) {
+        let request = self.http.request("PUT", &format!("/v1/kv/{key}"));
+        Reply::to(request.body(value.as_ref().to_vec())).expect(200);
+    }
+
+    pub fn get_kv(&self, key: &str) -> Option<String> {
+        let reply = self.http.get(&format!("/v1/kv/{key}?raw"));
+        assert!(matches!(reply.status, 200 | 404), "cannot read {key}: {}", reply.text);
+        (reply.status == 200).then_some(reply.text)
+    }
+
+    #[track_caller]
+    pub fn delete_kv(&self, key: &str) {
+        self.http.call("DELETE", &format!("/v1/kv/{key}"), Value::Null).expect(200);
+    }
+}
+
+fn check(id: &str, status: &str) -> Value {
+    json!({ "CheckID": format!("check-{id}"), "Name": "up", "Status": status, "ServiceID": id })
+}
+
+fn overlay(base: &mut Value, top: Value) {
+    match top {
+        Value::Object(fields) if base.is_object() => {
+            fields.into_iter().for_each(|(key, value)| overlay(&mut base[key], value));
+        }
+        other => *base = other,
+    }
+}

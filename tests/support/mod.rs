@@ -1,0 +1,31 @@
+//! The harness. A test makes a [`World`], writes a configuration, runs tfsync in it, and asks the
+//! recorder module what Terraform was given:
+//!
+//! ```text
+//! let world = World::new();
+//! let consul = Consul::start(&world);
+//! consul.register("web", "web-1");
+//! world.config().consul(&consul).task(task("lb")).write();
+//! let daemon = world.start();
+//! world.expect("lb", &["web-1"]);
+//! ```
+
+mod config;
+mod consul;
+mod daemon;
+mod http;
+mod ports;
+mod process;
+mod recorder;
+pub mod tools;
+mod wait;
+mod world;
+
+pub use config::{Config, TaskText, task};
+pub use consul::Consul;
+pub use daemon::Daemon;
+pub use http::{Http, Reply};
+pub use process::{Outcome, Process, Signal};
+pub use recorder::Gate;
+pub use wait::{PATIENCE, until, until_eq, until_some};
+pub use world::World;

@@ -1,0 +1,110 @@
+//! The real programs that tests run, pinned here and installed from conda-forge on first use.
+//!
+//! Each has a prefix of its own in the user's cache, shared by all checkouts. An install holds a
+//! lock and is marked complete last, so parallel tests wait and an interrupted one is done again.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub const TERRAFORM: Tool = Tool::new("terraform", "terraform=1.14.3");
+pub const OPENTOFU: Tool = Tool::new("tofu", "opentofu=1.11.5");
+pub const CONSUL: Tool = Tool::new("consul", "consul=1.7.3");
+const LOCAL_PROVIDER: &str = "terraform-provider-local=2.9.0";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tool {
+    program: &'static str,
+    package: &'static str,
+}
+
+impl Tool {
+    const fn new(program: &'static str, package: &'static str) -> Self {
+        Self { program, package }
+    }
+
+    /// The executable: the pinned one, or without a conda client the one on `PATH`.
+    pub fn path(self) -> PathBuf {
+        let Self { program, package } = self;
+        let pinned = install(package).map(|prefix| prefix.join("bin").join(program));
+        pinned.or_else(|| on_path(program)).unwrap_or_else(|| {
+            panic!(
+                "this test needs `{program}`: put it on PATH, or install micromamba, mamba or \
+                 conda and the tests will fetch {package} themselves"
+            )
+        })
+    }
+
+    /// The directory that holds the executable.
+    pub fn dir(self) -> PathBuf {
+        self.path().parent().unwrap().to_owned()
+    }
+}
+
+/// A filesystem mirror that holds the provider `hashicorp/local`.
+pub fn provider_mirror() -> PathBuf {
+    let pinned = install(LOCAL_PROVIDER).map(|prefix| prefix.join("plugins"));
+    pinned.or_else(|| env::var_os("TFSYNC_TEST_PROVIDERS").map(PathBuf::from)).expect(
+        "this test needs the provider hashicorp/local: install micromamba, mamba or conda, or set \
+         TFSYNC_TEST_PROVIDERS to a directory that `terraform providers mirror` has filled",
+    )
+}
+
+/// The first conda client on `PATH`.
+pub fn conda_client() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
+}
+
+/// The prefix that holds `package`; `None` if it is missing and there is no client to install it.
+fn install(package: &str) -> Option<PathBuf> {
+    let cache = cache();
+    let prefix = cache.join(package.replace('=', "-"));
+    let complete = prefix.join(".complete");
+    if complete.exists() {
+        return Some(prefix);
+    }
+    let client = conda_client()?;
+
+    // One lock for all packages, because they share the client's download cache.
+    fs::create_dir_all(&cache).unwrap();
+    let lock = File::create(cache.join("lock")).unwrap();
+    lock.lock().unwrap();
+    if !complete.exists() {
+        // A conda prefix cannot be moved, so it is built in place rather than aside.
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix).unwrap();
+        }
+        let output = Command::new(&client)
+            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
+            .arg("--prefix")
+            .arg(&prefix)
+            .arg(package)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{} could not install {package}:\n{}{}",
+            client.display(),
+            String::from_utf8_lossy(&output.stdout),
+            String::from_utf8_lossy(&output.stderr),
+        );
+        File::create(complete).unwrap();
+    }
+    Some(prefix)
+}
+
+/// Where the tests keep what they share between processes and checkouts.
+pub(super) fn cache() -> PathBuf {
+    env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute())
+        .or_else(|| env::home_dir().map(|home| home.join(".cache")))
+        .unwrap_or_else(env::temp_dir)
+        .join("tfsync-tests")
+}
+
+fn on_path(program: impl AsRef<Path>) -> Option<PathBuf> {
+    let path = env::var_os("PATH")?;
+    env::split_paths(&path).map(|dir| dir.join(&program)).find(|file| file.is_file())
+}
