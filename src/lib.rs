@@ -7,6 +7,7 @@ mod catalog;
 mod config;
 mod driver;
 mod task;
+mod text;
 mod version;
 
 /// Runs the command that the process's arguments name.

@@ -2,5 +2,6 @@
 //! It reads files and the environment, and never the network.
 
 mod settings;
+pub mod syntax;
 
 pub use settings::*;

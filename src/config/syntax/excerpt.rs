@@ -1,0 +1,85 @@
+//! The line that a diagnostic shows, made safe for a log.
+//!
+//! A misspelt key or a missing quote hides which values are secret. So an excerpt shows keys,
+//! labels and punctuation, drops comments, and masks every value but the one that is at fault.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+const MASK: &str = "***";
+/// How many bytes are shown on each side of the start of the focus.
+const REACH: usize = 100;
+
+/// A string (perhaps unclosed), a comment, one mark of punctuation, or a run of anything else.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let string = r#""(?:\$\{[^}]*\}|\\.|[^"])*"?|'[^']*'?"#;
+    Regex::new(&format!(r#"{string}|(?:#|//).*|/\*.*?(?:\*/|$)|[{{}}\[\],=:]|[^\s{{}}\[\],=:"]+"#))
+        .expect("the pattern is valid")
+});
+
+pub struct Excerpt {
+    pub text: String,
+    pub focus: Range<usize>,
+}
+
+impl Excerpt {
+    /// With `secret`, a value in `focus` is masked too. With `cut`, the line ends after `focus`.
+    pub fn new(file: &str, focus: Range<usize>, secret: bool, cut: bool) -> Self {
+        let begin = file[..focus.start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line = file[begin..].lines().next().unwrap_or_default();
+        let focus = focus.start - begin..(focus.end - begin).max(focus.start - begin + 1);
+        let tokens: Vec<_> = TOKEN.find_iter(line).collect();
+        let words: Vec<&str> = tokens.iter().map(|token| token.as_str()).collect();
+
+        let (mut text, mut shown, mut copied) = (String::new(), None::<Range<usize>>, 0);
+        for (token, is_key) in tokens.iter().zip(keys(&words)) {
+            let word = token.as_str();
+            let in_focus = token.start() < focus.end && focus.start < token.end();
+            if cut && token.start() >= focus.end {
+                break;
+            }
+            text.push_str(&line[copied..token.start()]);
+            copied = token.end();
+            let start = text.len();
+            let has_login = word.contains('@') && word.contains(':');
+            if ["#", "//", "/*"].iter().any(|mark| word.starts_with(mark)) {
+                text.push_str(if in_focus { "/*" } else { "" });
+            } else if is_punctuation(word) || is_key || (in_focus && !secret && !has_login) {
+                text.push_str(word);
+            } else {
+                text.push_str(MASK);
+            }
+            if in_focus {
+                shown = Some(shown.map_or(start, |shown| shown.start)..text.len());
+            }
+        }
+        text.truncate(text.trim_end().len());
+        let shown = shown.unwrap_or(text.len()..text.len());
+        let from = text.floor_char_boundary(shown.start.saturating_sub(REACH));
+        let to = text.floor_char_boundary(shown.start + REACH);
+        let focus = shown.start.min(to) - from..shown.end.min(to) - from;
+        Self { text: text[from..to].to_owned(), focus }
+    }
+}
+
+fn is_punctuation(word: &str) -> bool {
+    matches!(word, "{" | "}" | "[" | "]" | "," | "=" | ":")
+}
+
+/// Which words are keys or labels: those that lead to `=`, `:` or `{` and do not follow `=` or `:`.
+fn keys(words: &[&str]) -> Vec<bool> {
+    let mut keys = vec![false; words.len()];
+    let mut before_brace = false;
+    for (index, &word) in words.iter().enumerate().rev() {
+        if is_punctuation(word) {
+            before_brace = word == "{";
+            continue;
+        }
+        let assigns = |index: usize| matches!(words.get(index), Some(&("=" | ":")));
+        let is_value = index.checked_sub(1).is_some_and(assigns);
+        keys[index] = !is_value && (before_brace || assigns(index + 1));
+    }
+    keys
+}

@@ -1,0 +1,52 @@
+//! Parses HCL 1 and JSON into one kind of tree, in which every key and value knows its position.
+//!
+//! The tree keeps what was written: the order of keys, repeated keys, and whether an object was a
+//! block. No input makes a parser panic, and no tree is deeper than [`MAX_DEPTH`].
+
+mod cursor;
+mod diagnostic;
+mod excerpt;
+mod hcl1;
+mod json;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::path::Path;
+
+pub use diagnostic::{Diagnostic, Severity, Span};
+pub use tree::{Entry, Form, Node, Value};
+
+/// How deep lists, objects and labels may nest.
+pub const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Hcl,
+    Json,
+}
+
+impl Format {
+    /// The format that a file's extension names, in any letter case.
+    pub fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_ascii_lowercase().to_str()? {
+            "hcl" => Some(Self::Hcl),
+            "json" => Some(Self::Json),
+            _ => None,
+        }
+    }
+}
+
+/// Parses `text`, which messages call `name`. The root of an HCL file is always an object.
+pub fn parse(format: Format, name: &str, text: &str) -> Result<Node, Diagnostic> {
+    parse_from(format, Span::whole(name, text))
+}
+
+/// Parses the whole of the text that `source` is in. If it is secret, so is every value.
+pub fn parse_from(format: Format, source: Span) -> Result<Node, Diagnostic> {
+    let mut cursor = cursor::Cursor::new(&source);
+    match format {
+        Format::Hcl => hcl1::file(&mut cursor),
+        Format::Json => json::file(&mut cursor),
+    }
+}
