@@ -6,6 +6,7 @@
 mod catalog;
 mod config;
 mod driver;
+mod net;
 mod task;
 mod text;
 mod version;

@@ -2,20 +2,38 @@
 //!
 //! Unknown is not empty: when a catalog cannot answer, its watches keep their last good snapshot
 //! and say that it is stale. A watch never goes back to an older answer than one it has given.
+//!
+//! A kind of catalog is a variant of `Source`: a future that serves one query through a
+//! `Publisher`, and is dropped when the query's last watch is.
+
+mod outages;
+mod publisher;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::outages::Outages;
+use self::publisher::{Failure, Publisher};
+use self::watch::Readers;
+pub use self::watch::Watch;
 use crate::config::CatalogConfig;
 use crate::task::{Query, Snapshot, Stale};
 
 /// Every configured catalog.
 #[derive(Clone)]
-pub struct Catalogs;
+pub struct Catalogs {
+    by_name: Arc<BTreeMap<String, Catalog>>,
+    readers: Readers,
+}
 
-/// A subscription to one query. Reading stops when the last watch of a query is dropped.
+struct Catalog {
+    source: Source,
+    outages: Arc<Outages>,
+}
+
 #[derive(Clone)]
-pub struct Watch;
+enum Source {}
 
 /// What is known of a query.
 #[derive(Clone, Debug, Default)]
@@ -32,29 +50,51 @@ pub struct CatalogError(String);
 
 impl Catalogs {
     /// Makes no request, so an absent server is no error here.
-    pub fn new(_configs: &BTreeMap<String, CatalogConfig>) -> Result<Self, CatalogError> {
-        Ok(Self)
+    pub fn new(configs: &BTreeMap<String, CatalogConfig>) -> Result<Self, CatalogError> {
+        let mut by_name = BTreeMap::new();
+        for (name, config) in configs {
+            let source = Source::new(config).map_err(|reason| CatalogError::new(name, &reason))?;
+            by_name.insert(name.clone(), Catalog { source, outages: Outages::new(name) });
+        }
+        Ok(Self { by_name: Arc::new(by_name), readers: Readers::default() })
     }
 
     /// Starts to read in the background, unless an equal query is being watched already.
-    pub fn watch(&self, _query: &Query) -> Watch {
-        Watch
+    pub fn watch(&self, query: &Query) -> Watch {
+        let catalog = self.by_name.get(&query.catalog);
+        let outages = catalog.map_or_else(|| Outages::new(&query.catalog), |c| c.outages.clone());
+        self.readers.watch(query, outages, |mut publisher| {
+            let source = catalog.map(|catalog| catalog.source.clone());
+            let query = query.clone();
+            async move {
+                match source {
+                    Some(source) => source.serve(query, publisher).await,
+                    None => loop {
+                        let read = publisher.begin();
+                        publisher.fail(read, Failure::Query("it is not configured".into()));
+                        publisher.refresh_wanted().await;
+                    },
+                }
+            }
+        })
     }
 }
 
-impl Watch {
-    pub fn current(&self) -> Observation {
-        Observation::default()
+impl Source {
+    fn new(config: &CatalogConfig) -> Result<Self, String> {
+        match config {
+            CatalogConfig::Consul(_) => Err("this build cannot read Consul".into()),
+            CatalogConfig::File { .. } => Err("this build cannot read files".into()),
+        }
     }
 
-    /// Waits until the observation differs from when this last returned. Safe to cancel.
-    pub async fn changed(&mut self) {
-        std::future::pending().await
+    async fn serve(self, _query: Query, _publisher: Publisher) {
+        match self {}
     }
+}
 
-    /// Reads consistently, and returns once `current` is at least as new as the catalog was at the
-    /// call. It fails within seconds if the catalog cannot answer.
-    pub async fn refresh(&self) -> Result<(), CatalogError> {
-        Ok(())
+impl CatalogError {
+    fn new(catalog: &str, reason: &str) -> Self {
+        Self(format!("catalog {catalog:?}: {reason}"))
     }
 }

@@ -1,0 +1,148 @@
+//! The source's side of a query. A source loops: `begin`, read, `publish` or `fail`, and then wait
+//! for a change or for `refresh_wanted`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::Observation;
+use super::outages::{Outage, Outages};
+use crate::task::{Data, Snapshot, Stale};
+
+/// Why a read gave no answer. The text says what went wrong and what to do, but not in which catalog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Failure {
+    /// The whole catalog is lost. Logged once, however many queries say so.
+    Catalog(String),
+    /// The catalog is there, but does not answer this query. Logged once for each text.
+    Query(String),
+    /// A query that this one is made of failed, and has been logged.
+    Part(String),
+}
+
+/// The moment at which a read began: it answers the refreshes that were asked for until then.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Read {
+    asked: u64,
+    answered: u64,
+}
+
+pub(super) struct Publisher {
+    channels: Arc<Channels>,
+    outage: Outage,
+}
+
+/// What a publisher shares with its watches.
+#[derive(Default)]
+pub(super) struct Channels {
+    observed: watch::Sender<Observation>,
+    refreshes: watch::Sender<Refreshes>,
+}
+
+/// Refreshes are numbered from 1, so that one read can answer any number of them.
+#[derive(Default)]
+struct Refreshes {
+    asked: u64,
+    answered: u64,
+    /// Of the read that answered last.
+    failure: Option<String>,
+}
+
+impl Failure {
+    pub fn reason(&self) -> &str {
+        let (Self::Catalog(reason) | Self::Query(reason) | Self::Part(reason)) = self;
+        reason
+    }
+}
+
+impl Read {
+    /// Whether somebody waits for this read, which must then be consistent and bypass any cache.
+    pub fn is_refresh(self) -> bool {
+        self.asked > self.answered
+    }
+}
+
+impl Publisher {
+    pub(super) fn new(channels: Arc<Channels>, outages: Arc<Outages>) -> Self {
+        Self { channels, outage: Outage::new(outages) }
+    }
+
+    /// To be called before the catalog is asked.
+    pub fn begin(&self) -> Read {
+        let refreshes = self.channels.refreshes.borrow();
+        Read { asked: refreshes.asked, answered: refreshes.answered }
+    }
+
+    /// Waits until there is a refresh to answer. Safe to cancel.
+    pub async fn refresh_wanted(&self) {
+        let mut refreshes = self.channels.refreshes.subscribe();
+        // It cannot fail: `self` holds the sender.
+        let _ = refreshes.wait_for(|refreshes| refreshes.asked > refreshes.answered).await;
+    }
+
+    /// The last good answer.
+    pub fn snapshot(&self) -> Option<Arc<Snapshot>> {
+        self.channels.observed.borrow().snapshot.clone()
+    }
+
+    /// Gives the whole answer. Watches wake only if it differs, or was stale.
+    pub fn publish(&mut self, read: Read, data: Data) {
+        self.report(read, Some(data), None);
+    }
+
+    /// Keeps the last good answer, and marks it stale.
+    pub fn fail(&mut self, read: Read, failure: Failure) {
+        self.report(read, None, Some(failure));
+    }
+
+    /// The general form. With both, `data` holds the last good answer of the part that failed.
+    pub fn report(&mut self, read: Read, data: Option<Data>, failure: Option<Failure>) {
+        self.outage.set(failure.as_ref());
+        let reason = failure.as_ref().map(Failure::reason);
+        let snapshot = data.map(Snapshot::new);
+        self.channels.observed.send_if_modified(|observed| {
+            let known = observed.snapshot.as_ref().map(|snapshot| snapshot.digest());
+            let news = snapshot.filter(|snapshot| Some(snapshot.digest()) != known);
+            let stale = reason.map(|reason| Stale {
+                since: observed.stale.as_ref().map_or_else(Timestamp::now, |stale| stale.since),
+                reason: reason.to_owned(),
+            });
+            let modified = news.is_some() || stale != observed.stale;
+            observed.snapshot = news.map(Arc::new).or(observed.snapshot.take());
+            observed.stale = stale;
+            modified
+        });
+        self.channels.refreshes.send_if_modified(|refreshes| {
+            let answers = read.asked > refreshes.answered;
+            if answers {
+                refreshes.answered = read.asked;
+                refreshes.failure = reason.map(str::to_owned);
+            }
+            answers
+        });
+    }
+}
+
+impl Channels {
+    /// To a new subscriber, whatever is known already counts as a change.
+    pub(super) fn subscribe(&self) -> watch::Receiver<Observation> {
+        let mut observed = self.observed.subscribe();
+        let Observation { snapshot, stale } = observed.borrow().clone();
+        if snapshot.is_some() || stale.is_some() {
+            observed.mark_changed();
+        }
+        observed
+    }
+
+    pub(super) async fn refresh(&self) -> Result<(), String> {
+        let mut number = 0;
+        self.refreshes.send_modify(|refreshes| {
+            refreshes.asked += 1;
+            number = refreshes.asked;
+        });
+        let mut refreshes = self.refreshes.subscribe();
+        let answer = refreshes.wait_for(|refreshes| refreshes.answered >= number).await;
+        answer.expect("`self` holds the sender").failure.clone().map_or(Ok(()), Err)
+    }
+}

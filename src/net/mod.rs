@@ -1,0 +1,49 @@
+//! HTTP clients. They obey the proxy variables except on loopback, and trust what Go programs
+//! trust, so settings that work for Consul's own tools work here.
+
+mod credential;
+mod proxy;
+mod server;
+mod tls;
+
+use std::error::Error;
+use std::time::Duration;
+
+pub use credential::read_text;
+pub use server::{Server, read_body};
+
+use crate::config::ClientTls;
+
+/// Says what could not be set up or read. It holds no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NetError(String);
+
+/// A client for any URL, with the system's roots. It follows redirects, so give it no credentials.
+pub fn default_client() -> Result<reqwest::Client, NetError> {
+    let tls = ClientTls { verify: true, ca: None, identity: None, server_name: None };
+    builder(tls::client_config(&tls)?)
+        .connect_timeout(Duration::from_secs(30))
+        .read_timeout(Duration::from_secs(60))
+        .build()
+        .map_err(NetError::from)
+}
+
+fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .user_agent(concat!("tfsync/", env!("CARGO_PKG_VERSION")))
+        .tls_backend_preconfigured(tls)
+        .proxy(reqwest::Proxy::custom(proxy::for_url))
+}
+
+impl From<reqwest::Error> for NetError {
+    /// Keeps the innermost cause: the outer ones say only that a request failed, and name its URL.
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let mut cause: &dyn Error = &error;
+        while let Some(source) = cause.source() {
+            cause = source;
+        }
+        Self(cause.to_string())
+    }
+}
