@@ -6,6 +6,7 @@
 //! A kind of catalog is a variant of `Source`: a future that serves one query through a
 //! `Publisher`, and is dropped when the query's last watch is.
 
+mod file;
 mod outages;
 mod publisher;
 mod watch;
@@ -13,6 +14,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::file::Files;
 use self::outages::Outages;
 use self::publisher::{Failure, Publisher};
 use self::watch::Readers;
@@ -33,7 +35,9 @@ struct Catalog {
 }
 
 #[derive(Clone)]
-enum Source {}
+enum Source {
+    File(Files),
+}
 
 /// What is known of a query.
 #[derive(Clone, Debug, Default)]
@@ -84,12 +88,14 @@ impl Source {
     fn new(config: &CatalogConfig) -> Result<Self, String> {
         match config {
             CatalogConfig::Consul(_) => Err("this build cannot read Consul".into()),
-            CatalogConfig::File { .. } => Err("this build cannot read files".into()),
+            CatalogConfig::File { path } => Files::new(path.clone()).map(Self::File),
         }
     }
 
-    async fn serve(self, _query: Query, _publisher: Publisher) {
-        match self {}
+    async fn serve(self, query: Query, publisher: Publisher) {
+        match self {
+            Self::File(files) => files.serve(query, publisher).await,
+        }
     }
 }
 
