@@ -26,6 +26,10 @@ pub struct Reply {
 impl Http {
     pub fn new(port: u16) -> Self {
         // It fails only when another test has installed the same provider already.
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, which loopback can do without"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Client::builder()
             .no_proxy()
