@@ -50,14 +50,27 @@ impl Wanted<'_> {
         is_supported(version) && self.rule.is_none_or(|rule| rule.allows(version))
     }
 
-    /// The version to install. It is a pre-release only if the rule names one.
-    pub fn newest(&self, offered: impl IntoIterator<Item = Version>) -> Option<Version> {
-        offered
-            .into_iter()
-            .filter(|version| self.allows(version))
-            .filter(|version| self.rule.is_some() || version.pre.is_empty())
-            .max()
+    /// A pre-release is installed only if the rule names one.
+    pub fn would_install(&self, version: &Version) -> bool {
+        self.allows(version) && (self.rule.is_some() || version.pre.is_empty())
     }
+
+    pub fn newest(&self, offered: &[Version]) -> Result<Version, NoMatch> {
+        offered.iter().filter(|version| self.would_install(version)).max().cloned().ok_or_else(
+            || match (offered.iter().min(), offered.iter().max()) {
+                (Some(oldest), Some(newest)) => NoMatch::Among(oldest.clone(), newest.clone()),
+                _ => NoMatch::NothingOffered,
+            },
+        )
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoMatch {
+    #[error("it has no version for this machine")]
+    NothingOffered,
+    #[error("none of its versions for this machine matches; they run from {0} to {1}")]
+    Among(Version, Version),
 }
 
 impl fmt::Display for Wanted<'_> {
