@@ -5,6 +5,7 @@
 
 mod catalog;
 mod config;
+mod consul;
 mod driver;
 mod net;
 mod task;

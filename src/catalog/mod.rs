@@ -6,6 +6,7 @@
 //! A kind of catalog is a variant of `Source`: a future that serves one query through a
 //! `Publisher`, and is dropped when the query's last watch is.
 
+mod consul;
 mod file;
 mod outages;
 mod publisher;
@@ -14,6 +15,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::consul::ConsulCatalog;
 use self::file::Files;
 use self::outages::Outages;
 use self::publisher::{Failure, Publisher};
@@ -36,6 +38,8 @@ struct Catalog {
 
 #[derive(Clone)]
 enum Source {
+    Consul(ConsulCatalog),
+
     File(Files),
 }
 
@@ -69,10 +73,10 @@ impl Catalogs {
         let outages = catalog.map_or_else(|| Outages::new(&query.catalog), |c| c.outages.clone());
         self.readers.watch(query, outages, |mut publisher| {
             let source = catalog.map(|catalog| catalog.source.clone());
-            let query = query.clone();
+            let (catalogs, query) = (self.clone(), query.clone());
             async move {
                 match source {
-                    Some(source) => source.serve(query, publisher).await,
+                    Some(source) => source.serve(catalogs, query, publisher).await,
                     None => loop {
                         let read = publisher.begin();
                         publisher.fail(read, Failure::Query("it is not configured".into()));
@@ -87,13 +91,16 @@ impl Catalogs {
 impl Source {
     fn new(config: &CatalogConfig) -> Result<Self, String> {
         match config {
-            CatalogConfig::Consul(_) => Err("this build cannot read Consul".into()),
+            CatalogConfig::Consul(config) => ConsulCatalog::new(config).map(Self::Consul),
             CatalogConfig::File { path } => Files::new(path.clone()).map(Self::File),
         }
     }
 
-    async fn serve(self, query: Query, publisher: Publisher) {
+    /// `catalogs` lets a source build one query from others.
+    async fn serve(self, catalogs: Catalogs, query: Query, publisher: Publisher) {
         match self {
+            Self::Consul(consul) => consul.serve(catalogs, query, publisher).await,
+
             Self::File(files) => files.serve(query, publisher).await,
         }
     }

@@ -1,18 +1,21 @@
 //! HTTP clients. They obey the proxy variables except on loopback, and trust what Go programs
 //! trust, so settings that work for Consul's own tools work here.
 
-mod credential;
 mod proxy;
 mod server;
 mod tls;
 
 use std::error::Error;
+use std::path::Path;
 use std::time::Duration;
 
-pub use credential::read_text;
 pub use server::{Server, read_body};
 
 use crate::config::ClientTls;
+use crate::text;
+
+/// Room for a bundle of every public authority.
+const MAX_CREDENTIAL: u64 = 8 << 20;
 
 /// Says what could not be set up or read. It holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -27,6 +30,11 @@ pub fn default_client() -> Result<reqwest::Client, NetError> {
         .read_timeout(Duration::from_secs(60))
         .build()
         .map_err(NetError::from)
+}
+
+/// Reads a file that holds a token, a key or certificates.
+pub fn read_text(path: &Path) -> Result<String, NetError> {
+    text::read(path, MAX_CREDENTIAL).map_err(|error| NetError(error.to_string()))
 }
 
 fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {

@@ -39,12 +39,17 @@ pub fn is_dns_name(name: &str) -> bool {
     matches!(ServerName::try_from(name), Ok(ServerName::DnsName(_)))
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+fn provider() -> crypto::CryptoProvider {
+    ring::default_provider()
+}
+
 fn build(
     trust: Trust,
     name: Option<ServerName<'static>>,
     identity: Option<&Identity>,
 ) -> Result<ClientConfig, NetError> {
-    let provider = ring::default_provider();
+    let provider = provider();
     let verifier = Verifier { trust, name, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
@@ -180,7 +185,7 @@ mod tests {
     }
 
     fn accepts(root: &CertificateDer<'static>, shown: &CertificateDer, host: &str) -> bool {
-        let algorithms = ring::default_provider().signature_verification_algorithms;
+        let algorithms = provider().signature_verification_algorithms;
         let verifier = Verifier { trust: Trust::roots(vec![root.clone()]), name: None, algorithms };
         let host = host.try_into().unwrap();
         verifier.verify_server_cert(shown, &[], &host, &[], UnixTime::now()).is_ok()

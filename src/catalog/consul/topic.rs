@@ -1,0 +1,232 @@
+//! What one request to Consul can ask, and its answer as a module sees it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+
+use crate::consul::{Error, Filtering, Reply, Request, Scope};
+use crate::task::{Data, Health, Instance, Pattern, StringMap};
+
+pub type Instances = BTreeMap<String, Arc<Instance>>;
+
+pub enum Topic {
+    Service { name: String, filter: Option<String> },
+    List { regexp: Pattern, node_meta: StringMap },
+    Kv { path: String, recurse: bool },
+}
+
+pub struct Answer {
+    /// Instances of any health. One that only fails a check has plainly not been hidden by an ACL,
+    /// so it can be taken out at once, with no second read.
+    pub found: Data,
+    pub index: u64,
+    pub filtering: Filtering,
+}
+
+impl Topic {
+    pub fn request(&self, scope: &Scope) -> Request {
+        let request = match self {
+            Self::Service { name, filter } => {
+                let request = Request::get(format!("health/service/{name}"));
+                filter.iter().fold(request, |request, filter| request.param("filter", filter))
+            }
+            Self::List { node_meta, .. } => {
+                node_meta.iter().fold(Request::get("catalog/services"), |request, (key, value)| {
+                    request.param("node-meta", format!("{key}:{value}"))
+                })
+            }
+            Self::Kv { path, recurse: false } => Request::get(format!("kv/{path}")),
+            Self::Kv { path, .. } => Request::get(format!("kv/{path}")).param("recurse", ""),
+        };
+        request.within(scope)
+    }
+
+    pub fn parse(&self, reply: Reply) -> Result<Answer, Error> {
+        let found = match self {
+            Self::Service { .. } => {
+                let mut instances = Instances::new();
+                for instance in reply.json::<Vec<Entry>>()?.into_iter().map(Instance::from) {
+                    add(&mut instances, instance.key(), Arc::new(instance))?;
+                }
+                Data::Services(instances)
+            }
+            Self::List { regexp, .. } => {
+                let all: BTreeMap<String, Option<BTreeSet<String>>> = reply.json()?;
+                let matching = all.into_iter().filter(|(name, _)| regexp.is_match(name));
+                let tags = |tags: Option<_>| tags.into_iter().flatten().collect();
+                Data::CatalogServices(matching.map(|(name, set)| (name, tags(set))).collect())
+            }
+            Self::Kv { .. } => {
+                let pairs = reply.json::<Vec<Pair>>()?.into_iter().map(Pair::decode);
+                Data::Kv(pairs.collect::<Result<_, _>>()?)
+            }
+        };
+        Ok(Answer { found, index: reply.index, filtering: reply.filtering })
+    }
+
+    /// The part of `found` that is for the module. Instances that are in `previous` too are shared.
+    pub fn deliver(&self, mut found: Data, previous: Option<&Data>) -> Data {
+        if let (Self::Service { filter, .. }, Data::Services(instances)) = (self, &mut found) {
+            if !filter.as_ref().is_some_and(|filter| filter.contains("Checks.Status")) {
+                instances.retain(|_, instance| instance.status == Health::Passing);
+            }
+            if let Some(Data::Services(previous)) = previous {
+                for (key, instance) in instances {
+                    if let Some(same) = previous.get(key).filter(|old| *old == instance) {
+                        *instance = same.clone();
+                    }
+                }
+            }
+        }
+        found
+    }
+}
+
+/// Keys are joined with dots, which IDs and node names can hold too. Neither instance may be lost.
+pub fn add(instances: &mut Instances, key: String, new: Arc<Instance>) -> Result<(), Error> {
+    match instances.insert(key, new.clone()) {
+        Some(old) if old.node != new.node => Err(Error::Invalid(format!(
+            "{:?} on node {:?} and {:?} on node {:?} have the same key; give one another ID",
+            old.id, old.node, new.id, new.node
+        ))),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry {
+    node: Node,
+    service: Service,
+    checks: Option<Vec<Check>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Node {
+    #[serde(rename = "ID")]
+    id: String,
+    node: String,
+    address: String,
+    datacenter: String,
+    tagged_addresses: Option<StringMap>,
+    meta: Option<StringMap>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Service {
+    #[serde(rename = "ID")]
+    id: String,
+    service: String,
+    kind: String,
+    namespace: String,
+    address: String,
+    port: u16,
+    tags: Option<Vec<String>>,
+    meta: Option<StringMap>,
+}
+
+#[derive(Deserialize)]
+struct Check {
+    #[serde(rename = "CheckID")]
+    id: String,
+    #[serde(rename = "Status")]
+    status: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Pair {
+    key: String,
+    value: Option<String>,
+}
+
+impl From<Entry> for Instance {
+    fn from(Entry { node, service, checks }: Entry) -> Self {
+        let mut tags = service.tags.unwrap_or_default();
+        tags.sort();
+        Self {
+            id: service.id,
+            name: service.service,
+            kind: service.kind,
+            address: if service.address.is_empty() {
+                node.address.clone()
+            } else {
+                service.address
+            },
+            port: service.port,
+            meta: service.meta.unwrap_or_default(),
+            tags,
+            namespace: service.namespace,
+            status: checks.iter().flatten().map(Check::health).max().unwrap_or_default(),
+            node: node.node,
+            node_id: node.id,
+            node_address: node.address,
+            node_datacenter: node.datacenter,
+            node_tagged_addresses: node.tagged_addresses.unwrap_or_default(),
+            node_meta: node.meta.unwrap_or_default(),
+        }
+    }
+}
+
+impl Check {
+    fn health(&self) -> Health {
+        if self.id == "_node_maintenance" || self.id.starts_with("_service_maintenance:") {
+            return Health::Maintenance;
+        }
+        match self.status.as_str() {
+            "passing" => Health::Passing,
+            "warning" => Health::Warning,
+            _ => Health::Critical,
+        }
+    }
+}
+
+impl Pair {
+    fn decode(self) -> Result<(String, Vec<u8>), Error> {
+        match BASE64_STANDARD.decode(self.value.unwrap_or_default()) {
+            Ok(value) => Ok((self.key, value)),
+            Err(_) => Err(Error::Invalid(format!("the value of {:?} is not base64", self.key))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn instance(id: &str, node: &str, checks: Value) -> Arc<Instance> {
+        let entry = json!({
+            "Node": { "Node": node, "Meta": null },
+            "Service": { "ID": id, "Tags": null },
+            "Checks": checks,
+        });
+        Arc::new(serde_json::from_value::<Entry>(entry).unwrap().into())
+    }
+
+    #[test]
+    fn the_status_is_that_of_the_worst_check() {
+        let status = |checks: &[(&str, &str)]| {
+            let checks = checks.iter().map(|(id, status)| json!({"CheckID": id, "Status": status}));
+            instance("a", "n", checks.collect()).status
+        };
+        assert_eq!(status(&[]), Health::Passing);
+        assert_eq!(status(&[("a", "warning"), ("b", "passing")]), Health::Warning);
+        assert_eq!(status(&[("a", "warning"), ("b", "unknown")]), Health::Critical);
+        assert_eq!(status(&[("_node_maintenance", "critical")]), Health::Maintenance);
+    }
+
+    #[test]
+    fn two_instances_with_one_key_are_an_error() {
+        let (a, b) = (instance("a.b", "c", Value::Null), instance("a", "b.c", Value::Null));
+        let mut instances = Instances::new();
+        add(&mut instances, a.key(), a.clone()).unwrap();
+        add(&mut instances, a.key(), a).unwrap();
+        assert!(add(&mut instances, b.key(), b).is_err());
+    }
+}
