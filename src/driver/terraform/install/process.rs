@@ -16,8 +16,8 @@ pub enum ProcessError {
     TimedOut(Duration),
     #[error("printed more than {0} bytes")]
     TooMuchOutput(u64),
-    #[error("failed ({status}){last_words}")]
-    Failed { status: ExitStatus, last_words: String },
+    #[error("failed ({status}){summary}")]
+    Failed { status: ExitStatus, summary: String },
 }
 
 /// The standard output of a command that succeeds. Past a limit, the command is killed.
@@ -38,7 +38,7 @@ pub async fn output(
             return Ok(stdout);
         }
         let complaint = if stderr.trim().is_empty() { stdout } else { stderr };
-        Err(ProcessError::Failed { status, last_words: last_words(&complaint) })
+        Err(ProcessError::Failed { status, summary: summary(&complaint) })
     };
     tokio::time::timeout(time_limit, run).await.map_err(|_| ProcessError::TimedOut(time_limit))?
 }
@@ -53,13 +53,38 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> Result<String
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The end of a program's complaint, as a suffix for one line of an error.
-fn last_words(text: &str) -> String {
-    const KEPT: usize = 400;
+/// A program's complaint as the end of one line. Of a long one both ends are kept, since some
+/// programs give the cause first and others last.
+fn summary(text: &str) -> String {
+    const KEPT: usize = 300;
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ").replace(char::is_control, "");
-    match line.char_indices().nth_back(KEPT) {
-        Some((start, _)) => format!(": …{}", &line[start..]),
-        None if line.is_empty() => line,
-        None => format!(": {line}"),
+    let head = line.floor_char_boundary(KEPT);
+    let tail = line.floor_char_boundary(line.len().saturating_sub(KEPT));
+    if line.is_empty() {
+        line
+    } else if head < tail {
+        format!(": {} … {}", &line[..head], &line[tail..])
+    } else {
+        format!(": {line}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_program_that_hangs_is_given_up_on() {
+        let mut command = Command::new("sleep");
+        command.arg("600");
+        let outcome = output(command, Duration::from_millis(10), 100).await;
+        assert!(matches!(outcome, Err(ProcessError::TimedOut(_))), "{outcome:?}");
+    }
+
+    #[test]
+    fn a_long_complaint_keeps_both_ends_on_one_line() {
+        let line = summary(&format!("first\n{}\r\nlast\n", "é".repeat(1000)));
+        assert!(line.starts_with(": first é") && line.ends_with("é last"), "{line}");
+        assert!(line.len() < 700);
     }
 }
