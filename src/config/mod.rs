@@ -1,7 +1,50 @@
 //! Turns configuration text into validated, fully defaulted settings. Old spellings end here.
 //! It reads files and the environment, and never the network.
+//!
+//! `files` finds the text, `syntax` makes trees of it, `decode` reads typed values from the trees,
+//! and each other module decodes one block. A fault stops nothing, so one load reports them all.
 
+mod buffer;
+mod catalog;
+mod consul;
+mod decode;
+mod driver;
+mod files;
+mod host;
+mod provider;
+mod report;
+mod root;
 mod settings;
 pub mod syntax;
+mod task;
+#[cfg(test)]
+mod tests;
 
+use std::path::PathBuf;
+
+use host::Host;
+pub use report::ConfigError;
+use report::Report;
 pub use settings::*;
+pub use syntax::Diagnostic;
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// What works but is deprecated or probably a slip, in the order of the files' lines.
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Loads files and directories; later ones win. Relative paths start at the current directory.
+pub fn load(paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
+    load_on(&Host::current()?, paths)
+}
+
+fn load_on(host: &Host, paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
+    let report = Report::default();
+    let trees = files::read(host, paths, &report);
+    // With a file missing, what the others refer to in it would be reported as well.
+    let config = (!report.has_errors()).then(|| root::decode(&trees, host, &report));
+    let (config, warnings) = report.finish(config)?;
+    Ok(Loaded { config, warnings })
+}

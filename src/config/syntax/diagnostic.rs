@@ -145,7 +145,11 @@ impl fmt::Display for Diagnostic {
                 .element(snippet.annotation(AnnotationKind::Primary.span(excerpt.focus)));
         }
         let help = self.help.iter().map(|help| Level::HELP.message(help));
-        f.write_str(&Renderer::plain().render(&[group.elements(help)]))
+        let text = Renderer::plain().render(&[group.elements(help)]);
+        // A snippet with no path of its own gets an empty heading.
+        f.write_str(
+            &text.lines().filter(|line| line.trim() != ":::").collect::<Vec<_>>().join("\n"),
+        )
     }
 }
 

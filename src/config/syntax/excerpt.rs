@@ -29,6 +29,8 @@ impl Excerpt {
     pub fn new(file: &str, focus: Range<usize>, secret: bool, cut: bool) -> Self {
         let begin = file[..focus.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = file[begin..].lines().next().unwrap_or_default();
+        // A minified file is one long line.
+        let line = &line[..line.floor_char_boundary(focus.start - begin + 4 * REACH)];
         let focus = focus.start - begin..(focus.end - begin).max(focus.start - begin + 1);
         let tokens: Vec<_> = TOKEN.find_iter(line).collect();
         let words: Vec<&str> = tokens.iter().map(|token| token.as_str()).collect();

@@ -1,0 +1,76 @@
+//! Reads typed values out of syntax trees.
+//!
+//! To add a key, ask its [`Block`] for it: `block.get("port").unwrap_or(8558)`. That one call makes
+//! the key known, merges it across files, converts it and reports its faults.
+
+mod block;
+mod duration;
+mod value;
+
+pub use block::Block;
+pub use value::{FromNode, Keyword, Parsed, Spanned, parse_bool};
+
+use super::Report;
+use super::syntax::{Diagnostic, Entry, Form, Node, Span, Value};
+use crate::task::Values;
+
+/// The entries of an object.
+pub fn entries(node: &Node) -> Result<&[Entry], Diagnostic> {
+    match &node.value {
+        Value::Object(entries) => Ok(entries),
+        _ => Err(value::mismatch(node, "a block")),
+    }
+}
+
+/// The items of a list. A lone value stands for a list of one.
+pub fn items(node: &Node) -> &[Node] {
+    match &node.value {
+        Value::List(items) => items,
+        _ => std::slice::from_ref(node),
+    }
+}
+
+/// Arguments for Terraform: their names are identifiers, and their values stay as written.
+pub fn arguments(entries: &[&Entry], report: &Report) -> Values {
+    for entry in entries {
+        report.ok(identifier(&entry.key, &entry.key_span));
+    }
+    warn_of_repeats(entries.iter().copied(), report);
+    Entry::to_json(entries.iter().copied())
+}
+
+pub fn identifier(name: &str, span: &Span) -> Result<(), Diagnostic> {
+    hcl::Identifier::new(name).map(drop).map_err(|_| {
+        span.error("this is not a name that Terraform accepts")
+            .help("start with a letter or `_`, and go on with letters, digits, `_` and `-`")
+    })
+}
+
+/// Warns of each key, at any depth, that replaces an earlier one.
+fn warn_of_repeats<'a>(entries: impl IntoIterator<Item = &'a Entry>, report: &Report) {
+    let mut seen = std::collections::HashSet::new();
+    for entry in entries {
+        if !seen.insert(&entry.key) && entry.form == Form::Attribute {
+            report.add(repeated(entry));
+        }
+        for inner in items(&entry.node).iter().filter_map(|item| self::entries(item).ok()) {
+            warn_of_repeats(inner, report);
+        }
+    }
+}
+
+fn repeated(entry: &Entry) -> Diagnostic {
+    let message = format!("`{}` is set more than once, and the last value wins", entry.key);
+    entry.key_span.warning(message).help("remove all but one")
+}
+
+/// An error for a `word` that is none of `known`, with the nearest of them.
+pub fn unknown(span: &Span, message: String, word: &str, known: &[&str]) -> Diagnostic {
+    let word: String = word.to_lowercase().chars().take(100).collect();
+    let scored = known.iter().map(|name| (strsim::jaro_winkler(&word, name), name));
+    let help = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness > 0.8 => format!("did you mean `{name}`?"),
+        _ => format!("expected one of: {}", known.join(", ")),
+    };
+    span.error(message).help(help)
+}

@@ -1,0 +1,70 @@
+//! Finds and parses the files that the command line names, in the order in which they merge.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::syntax::{self, Diagnostic, Format, Node};
+use super::{Host, Report};
+use crate::text;
+
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
+pub fn read(host: &Host, paths: &[PathBuf], report: &Report) -> Vec<Node> {
+    let mut trees = Vec::new();
+    for path in paths {
+        let files = expand(host, path, report)
+            .map_err(|error| Diagnostic::error(format!("cannot read {}: {error}", path.display())));
+        for file in report.ok(files).unwrap_or_default() {
+            trees.extend(report.ok(parse(host, &file, report)).flatten());
+        }
+    }
+    if trees.is_empty() && !report.has_errors() {
+        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        let error = Diagnostic::error(format!("no configuration in [{}]", names.join(", ")));
+        report
+            .add(error.help("name a .hcl or .json file that is not empty, or a directory of them"));
+    }
+    trees
+}
+
+/// The text of a configuration or variable file.
+pub fn text(host: &Host, path: &Path) -> Result<String, String> {
+    text::read(&host.path(path), MAX_FILE_BYTES)
+        .map_err(|error| format!("cannot read {}: {}", path.display(), error.fault))
+}
+
+fn expand(host: &Host, path: &Path, report: &Report) -> io::Result<Vec<PathBuf>> {
+    if !fs::metadata(host.path(path))?.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in fs::read_dir(host.path(path))? {
+        let file = path.join(entry?.file_name());
+        if Format::of(&file).is_none() || host.path(&file).is_dir() {
+            continue;
+        }
+        // CTS passes over `OLD.HCL`, so reading it could start tasks that never ran before.
+        if file.extension().is_some_and(|end| end == end.to_ascii_lowercase()) {
+            files.push(file);
+        } else {
+            report.add(skipped(&file));
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn parse(host: &Host, file: &Path, report: &Report) -> Result<Option<Node>, Diagnostic> {
+    let Some(format) = Format::of(file) else {
+        report.add(skipped(file));
+        return Ok(None);
+    };
+    let text = text(host, file).map_err(Diagnostic::error)?;
+    let name = file.display().to_string();
+    (!text.trim().is_empty()).then(|| syntax::parse(format, &name, &text)).transpose()
+}
+
+fn skipped(file: &Path) -> Diagnostic {
+    Diagnostic::warning(format!("{} is not read", file.display()))
+        .help("give it a name that ends in .hcl or .json")
+}

@@ -1,0 +1,68 @@
+//! Collects the errors and warnings of one load.
+
+use std::cell::RefCell;
+use std::fmt;
+
+use super::syntax::{Diagnostic, Severity};
+
+const MAX_SHOWN: usize = 50;
+
+#[derive(Default)]
+pub struct Report(RefCell<Vec<Diagnostic>>);
+
+impl Report {
+    pub fn add(&self, diagnostic: Diagnostic) {
+        self.0.borrow_mut().push(diagnostic);
+    }
+
+    /// The value, or `None` once the error is noted.
+    pub fn ok<T>(&self, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_err(|error| self.add(error)).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.0.borrow().iter().any(is_error)
+    }
+
+    /// The value with the warnings, unless there was an error: decoders go on past one with
+    /// defaults, and this keeps those from ever being used.
+    pub fn finish<T>(self, value: Option<T>) -> Result<(T, Vec<Diagnostic>), ConfigError> {
+        let mut all = self.0.into_inner();
+        all.sort_by(|a, b| a.place().cmp(&b.place()));
+        let (errors, warnings): (Vec<_>, Vec<_>) = all.into_iter().partition(is_error);
+        value
+            .filter(|_| errors.is_empty())
+            .map(|value| (value, warnings))
+            .ok_or(ConfigError(errors))
+    }
+}
+
+fn is_error(diagnostic: &Diagnostic) -> bool {
+    diagnostic.severity == Severity::Error
+}
+
+/// Every error of a configuration. Each shows itself with `error:` in front.
+#[derive(Debug)]
+pub struct ConfigError(Vec<Diagnostic>);
+
+impl From<Diagnostic> for ConfigError {
+    fn from(error: Diagnostic) -> Self {
+        Self(vec![error])
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gap = if f.alternate() { "\n" } else { "\n\n" };
+        for (index, error) in self.0.iter().take(MAX_SHOWN).enumerate() {
+            f.write_str(if index == 0 { "" } else { gap })?;
+            fmt::Display::fmt(error, f)?;
+        }
+        match self.0.len().saturating_sub(MAX_SHOWN) {
+            0 => Ok(()),
+            more => write!(f, "{gap}and {more} more"),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}

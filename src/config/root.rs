@@ -1,0 +1,99 @@
+//! The top level of the configuration, and the rules that hold between tasks.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::path::{Component, Path, PathBuf};
+
+use tracing::Level;
+
+use super::catalog::Catalogs;
+use super::decode::{Block, Keyword, Spanned, items};
+use super::provider::Providers;
+use super::syntax::Node;
+use super::{ApiConfig, Config, Host, LogConfig, LogFormat, Report};
+use super::{buffer, consul, driver, task};
+use crate::task::Task;
+
+impl Keyword for Level {
+    const WHAT: &str = "log level";
+    const WORDS: &[(&str, Self)] = &[
+        ("trace", Self::TRACE),
+        ("debug", Self::DEBUG),
+        ("info", Self::INFO),
+        ("warn", Self::WARN),
+        ("err", Self::ERROR),
+        ("error", Self::ERROR),
+    ];
+}
+
+impl Keyword for LogFormat {
+    const WHAT: &str = "log format";
+    const WORDS: &[(&str, Self)] = &[("text", Self::Text), ("json", Self::Json)];
+}
+
+pub fn decode(files: &[Node], host: &Host, report: &Report) -> Config {
+    let mut root = Block::new("the configuration", files, report);
+    root.ignore("client_type");
+    root.refuse("provider", "write `terraform_provider` instead");
+
+    let log = LogConfig {
+        level: root.get("log_level").unwrap_or(Level::INFO),
+        format: root.get("log_format").unwrap_or(LogFormat::Text),
+    };
+    let api = ApiConfig { port: root.get("port").unwrap_or(8558) };
+    let working_dir = host.path(root.text("working_dir").as_deref().unwrap_or("sync-tasks"));
+    let max_parallel_tasks =
+        root.get("max_parallel_tasks").map_or((2 * host.cores).max(4), NonZeroUsize::get);
+
+    let consul = consul::decode(root.block("consul"), host);
+    let catalogs = Catalogs::decode(&mut root, &consul, host);
+    let driver = driver::decode(&mut root, &consul, &catalogs, host);
+    let context = task::Context {
+        host: host.clone(),
+        working_dir,
+        buffer: buffer::top_level(root.block("buffer_period")),
+        providers: Providers::decode(&mut root, driver.required_providers),
+        services: task::ServiceBlocks::decode(&mut root),
+        catalogs,
+    };
+    let trees = root.all("task").into_iter().flat_map(|entry| items(&entry.node));
+    let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
+    check_distinct(&tasks, report);
+
+    Config {
+        log,
+        api,
+        working_dir: context.working_dir,
+        max_parallel_tasks,
+        catalogs: context.catalogs.by_name,
+        terraform: driver.terraform,
+        tasks: tasks.into_iter().map(|task| task.value).collect(),
+    }
+}
+
+fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
+    let (mut names, mut dirs) = (HashMap::new(), HashMap::new());
+    for Spanned { value: task, span } in tasks {
+        let name = &task.name;
+        if let Some(first) = names.insert(name, span) {
+            let error = span.error(format!("there is already a task `{name}`, at {first}"));
+            report.add(error.help("give each task its own name"));
+        } else if let Some(other) = dirs.insert(without_dots(&task.working_dir), name) {
+            let error =
+                span.error(format!("tasks `{other}` and `{name}` have the same `working_dir`"));
+            report.add(error.help("give each its own, or they would overwrite each other's files"));
+        }
+    }
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
+}

@@ -1,0 +1,126 @@
+//! A task's `condition` and `module_input` blocks, and the rules for combining them.
+
+use super::Context;
+use super::pattern::{Filter, Literal};
+use crate::config::Report;
+use crate::config::decode::{Block, Parsed, Spanned, unknown};
+use crate::config::syntax::Entry;
+use crate::task::{Feed, Input, Query, Role, Schedule, Selector, StringMap, Subject};
+
+const CONDITIONS: &[&str] = &["services", "catalog-services", "consul-kv", "schedule"];
+const MODULE_INPUTS: &[&str] = &["services", "consul-kv"];
+
+pub fn decode(task: &mut Block, context: &Context) -> (Option<Schedule>, Vec<Input>) {
+    let report = task.report;
+    let (mut schedule, mut inputs) = (None, Vec::new());
+
+    let conditions = task.labelled("condition");
+    for extra in conditions.iter().skip(1) {
+        let error = extra.key_span.error("a task can have only one condition");
+        report.add(error.help("make this a `module_input`, or a task of its own"));
+    }
+    if let Some(&label) = conditions.first()
+        && let Some(mut block) = open("condition", label, CONDITIONS, report)
+    {
+        if label.key == "schedule" {
+            schedule = block.require("cron").map(|Parsed(schedule)| schedule);
+        } else {
+            let old = block.renamed("source_includes_var", "use_as_module_input");
+            let feeds_module = block.get("use_as_module_input").or(old).unwrap_or(true);
+            let role = if feeds_module { Role::Condition } else { Role::TriggerOnly };
+            inputs.extend(input(block, label, role, context));
+        }
+    }
+
+    // With no condition, the services are what a task watches.
+    let role = |of_services| match conditions[..] {
+        [] if of_services => Role::Condition,
+        _ => Role::ModuleInput,
+    };
+    inputs.extend(context.services.input(task, role(true), &context.catalogs));
+    let mut blocks = task.all("module_input");
+    blocks.extend(task.deprecated("source_input", "write `module_input` instead"));
+    for label in task.labels(blocks) {
+        if let Some(block) = open("module_input", label, MODULE_INPUTS, report) {
+            inputs.extend(input(block, label, role(label.key == "services"), context));
+        }
+    }
+    (schedule, one_for_each_variable(inputs, report))
+}
+
+fn open<'a>(key: &str, label: &'a Entry, kinds: &[&str], report: &'a Report) -> Option<Block<'a>> {
+    let kind = label.key.as_str();
+    if !kinds.contains(&kind) {
+        report.add(unknown(&label.key_span, format!("unknown {key} `{kind}`"), kind, kinds));
+        return None;
+    }
+    Some(Block::new(&format!("`{key} \"{kind}\"`"), [&label.node], report))
+}
+
+fn input(mut block: Block, label: &Entry, role: Role, context: &Context) -> Option<Spanned<Input>> {
+    let catalog = block.report.ok(context.catalogs.choose(block.get("catalog"), &label.key_span));
+    let (datacenter, namespace) = (block.text("datacenter"), block.text("namespace"));
+    let mut user_meta = StringMap::new();
+    let subject = match label.key.as_str() {
+        "services" => {
+            user_meta = block.get("cts_user_defined_meta").unwrap_or_default();
+            services(&mut block, catalog.as_deref(), context)
+        }
+        "catalog-services" => {
+            let node_meta = block.get("node_meta").unwrap_or_default();
+            block.require("regexp").map(|regexp| Subject::CatalogServices { regexp, node_meta })
+        }
+        _ => kv(&mut block),
+    }?;
+    let variable = subject.variable();
+    let query = Query { catalog: catalog?, datacenter, namespace, subject };
+    let input = Input { variable, role, feeds: vec![Feed { query, user_meta }] };
+    Some(Spanned { value: input, span: label.key_span.clone() })
+}
+
+fn services(block: &mut Block, catalog: Option<&str>, context: &Context) -> Option<Subject> {
+    let filter: Option<Filter> = block.get("filter");
+    let filter = filter
+        .zip(catalog)
+        .and_then(|(filter, catalog)| filter.for_catalog(catalog, &context.catalogs, block.report));
+    let names: Option<Vec<Literal>> = block.get("names");
+    let has_names = names.as_ref().map_or(block.has("names"), |names| !names.is_empty());
+    let regexp = block.get("regexp");
+    match (has_names, block.has("regexp")) {
+        (false, false) => block.lacks("`names` or `regexp`"),
+        (true, true) => block.lacks("only one of `names` and `regexp`"),
+        _ => {}
+    }
+    let select = match regexp {
+        Some(regexp) => Selector::Regexp(regexp),
+        None => Selector::Names(Literal::distinct(names?)),
+    };
+    Some(Subject::Services { select, filter })
+}
+
+fn kv(block: &mut Block) -> Option<Subject> {
+    let recurse = block.get("recurse").unwrap_or(false);
+    let Spanned { value: Literal(path), span } = block.require("path")?;
+    let path = match path.strip_prefix('/').unwrap_or(&path) {
+        "" => Err(span.error("expected a key or a prefix after the `/`")),
+        path => Ok(path.to_owned()),
+    };
+    Some(Subject::Kv { path: block.report.ok(path)?, recurse })
+}
+
+fn one_for_each_variable(inputs: Vec<Spanned<Input>>, report: &Report) -> Vec<Input> {
+    let mut kept: Vec<Spanned<Input>> = Vec::new();
+    for input in inputs {
+        let variable = input.value.variable;
+        match kept.iter().find(|first| first.value.variable == variable) {
+            Some(first) => {
+                let message =
+                    format!("`{}` already has a source, at {}", variable.name(), first.span);
+                let help = "keep one condition or `module_input` of each type in a task";
+                report.add(input.span.error(message).help(help));
+            }
+            None => kept.push(input),
+        }
+    }
+    kept.into_iter().map(|input| input.value).collect()
+}

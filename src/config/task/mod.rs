@@ -1,0 +1,94 @@
+//! Decodes one task. All that a task takes from the rest of the configuration is in [`Context`],
+//! so a tree from any source gets the same defaults and checks.
+
+mod constant;
+mod inputs;
+mod pattern;
+mod services;
+mod variables;
+
+use std::path::PathBuf;
+
+pub use services::ServiceBlocks;
+
+use super::catalog::Catalogs;
+use super::decode::{Block, Parsed, Spanned};
+use super::provider::Providers;
+use super::syntax::Node;
+use super::{Host, Report, buffer};
+use crate::task::{BufferPeriod, Task, TaskName};
+
+pub struct Context {
+    pub host: Host,
+    /// The parent of the task directories.
+    pub working_dir: PathBuf,
+    pub buffer: Option<BufferPeriod>,
+    pub providers: Providers,
+    pub services: ServiceBlocks,
+    pub catalogs: Catalogs,
+}
+
+/// The task, with the position of its name. It is valid only if `report` gained no error.
+pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned<Task>> {
+    let mut block = Block::new("`task`", [tree], report);
+    let name: Option<Spanned<Parsed<TaskName>>> = block.require("name");
+    let module = module(&mut block, &context.host);
+    let description = block.get("description").unwrap_or_default();
+    let enabled = block.get("enabled").unwrap_or(true);
+    let version = block.text("version");
+    let providers = context.providers.select(block.get("providers").unwrap_or_default(), report);
+    let working_dir = block.text("working_dir").map(|path| context.host.path(path));
+    let (schedule, inputs) = inputs::decode(&mut block, context);
+    let (variables, arguments) = variables::decode(&mut block, &inputs, &context.host);
+    refuse_cloud_settings(&mut block);
+
+    let buffer = buffer::of_task(block.block("buffer_period"), context.buffer);
+    if let (Some(_), Some(entry)) = (&schedule, block.all("buffer_period").first()) {
+        let warning = entry.key_span.warning("a task with a schedule has no buffer period");
+        report.add(warning.help("remove this block"));
+    }
+
+    let Spanned { value: Parsed(name), span } = name?;
+    let task = Task {
+        working_dir: working_dir.unwrap_or_else(|| context.working_dir.join(name.as_str())),
+        buffer: buffer.filter(|_| schedule.is_none()),
+        name,
+        description,
+        enabled,
+        module: module?,
+        version,
+        providers,
+        variables,
+        arguments,
+        schedule,
+        inputs,
+    };
+    Some(Spanned { value: task, span })
+}
+
+fn module(block: &mut Block, host: &Host) -> Option<String> {
+    let old = block.renamed("source", "module");
+    let written = if block.has("source") { block.get("module") } else { block.require("module") };
+    let Spanned::<String> { value: source, span } = written.or(old)?;
+    let is_local = ["./", "../", "/"].iter().any(|start| source.starts_with(start));
+    if source.trim().is_empty() {
+        block.report.add(span.error("expected the source of a Terraform module"));
+    } else if is_local && !host.path(&source).is_dir() {
+        let warning =
+            span.warning(format!("there is no directory {}", host.path(&source).display()));
+        block.report.add(warning.help("a relative path starts at the current directory"));
+    }
+    Some(source)
+}
+
+/// CTS accepts these keys of its HCP Terraform driver with any driver, as long as they are empty.
+fn refuse_cloud_settings(block: &mut Block) {
+    const HELP: &str = "to choose Terraform's version, set `version` in `driver \"terraform\"`";
+    let versions = block.deprecated("terraform_version", HELP);
+    let mut settings = block.block("terraform_cloud_workspace").rest();
+    settings.extend(versions);
+    for entry in settings.into_iter().filter(|entry| entry.node.to_json() != "") {
+        let error = entry.key_span.error(format!("`{}` applies only to HCP Terraform", entry.key));
+        block.report.add(error.help(HELP));
+    }
+}

@@ -1,0 +1,87 @@
+//! The deprecated way to choose services: a task's `services` list, whose entries may refer to
+//! top-level `service` blocks. It becomes an ordinary input.
+
+use std::collections::BTreeMap;
+
+use super::pattern::{Filter, Literal};
+use crate::config::catalog::Catalogs;
+use crate::config::decode::{Block, FromNode, Spanned, items};
+use crate::task::{Feed, Input, Query, Role, Selector, StringMap, Subject, Variable};
+
+/// By ID.
+pub struct ServiceBlocks(BTreeMap<String, Service>);
+
+#[derive(Clone, Default)]
+struct Service {
+    names: Vec<String>,
+    datacenter: Option<String>,
+    namespace: Option<String>,
+    filter: Option<Filter>,
+    user_meta: StringMap,
+}
+
+impl ServiceBlocks {
+    pub fn decode(root: &mut Block) -> Self {
+        let advice = "move its settings to the task's `condition \"services\"` or `module_input \"services\"`";
+        let mut by_id = BTreeMap::new();
+        for tree in
+            root.deprecated("service", advice).into_iter().flat_map(|entry| items(&entry.node))
+        {
+            let mut block = Block::new("`service`", [tree], root.report);
+            block.ignore("description");
+            block.refuse("tag", r#"write `filter = "\"TAG\" in Service.Tags"` instead"#);
+            let name = block.require("name").map(|Literal(name)| name);
+            let id = block.text("id").or_else(|| name.clone());
+            let service = Service {
+                names: name.into_iter().collect(),
+                datacenter: block.text("datacenter"),
+                namespace: block.text("namespace"),
+                filter: block.get("filter"),
+                user_meta: block.get("cts_user_defined_meta").unwrap_or_default(),
+            };
+            if let Some(id) = id
+                && by_id.insert(id.clone(), service).is_some()
+            {
+                let error =
+                    tree.span.error(format!("there is already a `service` block for `{id}`"));
+                root.report.add(error.help("give each its own `id`"));
+            }
+        }
+        Self(by_id)
+    }
+
+    /// The input that a task's `services` list stands for.
+    pub fn input(
+        &self,
+        task: &mut Block,
+        role: Role,
+        catalogs: &Catalogs,
+    ) -> Option<Spanned<Input>> {
+        let report = task.report;
+        let block = if role.triggers() { "condition" } else { "module_input" };
+        let advice = format!("write `{block} \"services\" {{ names = […] }}` instead");
+        let entry = task.deprecated("services", &advice).pop()?;
+        let ids = report.ok(Vec::from_node(&entry.node, report)).filter(|ids| !ids.is_empty())?;
+        let catalog = report.ok(catalogs.choose(None, &entry.key_span))?;
+
+        let (mut plain, mut services) = (Service::default(), Vec::new());
+        for id in Literal::distinct(ids) {
+            match self.0.get(&id) {
+                Some(service) => services.push(service.clone()),
+                None => plain.names.push(id),
+            }
+        }
+        services.extend(Some(plain).filter(|plain| !plain.names.is_empty()));
+        let feed = |Service { names, datacenter, namespace, filter, user_meta }| {
+            let filter = filter.and_then(|filter| filter.for_catalog(&catalog, catalogs, report));
+            let subject = Subject::Services { select: Selector::Names(names), filter };
+            Feed {
+                query: Query { catalog: catalog.clone(), datacenter, namespace, subject },
+                user_meta,
+            }
+        };
+        let feeds = services.into_iter().map(feed).collect();
+        let input = Input { variable: Variable::Services, role, feeds };
+        Some(Spanned { value: input, span: entry.key_span.clone() })
+    }
+}
