@@ -5,6 +5,7 @@ use super::consul::Consul;
 use super::decode::{self, Block, Keyword, Spanned, unknown};
 use super::{Backend, Distribution, Host, InstallConfig, InstallSource, TerraformConfig};
 use crate::task::Values;
+use crate::version::VersionRule;
 
 /// The backends that have workspaces, since each task keeps its state in one.
 const BACKENDS: &[&str] = &[
@@ -66,7 +67,7 @@ fn install(block: &mut Block, host: &Host) -> InstallConfig {
     let report = block.report;
     let mut written = |key| block.get(key).filter(|text: &Spanned<String>| !text.value.is_empty());
     let version = written("version").and_then(|Spanned { value, span }| {
-        report.ok(value.parse().map_err(|error| span.error(format!("{error}"))))
+        report.ok(value.parse::<VersionRule>().map_err(|error| span.error(error.to_string())))
     });
     let releases_url = written("releases_url").map(|Spanned { value, span }| {
         if !reqwest::Url::parse(&value).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
