@@ -27,7 +27,10 @@ const POLL: Duration = Duration::from_secs(1);
 const NODE_LOOKUPS: usize = 32;
 
 #[derive(Default)]
-pub struct Lookouts(Mutex<HashMap<(Scope, &'static [Signal]), Weak<Lookout>>>);
+pub struct Lookouts(Mutex<HashMap<Beat, Weak<Lookout>>>);
+
+/// Where a lookout looks, and at what.
+type Beat = (Scope, &'static [Signal]);
 
 /// Keeps its lookout running.
 pub struct Subscription {
