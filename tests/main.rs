@@ -8,3 +8,4 @@ pub mod support;
 
 mod examples;
 mod harness;
+mod install;

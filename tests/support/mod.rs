@@ -14,6 +14,7 @@ mod config;
 mod consul;
 mod daemon;
 mod http;
+pub mod mirror;
 mod ports;
 mod process;
 mod recorder;
