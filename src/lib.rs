@@ -3,16 +3,23 @@
 //! The command line, the configuration, the HTTP API and the store are its interfaces. Every
 //! module here is private; `docs/architecture.md` says how they fit together.
 
+mod api;
 mod catalog;
+mod cli;
 mod config;
 mod consul;
 mod driver;
+mod engine;
+mod files;
+mod logging;
 mod net;
+mod render;
+mod store;
 mod task;
 mod text;
 mod version;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+    cli::main()
 }

@@ -6,6 +6,11 @@
 
 pub mod support;
 
+mod driver;
 mod examples;
 mod harness;
+mod harness;
+mod inspect;
 mod install;
+mod modes;
+mod rendering;

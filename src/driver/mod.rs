@@ -1,1 +1,40 @@
+//! Runs Terraform on a rendered root module. It never decides when.
+
+mod module;
 pub mod terraform;
+mod transcript;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::module::{local_module_digest, module_source};
+pub use self::transcript::Transcript;
+use crate::files::FileError;
+use crate::render::RootModule;
+use crate::task::Task;
+
+/// One task's root module, with the means to watch and to stop the work on it.
+#[derive(Clone)]
+pub struct Job {
+    pub task: Arc<Task>,
+    pub root: Arc<RootModule>,
+    /// Interrupts Terraform. The call still returns only once Terraform has ended.
+    pub cancel: CancellationToken,
+    pub transcript: Transcript,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DriverError {
+    /// Terraform's own diagnostics, and perhaps a hint.
+    #[error("{command} failed:\n{diagnostics}")]
+    Failed { command: String, diagnostics: String },
+    #[error("{0} was interrupted")]
+    Interrupted(String),
+    #[error("cannot read what {command} printed: {source}")]
+    Unreadable { command: &'static str, source: serde_json::Error },
+    #[error("cannot move the state from the task's previous backend to its new one: {0}")]
+    Migration(Box<Self>),
+    #[error(transparent)]
+    File(#[from] FileError),
+}

@@ -16,6 +16,11 @@ impl Digest {
         serde_json::to_writer(&mut sink, value).expect("plain data has a JSON form");
         Self(sink.0.finalize().into())
     }
+
+    /// Enough to tell one version of an entry from the next, where there are many to store.
+    pub fn short(self) -> u32 {
+        u32::from_be_bytes([self.0[0], self.0[1], self.0[2], self.0[3]])
+    }
 }
 
 struct Sink(Sha256);

@@ -2,16 +2,20 @@
 
 mod definition;
 mod digest;
+mod inputs;
 mod name;
 mod query;
+mod run;
 mod schedule;
 mod secret;
 mod snapshot;
 
 pub use definition::{BufferPeriod, Feed, Input, Provider, Role, Task};
 pub use digest::Digest;
+pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use name::TaskName;
 pub use query::{Pattern, Query, Selector, Subject, Variable};
+pub use run::{Changes, Outcome, Plan, Run, Trigger};
 pub use schedule::Schedule;
 pub use secret::Secret;
 pub use snapshot::{Data, Health, Instance, Snapshot, Stale};

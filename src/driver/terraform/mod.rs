@@ -1,1 +1,143 @@
+//! The driver for a Terraform or OpenTofu binary on this machine.
+//!
+//! A run in the steady state is one process. `init` runs only when what it depends on has changed,
+//! or when Terraform asks for it; the workspace, named after the task as in CTS, is chosen through
+//! the environment and created by the first apply.
+
+mod backend;
+mod environment;
+mod inspect;
 mod install;
+mod output;
+mod process;
+mod root;
+mod scratch;
+mod session;
+
+use indicatif::MultiProgress;
+use semver::Version;
+
+use self::install::Binary;
+pub use self::install::InstallError;
+use self::session::{Place, Session, Workspace};
+use super::{DriverError, Job, module_source};
+use crate::config::{Distribution, TerraformConfig};
+use crate::files::{self, blocking};
+use crate::render::Site;
+use crate::task::{Changes, Digest, Plan, Task};
+
+/// Terraform's own files in a task's directory.
+const DATA_DIR: &str = ".terraform";
+const LOCK_FILE: &str = ".terraform.lock.hcl";
+/// tfsync's own files in a task's directory.
+const OWN_DIR: &str = ".tfsync";
+/// In `DATA_DIR`, so that it goes with it: the digest of what `init` last ran for.
+const INITIALISED: &str = "tfsync-init";
+
+pub struct Terraform {
+    binary: Binary,
+    config: TerraformConfig,
+}
+
+impl Terraform {
+    /// Finds or installs the binary.
+    pub async fn new(
+        config: &TerraformConfig,
+        progress: &MultiProgress,
+    ) -> Result<Self, InstallError> {
+        let binary = install::ensure(&config.install, progress).await?;
+        tracing::info!(path = %binary.path.display(), version = %binary.version, "found the binary");
+        Ok(Self { binary, config: config.clone() })
+    }
+
+    pub fn version(&self) -> &Version {
+        &self.binary.version
+    }
+
+    pub fn site(&self, task: &Task) -> Site<'_> {
+        let (backend, source) = (&self.config.backend, module_source(task));
+        Site { backend, source, sensitive_variables: self.is_at_least(0, 14) }
+    }
+
+    pub async fn apply(&self, job: &Job) -> Result<Changes, DriverError> {
+        let session = Session::new(self, job, Place::Owned);
+        self.prepare(job, &session).await?;
+        match session.apply().await {
+            Err(error) if output::asks_for_init(&error) => {
+                // In the task's workspace `init` also sees the providers that only the state still
+                // needs, but it refuses a workspace that does not exist yet.
+                if self.init(job, &session, Workspace::Task).await.is_err() {
+                    self.init(job, &session, Workspace::Default).await?;
+                }
+                session.apply().await
+            }
+            result => result,
+        }
+    }
+
+    pub async fn inspect(&self, job: &Job) -> Result<Plan, DriverError> {
+        inspect::inspect(self, job).await
+    }
+
+    /// Brings the task's directory to where Terraform can plan in it.
+    async fn prepare(&self, job: &Job, session: &Session<'_>) -> Result<(), DriverError> {
+        let (task, root) = (job.task.clone(), job.root.clone());
+        blocking(move || root::write(&task.working_dir, &root)).await?;
+        if !self.is_initialised(job) {
+            self.init(job, session, Workspace::Default).await?;
+        }
+        Ok(())
+    }
+
+    async fn init(
+        &self,
+        job: &Job,
+        session: &Session<'_>,
+        workspace: Workspace,
+    ) -> Result<(), DriverError> {
+        let data_dir = session.dir().join(DATA_DIR);
+        // Terraform keeps the backend's credentials there, in a file that anyone may read.
+        files::create_dir(&data_dir, 0o700)?;
+        files::remove_if_present(&data_dir.join(INITIALISED))?;
+        backend::adopt(self, job).await?;
+        session.init(workspace).await?;
+        // Selects the workspace for a person who runs Terraform in the directory.
+        files::write_whole(
+            &data_dir.join("environment"),
+            job.task.name.as_str().as_bytes(),
+            0o644,
+        )?;
+        let digest = self.init_digest(&job.task);
+        Ok(files::write_whole(&data_dir.join(INITIALISED), digest.as_bytes(), 0o600)?)
+    }
+
+    fn is_initialised(&self, job: &Job) -> bool {
+        let marker = job.task.working_dir.join(DATA_DIR).join(INITIALISED);
+        files::holds(&marker, self.init_digest(&job.task).as_bytes())
+    }
+
+    /// What a module needs for itself is left out: Terraform notices that, and asks.
+    fn init_digest(&self, task: &Task) -> String {
+        let backend = &self.config.backend;
+        let providers =
+            task.providers.iter().map(|provider| (&provider.name, &provider.requirement));
+        Digest::of(&(
+            (self.program(), self.version().to_string()),
+            (&backend.kind, &backend.arguments),
+            (&task.name, module_source(task), &task.version),
+            Vec::from_iter(providers),
+        ))
+        .to_string()
+    }
+
+    fn program(&self) -> &'static str {
+        match self.config.install.distribution {
+            Distribution::Terraform => "terraform",
+            Distribution::OpenTofu => "tofu",
+        }
+    }
+
+    fn is_at_least(&self, major: u64, minor: u64) -> bool {
+        (self.version().major, self.version().minor) >= (major, minor)
+    }
+}

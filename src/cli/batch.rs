@@ -1,0 +1,87 @@
+//! `tfsync run` and `tfsync inspect`.
+
+use std::sync::Arc;
+
+use indicatif::MultiProgress;
+
+use super::args::Batch;
+use super::exit::{Code, Failure, OrExit};
+use super::output::say;
+use super::progress::Board;
+use super::setup;
+use crate::engine::batch::{self, Attempt};
+use crate::store::Store;
+use crate::task::Task;
+
+pub async fn run(args: &Batch) -> Result<Code, Failure> {
+    let progress = MultiProgress::new();
+    let config = setup::configure(&args.config, &progress)?;
+    let (tasks, disabled) = select(&config.tasks, &args.tasks)?;
+    if let (Some(task), false) = (disabled.first(), args.tasks.is_empty()) {
+        let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
+        return Err(Code::Failed.because(reason));
+    }
+    let store = Store::open(&config.working_dir).or_exit(Code::Failed)?;
+    let engine = setup::engine(&config, store, &progress).await?;
+
+    let board = Board::new(&progress, "applying", tasks.len());
+    let results = batch::once(&engine, &tasks, |event| board.show(event)).await;
+    let rows = tasks.iter().zip(&results).map(|(task, result)| match result {
+        Ok(changes) => (&task.name, "applied", changes.to_string()),
+        Err(_) => (&task.name, "failed", String::new()),
+    });
+    board.close(rows.chain(disabled.iter().map(|task| (&task.name, "disabled", String::new()))));
+    verdict(&tasks, &results)
+}
+
+pub async fn inspect(args: &Batch) -> Result<Code, Failure> {
+    let progress = MultiProgress::new();
+    let config = setup::configure(&args.config, &progress)?;
+    let (tasks, disabled) = select(&config.tasks, &args.tasks)?;
+    let store = Store::visit(&config.working_dir).or_exit(Code::Failed)?;
+    let engine = setup::engine(&config, store, &progress).await?;
+
+    let board = Board::new(&progress, "planning", tasks.len());
+    let results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
+    progress.suspend(|| {
+        for (task, result) in tasks.iter().zip(&results) {
+            let text = result.as_ref().map_or_else(String::as_str, |plan| &plan.text);
+            say(&format!("==> Task '{}'\n\n{}\n", task.name, text.trim()));
+        }
+        for task in &disabled {
+            say(&format!("==> Task '{}' is disabled, and was not inspected\n", task.name));
+        }
+    });
+    let rows = tasks.iter().zip(&results).map(|(task, result)| match result {
+        Ok(plan) if plan.changes_present => (&task.name, "would change", plan.changes.to_string()),
+        Ok(_) => (&task.name, "no changes", String::new()),
+        Err(_) => (&task.name, "failed", String::new()),
+    });
+    board.close(rows.chain(disabled.iter().map(|task| (&task.name, "disabled", String::new()))));
+    verdict(&tasks, &results)
+}
+
+type Tasks = Vec<Arc<Task>>;
+
+/// The named tasks, or all: the enabled ones, and the others.
+fn select(all: &[Task], names: &[String]) -> Result<(Tasks, Tasks), Failure> {
+    let known = || all.iter().map(|task| task.name.as_str());
+    if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {
+        let nearest = known().min_by_key(|known| strsim::damerau_levenshtein(known, name));
+        let hint = nearest.map(|near| format!("; the nearest is '{near}'")).unwrap_or_default();
+        return Err(Code::BadConfiguration.because(format!("task '{name}' does not exist{hint}")));
+    }
+    let named =
+        |task: &&Task| names.is_empty() || names.iter().any(|name| name == task.name.as_str());
+    Ok(all.iter().filter(named).cloned().map(Arc::new).partition(|task| task.enabled))
+}
+
+fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, Failure> {
+    let failed = tasks.iter().zip(results).filter(|(_, result)| result.is_err());
+    let failed: Vec<&str> = failed.map(|(task, _)| task.name.as_str()).collect();
+    if failed.is_empty() {
+        return Ok(Code::Success);
+    }
+    let (count, names) = (failed.len(), failed.join(", "));
+    Err(Code::Failed.because(format!("{count} of {} tasks did not succeed: {names}", tasks.len())))
+}

@@ -1,0 +1,27 @@
+//! `tfsync start`.
+
+use std::sync::Arc;
+
+use indicatif::MultiProgress;
+
+use super::args::ConfigFlags;
+use super::exit::{Code, Failure, OrExit};
+use super::setup;
+use crate::api::Server;
+use crate::engine::daemon::Daemon;
+use crate::store::Store;
+
+pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
+    let progress = MultiProgress::new();
+    let config = setup::configure(flags, &progress)?;
+    let store = Store::open(&config.working_dir).or_exit(Code::Failed)?;
+    let server = Server::bind(&config.api).await.or_exit(Code::Failed)?;
+    let engine = setup::engine(&config, store, &progress).await?;
+
+    let tasks = config.tasks.into_iter().map(Arc::new).collect();
+    let daemon = Daemon::new(engine, tasks).await.or_exit(Code::Failed)?;
+    tokio::spawn(server.serve(daemon.handle()));
+    daemon.run().await;
+    tracing::info!("stopped");
+    Ok(Code::Success)
+}

@@ -1,0 +1,59 @@
+//! Where a task's module is, and whether it has changed.
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest as _, Sha256};
+use walkdir::{DirEntry, WalkDir};
+
+use crate::task::{Digest, Task};
+
+/// Larger files count by size and time, so that a bundled artefact does not slow every run.
+const MAX_HASHED_BYTES: u64 = 1 << 20;
+
+/// The module's directory, if it is on this machine.
+fn local_path(task: &Task) -> Option<PathBuf> {
+    let local = ["./", "../", "/"].iter().any(|start| task.module.starts_with(start));
+    let absolute = std::path::absolute(&task.module).ok().filter(|_| local)?;
+    // `..` is taken out by name, as CTS does, so that both write the same source.
+    Some(absolute.components().fold(PathBuf::new(), |mut path, part| {
+        match part {
+            std::path::Component::ParentDir => _ = path.pop(),
+            _ => path.push(part),
+        }
+        path
+    }))
+}
+
+/// The `source` of the module block. A relative path is made absolute, as in CTS: Terraform then
+/// links the module under `.terraform/modules`, and `path.module`, which is in state, stays the same.
+pub fn module_source(task: &Task) -> String {
+    match local_path(task) {
+        Some(path) if !task.module.starts_with('/') => path.to_string_lossy().into_owned(),
+        _ => task.module.clone(),
+    }
+}
+
+/// Covers the files of a local module, but for hidden ones, logs and what is under `working_dir`.
+/// What cannot be read counts as absent: Terraform says why, if it needs it.
+pub fn local_module_digest(task: &Task, working_dir: &Path) -> Option<Digest> {
+    let root = local_path(task)?;
+    let belongs = |entry: &DirEntry| {
+        let name = entry.file_name().as_encoded_bytes();
+        let ours = [working_dir, &task.working_dir].contains(&entry.path());
+        entry.depth() == 0 || !(name.starts_with(b".") || name.ends_with(b".log") || ours)
+    };
+    let entries = WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
+    let files = entries.filter_entry(belongs).flatten().filter(|entry| entry.file_type().is_file());
+    let contents: Vec<(String, String)> = files
+        .filter_map(|file| {
+            let metadata = file.metadata().ok()?;
+            let content = if metadata.len() > MAX_HASHED_BYTES {
+                format!("{} {:?}", metadata.len(), metadata.modified().ok()?)
+            } else {
+                hex::encode(Sha256::digest(std::fs::read(file.path()).ok()?))
+            };
+            Some((file.path().to_string_lossy().into_owned(), content))
+        })
+        .collect();
+    Some(Digest::of(&contents))
+}

@@ -1,0 +1,151 @@
+//! Keeps a task's state when its backend changes.
+//!
+//! Terraform's own migration copies every workspace, over whatever the new backend holds: one task
+//! would overwrite the newer state of another. So tfsync moves the task's workspace alone, and only
+//! if the new backend has no state for it. It removes nothing, and can be stopped at any point.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::session::{Place, Session, Workspace};
+use super::{DATA_DIR, Terraform};
+use crate::config::Backend;
+use crate::driver::{DriverError, Job};
+use crate::files::{self, FileError, cannot};
+use crate::task::{Task, Values};
+
+/// Where the local backend keeps workspaces, unless told otherwise.
+pub const LOCAL_WORKSPACES: &str = "terraform.tfstate.d";
+
+/// Terraform's note of the backend that a directory was initialised with. It is not state.
+fn note(dir: &Path) -> PathBuf {
+    dir.join(DATA_DIR).join("terraform.tfstate")
+}
+
+pub fn local() -> Backend {
+    Backend { kind: "local".to_owned(), arguments: Values::new(), consul: None }
+}
+
+/// The directory of the local backend's workspaces; `None` for any other backend.
+pub fn local_workspaces(backend: &Backend, task: &Task) -> Option<PathBuf> {
+    let dir = backend.arguments.get("workspace_dir").and_then(Value::as_str);
+    (backend.kind == "local").then(|| task.working_dir.join(dir.unwrap_or(LOCAL_WORKSPACES)))
+}
+
+/// The same backend, as it is written for use from another directory.
+pub fn from_elsewhere(backend: &Backend, task: &Task) -> Backend {
+    let mut backend = backend.clone();
+    if let Some(dir) = local_workspaces(&backend, task) {
+        backend.arguments.insert("workspace_dir".to_owned(), json!(dir.to_string_lossy()));
+    }
+    backend
+}
+
+/// A root module, in Terraform's JSON syntax, with only this backend.
+pub fn only(backend: &Backend) -> String {
+    json!({ "terraform": { "backend": { &backend.kind: backend.arguments } } }).to_string()
+}
+
+/// The backend that the task's directory last used, if that is not the configured one.
+pub fn previous(current: &Backend, task: &Task) -> Option<Backend> {
+    #[derive(Deserialize)]
+    struct Note {
+        backend: Noted,
+    }
+    #[derive(Deserialize)]
+    struct Noted {
+        r#type: String,
+        config: Values,
+    }
+
+    let noted = std::fs::read(note(&task.working_dir)).ok();
+    let previous = match noted.and_then(|text| serde_json::from_slice::<Note>(&text).ok()) {
+        Some(Note { backend: Noted { r#type: kind, config: mut arguments } }) => {
+            arguments.retain(|_, value| !value.is_null());
+            Backend { kind, arguments, consul: None }
+        }
+        None if task.working_dir.join(LOCAL_WORKSPACES).exists() => local(),
+        None => return None,
+    };
+    // A difference in spelling alone costs one look at the new backend, which has the state.
+    (previous.kind != current.kind || previous.arguments != current.arguments).then_some(previous)
+}
+
+/// Makes the task's directory ready for an `init` with the configured backend.
+pub async fn adopt(terraform: &Terraform, job: &Job) -> Result<(), DriverError> {
+    let (current, task) = (&terraform.config.backend, &*job.task);
+    let Some(previous) = previous(current, task) else { return Ok(()) };
+    let migration = async {
+        let new = Probe::open(terraform, job, current).await?;
+        if new.state().await?.is_none()
+            && let Some(state) = Probe::open(terraform, job, &previous).await?.state().await?
+        {
+            let file = new.dir.path().join("moved.tfstate");
+            files::write_whole(&file, &state, 0o600)?;
+            new.session.push_state(&file).await?;
+            let (from, to) = (&previous.kind, &current.kind);
+            tracing::info!(task_name = %task.name, %from, %to, "moved the state to the new backend");
+        }
+        Ok(())
+    };
+    migration.await.map_err(|error| DriverError::Migration(Box::new(error)))?;
+    set_stray_state_aside(current, task)?;
+    Ok(files::remove_if_present(&note(&task.working_dir))?)
+}
+
+/// `init` would copy local state that it finds over the backend's.
+fn set_stray_state_aside(current: &Backend, task: &Task) -> Result<(), FileError> {
+    let stray = task.working_dir.join(LOCAL_WORKSPACES);
+    if !stray.exists() || local_workspaces(current, task).is_some_and(|dir| dir == stray) {
+        return Ok(());
+    }
+    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+    let aside = task.working_dir.join(format!("{LOCAL_WORKSPACES}.until-{time}"));
+    std::fs::rename(&stray, aside).map_err(cannot("rename", &stray))
+}
+
+/// A way to one backend that depends on nothing in the task's directory.
+pub struct Probe<'a> {
+    dir: TempDir,
+    session: Session<'a>,
+}
+
+impl<'a> Probe<'a> {
+    pub async fn open(
+        terraform: &'a Terraform,
+        job: &'a Job,
+        backend: &Backend,
+    ) -> Result<Self, DriverError> {
+        let dir = super::scratch::private_dir()?;
+        let module = only(&from_elsewhere(backend, &job.task));
+        files::write_whole(&dir.path().join("backend.tf.json"), module.as_bytes(), 0o600)?;
+        let session = Session::new(terraform, job, Place::Scratch(dir.path().to_owned()));
+        session.init(Workspace::Default).await?;
+        Ok(Self { dir, session })
+    }
+
+    /// The task's state, unless nothing has ever been applied to it.
+    pub async fn state(&self) -> Result<Option<Vec<u8>>, DriverError> {
+        #[derive(Deserialize)]
+        struct State {
+            serial: u64,
+            #[serde(default)]
+            resources: Vec<serde::de::IgnoredAny>,
+        }
+
+        if !self.session.has_workspace().await? {
+            return Ok(None);
+        }
+        let text = self.session.pull_state().await?;
+        if text.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        let state: State = serde_json::from_slice(&text)
+            .map_err(|source| DriverError::Unreadable { command: "state pull", source })?;
+        // Some backends write an empty state, with serial 0 or 1, when a workspace is first opened.
+        Ok((state.serial > 1 || !state.resources.is_empty()).then_some(text))
+    }
+}

@@ -1,0 +1,99 @@
+//! A plan that touches nothing: it takes no lock, and writes to neither the task's directory nor
+//! the backend.
+
+use std::path::Path;
+
+use super::backend::{self, Probe};
+use super::scratch::{self, Scratch};
+use super::session::{Place, Session, Workspace};
+use super::{Terraform, output, root};
+use crate::config::Backend;
+use crate::driver::{DriverError, Job};
+use crate::files::{self, blocking, cannot};
+use crate::task::Plan;
+
+const NO_LOCK: &str = "-lock=false";
+
+pub async fn inspect(terraform: &Terraform, job: &Job) -> Result<Plan, DriverError> {
+    match in_place(terraform, job).await {
+        Ok(Some(plan)) => Ok(plan),
+        Err(error) if !output::asks_for_init(&error) => Err(error),
+        Ok(None) | Err(_) => in_scratch(terraform, job).await,
+    }
+}
+
+/// Where only values have changed, the task's own directory gives the truest plan, with no `init`.
+async fn in_place(terraform: &Terraform, job: &Job) -> Result<Option<Plan>, DriverError> {
+    let session = Session::new(terraform, job, Place::Visited);
+    let usable =
+        terraform.is_initialised(job) && root::has_same_configuration(session.dir(), &job.root);
+    // Even a plan would create a workspace that is missing.
+    if !usable || !session.has_workspace().await? {
+        return Ok(None);
+    }
+    let aside = scratch::private_dir()?;
+    let mut args = vec![NO_LOCK.to_owned()];
+    for file in job.root.files.iter().filter(|file| file.is_values()) {
+        let path = aside.path().join(file.name);
+        files::write_whole(&path, file.text.as_bytes(), 0o600)?;
+        args.push(format!("-var-file={}", path.display()));
+    }
+    session.plan(&aside.path().join("plan"), &args).await.map(Some)
+}
+
+/// Plans against a copy of the state, in a stand-in for the task's directory.
+async fn in_scratch(terraform: &Terraform, job: &Job) -> Result<Plan, DriverError> {
+    let state = state(terraform, job).await?;
+    let scratch = {
+        let job = job.clone();
+        blocking(move || -> Result<Scratch, DriverError> {
+            let scratch = Scratch::mirror(&job.task.working_dir)?;
+            root::write(scratch.dir(), &job.root)?;
+            use_local_state(&scratch, &job, state.as_deref())?;
+            Ok(scratch)
+        })
+        .await?
+    };
+    let session = Session::new(terraform, job, Place::Scratch(scratch.dir().to_owned()));
+    session.init(Workspace::Task).await?;
+    session.plan(&scratch.outside().join("plan"), &[NO_LOCK.to_owned()]).await
+}
+
+/// The state that an apply would start from: the backend's, else the one it would move there.
+async fn state(terraform: &Terraform, job: &Job) -> Result<Option<Vec<u8>>, DriverError> {
+    let current = &terraform.config.backend;
+    for backend in [Some(current.clone()), backend::previous(current, &job.task)].iter().flatten() {
+        let state = match backend::local_workspaces(backend, &job.task) {
+            Some(dir) => read_if_present(&local_state(&dir, job))?,
+            None => Probe::open(terraform, job, backend).await?.state().await?,
+        };
+        if state.is_some() {
+            return Ok(state);
+        }
+    }
+    Ok(None)
+}
+
+fn local_state(workspaces: &Path, job: &Job) -> std::path::PathBuf {
+    workspaces.join(job.task.name.as_str()).join("terraform.tfstate")
+}
+
+fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, DriverError> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        result => Ok(Some(result.map_err(cannot("read", path))?)),
+    }
+}
+
+/// Overrides the root module's backend with a local one that holds `state`.
+fn use_local_state(scratch: &Scratch, job: &Job, state: Option<&[u8]>) -> Result<(), DriverError> {
+    let workspaces = scratch.outside().join("workspaces");
+    files::create_dir(&workspaces.join(job.task.name.as_str()), 0o700)?;
+    if let Some(state) = state {
+        files::write_whole(&local_state(&workspaces, job), state, 0o600)?;
+    }
+    let arguments = [("workspace_dir".to_owned(), workspaces.to_string_lossy().into())];
+    let local = Backend { arguments: arguments.into_iter().collect(), ..backend::local() };
+    let path = scratch.dir().join("tfsync_inspect_override.tf.json");
+    Ok(files::write_whole(&path, backend::only(&local).as_bytes(), 0o600)?)
+}

@@ -1,0 +1,111 @@
+//! Reads what Terraform prints.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Deserialize;
+
+use crate::driver::DriverError;
+use crate::driver::transcript::Clipped;
+use crate::task::Changes;
+
+const MAX_DIAGNOSTIC_BYTES: usize = 16 << 10;
+/// How much is shown of a failure that has no diagnostic.
+const LAST_LINES: usize = 20;
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// The errors in a failed command's output, with a hint where tfsync knows more than Terraform.
+pub fn diagnostics(output: &str) -> String {
+    static FIRST_ERROR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^Error: "));
+    let errors = match FIRST_ERROR.find(output) {
+        Some(first) => output[first.start()..].trim_end().to_owned(),
+        None => {
+            let lines: Vec<&str> = output.trim().lines().collect();
+            lines[lines.len().saturating_sub(LAST_LINES)..].join("\n")
+        }
+    };
+    let mut text = Clipped::new(MAX_DIAGNOSTIC_BYTES);
+    text.push(&errors);
+    for hint in hints(&errors) {
+        text.push(&format!("\n\nHint: {hint}"));
+    }
+    text.text()
+}
+
+fn hints(errors: &str) -> Vec<String> {
+    static UNDECLARED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"= var\.(services|catalog_services|consul_kv)\s+An\s+argument\s+named\s"#)
+    });
+    let undeclared = UNDECLARED.captures_iter(errors).map(|found| {
+        let when = match &found[1] {
+            "services" => "every module, even where it is empty",
+            _ => "a task's module when a condition or `module_input` feeds it",
+        };
+        format!(
+            "tfsync passes `{name}` to {when}. Declare it in the module: \
+             variable \"{name}\" {{ type = any }}",
+            name = &found[1]
+        )
+    });
+    undeclared.collect()
+}
+
+/// Whether the errors are of the kind that `init` mends.
+pub fn asks_for_init(error: &DriverError) -> bool {
+    static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(terraform|tofu)\s+init\b"));
+    says(error, &ASKS)
+}
+
+/// Whether a provider's constraint has moved away from the version that was installed before.
+pub fn asks_for_upgrade(error: &DriverError) -> bool {
+    static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"init\s+-upgrade"));
+    says(error, &ASKS)
+}
+
+fn says(error: &DriverError, words: &Regex) -> bool {
+    // A provisioner's output is quoted in its error, and may say anything.
+    matches!(error, DriverError::Failed { diagnostics, .. }
+        if words.is_match(diagnostics) && !diagnostics.contains("provisioner error"))
+}
+
+/// The counts in the closing line of an apply.
+pub fn applied_changes(output: &str) -> Changes {
+    static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?m)^Apply complete! Resources: .*?(\d+) added, (\d+) changed, (\d+) destroyed")
+    });
+    let Some(found) = CLOSING.captures_iter(output).last() else { return Changes::default() };
+    let count = |group: usize| found[group].parse().unwrap_or_default();
+    Changes { add: count(1), change: count(2), destroy: count(3) }
+}
+
+/// The counts in the JSON form of a plan.
+pub fn planned_changes(json: &[u8]) -> serde_json::Result<Changes> {
+    #[derive(Deserialize)]
+    struct Shown {
+        #[serde(default)]
+        resource_changes: Vec<Resource>,
+    }
+    #[derive(Deserialize)]
+    struct Resource {
+        mode: String,
+        change: Change,
+    }
+    #[derive(Deserialize)]
+    struct Change {
+        actions: Vec<String>,
+    }
+
+    let shown: Shown = serde_json::from_slice(json)?;
+    let managed = shown.resource_changes.iter().filter(|resource| resource.mode == "managed");
+    let actions: Vec<&String> = managed.flat_map(|resource| &resource.change.actions).collect();
+    let count = |wanted: &str| actions.iter().filter(|action| **action == wanted).count();
+    Ok(Changes { add: count("create"), change: count("update"), destroy: count("delete") })
+}
+
+/// The names in the output of `workspace list`.
+pub fn workspaces(output: &str) -> impl Iterator<Item = &str> {
+    output.lines().map(|line| line.trim_start_matches('*').trim())
+}

@@ -1,0 +1,92 @@
+//! A temporary stand-in for a task's directory, in which a plan comes out as it would there.
+//!
+//! Modules read and write files by relative path, `../` included, so a bare directory would give
+//! false plans. The stand-in has the same path under a temporary root, and at each level links to
+//! everything that the real one has.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::backend::LOCAL_WORKSPACES;
+use super::{DATA_DIR, LOCK_FILE, OWN_DIR};
+use crate::files::{self, FileError, cannot};
+use crate::render::FILE_NAMES;
+
+/// `providers/HOST/NAMESPACE/NAME/VERSION/PLATFORM` is one installed provider.
+const PROVIDER_DEPTH: usize = 5;
+
+pub struct Scratch {
+    root: TempDir,
+    dir: PathBuf,
+}
+
+/// A temporary directory that only this user can enter.
+pub fn private_dir() -> Result<TempDir, FileError> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("tfsync-").permissions(fs::Permissions::from_mode(0o700));
+    builder.tempdir().map_err(cannot("create a directory in", &std::env::temp_dir()))
+}
+
+impl Scratch {
+    /// It has none of the root module's own files, and no state.
+    pub fn mirror(task_dir: &Path) -> Result<Self, FileError> {
+        let root = private_dir()?;
+        let real_dir = task_dir.canonicalize().unwrap_or_else(|_| task_dir.to_owned());
+        let (mut real, mut dir) = (PathBuf::from("/"), root.path().join("root"));
+        for step in real_dir.iter().skip(1).filter(|step| *step != "..") {
+            link_entries(&real, &dir, |name| name != step)?;
+            real.push(step);
+            dir.push(step);
+        }
+        let own = [DATA_DIR, OWN_DIR, LOCK_FILE, LOCAL_WORKSPACES, "terraform.tfstate"];
+        link_entries(&real, &dir, |name| !own.iter().chain(&FILE_NAMES).any(|own| name == *own))?;
+        reuse_providers(&real, &dir)?;
+        Ok(Self { root, dir })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// A place for files that the module must not see.
+    pub fn outside(&self) -> &Path {
+        self.root.path()
+    }
+}
+
+/// A directory that is missing or cannot be listed has nothing to link.
+fn link_entries(
+    real: &Path,
+    copy: &Path,
+    wanted: impl Fn(&std::ffi::OsStr) -> bool,
+) -> Result<(), FileError> {
+    files::create_dir(copy, 0o700)?;
+    for entry in fs::read_dir(real).into_iter().flatten().flatten() {
+        if wanted(&entry.file_name()) {
+            let link = copy.join(entry.file_name());
+            symlink(entry.path(), &link).map_err(cannot("create", &link))?;
+        }
+    }
+    Ok(())
+}
+
+/// The plan uses the providers that an apply would, and downloads none again. Each is linked on
+/// its own, so that `init` puts any new one in the stand-in.
+fn reuse_providers(real: &Path, copy: &Path) -> Result<(), FileError> {
+    if let Ok(lock) = fs::read(real.join(LOCK_FILE)) {
+        files::write_whole(&copy.join(LOCK_FILE), &lock, 0o600)?;
+    }
+    let installed = WalkDir::new(real.join(DATA_DIR).join("providers"));
+    for provider in
+        installed.min_depth(PROVIDER_DEPTH).max_depth(PROVIDER_DEPTH).into_iter().flatten()
+    {
+        let link = copy.join(provider.path().strip_prefix(real).unwrap_or(provider.path()));
+        files::create_dir(link.parent().unwrap_or(copy), 0o700)?;
+        symlink(provider.path(), &link).map_err(cannot("create", &link))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! Terraform's commands, for one job in one directory.
+
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+
+use super::process::{self, Ended, OutputFile};
+use super::{Terraform, environment, output};
+use crate::driver::transcript::Clipped;
+use crate::driver::{DriverError, Job};
+use crate::files::{self, cannot};
+use crate::task::{Changes, Plan};
+
+/// How much of one command's output is kept, and so the longest plan that is shown whole.
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+const QUIET: [&str; 2] = ["-no-color", "-input=false"];
+
+pub struct Session<'a> {
+    terraform: &'a Terraform,
+    job: &'a Job,
+    place: Place,
+}
+
+/// Where the root module is, and whether tfsync may write there.
+pub enum Place {
+    /// The task's directory, which this process owns.
+    Owned,
+    /// The task's directory, which another process may own.
+    Visited,
+    /// A stand-in for the task's directory.
+    Scratch(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Workspace {
+    /// The task's. Any command but `init` creates it if it is missing.
+    Task,
+    /// The one that always exists.
+    Default,
+}
+
+/// How a command ended, where that is no error.
+struct Finished {
+    code: i32,
+    output: String,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(terraform: &'a Terraform, job: &'a Job, place: Place) -> Self {
+        Self { terraform, job, place }
+    }
+
+    pub fn dir(&self) -> &Path {
+        match &self.place {
+            Place::Owned | Place::Visited => &self.job.task.working_dir,
+            Place::Scratch(dir) => dir,
+        }
+    }
+
+    pub async fn init(&self, workspace: Workspace) -> Result<(), DriverError> {
+        // With no backend remembered and no stray local state (see `backend`), `-force-copy` only
+        // answers the question whether to copy the local backend's state onto itself.
+        let args = [&["init", "-force-copy"], &QUIET[..]].concat();
+        let result = match self.run(&args, workspace, None).await {
+            Err(error) if output::asks_for_upgrade(&error) => {
+                self.run(&[&args, &["-upgrade"][..]].concat(), workspace, None).await
+            }
+            result => result,
+        };
+        result.map(drop)
+    }
+
+    pub async fn apply(&self) -> Result<Changes, DriverError> {
+        let args = [&["apply", "-auto-approve"], &QUIET[..]].concat();
+        let finished = self.run(&args, Workspace::Task, None).await?;
+        Ok(output::applied_changes(&finished.output))
+    }
+
+    /// Plans into the file `saved`.
+    pub async fn plan(&self, saved: &Path, extra: &[String]) -> Result<Plan, DriverError> {
+        let saved = saved.to_string_lossy();
+        let mut args = [&["plan", "-detailed-exitcode", "-out", &saved], &QUIET[..]].concat();
+        args.extend(extra.iter().map(String::as_str));
+        let Finished { code, output: text } = self.run(&args, Workspace::Task, None).await?;
+        let changes_present = code != 0;
+        let changes = if changes_present {
+            let json = self.read(&["show", "-json", &saved], Workspace::Task).await?;
+            output::planned_changes(&json)
+                .map_err(|source| DriverError::Unreadable { command: "show -json", source })?
+        } else {
+            Changes::default()
+        };
+        Ok(Plan { text, changes_present, changes })
+    }
+
+    /// Asks without creating it.
+    pub async fn has_workspace(&self) -> Result<bool, DriverError> {
+        let listed = self.read(&["workspace", "list"], Workspace::Default).await?;
+        let listed = String::from_utf8_lossy(&listed);
+        Ok(output::workspaces(&listed).any(|name| name == self.job.task.name.as_str()))
+    }
+
+    pub async fn pull_state(&self) -> Result<Vec<u8>, DriverError> {
+        self.read(&["state", "pull"], Workspace::Task).await
+    }
+
+    /// Forced, since the empty state of a new workspace has a lineage of its own.
+    pub async fn push_state(&self, file: &Path) -> Result<(), DriverError> {
+        let args = ["state", "push", "-force", &file.to_string_lossy()];
+        self.run(&args, Workspace::Task, None).await.map(drop)
+    }
+
+    /// Runs a command whose standard output is data, and may hold secrets: it is not recorded.
+    async fn read(&self, args: &[&str], workspace: Workspace) -> Result<Vec<u8>, DriverError> {
+        let temporary = std::env::temp_dir();
+        let unusable = || cannot("use a temporary file in", &temporary);
+        let mut file = tempfile::tempfile().map_err(unusable())?;
+        self.run(args, workspace, Some(file.try_clone().map_err(unusable())?)).await?;
+        let mut data = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut data)).map_err(unusable())?;
+        Ok(data)
+    }
+
+    async fn run(
+        &self,
+        args: &[&str],
+        workspace: Workspace,
+        stdout: Option<std::fs::File>,
+    ) -> Result<Finished, DriverError> {
+        let Terraform { binary, config, .. } = self.terraform;
+        let Job { task, cancel, transcript, .. } = self.job;
+        let name = format!("{} {}", self.terraform.program(), args[0]);
+        let Some(output_file) = self.output_file().await? else {
+            return Err(DriverError::Interrupted(name));
+        };
+        let line = format!("{} {}", self.terraform.program(), args.join(" "));
+        transcript.push(&format!("$ {line}\n"));
+        match config.log {
+            true => tracing::info!(task_name = %task.name, "running {line}"),
+            false => tracing::debug!(task_name = %task.name, "running {line}"),
+        }
+
+        let mut output = Clipped::new(MAX_OUTPUT_BYTES);
+        let sink = |lines: &str| {
+            output.push(lines);
+            transcript.push(lines);
+            for line in lines.lines().filter(|line| config.log && !line.is_empty()) {
+                tracing::info!(task_name = %task.name, "{line}");
+            }
+        };
+        let ended = process::run(self.command(args, workspace), output_file, stdout, cancel, sink);
+        let Ended::Exited(status) = ended.await.map_err(cannot("run", &binary.path))? else {
+            return Err(DriverError::Interrupted(name));
+        };
+        let output = output.text();
+        match status.code() {
+            Some(code @ 0) => Ok(Finished { code, output }),
+            Some(code @ 2) if args.contains(&"-detailed-exitcode") => Ok(Finished { code, output }),
+            code => {
+                let mut diagnostics = output::diagnostics(&output);
+                if code.is_none() || diagnostics.is_empty() {
+                    diagnostics = format!("{diagnostics}\n({status})").trim().to_owned();
+                }
+                Err(DriverError::Failed { command: name, diagnostics })
+            }
+        }
+    }
+
+    fn command(&self, args: &[&str], workspace: Workspace) -> Command {
+        let Terraform { binary, config, .. } = self.terraform;
+        let task = &self.job.task;
+        let mut command = Command::new(&binary.path);
+        // `path.cwd` is where Terraform was started, so a module sees the same from a stand-in.
+        let start_at_home = self.terraform.is_at_least(0, 14) && task.working_dir.is_dir();
+        match &self.place {
+            Place::Scratch(dir) if start_at_home => {
+                command.current_dir(&task.working_dir).arg(format!("-chdir={}", dir.display()))
+            }
+            _ => command.current_dir(self.dir()),
+        };
+        environment::set(command.args(args), config, self.job);
+        let workspace = if workspace == Workspace::Task { task.name.as_str() } else { "default" };
+        command.env("TF_WORKSPACE", workspace);
+        if config.persist_log && matches!(self.place, Place::Owned) {
+            command.env("TF_LOG", "TRACE").env("TF_LOG_PATH", self.dir().join("terraform.log"));
+        }
+        command
+    }
+
+    async fn output_file(&self) -> Result<Option<OutputFile>, DriverError> {
+        if !matches!(self.place, Place::Owned) {
+            let temporary = std::env::temp_dir();
+            let file = OutputFile::anonymous().map_err(cannot("create a file in", &temporary))?;
+            return Ok(Some(file));
+        }
+        let own_dir = self.dir().join(super::OWN_DIR);
+        files::create_dir(&own_dir, 0o700)?;
+        let path = own_dir.join("output");
+        Ok(OutputFile::claim(&path, &self.job.cancel).await.map_err(cannot("open", &path))?)
+    }
+}

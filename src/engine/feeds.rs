@@ -1,0 +1,58 @@
+//! One task's watches on the catalogs, seen together.
+
+use futures_util::future::{select_all, try_join_all};
+
+use crate::catalog::{CatalogError, Catalogs, Watch};
+use crate::task::{Answer, Inputs, Role, Stale, StringMap, Task, Variable};
+
+#[derive(Clone)]
+pub struct Feeds(Vec<Subscription>);
+
+#[derive(Clone)]
+struct Subscription {
+    variable: Variable,
+    role: Role,
+    user_meta: StringMap,
+    watch: Watch,
+}
+
+impl Feeds {
+    pub fn open(task: &Task, catalogs: &Catalogs) -> Self {
+        let subscriptions = task.inputs.iter().flat_map(|input| {
+            input.feeds.iter().map(|feed| Subscription {
+                variable: input.variable,
+                role: input.role,
+                user_meta: feed.user_meta.clone(),
+                watch: catalogs.watch(&feed.query),
+            })
+        });
+        Self(subscriptions.collect())
+    }
+
+    /// `None` until each watch has answered once.
+    pub fn inputs(&self) -> Option<Inputs> {
+        let answer = |one: &Subscription| {
+            let (variable, role, user_meta) = (one.variable, one.role, one.user_meta.clone());
+            Some(Answer { variable, role, user_meta, snapshot: one.watch.current().snapshot? })
+        };
+        self.0.iter().map(answer).collect()
+    }
+
+    /// Of the watch that has been stale the longest.
+    pub fn stale(&self) -> Option<Stale> {
+        self.0.iter().filter_map(|one| one.watch.current().stale).min_by_key(|stale| stale.since)
+    }
+
+    /// Waits for news from any watch. Safe to cancel.
+    pub async fn changed(&mut self) {
+        if self.0.is_empty() {
+            std::future::pending::<()>().await;
+        }
+        select_all(self.0.iter_mut().map(|one| Box::pin(one.watch.changed()))).await;
+    }
+
+    /// Returns once `inputs` is at least as new as the catalogs were at the call.
+    pub async fn refresh(&self) -> Result<(), CatalogError> {
+        try_join_all(self.0.iter().map(|one| one.watch.refresh())).await.map(drop)
+    }
+}

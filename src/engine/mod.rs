@@ -1,0 +1,46 @@
+//! Decides what runs when, and carries each run out.
+//!
+//! `scheduler` makes the decisions and `runner` does the work. `daemon` and `batch` (once and
+//! inspect) are the two loops that join them to the catalogs.
+
+pub mod batch;
+pub mod daemon;
+mod feeds;
+mod runner;
+mod scheduler;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::runner::Runner;
+pub use self::scheduler::Phase;
+use self::scheduler::Verdict;
+use crate::catalog::Catalogs;
+use crate::task::{Outcome, Run};
+
+/// What both loops work with.
+#[derive(Clone)]
+pub struct Engine {
+    pub catalogs: Catalogs,
+    pub runner: Runner,
+    pub max_parallel_tasks: usize,
+    pub stop: Stop,
+}
+
+/// The two stages of stopping.
+#[derive(Clone, Default)]
+pub struct Stop {
+    /// Start nothing more, and let running applies finish.
+    pub drain: CancellationToken,
+    /// Interrupt them too.
+    pub interrupt: CancellationToken,
+}
+
+impl From<&Run> for Verdict {
+    fn from(run: &Run) -> Self {
+        match run.outcome {
+            Outcome::Applied { .. } => Self::Applied,
+            Outcome::Unchanged => Self::Unchanged,
+            Outcome::Failed { .. } => Self::Failed,
+        }
+    }
+}

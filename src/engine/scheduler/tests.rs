@@ -1,0 +1,284 @@
+//! The scheduler in virtual time: worked examples, then seeded random histories.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::task::BufferPeriod;
+
+const SECOND: Duration = Duration::from_secs(1);
+const BUFFER: BufferPeriod =
+    BufferPeriod { min: Duration::from_secs(5), max: Duration::from_secs(20) };
+const RETRY: Backoff = Backoff { min: SECOND, max: Duration::from_secs(60) };
+
+fn policy(buffer: Option<BufferPeriod>) -> Policy {
+    Policy { enabled: true, buffer, retry: Some(RETRY) }
+}
+
+/// A scheduler, with a model of the catalog, the runner and the infrastructure around it. It checks
+/// the scheduler's guarantees at every step.
+struct World {
+    scheduler: Scheduler,
+    slots: usize,
+    now: Instant,
+    tasks: Vec<Model>,
+}
+
+struct Model {
+    name: TaskName,
+    policy: Policy,
+    catalog: Option<u8>,
+    /// `None` after a failure, which may have left anything.
+    applied: Option<u8>,
+    running: Option<(Start, u8)>,
+    /// The first and the last change that no run has taken yet.
+    changes: Option<(Instant, Instant)>,
+    starts: Vec<(Trigger, Instant)>,
+}
+
+impl World {
+    fn new(slots: usize, policies: &[Policy]) -> Self {
+        let scheduler = Scheduler::new(slots, fastrand::Rng::with_seed(1));
+        let mut world = Self { scheduler, slots, now: Instant::now(), tasks: Vec::new() };
+        for (number, policy) in policies.iter().enumerate() {
+            let name: TaskName = format!("t{number}").parse().unwrap();
+            let (catalog, applied, running, changes, starts) = Default::default();
+            let model = Model {
+                name: name.clone(),
+                policy: policy.clone(),
+                catalog,
+                applied,
+                running,
+                changes,
+                starts,
+            };
+            world.tasks.push(model);
+            world.tell(Event::Added(name, policy.clone(), Trigger::Start));
+        }
+        world
+    }
+
+    /// One task, whose first run is over.
+    fn settled(buffer: Option<BufferPeriod>) -> Self {
+        let mut world = Self::new(4, &[policy(buffer)]);
+        world.change(0, 0);
+        world.finish(0, true);
+        world.tasks[0].starts.clear();
+        world
+    }
+
+    fn tell(&mut self, event: Event) {
+        for start in self.scheduler.handle(event, self.now) {
+            let task = self.tasks.iter_mut().find(|task| task.name == start.task).unwrap();
+            assert!(task.running.is_none(), "two runs of one task");
+            assert!(task.policy.enabled, "a disabled task ran");
+            let changes = task.changes.take();
+            if let (Trigger::Change, Some(buffer)) = (start.trigger, task.policy.buffer) {
+                assert!(self.now >= changes.unwrap().0 + buffer.min, "a run came too early");
+            }
+            task.starts.push((start.trigger, self.now));
+            task.running = Some((start, task.catalog.expect("a run before its inputs")));
+        }
+        let running = self.tasks.iter().filter(|task| task.running.is_some()).count();
+        assert!(running <= self.slots, "too many runs");
+        for task in self.tasks.iter().filter(|task| task.policy.enabled && task.running.is_none()) {
+            if let Some((first, last)) = task.changes {
+                let due =
+                    task.policy.buffer.map_or(first, |it| (last + it.min).min(first + it.max));
+                assert!(
+                    self.now < due || running == self.slots,
+                    "a change waits beside a free slot"
+                );
+            }
+        }
+    }
+
+    fn change(&mut self, number: usize, value: u8) {
+        let (now, task) = (self.now, &mut self.tasks[number]);
+        if task.catalog.replace(value).is_some_and(|before| before != value) {
+            task.changes = Some((task.changes.map_or(now, |(first, _)| first), now));
+        }
+        let event = Event::Observed(task.name.clone(), Digest::of(&value));
+        self.tell(event);
+    }
+
+    fn finish(&mut self, number: usize, works: bool) {
+        let task = &mut self.tasks[number];
+        let Some((start, value)) = task.running.take() else { return };
+        let verdict = match works {
+            _ if !start.force && task.applied == Some(value) => Verdict::Unchanged,
+            true => Verdict::Applied,
+            false => Verdict::Failed,
+        };
+        task.applied = (verdict != Verdict::Failed).then_some(value);
+        self.tell(Event::Finished(start.task, verdict));
+    }
+
+    fn wait(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(timer) = self.scheduler.next_timer().filter(|timer| *timer <= end) {
+            assert!(timer > self.now, "a timer in the past would spin the loop");
+            self.now = timer;
+            self.tell(Event::Timer);
+        }
+        self.now = end;
+    }
+
+    /// Lets every run end, those of `broken` in failure, until nothing else is left to do.
+    fn settle(&mut self, broken: Option<usize>) {
+        for _ in 0..4 * self.tasks.len() {
+            self.wait(RETRY.max);
+            (0..self.tasks.len()).for_each(|task| self.finish(task, Some(task) != broken));
+        }
+    }
+
+    fn triggers(&self, task: usize) -> Vec<Trigger> {
+        self.tasks[task].starts.iter().map(|(trigger, _)| *trigger).collect()
+    }
+}
+
+#[test]
+fn a_burst_gives_one_run_after_the_quiet_period() {
+    let mut world = World::settled(Some(BUFFER));
+    let began = world.now;
+    for value in 1..=3 {
+        world.change(0, value);
+        world.wait(2 * SECOND);
+    }
+    world.wait(60 * SECOND);
+    assert_eq!(world.tasks[0].starts, [(Trigger::Change, began + 9 * SECOND)]);
+}
+
+#[test]
+fn endless_changes_run_at_the_maximum() {
+    let mut world = World::settled(Some(BUFFER));
+    let began = world.now;
+    for value in 1..=30 {
+        world.change(0, value);
+        world.wait(SECOND);
+    }
+    assert_eq!(world.tasks[0].starts, [(Trigger::Change, began + BUFFER.max)]);
+}
+
+#[test]
+fn changes_during_a_run_give_exactly_one_more() {
+    let mut world = World::settled(None);
+    (1..=5).for_each(|value| world.change(0, value));
+    world.settle(None);
+    assert_eq!(world.triggers(0), [Trigger::Change; 2]);
+    assert_eq!(world.tasks[0].applied, Some(5));
+}
+
+#[test]
+fn the_back_off_grows_up_to_its_cap() {
+    let mut world = World::settled(None);
+    world.change(0, 1);
+    for full in [1, 2, 4, 8, 16, 32, 60, 60].map(Duration::from_secs) {
+        world.finish(0, false);
+        let wait = world.scheduler.next_timer().unwrap() - world.now;
+        assert!(full.mul_f64(0.8) <= wait && wait <= full, "{wait:?} for {full:?}");
+        world.wait(wait);
+    }
+}
+
+#[test]
+fn a_cron_time_during_a_run_is_skipped() {
+    let mut world = World::settled(None);
+    let tick = Event::Tick(world.tasks[0].name.clone());
+    world.tell(tick.clone());
+    world.tell(tick);
+    world.settle(None);
+    assert_eq!(world.triggers(0), [Trigger::Schedule]);
+}
+
+#[test]
+fn after_a_restart_changed_tasks_go_first_and_the_others_are_checked() {
+    let mut world = World::new(1, &[policy(None), policy(None)]);
+    world.tasks.iter_mut().for_each(|task| task.applied = Some(0));
+    world.change(0, 0);
+    world.change(1, 1);
+    world.finish(0, true);
+    assert_eq!(
+        (world.triggers(0), world.triggers(1)),
+        (vec![Trigger::Start], vec![Trigger::Start])
+    );
+    world.settle(None);
+    assert_eq!(world.triggers(0), [Trigger::Start, Trigger::Check]);
+    assert_eq!(world.triggers(1), [Trigger::Start]);
+}
+
+#[test]
+fn nothing_starts_after_a_stop() {
+    let mut world = World::settled(None);
+    world.change(0, 1);
+    world.tell(Event::Stop);
+    let name = world.tasks[0].name.clone();
+    for event in
+        [Event::Observed(name.clone(), Digest::of(&2)), Event::Finished(name, Verdict::Applied)]
+    {
+        assert_eq!(world.scheduler.handle(event, world.now), []);
+    }
+    assert!(world.scheduler.is_idle());
+}
+
+const TASKS: usize = 5;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Change(usize, u8),
+    Finish(usize, bool),
+    Tick(usize),
+    Wait(u64),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    // Few values, so that the catalog often changes back.
+    prop_oneof![
+        4 => (0..TASKS, 0..3u8).prop_map(|(task, value)| Step::Change(task, value)),
+        4 => (0..TASKS, prop::bool::weighted(0.7)).prop_map(|(task, ok)| Step::Finish(task, ok)),
+        1 => (0..TASKS).prop_map(Step::Tick),
+        2 => (0..8_000u64).prop_map(Step::Wait),
+    ]
+}
+
+fn any_policy() -> impl Strategy<Value = Policy> {
+    (prop::bool::weighted(0.9), any::<bool>())
+        .prop_map(|(enabled, buffered)| Policy { enabled, ..policy(buffered.then_some(BUFFER)) })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_history_keeps_the_rules_and_converges_beside_a_broken_task(
+        slots in 1..4usize,
+        policies in prop::collection::vec(any_policy(), TASKS),
+        applied_before in prop::collection::vec(prop::option::of(0..3u8), TASKS),
+        steps in prop::collection::vec(step(), 0..80),
+        broken in 0..TASKS,
+    ) {
+        let mut world = World::new(slots, &policies);
+        world.tasks.iter_mut().zip(applied_before).for_each(|(task, value)| task.applied = value);
+        for step in steps {
+            match step {
+                Step::Change(task, value) => world.change(task, value),
+                Step::Finish(task, works) => world.finish(task, works),
+                Step::Tick(task) => world.tell(Event::Tick(world.tasks[task].name.clone())),
+                Step::Wait(millis) => world.wait(Duration::from_millis(millis)),
+            }
+        }
+        for broken in [Some(broken), None] {
+            world.settle(broken);
+            for (number, task) in world.tasks.iter().enumerate() {
+                if task.policy.enabled && task.catalog.is_some() && Some(number) != broken {
+                    prop_assert_eq!(task.applied, task.catalog, "a change was lost");
+                }
+            }
+        }
+        prop_assert!(world.scheduler.is_idle() && world.scheduler.next_timer().is_none());
+    }
+}

@@ -1,0 +1,66 @@
+//! File operations that several modules need, with errors that name the path.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {source}", .path.display())]
+pub struct FileError {
+    action: &'static str,
+    path: PathBuf,
+    source: io::Error,
+}
+
+/// For `map_err`: says what was being done to which path.
+pub fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> FileError {
+    move |source| FileError { action, path: path.to_owned(), source }
+}
+
+/// Creates a directory and its missing parents.
+pub fn create_dir(path: &Path, mode: u32) -> Result<(), FileError> {
+    DirBuilder::new().recursive(true).mode(mode).create(path).map_err(cannot("create", path))
+}
+
+/// Replaces a file in one step, so that no reader sees a part of it; or leaves it, if it is right.
+pub fn write_whole(path: &Path, content: &[u8], mode: u32) -> Result<(), FileError> {
+    let same_shape = |found: fs::Metadata| {
+        found.len() == content.len() as u64 && found.permissions().mode() & 0o777 == mode
+    };
+    if fs::metadata(path).is_ok_and(same_shape) && holds(path, content) {
+        return Ok(());
+    }
+    let write = || -> io::Result<()> {
+        let mut aside = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        aside.write_all(content)?;
+        aside.as_file().set_permissions(Permissions::from_mode(mode))?;
+        aside.persist(path)?;
+        Ok(())
+    };
+    write().map_err(cannot("write", path))
+}
+
+/// Whether the file exists with exactly this content.
+pub fn holds(path: &Path, content: &[u8]) -> bool {
+    fs::read(path).is_ok_and(|found| found == content)
+}
+
+pub fn remove_if_present(path: &Path) -> Result<(), FileError> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(cannot("remove", path)(error)),
+        _ => Ok(()),
+    }
+}
+
+/// Runs work that waits for the disk, or takes the processor for long, off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) => match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            // Only a runtime that is shutting down cancels it, and that drops this future next.
+            Err(_) => std::future::pending().await,
+        },
+    }
+}

@@ -1,0 +1,111 @@
+//! Log lines, on standard error: CTS's text format, or JSON.
+//!
+//! Catalog text and Terraform's output pass through here, so in the text format a value can start
+//! no line of its own and send nothing to a terminal.
+
+use std::fmt::{self, Write as _};
+use std::io;
+
+use indicatif::MultiProgress;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::config::{LogConfig, LogFormat};
+
+/// Lines are printed above the bars of `progress`. Libraries are not heard: they log headers.
+pub fn start(config: &LogConfig, progress: &MultiProgress) {
+    let progress = progress.clone();
+    let lines = tracing_subscriber::fmt::layer().with_writer(move || Stderr(progress.clone()));
+    let lines = match config.format {
+        LogFormat::Text => lines.event_format(Text).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), config.level);
+    let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
+}
+
+/// `text` with each control character but line feed and tab written out.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            _ if c.is_control() && !matches!(c, '\n' | '\t') => out.extend(c.escape_default()),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+struct Stderr(MultiProgress);
+
+impl io::Write for Stderr {
+    /// A log that cannot be written must not stop an apply.
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = self.0.suspend(|| io::stderr().write_all(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `2026-12-25T05:13:32.204Z [INFO]  engine: executing task: task_name=edge`
+struct Text;
+
+impl<S, N> FormatEvent<S, N> for Text
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(&self, _: &FmtContext<S, N>, mut out: Writer, event: &Event) -> fmt::Result {
+        let now = jiff::ZonedDateTime::now();
+        let layout = if now.offset().is_zero() { "%FT%T%.3fZ" } else { "%FT%T%.3f%z" };
+        let level = format!("[{}]", event.metadata().level());
+        let component = event.metadata().target().split("::").nth(1).unwrap_or("tfsync");
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        writeln!(out, "{} {level:<7} {component}: {fields}", now.strftime(layout))
+    }
+}
+
+#[derive(Default)]
+struct Fields {
+    message: String,
+    pairs: String,
+    /// Values of several lines, which follow the others.
+    blocks: String,
+}
+
+impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        let (name, shown) = (field.name(), printable(value));
+        let _ = if name == "message" {
+            self.message.write_str(&shown.replace('\n', "\n  | "))
+        } else if shown.contains('\n') {
+            write!(self.blocks, "\n  {name}=\n  | {}", shown.trim_end().replace('\n', "\n  | "))
+        } else if shown.is_empty() || shown.contains([' ', '\t', '"', '=']) {
+            write!(self.pairs, " {name}=\"{}\"", shown.replace('"', "\\\""))
+        } else {
+            write!(self.pairs, " {name}={shown}")
+        };
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+}
+
+impl fmt::Display for Fields {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let colon = if self.pairs.is_empty() && self.blocks.is_empty() { "" } else { ":" };
+        write!(f, "{}{colon}{}{}", self.message, self.pairs, self.blocks)
+    }
+}

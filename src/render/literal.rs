@@ -1,0 +1,163 @@
+//! The one way by which a value becomes HCL.
+//!
+//! Whatever text goes in, Terraform reads back the same text, apart from its own Unicode
+//! normalisation (NFC). Keys are always quoted, since some bare words (`for`) are keywords.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use serde::Serialize;
+use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
+
+use super::RenderError;
+use crate::task::Values;
+
+/// A valid HCL identifier.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Name(String);
+
+/// A constant HCL expression.
+#[derive(Debug, Serialize)]
+pub struct Literal(String);
+
+/// `name = value`, ready for a template.
+#[derive(Debug, Serialize)]
+pub struct Attribute {
+    name: Name,
+    value: Literal,
+}
+
+impl Name {
+    pub fn new(text: &str) -> Result<Self, RenderError> {
+        match hcl::Identifier::new(text) {
+            Ok(_) => Ok(Self(text.to_owned())),
+            Err(_) => Err(RenderError::NotAName(text.to_owned())),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Attribute {
+    /// `depth` is that of the blocks around it, for indentation.
+    pub fn new(name: &str, value: &Value, depth: usize) -> Result<Self, RenderError> {
+        let mut text = String::new();
+        write_value(&mut text, value, depth).map_err(|error| error.within(name))?;
+        Ok(Self { name: Name::new(name)?, value: Literal(text) })
+    }
+
+    pub fn all(values: &Values, depth: usize) -> Result<Vec<Self>, RenderError> {
+        values.iter().map(|(name, value)| Self::new(name, value, depth)).collect()
+    }
+}
+
+fn write_value(out: &mut String, value: &Value, depth: usize) -> Result<(), RenderError> {
+    match value {
+        Value::Null | Value::Bool(_) | Value::Number(_) => out.push_str(&value.to_string()),
+        Value::String(text) => write_string(out, text),
+        Value::Array(items) => {
+            out.push('[');
+            for (position, item) in items.iter().enumerate() {
+                if position > 0 {
+                    out.push_str(", ");
+                }
+                write_value(out, item, depth)?;
+            }
+            out.push(']');
+        }
+        Value::Object(entries) if entries.is_empty() => out.push_str("{}"),
+        Value::Object(entries) => {
+            refuse_colliding_keys(entries)?;
+            out.push('{');
+            for (key, value) in entries {
+                new_line(out, depth + 1);
+                write_string(out, key);
+                out.push_str(" = ");
+                write_value(out, value, depth + 1).map_err(|error| error.within(key))?;
+            }
+            new_line(out, depth);
+            out.push('}');
+        }
+    }
+    Ok(())
+}
+
+fn new_line(out: &mut String, depth: usize) {
+    out.push('\n');
+    out.extend(std::iter::repeat_n("  ", depth));
+}
+
+fn write_string(out: &mut String, text: &str) {
+    out.push('"');
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        // HCL's own escapes for a template's opening (`$${`, `%%{`) misread after a further `$` or
+        // `%`, as does an escape that follows one of the two. Code points read the same anywhere.
+        let upsets_templates = matches!(c, '$' | '%')
+            && chars.peek().is_some_and(|next| !next.is_ascii_alphanumeric() && *next != ' ');
+        match c {
+            '"' => out.push_str("\\\""),
+            '\\' => out.push_str("\\\\"),
+            '\n' => out.push_str("\\n"),
+            '\r' => out.push_str("\\r"),
+            '\t' => out.push_str("\\t"),
+            _ if upsets_templates || c.is_control() || matches!(c, '\u{feff}' | '\u{fffd}') => {
+                let _ = write!(out, "\\u{:04x}", u32::from(c));
+            }
+            _ => out.push(c),
+        }
+    }
+    out.push('"');
+}
+
+/// Terraform would keep one of two such keys and drop the other without a word.
+fn refuse_colliding_keys(entries: &Values) -> Result<(), RenderError> {
+    if entries.keys().all(|key| key.is_ascii()) {
+        return Ok(());
+    }
+    let mut seen: HashMap<String, &String> = HashMap::new();
+    for key in entries.keys() {
+        if let Some(other) = seen.insert(key.nfc().collect(), key) {
+            let (first, second) = (other.clone(), key.clone());
+            return Err(RenderError::KeysCollide { path: Vec::new(), first, second });
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn literal(value: Value) -> Result<String, String> {
+        Attribute::new("v", &value, 0).map(|one| one.value.0).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn templates_and_quotes_lose_their_meaning() {
+        assert_eq!(
+            literal(json!("\"${a}\" %{b} $${c}\n5% $5")).unwrap(),
+            r#""\"\u0024{a}\" \u0025{b} \u0024\u0024{c}\n5% $5""#
+        );
+    }
+
+    #[test]
+    fn keys_are_quoted() {
+        assert_eq!(
+            literal(json!({"for": [1, null, {}]})).unwrap(),
+            "{\n  \"for\" = [1, null, {}]\n}"
+        );
+    }
+
+    #[test]
+    fn keys_that_terraform_would_merge_are_named() {
+        let error = literal(json!({"web": {"meta": {"\u{e9}": 1, "e\u{301}": 2}}})).unwrap_err();
+        assert!(error.starts_with(r#"v["web"]["meta"] has the keys "é" and "e"#), "{error}");
+        assert!(error.contains(r"\u{e9} and e\u{301}"), "{error}");
+    }
+}

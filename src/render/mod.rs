@@ -1,0 +1,190 @@
+//! A task and its inputs to a Terraform root module, through `templates/`. A pure function.
+//!
+//! The module keeps what CTS's has in the places that state depends on: the module block is named
+//! after the task, and providers are default configurations that it inherits.
+
+mod literal;
+mod providers;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde_json::json;
+use tera::{Context, Tera};
+
+use self::literal::{Attribute, Name};
+use self::providers::ProviderBlock;
+use crate::config::Backend;
+use crate::task::{Inputs, Secret, Task, Values};
+
+const MAIN: &str = "main.tf";
+const VARIABLES: &str = "variables.tf";
+const CATALOG_VALUES: &str = "terraform.tfvars";
+const PROVIDER_VALUES: &str = "providers.auto.tfvars";
+const NESTED_PROVIDER_ARGUMENTS: &str = "providers_override.tf.json";
+const TASK_VARIABLES: &str = "variables.module.tf";
+const TASK_VALUES: &str = "variables.auto.tfvars";
+
+/// Every name that a root module's file can have, so that a driver can remove those left over.
+pub const FILE_NAMES: [&str; 7] = [
+    MAIN,
+    VARIABLES,
+    CATALOG_VALUES,
+    PROVIDER_VALUES,
+    NESTED_PROVIDER_ARGUMENTS,
+    TASK_VARIABLES,
+    TASK_VALUES,
+];
+
+static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
+    let mut tera = Tera::new();
+    tera.add_raw_templates([
+        ("header", include_str!("../../templates/header.tera")),
+        (MAIN, include_str!("../../templates/main.tf.tera")),
+        (VARIABLES, include_str!("../../templates/variables.tf.tera")),
+        (TASK_VARIABLES, include_str!("../../templates/variables.module.tf.tera")),
+        ("tfvars", include_str!("../../templates/tfvars.tera")),
+    ])
+    .expect("the built-in templates parse");
+    tera
+});
+
+/// What the driver decides about a root module.
+pub struct Site<'a> {
+    pub backend: &'a Backend,
+    /// The task's module, as Terraform is to find it from the root.
+    pub source: String,
+    /// Whether Terraform knows `sensitive` on a variable, as it does from 0.14.
+    pub sensitive_variables: bool,
+}
+
+pub struct RootModule {
+    pub files: Vec<File>,
+    /// For Terraform's environment; never written to disk.
+    pub env: BTreeMap<String, Secret>,
+}
+
+pub struct File {
+    pub name: &'static str,
+    pub text: String,
+    pub secrecy: Secrecy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Secrecy {
+    Public,
+    /// It may hold credentials.
+    Private,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error(
+        "the value of the key {0:?} is not UTF-8, and Terraform has no binary strings; \
+         store it as base64, or move it out of the task's path"
+    )]
+    NotText(String),
+    #[error(
+        "{} has the keys {first:?} and {second:?} ({} and {}), which Terraform takes for one key \
+         because it normalises Unicode; rename one of them",
+        subscripts(.path), .first.escape_default(), .second.escape_default()
+    )]
+    KeysCollide { path: Vec<String>, first: String, second: String },
+    #[error("{0:?} cannot be a name in Terraform: use letters, digits, `_` and `-`")]
+    NotAName(String),
+    #[error("a built-in template failed: {0}")]
+    Template(#[from] tera::Error),
+}
+
+impl RenderError {
+    /// Adds the enclosing key to the error's path, on its way out of a nested value.
+    fn within(mut self, key: &str) -> Self {
+        if let Self::KeysCollide { path, .. } = &mut self {
+            path.insert(0, key.to_owned());
+        }
+        self
+    }
+}
+
+fn subscripts(path: &[String]) -> String {
+    let keys = path.iter().skip(1).map(|key| format!("[{key:?}]"));
+    path.first().cloned().into_iter().chain(keys).collect()
+}
+
+impl File {
+    /// Whether it gives variables their values, as against being configuration.
+    pub fn is_values(&self) -> bool {
+        self.name.ends_with(".tfvars")
+    }
+}
+
+pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModule, RenderError> {
+    let catalog_values = variables::catalog_values(inputs)?;
+    let providers = task.providers.iter().map(|provider| ProviderBlock::new(provider, task));
+    let providers: Vec<ProviderBlock> = providers.collect::<Result<_, _>>()?;
+    let context = context(task, site, &catalog_values, &providers)?;
+
+    let configuration = |name: &'static str, secrecy: Secrecy| -> Result<File, RenderError> {
+        Ok(File { name, text: TEMPLATES.render(name, &context)?, secrecy })
+    };
+    let values = |name: &'static str, values: &Values, secrecy| -> Result<File, RenderError> {
+        let mut context = context.clone();
+        context.insert("values", &Attribute::all(values, 0)?);
+        Ok(File { name, text: TEMPLATES.render("tfvars", &context)?, secrecy })
+    };
+    let provider_values: Values = providers.iter().map(ProviderBlock::setting).collect();
+    let mut files = vec![
+        // A backend's credentials can be nowhere else: its block takes no variables.
+        configuration(MAIN, Secrecy::Private)?,
+        configuration(VARIABLES, Secrecy::Public)?,
+        values(CATALOG_VALUES, &catalog_values, Secrecy::Public)?,
+        values(PROVIDER_VALUES, &provider_values, Secrecy::Private)?,
+    ];
+    if let Some(text) = providers::nested_arguments(&providers) {
+        files.push(File { name: NESTED_PROVIDER_ARGUMENTS, text, secrecy: Secrecy::Public });
+    }
+    if !task.variables.is_empty() {
+        files.push(configuration(TASK_VARIABLES, Secrecy::Public)?);
+        files.push(values(TASK_VALUES, &task.variables, Secrecy::Private)?);
+    }
+    let env = task.providers.iter().flat_map(|provider| provider.env.clone()).collect();
+    Ok(RootModule { files, env })
+}
+
+/// All that the templates see. Each piece is a [`Name`], an [`Attribute`] or a comment line, so a
+/// template cannot paste a user's text as code.
+fn context(
+    task: &Task,
+    site: &Site,
+    catalog_values: &Values,
+    providers: &[ProviderBlock],
+) -> Result<Context, RenderError> {
+    let names = |values: &Values| -> Result<Vec<Name>, RenderError> {
+        values.keys().map(|name| Name::new(name)).collect()
+    };
+    let (fed, task_variables) = (names(catalog_values)?, names(&task.variables)?);
+    let requirements = task.providers.iter();
+    let requirements: Values =
+        requirements.filter_map(|one| Some((one.name.clone(), one.requirement.clone()?))).collect();
+    let mut module = Values::from_iter([("source".to_owned(), json!(site.source))]);
+    module.extend(task.version.iter().map(|version| ("version".to_owned(), json!(version))));
+    module.extend(task.arguments.clone());
+    let description = task.description.split(char::is_control).filter(|line| !line.is_empty());
+
+    Ok(Context::from_serialize(&json!({
+        "task": task.name,
+        "description": Vec::from_iter(description),
+        "requirements": Attribute::all(&requirements, 2)?,
+        "backend": {
+            "kind": Name::new(&site.backend.kind)?,
+            "arguments": Attribute::all(&site.backend.arguments, 2)?,
+        },
+        "providers": providers,
+        "sensitive_variables": site.sensitive_variables,
+        "module": Attribute::all(&module, 1)?,
+        "passed": Vec::from_iter(fed.iter().chain(&task_variables)),
+        "fed": fed,
+        "task_variables": task_variables,
+    }))?)
+}

@@ -1,0 +1,200 @@
+//! All that the catalogs say to one task at one moment, and how that differs from another moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Data, Digest, Instance, Role, Snapshot, StringMap, Variable};
+
+/// An answer to each of a task's queries. Cheap to clone: the snapshots are shared.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs(Vec<Answer>);
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub variable: Variable,
+    pub role: Role,
+    pub user_meta: StringMap,
+    pub snapshot: Arc<Snapshot>,
+}
+
+/// For each variable, its keys with a short digest of each value: enough to say later what changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputIndex(BTreeMap<String, BTreeMap<String, u32>>);
+
+/// For each variable that changed, which of its keys did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputDiff(pub BTreeMap<String, KeyDiff>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyDiff {
+    pub added: Keys,
+    pub removed: Keys,
+    pub changed: Keys,
+}
+
+/// How many keys, and the first of them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keys {
+    pub count: usize,
+    pub keys: Vec<String>,
+}
+
+const MAX_LISTED_KEYS: usize = 100;
+
+impl FromIterator<Answer> for Inputs {
+    fn from_iter<T: IntoIterator<Item = Answer>>(answers: T) -> Self {
+        Self(answers.into_iter().collect())
+    }
+}
+
+impl Inputs {
+    /// Changes exactly when the task's condition calls for a run.
+    pub fn trigger(&self) -> Digest {
+        let triggering = self.0.iter().filter(|answer| answer.role.triggers());
+        let digests: Vec<Digest> = triggering
+            .map(|answer| match answer.snapshot.data() {
+                // New tags wait for the next run.
+                Data::CatalogServices(services) => Digest::of(&Vec::from_iter(services.keys())),
+                _ => answer.snapshot.digest(),
+            })
+            .collect();
+        Digest::of(&digests)
+    }
+
+    /// Whether the module is given `variable`.
+    pub fn feeds(&self, variable: Variable) -> bool {
+        self.passed().any(|answer| answer.variable == variable)
+    }
+
+    /// The entries of `var.services`, each with its `cts_user_defined_meta`.
+    pub fn services(&self) -> BTreeMap<&str, (&Instance, &StringMap)> {
+        let mut joined = BTreeMap::new();
+        for answer in self.passed() {
+            if let Data::Services(instances) = answer.snapshot.data() {
+                joined.extend(
+                    instances.iter().map(|(key, one)| (key.as_str(), (&**one, &answer.user_meta))),
+                );
+            }
+        }
+        joined
+    }
+
+    /// The entries of `var.catalog_services`.
+    pub fn catalog_services(&self) -> BTreeMap<&str, &[String]> {
+        let mut joined = BTreeMap::new();
+        for answer in self.passed() {
+            if let Data::CatalogServices(services) = answer.snapshot.data() {
+                joined.extend(services.iter().map(|(name, tags)| (name.as_str(), &tags[..])));
+            }
+        }
+        joined
+    }
+
+    /// The entries of `var.consul_kv`.
+    pub fn kv(&self) -> BTreeMap<&str, &[u8]> {
+        let mut joined = BTreeMap::new();
+        for answer in self.passed() {
+            if let Data::Kv(entries) = answer.snapshot.data() {
+                joined.extend(entries.iter().map(|(key, value)| (key.as_str(), &value[..])));
+            }
+        }
+        joined
+    }
+
+    /// Covers triggers that the module is not given too, since they explain a run.
+    pub fn index(&self) -> InputIndex {
+        fn shorten<V: Serialize>(entries: &BTreeMap<String, V>) -> Vec<(String, u32)> {
+            entries.iter().map(|(key, value)| (key.clone(), Digest::of(value).short())).collect()
+        }
+        let mut index = InputIndex::default();
+        for answer in &self.0 {
+            let entries = match answer.snapshot.data() {
+                Data::Services(entries) => shorten(entries),
+                Data::CatalogServices(entries) => shorten(entries),
+                Data::Kv(entries) => shorten(entries),
+            };
+            index.0.entry(answer.variable.name().to_owned()).or_default().extend(entries);
+        }
+        index
+    }
+
+    fn passed(&self) -> impl Iterator<Item = &Answer> {
+        self.0.iter().filter(|answer| answer.role.reaches_module())
+    }
+}
+
+impl InputIndex {
+    pub fn since(&self, before: &Self) -> InputDiff {
+        let nothing = BTreeMap::new();
+        let mut diff = InputDiff::default();
+        for variable in self.0.keys().chain(before.0.keys()) {
+            let old = before.0.get(variable).unwrap_or(&nothing);
+            let new = self.0.get(variable).unwrap_or(&nothing);
+            if old != new {
+                let differs = |key: &&String| old.get(*key).is_some_and(|was| *was != new[*key]);
+                diff.0.entry(variable.clone()).or_insert_with(|| KeyDiff {
+                    added: new.keys().filter(|key| !old.contains_key(*key)).collect(),
+                    removed: old.keys().filter(|key| !new.contains_key(*key)).collect(),
+                    changed: new.keys().filter(differs).collect(),
+                });
+            }
+        }
+        diff
+    }
+}
+
+impl<'a> FromIterator<&'a String> for Keys {
+    fn from_iter<T: IntoIterator<Item = &'a String>>(all: T) -> Self {
+        let mut all = all.into_iter().fuse();
+        let keys: Vec<String> = all.by_ref().take(MAX_LISTED_KEYS).cloned().collect();
+        Self { count: keys.len() + all.count(), keys }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(variable: Variable, role: Role, data: Data) -> Answer {
+        let snapshot = Arc::new(Snapshot::new(data));
+        Answer { variable, role, user_meta: StringMap::new(), snapshot }
+    }
+
+    fn kv(role: Role, entries: &[(&str, &str)]) -> Inputs {
+        let entries = entries.iter().map(|(key, value)| (key.to_string(), value.as_bytes().into()));
+        Inputs(vec![answer(Variable::ConsulKv, role, Data::Kv(entries.collect()))])
+    }
+
+    #[test]
+    fn only_a_condition_moves_the_trigger() {
+        for (role, moves) in
+            [(Role::Condition, true), (Role::TriggerOnly, true), (Role::ModuleInput, false)]
+        {
+            let moved = kv(role, &[("k", "1")]).trigger() != kv(role, &[("k", "2")]).trigger();
+            assert_eq!(moved, moves, "{role:?}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_services_triggers_by_names_and_not_by_tags() {
+        let trigger = |name: &str, tag: &str| {
+            let data = Data::CatalogServices([(name.into(), vec![tag.into()])].into());
+            Inputs(vec![answer(Variable::CatalogServices, Role::Condition, data)]).trigger()
+        };
+        assert_eq!(trigger("db", "a"), trigger("db", "b"));
+        assert_ne!(trigger("db", "a"), trigger("web", "a"));
+    }
+
+    #[test]
+    fn a_diff_names_what_came_went_and_changed() {
+        let before = kv(Role::Condition, &[("gone", "1"), ("edited", "1"), ("same", "1")]).index();
+        let after = kv(Role::Condition, &[("new", "1"), ("edited", "2"), ("same", "1")]).index();
+        let diff = &after.since(&before).0["consul_kv"];
+        assert_eq!(diff.added.keys, ["new"]);
+        assert_eq!(diff.removed.keys, ["gone"]);
+        assert_eq!(diff.changed.keys, ["edited"]);
+        assert_eq!(after.since(&after), InputDiff::default());
+    }
+}

@@ -1,0 +1,115 @@
+//! What reaches a module through real Terraform.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use serde_json::{Value, json};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::support::{Consul, World, task};
+
+/// Text made of what means something to HCL, Tera or a shell, and of any character at all.
+fn awkward_text() -> impl Strategy<Value = String> {
+    let pieces = [
+        "$", "%", "{", "}", "${", "%{", "$${", "%%{", "~}", "\\", "\"", "'", "\n", "\r", "\t",
+        "\0", " ", "a", "for", "if", "null", "<<E", "#", "/*", "{{", "{%", "\\u0041", "\u{301}",
+        "\u{feff}", "\u{fffd}", "\u{2028}", "😀",
+    ];
+    let piece = prop_oneof![
+        5 => prop::sample::select(pieces.to_vec()).prop_map(str::to_owned),
+        1 => any::<char>().prop_map(String::from),
+    ];
+    prop::collection::vec(piece, 0..7).prop_map(|pieces| pieces.concat())
+}
+
+#[test]
+fn any_catalog_text_arrives_unchanged() {
+    let entries = prop::collection::btree_map(awkward_text(), awkward_text(), 2000);
+    let entries = entries.new_tree(&mut TestRunner::deterministic()).unwrap().current();
+    let nfc = |text: &str| text.nfc().collect::<String>();
+    // One key for each normal form, since keys that collide are refused.
+    let entries: BTreeMap<String, _> =
+        entries.into_iter().map(|(key, value)| (nfc(&key), (key, value))).collect();
+    let sent: BTreeMap<String, String> = entries.into_values().collect();
+    let expected: BTreeMap<String, String> =
+        sent.iter().map(|(key, value)| (nfc(key), nfc(value))).collect();
+
+    for opentofu in [false, true] {
+        let world = World::new();
+        let service = json!({ "name": "web", "id": "${a}\"", "meta": sent, "tags": ["%{for}"] });
+        world.write("catalog.json", json!({ "service": service }).to_string());
+        let config = world.config().file_catalog("catalog.json").task(task("lb"));
+        if opentofu { config.opentofu() } else { config }.write();
+        world.run(&["run"]).succeeds();
+
+        let seen = world.seen("lb");
+        let (key, instance) = seen["services"].as_object().unwrap().iter().next().unwrap();
+        assert!(key.starts_with("${a}\""), "{key}");
+        assert_eq!(instance["tags"], json!(["%{for}"]));
+        for (key, value) in &expected {
+            assert_eq!(instance["meta"][key], **value, "under the key {key:?}");
+        }
+        assert_eq!(instance["meta"].as_object().unwrap().len(), expected.len());
+    }
+}
+
+#[test]
+fn keys_that_terraform_cannot_carry_are_named() {
+    let world = World::new();
+    let consul = Consul::start(&world);
+    consul.put_kv("binary/key", [0xff, 0xfe]);
+    consul.put_kv("twins/\u{e9}", "1");
+    consul.put_kv("twins/e\u{301}", "2");
+    let reading =
+        |path: &str| task(path).condition("consul-kv", &format!("path = {path:?}\nrecurse = true"));
+    world.config().consul(&consul).task(reading("binary")).task(reading("twins")).write();
+
+    let outcome = world.run(&["run"]).exits(11);
+    outcome.says("binary/key").says("is not UTF-8").says(r"twins/e\u{301} and twins/\u{e9}");
+}
+
+#[test]
+fn arguments_variable_files_and_task_env_reach_the_module() {
+    let world = World::new().with_local_provider();
+    let consul = Consul::start(&world);
+    let module = r#"
+        variable "services" {}
+        variable "pools" {}
+        variable "local" {}
+        variable "limits" {}
+        resource "terraform_data" "x" {
+          provisioner "local-exec" {
+            command     = "printf %s \"$SEEN\" >seen.json; printf %s \"$REGION\" >region"
+            environment = { SEEN = jsonencode([var.pools, var.local, var.limits]) }
+          }
+        }"#;
+    world.write("echo/main.tf", module);
+    world.write("lb.tfvars", "pools = [{ name = \"$${a}\", weight = 1 + 1 }]\nlocal = null\n");
+    let providers = r#"
+        terraform_provider "local" { alias = "east", task_env { REGION = "east" } }
+        terraform_provider "local" { alias = "west", task_env { REGION = "west" } }"#;
+    let lb = task("lb")
+        .module("./echo")
+        .with(r#"description = "two\nlines""#)
+        .with(r#"providers = ["local.west"], variable_files = ["lb.tfvars"]"#)
+        .with(r#"arguments = { limits = { "for" = [1.5, true], text = "${x}" } }"#);
+    let required =
+        r#"required_providers { local = { source = "hashicorp/local", version = ">= 2" } }"#;
+    world.config().consul(&consul).driver(required).text(providers).task(lb).write();
+    world.run(&["run"]).succeeds();
+
+    let seen: Value = serde_json::from_str(&world.read("sync-tasks/lb/seen.json")).unwrap();
+    let limits = json!({ "for": [1.5, true], "text": "${x}" });
+    assert_eq!(seen, json!([[{ "name": "${a}", "weight": 2 }], null, limits]));
+    assert_eq!(world.read("sync-tasks/lb/region"), "west");
+    for private in ["main.tf", "providers.auto.tfvars", "variables.auto.tfvars"] {
+        let mode =
+            world.path("sync-tasks/lb").join(private).metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o600, "{private}");
+    }
+    let port = consul.address();
+    insta::assert_snapshot!(world.read("sync-tasks/lb/main.tf").replace(&port, "CONSUL").replace(world.dir().to_str().unwrap(), ""), @"");
+}
