@@ -1,16 +1,90 @@
-//! The repository's Terraform files are formatted.
+//! The examples run as the README says, and the repository's Terraform files are formatted.
 
 use std::fs;
 use std::path::Path;
 
 use walkdir::WalkDir;
 
-use crate::support::{Outcome, World, tools};
+use crate::support::{Outcome, World, tools, until};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+const BACKENDS: &str = "quickstart/out/backends.cfg";
 
 /// What running an example leaves in its directory, and its `.gitignore` must list.
 const LEFTOVERS: [&str; 2] = ["out", "sync-tasks"];
+
+/// A copy of the quickstart as it is in a fresh clone, with Terraform on `PATH`.
+fn quickstart() -> World {
+    let world = World::new();
+    let examples = Path::new(REPOSITORY).join("examples");
+    let entries = WalkDir::new(examples.join("quickstart")).into_iter();
+    for entry in
+        entries.filter_entry(|entry| !LEFTOVERS.iter().any(|name| entry.file_name() == *name))
+    {
+        let path = entry.unwrap().into_path();
+        if path.is_file() {
+            world.write(path.strip_prefix(&examples).unwrap(), fs::read(&path).unwrap());
+        }
+    }
+    world.set_env("PATH", format!("{}:/usr/bin:/bin", tools::TERRAFORM.dir().display()));
+    world
+}
+
+fn names_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+/// The file without its first line, which holds the time.
+fn backends(world: &World) -> String {
+    world.read(BACKENDS).lines().skip(1).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn the_quickstart_lists_healthy_backends_and_restores_a_deleted_list() {
+    let world = quickstart();
+    let shipped = names_in(&world.path("quickstart"));
+    world.run(&["-chdir=quickstart", "run"]).succeeds();
+    let expected = "
+backend api
+    balance roundrobin
+    server api-1.local.dc1 192.0.2.21:9000 check
+
+backend web
+    balance roundrobin
+    server web-1.local.dc1 192.0.2.11:8080 check
+    server web-2.local.dc1 192.0.2.12:8080 check";
+    assert_eq!(backends(&world), expected);
+
+    let ignored = world.read("quickstart/.gitignore");
+    for name in names_in(&world.path("quickstart")) {
+        assert!(
+            shipped.contains(&name) || ignored.contains(&format!("/{name}/")),
+            "{name} is left over"
+        );
+    }
+
+    world.remove("quickstart/out");
+    world.run(&["-chdir=quickstart", "run"]).succeeds();
+    assert_eq!(backends(&world), expected);
+}
+
+#[test]
+fn the_quickstart_daemon_follows_the_catalog_and_treats_its_text_as_data() {
+    let world = quickstart();
+    world.write("port.hcl", format!("port = {}\n", world.port("api")));
+    let args =
+        ["-chdir=quickstart", "start", "-config-file=tfsync.hcl", "-config-file=../port.hcl"];
+    let _daemon = world.spawn("tfsync", &mut world.tfsync(&args));
+    until("the first list is written", || backends(&world).contains("web-2"));
+
+    let odd =
+        r#"{"service": {"name": "web", "id": "a'\n$(b)", "address": "192.0.2.9", "port": 1}}"#;
+    world.write("quickstart/catalog/odd.json", odd);
+    until("the instance is listed", || {
+        backends(&world).contains("server a____b_.local.dc1 192.0.2.9:1")
+    });
+}
 
 #[test]
 fn terraform_files_are_formatted() {

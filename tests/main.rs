@@ -8,6 +8,7 @@ pub mod support;
 
 mod driver;
 mod examples;
+mod file_catalog;
 mod harness;
 mod harness;
 mod inspect;
