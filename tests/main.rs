@@ -6,10 +6,10 @@
 
 pub mod support;
 
+mod consul;
 mod driver;
 mod examples;
 mod file_catalog;
-mod harness;
 mod harness;
 mod inspect;
 mod install;

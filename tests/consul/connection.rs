@@ -1,0 +1,158 @@
+//! The ways to reach an agent, and to lose it.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
+
+use super::config;
+use crate::support::{Consul, World, task};
+
+/// Stands between tfsync and the agent. While `cut`, it swallows all and closes nothing.
+#[derive(Default)]
+struct Relay {
+    cut: AtomicBool,
+    heard: Mutex<String>,
+}
+
+impl Relay {
+    fn start(port: u16, consul: &Consul) -> Arc<Self> {
+        let relay = Arc::new(Self::default());
+        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+        let (shared, address) = (relay.clone(), consul.address());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(agent) = TcpStream::connect(&address) else { return };
+                for (from, to) in [(&client, &agent), (&agent, &client)] {
+                    let [from, to] = [from, to].map(|stream| stream.try_clone().unwrap());
+                    let relay = shared.clone();
+                    thread::spawn(move || relay.pass(from, to));
+                }
+            }
+        });
+        relay
+    }
+
+    fn pass(&self, mut from: TcpStream, mut to: TcpStream) {
+        let mut buffer = [0; 8192];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let bytes = &buffer[..length];
+            self.heard.lock().unwrap().push_str(&String::from_utf8_lossy(bytes));
+            if !self.cut.load(Ordering::SeqCst) && to.write_all(bytes).is_err() {
+                break;
+            }
+        }
+        let _ = to.shutdown(Shutdown::Both);
+    }
+}
+
+#[test]
+fn a_silent_cut_is_noticed_and_the_change_that_it_swallowed_arrives_afterwards() {
+    let world = World::new();
+    let consul = Consul::start(&world);
+    let port = world.port("relay");
+    let relay = Relay::start(port, &consul);
+    consul.register("web", "a");
+    config(&world)
+        .text(format!("consul {{\naddress = \"127.0.0.1:{port}\"\n}}"))
+        .task(task("lb"))
+        .write();
+    let daemon = world.start();
+    world.expect("lb", &["a"]);
+
+    relay.cut.store(true, Ordering::SeqCst);
+    consul.register("web", "b");
+    daemon.expect_log("the catalog is lost");
+    relay.cut.store(false, Ordering::SeqCst);
+    world.expect("lb", &["a", "b"]);
+    assert_eq!(world.attempts("lb"), 2);
+}
+
+#[test]
+fn basic_auth_is_sent_through_the_proxy_that_the_environment_names() {
+    let world = World::new();
+    let consul = Consul::start(&world);
+    let port = world.port("relay");
+    let relay = Relay::start(port, &consul);
+    consul.register("web", "a");
+    world.set_env("HTTP_PROXY", format!("http://127.0.0.1:{port}"));
+    let auth = "auth {\nenabled = true\nusername = \"u\"\npassword = \"p\"\n}";
+    let block = format!("consul {{\naddress = \"consul.invalid:8500\"\n{auth}\n}}");
+    config(&world).text(block).task(task("lb")).write();
+
+    world.run(&["run"]).succeeds();
+    world.expect("lb", &["a"]);
+    assert!(relay.heard.lock().unwrap().contains("authorization: Basic dTpw"));
+}
+
+/// Starts an agent that shows the self-signed authority `ca/ca.pem` as its own certificate, for the
+/// name `consul.test`, and wants a client certificate such as `client.pem`.
+fn consul_with_mutual_tls(world: &World) -> Consul {
+    let [ca_key, client_key] = [(); 2].map(|()| KeyPair::generate().unwrap());
+    let mut ca = CertificateParams::new(["consul.test".to_owned()]).unwrap();
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    world.write("ca/ca.pem", ca.self_signed(&ca_key).unwrap().pem());
+    world.write("ca.key", ca_key.serialize_pem());
+    let client = CertificateParams::new(["client.test".to_owned()]).unwrap();
+    world.write(
+        "client.pem",
+        client.signed_by(&client_key, &Issuer::new(ca, ca_key)).unwrap().pem(),
+    );
+    world.write("client.key", client_key.serialize_pem());
+    let extra = format!(
+        "ports {{ https = {} }}\nverify_incoming_https = true\n\
+         ca_file = \"ca/ca.pem\"\ncert_file = \"ca/ca.pem\"\nkey_file = \"ca.key\"\n",
+        world.port("https")
+    );
+    Consul::start_with(world, "consul", &extra, None)
+}
+
+#[test]
+fn tls_checks_the_authority_and_the_name_and_shows_the_clients_certificate() {
+    let world = World::new();
+    let consul = consul_with_mutual_tls(&world);
+    consul.register("web", "a");
+    let run = |settings: &[&str]| {
+        let (port, tls) = (world.port("https"), settings.join("\n"));
+        let block = format!("address = \"127.0.0.1:{port}\"\ntls {{\nenabled = true\n{tls}\n}}");
+        config(&world).text(format!("consul {{\n{block}\n}}")).task(task("lb")).write();
+        world.run(&["run"])
+    };
+    let (ca, name) = (r#"ca_cert = "ca/ca.pem""#, r#"server_name = "consul.test""#);
+    let identity = "cert = \"client.pem\"\nkey = \"client.key\"";
+
+    run(&[name, identity]).fails().says("invalid peer certificate");
+    run(&[ca, identity]).fails().says("not valid for name");
+    run(&[ca, name]).fails().says("cannot reach Consul");
+    assert_eq!(world.attempts("lb"), 0);
+    run(&[ca, name, identity]).succeeds();
+    run(&[r#"ca_path = "ca""#, name, identity]).succeeds();
+    run(&["verify = false", identity]).succeeds();
+    world.expect("lb", &["a"]);
+}
+
+#[test]
+fn an_agent_is_reached_through_a_unix_socket() {
+    let world = World::new();
+    let socket = format!("unix://{}", world.path("consul.sock").display());
+    let extra = format!("addresses {{ http = \"127.0.0.1 {socket}\" }}");
+    let consul = Consul::start_with(&world, "consul", &extra, None);
+    consul.register("web", "a");
+    config(&world).text(format!("consul {{\naddress = {socket:?}\n}}")).task(task("lb")).write();
+    world.run(&["run"]).succeeds();
+    world.expect("lb", &["a"]);
+}
+
+#[test]
+fn loopback_bypasses_the_proxy() {
+    let world = World::new();
+    let consul = Consul::start(&world);
+    consul.register("web", "a");
+    world.set_env("HTTP_PROXY", format!("http://127.0.0.1:{}", world.port("nothing-listens")));
+    config(&world).consul(&consul).task(task("lb")).write();
+    world.run(&["run"]).succeeds();
+    world.expect("lb", &["a"]);
+}
