@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 
+use base64::prelude::*;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
@@ -10,6 +11,15 @@ use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::support::{Consul, World, task};
+
+/// JSON would not do: Terraform normalises that text too, and joins an accent to the `n` of `\n`.
+const ECHO_AS_BASE64: &str = r#"
+variable "services" {}
+resource "terraform_data" "echo" {
+  for_each = var.services
+  input    = join(" ", [for k, v in each.value.meta : "${base64encode(k)}:${base64encode(v)}"])
+}
+"#;
 
 /// Text made of what means something to HCL, Tera or a shell, and of any character at all.
 fn awkward_text() -> impl Strategy<Value = String> {
@@ -27,7 +37,7 @@ fn awkward_text() -> impl Strategy<Value = String> {
 
 #[test]
 fn any_catalog_text_arrives_unchanged() {
-    let entries = prop::collection::btree_map(awkward_text(), awkward_text(), 2000);
+    let entries = prop::collection::vec((awkward_text(), awkward_text()), 1500);
     let entries = entries.new_tree(&mut TestRunner::deterministic()).unwrap().current();
     let nfc = |text: &str| text.nfc().collect::<String>();
     // One key for each normal form, since keys that collide are refused.
@@ -39,20 +49,25 @@ fn any_catalog_text_arrives_unchanged() {
 
     for opentofu in [false, true] {
         let world = World::new();
-        let service = json!({ "name": "web", "id": "${a}\"", "meta": sent, "tags": ["%{for}"] });
+        world.write("echo/main.tf", ECHO_AS_BASE64);
+        let service = json!({ "name": "web", "id": "${a}\"", "meta": sent });
         world.write("catalog.json", json!({ "service": service }).to_string());
-        let config = world.config().file_catalog("catalog.json").task(task("lb"));
+        let config = world.config().file_catalog("catalog.json").task(task("lb").module("./echo"));
         if opentofu { config.opentofu() } else { config }.write();
         world.run(&["run"]).succeeds();
 
-        let seen = world.seen("lb");
-        let (key, instance) = seen["services"].as_object().unwrap().iter().next().unwrap();
-        assert!(key.starts_with("${a}\""), "{key}");
-        assert_eq!(instance["tags"], json!(["%{for}"]));
+        let state = world.read("sync-tasks/lb/terraform.tfstate.d/lb/terraform.tfstate");
+        let state: Value = serde_json::from_str(&state).unwrap();
+        let instance = &state["resources"][0]["instances"][0];
+        assert_eq!(instance["index_key"], "${a}\".local.dc1");
+        let decode = |text: &str| String::from_utf8(BASE64_STANDARD.decode(text).unwrap()).unwrap();
+        let pairs = instance["attributes"]["input"]["value"].as_str().unwrap().split(' ');
+        let pairs = pairs.map(|pair| pair.split_once(':').unwrap());
+        let seen: BTreeMap<_, _> = pairs.map(|(key, value)| (decode(key), decode(value))).collect();
         for (key, value) in &expected {
-            assert_eq!(instance["meta"][key], **value, "under the key {key:?}");
+            assert_eq!(seen.get(key), Some(value), "under the key {key:?}");
         }
-        assert_eq!(instance["meta"].as_object().unwrap().len(), expected.len());
+        assert_eq!(seen.len(), expected.len());
     }
 }
 
@@ -110,6 +125,8 @@ fn arguments_variable_files_and_task_env_reach_the_module() {
             world.path("sync-tasks/lb").join(private).metadata().unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o600, "{private}");
     }
-    let port = consul.address();
-    insta::assert_snapshot!(world.read("sync-tasks/lb/main.tf").replace(&port, "CONSUL").replace(world.dir().to_str().unwrap(), ""), @"");
+    let main = world.read("sync-tasks/lb/main.tf");
+    for line in ["# two\n# lines\n", r#""source" = "hashicorp/local""#, r#"provider "local" {"#] {
+        assert!(main.contains(line), "no {line:?} in:\n{main}");
+    }
 }

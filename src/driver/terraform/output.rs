@@ -55,7 +55,9 @@ fn hints(errors: &str) -> Vec<String> {
 
 /// Whether the errors are of the kind that `init` mends.
 pub fn asks_for_init(error: &DriverError) -> bool {
-    static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(terraform|tofu)\s+init\b"));
+    // Of a provider that only the state needs, Terraform says the latter and suggests nothing.
+    static ASKS: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(terraform|tofu)\s+init\b|Failed to load plugin schemas"));
     says(error, &ASKS)
 }
 
