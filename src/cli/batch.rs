@@ -15,7 +15,7 @@ use crate::task::Task;
 
 pub async fn run(args: &Batch) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
-    let config = setup::configure(&args.config, &progress)?;
+    let config = setup::configure(&args.config, &progress)?.config;
     let (tasks, disabled) = select(&config.tasks, &args.tasks)?;
     if let (Some(task), false) = (disabled.first(), args.tasks.is_empty()) {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
@@ -36,7 +36,7 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
 
 pub async fn inspect(args: &Batch) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
-    let config = setup::configure(&args.config, &progress)?;
+    let config = setup::configure(&args.config, &progress)?.config;
     let (tasks, disabled) = select(&config.tasks, &args.tasks)?;
     let store = Store::visit(&config.working_dir).or_exit(Code::Failed)?;
     let engine = setup::engine(&config, store, &progress).await?;

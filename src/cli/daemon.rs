@@ -13,7 +13,7 @@ use crate::store::Store;
 
 pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
-    let config = setup::configure(flags, &progress)?;
+    let config = setup::configure(flags, &progress)?.config;
     let store = Store::open(&config.working_dir).or_exit(Code::Failed)?;
     let server = Server::bind(&config.api).await.or_exit(Code::Failed)?;
     let engine = setup::engine(&config, store, &progress).await?;

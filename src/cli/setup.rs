@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::args::ConfigFlags;
 use super::exit::{Code, Failure, OrExit};
 use crate::catalog::Catalogs;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Loaded};
 use crate::driver::terraform::Terraform;
 use crate::engine::{Engine, Runner, Stop};
 use crate::logging;
@@ -18,13 +18,13 @@ use crate::store::Store;
 const DEFAULT_FILE: &str = "tfsync.hcl";
 
 /// Reads the configuration, and starts to log as it says.
-pub fn configure(flags: &ConfigFlags, progress: &MultiProgress) -> Result<Config, Failure> {
+pub fn configure(flags: &ConfigFlags, progress: &MultiProgress) -> Result<Loaded, Failure> {
     let loaded = config::load(&paths(flags)?).or_exit(Code::BadConfiguration)?;
     logging::start(&loaded.config.log, progress);
     for warning in &loaded.warnings {
-        tracing::warn!("{warning}");
+        tracing::warn!("{}", format!("{warning:#}").trim_start_matches("warning: "));
     }
-    Ok(loaded.config)
+    Ok(loaded)
 }
 
 fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {

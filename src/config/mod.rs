@@ -21,6 +21,7 @@ mod task;
 mod tests;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use host::Host;
 pub use report::ConfigError;
@@ -28,9 +29,11 @@ use report::Report;
 pub use settings::*;
 pub use syntax::Diagnostic;
 
-#[derive(Debug)]
+use crate::task::Task;
+
 pub struct Loaded {
     pub config: Config,
+    pub rules: TaskRules,
     /// What works but is deprecated or probably a slip, in the order of the files' lines.
     pub warnings: Vec<Diagnostic>,
 }
@@ -45,6 +48,23 @@ fn load_on(host: &Host, paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
     let trees = files::read(host, paths, &report);
     // With a file missing, what the others refer to in it would be reported as well.
     let config = (!report.has_errors()).then(|| root::decode(&trees, host, &report));
-    let (config, warnings) = report.finish(config)?;
-    Ok(Loaded { config, warnings })
+    let ((config, context), warnings) = report.finish(config)?;
+    Ok(Loaded { config, rules: TaskRules(Arc::new(context)), warnings })
+}
+
+/// The defaults, providers and catalogs of a configuration, for tasks that come from elsewhere.
+#[derive(Clone)]
+pub struct TaskRules(Arc<task::Context>);
+
+impl TaskRules {
+    /// Reads a `task` block in JSON as if the configuration held it.
+    pub fn decode(
+        &self,
+        block: &serde_json::Value,
+    ) -> Result<(Task, Vec<Diagnostic>), ConfigError> {
+        let tree = syntax::parse(syntax::Format::Json, "task", &format!("{block:#}"))?;
+        let report = Report::default();
+        let task = task::decode(&tree, &self.0, &report);
+        report.finish(task.map(|task| task.value))
+    }
 }

@@ -31,7 +31,7 @@ impl Keyword for LogFormat {
     const WORDS: &[(&str, Self)] = &[("text", Self::Text), ("json", Self::Json)];
 }
 
-pub fn decode(files: &[Node], host: &Host, report: &Report) -> Config {
+pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Context) {
     let mut root = Block::new("the configuration", files, report);
     root.ignore("client_type");
     root.refuse("provider", "write `terraform_provider` instead");
@@ -60,15 +60,16 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> Config {
     let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
     check_distinct(&tasks, report);
 
-    Config {
+    let config = Config {
         log,
         api,
-        working_dir: context.working_dir,
+        working_dir: context.working_dir.clone(),
         max_parallel_tasks,
-        catalogs: context.catalogs.by_name,
+        catalogs: context.catalogs.by_name.clone(),
         terraform: driver.terraform,
         tasks: tasks.into_iter().map(|task| task.value).collect(),
-    }
+    };
+    (config, context)
 }
 
 fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {

@@ -24,7 +24,7 @@ fn loaded(text: &str) -> Loaded {
 }
 
 fn refusal(text: &str) -> String {
-    load_files(&[("conf/a.hcl", text)], &[]).unwrap_err().to_string()
+    load_files(&[("conf/a.hcl", text)], &[]).err().unwrap().to_string()
 }
 
 fn warnings(text: &str) -> String {

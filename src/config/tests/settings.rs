@@ -30,7 +30,7 @@ fn later_files_win_key_by_key_and_tasks_add_up() {
         "driver": {"terraform": {"backend": {"s3": {"bucket": "b"}}}}}"#;
     let files =
         [("conf/b.json", second), ("conf/a.hcl", first), ("conf/c.json", ""), ("conf/d.txt", "?")];
-    let Loaded { config, warnings } = load_files(&files, &[]).unwrap();
+    let Loaded { config, warnings, .. } = load_files(&files, &[]).unwrap();
     assert!(warnings.is_empty(), "{warnings:?}");
     assert_eq!((config.api.port, config.log.level), (9001, tracing::Level::ERROR));
     assert!(config.terraform.log);

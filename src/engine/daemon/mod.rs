@@ -1,6 +1,7 @@
 //! The mode that keeps going. One loop owns the scheduler and all that is known of the tasks;
 //! watches, runs and the API reach it only by messages, so there are no locks and no polling.
 
+mod commands;
 mod handle;
 mod live;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
+pub use self::commands::{Apply, Inspection, Refusal};
 pub use self::handle::{Handle, Stopped};
 use self::live::Live;
 pub use self::live::TaskStatus;
