@@ -4,7 +4,7 @@ mod error;
 mod status;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use axum::routing::get;
 use axum::{Json, Router};
@@ -25,7 +25,7 @@ pub struct Server(TcpListener);
 
 impl Server {
     pub async fn bind(config: &ApiConfig) -> Result<Self, ListenError> {
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, config.port));
+        let address = SocketAddr::from((std::net::Ipv4Addr::LOCALHOST, config.port));
         let listener = TcpListener::bind(address).await;
         let listener = listener.map_err(|source| ListenError { address, source })?;
         tracing::info!(%address, "serving the API");

@@ -4,6 +4,7 @@
 //! `files` finds the text, `syntax` makes trees of it, `decode` reads typed values from the trees,
 //! and each other module decodes one block. A fault stops nothing, so one load reports them all.
 
+mod api;
 mod buffer;
 mod catalog;
 mod consul;
@@ -23,6 +24,7 @@ mod tests;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use api::{ApiConfig, ServerTls};
 use host::Host;
 pub use report::ConfigError;
 use report::Report;

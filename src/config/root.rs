@@ -10,8 +10,8 @@ use super::catalog::Catalogs;
 use super::decode::{Block, Keyword, Spanned, items};
 use super::provider::Providers;
 use super::syntax::Node;
-use super::{ApiConfig, Config, Host, LogConfig, LogFormat, Report};
-use super::{buffer, consul, driver, task};
+use super::{Config, Host, LogConfig, LogFormat, Report};
+use super::{api, buffer, consul, driver, task};
 use crate::task::Task;
 
 impl Keyword for Level {
@@ -40,7 +40,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         level: root.get("log_level").unwrap_or(Level::INFO),
         format: root.get("log_format").unwrap_or(LogFormat::Text),
     };
-    let api = ApiConfig { port: root.get("port").unwrap_or(8558) };
+    let api = api::decode(&mut root, host);
     let working_dir = host.path(root.text("working_dir").as_deref().unwrap_or("sync-tasks"));
     let max_parallel_tasks =
         root.get("max_parallel_tasks").map_or((2 * host.cores).max(4), NonZeroUsize::get);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::ApiConfig;
 use crate::task::{Secret, Task, Values};
 use crate::version::VersionRule;
 
@@ -32,11 +33,6 @@ pub struct LogConfig {
 pub enum LogFormat {
     Text,
     Json,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ApiConfig {
-    pub port: u16,
 }
 
 #[derive(Clone, Debug, PartialEq)]

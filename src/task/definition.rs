@@ -30,6 +30,25 @@ pub struct Task {
     pub schedule: Option<Schedule>,
     /// At most one for each variable.
     pub inputs: Vec<Input>,
+    pub written: Written,
+}
+
+/// What the API shows as it was written. No run depends on it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Written {
+    /// The text of the inline variables that may be shown. Any other variable is a secret.
+    pub variables: StringMap,
+    /// The task's own `buffer_period` block.
+    pub buffer: Option<OwnBuffer>,
+    /// The deprecated `services` list.
+    pub services: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OwnBuffer {
+    pub enabled: bool,
+    pub min: Option<Duration>,
+    pub max: Option<Duration>,
 }
 
 /// A run starts after `min` of quiet, and at most `max` after the first change. `min <= max`.

@@ -10,7 +10,7 @@ mod schedule;
 mod secret;
 mod snapshot;
 
-pub use definition::{BufferPeriod, Feed, Input, Provider, Role, Task};
+pub use definition::{BufferPeriod, Feed, Input, OwnBuffer, Provider, Role, Task, Written};
 pub use digest::Digest;
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use name::TaskName;

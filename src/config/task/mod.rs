@@ -16,7 +16,7 @@ use super::decode::{Block, Parsed, Spanned};
 use super::provider::Providers;
 use super::syntax::Node;
 use super::{Host, Report, buffer};
-use crate::task::{BufferPeriod, Task, TaskName};
+use crate::task::{BufferPeriod, Task, TaskName, Written};
 
 pub struct Context {
     pub host: Host,
@@ -39,10 +39,14 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
     let providers = context.providers.select(block.get("providers").unwrap_or_default(), report);
     let working_dir = block.text("working_dir").map(|path| context.host.path(path));
     let (schedule, inputs) = inputs::decode(&mut block, context);
-    let (variables, arguments) = variables::decode(&mut block, &inputs, &context.host);
+    let variables::Decoded { variables, shown, arguments } =
+        variables::decode(&mut block, &inputs, &context.host);
     refuse_cloud_settings(&mut block);
 
-    let buffer = buffer::of_task(block.block("buffer_period"), context.buffer);
+    let own_buffer = buffer::own(block.block("buffer_period"));
+    let buffer = buffer::of_task(own_buffer, context.buffer);
+    let written =
+        Written { variables: shown, buffer: own_buffer, services: services::listed(tree) };
     if let (Some(_), Some(entry)) = (&schedule, block.all("buffer_period").first()) {
         let warning = entry.key_span.warning("a task with a schedule has no buffer period");
         report.add(warning.help("remove this block"));
@@ -62,6 +66,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
         arguments,
         schedule,
         inputs,
+        written,
     };
     Some(Spanned { value: task, span })
 }

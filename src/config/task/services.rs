@@ -4,8 +4,10 @@
 use std::collections::BTreeMap;
 
 use super::pattern::{Filter, Literal};
+use crate::config::Report;
 use crate::config::catalog::Catalogs;
 use crate::config::decode::{Block, FromNode, Spanned, items};
+use crate::config::syntax::Node;
 use crate::task::{Feed, Input, Query, Role, Selector, StringMap, Subject, Variable};
 
 /// By ID.
@@ -18,6 +20,13 @@ struct Service {
     namespace: Option<String>,
     filter: Option<Filter>,
     user_meta: StringMap,
+}
+
+/// A task's `services` list as written. Its faults are for [`ServiceBlocks::input`] to report.
+pub fn listed(task: &Node) -> Vec<String> {
+    let unheard = Report::default();
+    let ids = Block::new("`task`", [task], &unheard).get("services");
+    Literal::distinct(ids.unwrap_or_default())
 }
 
 impl ServiceBlocks {

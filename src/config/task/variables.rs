@@ -12,7 +12,7 @@ use super::constant;
 use crate::config::decode::{self, Block, FromNode, Spanned};
 use crate::config::syntax::{self, Diagnostic, Format, Span};
 use crate::config::{Host, Report, files};
-use crate::task::{Input, Values, Variable};
+use crate::task::{Input, StringMap, Values, Variable};
 
 /// What a `module` block keeps for itself.
 const RESERVED: &[&str] =
@@ -21,13 +21,20 @@ const RESERVED: &[&str] =
 /// A name, with its position, and a value.
 type Assignment = (Spanned<String>, Value);
 
-/// The task's variables, and its arguments.
-pub fn decode(task: &mut Block, inputs: &[Input], host: &Host) -> (Values, Values) {
+pub struct Decoded {
+    pub variables: Values,
+    /// The text of each variable that neither comes from a file nor is in `sensitive_variables`.
+    pub shown: StringMap,
+    pub arguments: Values,
+}
+
+pub fn decode(task: &mut Block, inputs: &[Input], host: &Host) -> Decoded {
     let report = task.report;
-    let mut assignments = Vec::new();
+    let (mut assignments, mut shown) = (Vec::new(), StringMap::new());
     for entry in task.block("variables").rest() {
         let name = Spanned { value: entry.key.clone(), span: entry.key_span.clone() };
         let value = String::from_node(&entry.node, report).and_then(|text| {
+            shown.insert(entry.key.clone(), text.clone());
             parser::parse_expr(text.trim()).ok().and_then(constant::evaluate).ok_or_else(|| {
                 let help =
                     r#"text needs its own quotes, as in "\"a\""; `arguments` takes plain values"#;
@@ -37,12 +44,22 @@ pub fn decode(task: &mut Block, inputs: &[Input], host: &Host) -> (Values, Value
         assignments.extend(report.ok(value).map(|value| (name, value)));
     }
     for path in task.get::<Vec<_>>("variable_files").unwrap_or_default() {
-        assignments.extend(report.ok(file(&path, host, report)).unwrap_or_default());
+        for (name, value) in report.ok(file(&path, host, report)).unwrap_or_default() {
+            shown.remove(&name.value);
+            assignments.push((name, value));
+        }
     }
     let mut variables = Values::new();
     for (Spanned { value: name, span }, value) in assignments {
         report.ok(decode::identifier(&name, &span).and_then(|()| is_free(&name, &span, inputs)));
         variables.insert(name, value);
+    }
+    for name in task.get::<Vec<Spanned<String>>>("sensitive_variables").unwrap_or_default() {
+        shown.remove(&name.value);
+        // A misspelt name would leave the secret on show.
+        if !variables.contains_key(&name.value) {
+            report.add(name.span.error("the task has no variable of this name"));
+        }
     }
 
     let entries = task.block("arguments").rest();
@@ -53,7 +70,7 @@ pub fn decode(task: &mut Block, inputs: &[Input], host: &Host) -> (Values, Value
             report.add(entry.key_span.error(message).help("set it in one place"));
         }
     }
-    (variables, decode::arguments(&entries, report))
+    Decoded { variables, shown, arguments: decode::arguments(&entries, report) }
 }
 
 fn is_free(name: &str, span: &Span, inputs: &[Input]) -> Result<(), Diagnostic> {
