@@ -1,7 +1,7 @@
 //! Log lines, on standard error: CTS's text format, or JSON.
 //!
 //! Catalog text and Terraform's output pass through here, so in the text format a value can start
-//! no line of its own and send nothing to a terminal.
+//! no line of its own and send nothing to a terminal. In both formats, known secrets are masked.
 
 use std::fmt::{self, Write as _};
 use std::io;
@@ -18,11 +18,13 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::config::{LogConfig, LogFormat};
+use crate::secrets::mask;
 
 /// Lines are printed above the bars of `progress`. Libraries are not heard: they log headers.
 pub fn start(config: &LogConfig, progress: &MultiProgress) {
-    let progress = progress.clone();
-    let lines = tracing_subscriber::fmt::layer().with_writer(move || Stderr(progress.clone()));
+    let (progress, format) = (progress.clone(), config.format);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(move || Stderr(progress.clone(), format));
     let lines = match config.format {
         LogFormat::Text => lines.event_format(Text).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
@@ -43,18 +45,33 @@ pub fn printable(text: &str) -> String {
     out
 }
 
-struct Stderr(MultiProgress);
+struct Stderr(MultiProgress, LogFormat);
 
 impl io::Write for Stderr {
     /// A log that cannot be written must not stop an apply.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let _ = self.0.suspend(|| io::stderr().write_all(line));
+        let masked = matches!(self.1, LogFormat::Json).then(|| masked_json(line)).flatten();
+        let shown = masked.as_ref().map_or(line, String::as_bytes);
+        let _ = self.0.suspend(|| io::stderr().write_all(shown));
         Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Masks value by value, so that the line stays JSON whatever a secret looks like.
+fn masked_json(line: &[u8]) -> Option<String> {
+    let mut event: serde_json::Map<_, _> = serde_json::from_slice(line).ok()?;
+    for (name, value) in &mut event {
+        if let serde_json::Value::String(text) = value
+            && !matches!(name.as_str(), "timestamp" | "level" | "target")
+        {
+            *text = mask(text).into_owned();
+        }
+    }
+    Some(format!("{}\n", serde_json::Value::Object(event)))
 }
 
 /// `2026-12-25T05:13:32.204Z [INFO]  engine: executing task: task_name=edge`
@@ -86,7 +103,7 @@ struct Fields {
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
-        let (name, shown) = (field.name(), printable(value));
+        let (name, shown) = (field.name(), printable(&mask(value)));
         let _ = if name == "message" {
             self.message.write_str(&shown.replace('\n', "\n  | "))
         } else if shown.contains('\n') {

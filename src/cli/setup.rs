@@ -13,6 +13,7 @@ use crate::config::{self, Config, Loaded};
 use crate::driver::terraform::Terraform;
 use crate::engine::{Engine, Runner, Stop};
 use crate::logging;
+use crate::secrets::Secrets;
 use crate::store::Store;
 
 const DEFAULT_FILE: &str = "tfsync.hcl";
@@ -50,7 +51,8 @@ pub async fn engine(
     let driver =
         driver.ok_or_else(|| Code::Failed.because("stopped before Terraform was installed"))?;
     let driver = Arc::new(driver.or_exit(Code::NoTerraform)?);
-    let runner = Runner { driver, store, working_dir: config.working_dir.clone() };
+    let secrets = Secrets::new(config).or_exit(Code::BadConfiguration)?;
+    let runner = Runner { driver, store, secrets, working_dir: config.working_dir.clone() };
     Ok(Engine { catalogs, runner, max_parallel_tasks: config.max_parallel_tasks, stop })
 }
 

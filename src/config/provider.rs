@@ -47,6 +47,7 @@ impl Providers {
                 requirement: self.requirements.get(&name).cloned(),
                 arguments: block.map(|block| block.arguments.clone()).unwrap_or_default(),
                 env: block.map(|block| block.env.clone()).unwrap_or_default(),
+                auto_commit: block.is_some_and(|block| block.auto_commit),
                 id,
                 name,
             });
@@ -60,10 +61,7 @@ fn provider(label: &Entry, report: &Report) -> Provider {
     report.ok(decode::identifier(&name, &label.key_span));
     let mut block = Block::new("`terraform_provider`", [&label.node], report);
     let id = block.text("alias").map_or_else(|| name.clone(), |alias| format!("{name}.{alias}"));
-    if let Some(Spanned { value: true, span }) = block.get("auto_commit") {
-        let warning = span.warning("`auto_commit` has no effect");
-        report.add(warning.help("commit the firewall's changes in the module"));
-    }
+    let auto_commit = auto_commit(&mut block, &name);
     let env = task_env(block.block("task_env"));
     Provider {
         id,
@@ -71,7 +69,20 @@ fn provider(label: &Entry, report: &Report) -> Provider {
         requirement: None,
         arguments: decode::arguments(&block.rest(), report),
         env,
+        auto_commit,
     }
+}
+
+/// As in CTS, only a real bool counts: to read `"true"` as one would start commits unasked.
+fn auto_commit(block: &mut Block, provider: &str) -> bool {
+    let Some(Entry { node, .. }) = block.all("auto_commit").pop() else { return false };
+    let help = match node.value {
+        Value::Bool(on) if !on || provider == "panos" => return on,
+        Value::Bool(_) => "only the `panos` provider has a commit",
+        _ => "write `true` or `false`, without quotes",
+    };
+    block.report.add(node.span.warning("this `auto_commit` has no effect").help(help));
+    false
 }
 
 fn task_env(mut block: Block) -> BTreeMap<String, Secret> {

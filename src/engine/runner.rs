@@ -14,7 +14,9 @@ use uuid::Uuid;
 use crate::driver::terraform::Terraform;
 use crate::driver::{DriverError, Job, Transcript, local_module_digest};
 use crate::files::blocking;
+use crate::panos::{self, CommitError};
 use crate::render::{self, RenderError};
+use crate::secrets::{SecretError, Secrets};
 use crate::store::{Store, StoreError};
 use crate::task::{Digest, InputIndex, Inputs, Outcome, Plan, Run, Task, Trigger};
 
@@ -22,6 +24,7 @@ use crate::task::{Digest, InputIndex, Inputs, Outcome, Plan, Run, Task, Trigger}
 pub struct Runner {
     pub driver: Arc<Terraform>,
     pub store: Store,
+    pub secrets: Secrets,
     /// The parent of the task directories.
     pub working_dir: PathBuf,
 }
@@ -42,6 +45,10 @@ pub enum RunError {
     Driver(#[from] DriverError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error(transparent)]
+    Commit(#[from] CommitError),
 }
 
 impl Runner {
@@ -86,6 +93,7 @@ impl Runner {
         tracing::info!(task_name = %name, %trigger, "executing task");
         self.store.set_applied_digest(name, None).await?;
         let changes = self.driver.apply(&job).await?;
+        panos::commit(&job.task, &job.cancel).await?;
         self.store.set_applied_digest(name, Some(desired)).await?;
         Ok(Outcome::Applied { changes })
     }
@@ -98,6 +106,7 @@ impl Runner {
     ) -> Result<(Job, Digest), RunError> {
         let (runner, transcript) = (self.clone(), transcript.clone());
         let Order { task, inputs, cancel } = order.clone();
+        let task = self.secrets.resolve(&task).await?;
         blocking(move || {
             let root = render::root_module(&task, &inputs, &runner.driver.site(&task))?;
             let desired = Digest::of(&(

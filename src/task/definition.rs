@@ -98,6 +98,8 @@ pub struct Provider {
     pub arguments: Values,
     /// From `task_env`.
     pub env: BTreeMap<String, Secret>,
+    /// Whether an apply is followed by a commit on the firewall. Only for `panos`.
+    pub auto_commit: bool,
 }
 
 impl Role {

@@ -10,6 +10,7 @@ use super::{Terraform, environment, output};
 use crate::driver::transcript::Clipped;
 use crate::driver::{DriverError, Job};
 use crate::files::{self, cannot};
+use crate::secrets::mask;
 use crate::task::{Changes, Plan};
 
 /// How much of one command's output is kept, and so the longest plan that is shown whole.
@@ -91,7 +92,7 @@ impl<'a> Session<'a> {
         } else {
             Changes::default()
         };
-        Ok(Plan { text, changes_present, changes })
+        Ok(Plan { text: mask(&text).into_owned(), changes_present, changes })
     }
 
     /// Asks without creating it.
@@ -141,10 +142,11 @@ impl<'a> Session<'a> {
             false => tracing::debug!(task_name = %task.name, "running {line}"),
         }
 
+        // Not masked until it has been read: a secret may be one of Terraform's own words.
         let mut output = Clipped::new(MAX_OUTPUT_BYTES);
         let sink = |lines: &str| {
             output.push(lines);
-            transcript.push(lines);
+            transcript.push(&mask(lines));
             for line in lines.lines().filter(|line| config.log && !line.is_empty()) {
                 tracing::info!(task_name = %task.name, "{line}");
             }
@@ -158,7 +160,7 @@ impl<'a> Session<'a> {
             Some(code @ 0) => Ok(Finished { code, output }),
             Some(code @ 2) if args.contains(&"-detailed-exitcode") => Ok(Finished { code, output }),
             code => {
-                let mut diagnostics = output::diagnostics(&output);
+                let mut diagnostics = mask(&output::diagnostics(&output)).into_owned();
                 if code.is_none() || diagnostics.is_empty() {
                     diagnostics = format!("{diagnostics}\n({status})").trim().to_owned();
                 }

@@ -1,0 +1,168 @@
+//! Commits a PAN-OS firewall's candidate configuration, which its Terraform provider only edits.
+//!
+//! The commit is partial: it takes the changes of the configured administrator and nobody else's.
+
+mod settings;
+
+use std::time::Duration;
+
+use reqwest::Method;
+use roxmltree::Document;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::settings::{Login, Settings};
+use crate::config::{ClientTls, Endpoint, Transport};
+use crate::net::{self, NetError, Server};
+use crate::secrets;
+use crate::task::{Secret, Task};
+
+const RETRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const POLL: Duration = Duration::from_millis(500);
+const LONGEST_COMMIT: Duration = Duration::from_secs(30 * 60);
+const MAX_ANSWER: usize = 1 << 20;
+/// The XML parser recurses, so this bounds its depth too.
+const MAX_NODES: u32 = 2000;
+/// The firewall's code for a commit with no changes.
+const NOTHING_TO_COMMIT: &str = "13";
+
+#[derive(Debug, thiserror::Error)]
+#[error("the PAN-OS commit failed: {0}")]
+pub struct CommitError(String);
+
+/// Commits, if the task has a `panos` provider with `auto_commit`. Its templates are evaluated.
+pub async fn commit(task: &Task, cancel: &CancellationToken) -> Result<(), CommitError> {
+    let Some(provider) = task.providers.iter().find(|provider| provider.auto_commit) else {
+        return Ok(());
+    };
+    let work = async {
+        let firewall = Firewall::connect(Settings::of(provider, task)?).await?;
+        for retry in 0..RETRIES {
+            let Err(error) = firewall.commit().await else { return Ok(()) };
+            tracing::warn!(task_name = %task.name, %error, "trying the PAN-OS commit again");
+            sleep(FIRST_PAUSE * (1 << retry)).await;
+        }
+        firewall.commit().await
+    };
+    let result = match cancel.run_until_cancelled(timeout(LONGEST_COMMIT, work)).await {
+        Some(Ok(result)) => result,
+        Some(Err(_)) => Err(format!("it did not end in {} minutes", LONGEST_COMMIT.as_secs() / 60)),
+        None => Err("it was interrupted, and may yet finish on the firewall".into()),
+    };
+    result.map_err(|why| CommitError(secrets::mask(&why).into_owned()))?;
+    tracing::info!(task_name = %task.name, "the firewall's configuration is committed");
+    Ok(())
+}
+
+struct Firewall {
+    server: Server,
+    settings: Settings,
+}
+
+impl Firewall {
+    /// Exchanges a password for a key.
+    async fn connect(settings: Settings) -> Result<Self, String> {
+        let tls =
+            ClientTls { verify: settings.verify, ca: None, identity: None, server_name: None };
+        let transport = Transport {
+            dial_keep_alive: Duration::ZERO,
+            dial_timeout: Duration::ZERO,
+            idle_conn_timeout: Duration::from_secs(5),
+            tls_handshake_timeout: Duration::ZERO,
+            max_idle_conns: 1,
+        };
+        let server = Server::new(&Endpoint::Url(settings.url.clone()), &tls, &transport);
+        let mut firewall = Self { server: server.map_err(|error| error.to_string())?, settings };
+        if let Settings { login: Login::Password(password), username, .. } = &firewall.settings {
+            let form = [("type", "keygen"), ("user", username), ("password", password.expose())];
+            let answer = firewall.post(&form).await?;
+            let key = text(&success(&answer)?, "key").ok_or("the firewall gave no API key")?;
+            secrets::remember(&key);
+            firewall.settings.login = Login::Key(Secret::new(key));
+        }
+        Ok(firewall)
+    }
+
+    async fn commit(&self) -> Result<(), String> {
+        let admin = escape(&self.settings.username);
+        let command = format!(
+            "<commit><description>Consul-Terraform-Sync Commit</description>\
+             <partial><admin><member>{admin}</member></admin></partial></commit>"
+        );
+        let answer = self.post(&[("type", "commit"), ("cmd", &command)]).await?;
+        if parse(&answer)?.root_element().attribute("code") == Some(NOTHING_TO_COMMIT) {
+            return Ok(());
+        }
+        let Some(id) = text(&success(&answer)?, "job") else { return Ok(()) };
+        let command = format!("<show><jobs><id>{}</id></jobs></show>", escape(&id));
+        while !has_ended(&self.post(&[("type", "op"), ("cmd", &command)]).await?, &id)? {
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    async fn post(&self, fields: &[(&str, &str)]) -> Result<String, String> {
+        let Settings { url, login, target, timeout, .. } = &self.settings;
+        let mut form = fields.to_vec();
+        if let Login::Key(key) = login {
+            form.push(("key", key.expose()));
+            form.extend(target.as_deref().map(|target| ("target", target)));
+        }
+        let request = self.server.request(Method::POST, "/api").timeout(*timeout).form(&form);
+        let unreachable = |why: NetError| format!("cannot reach {url}: {why}");
+        let response = request.send().await.map_err(|error| unreachable(error.into()))?;
+        let status = response.status();
+        let body = net::read_body(response, MAX_ANSWER).await.map_err(unreachable)?;
+        let body = String::from_utf8_lossy(&body).into_owned();
+        match status.is_success() || parse(&body).is_ok() {
+            true => Ok(body),
+            false => Err(format!("{url} answered {status}")),
+        }
+    }
+}
+
+/// A job that has ended badly is an error.
+fn has_ended(answer: &str, id: &str) -> Result<bool, String> {
+    let answer = success(answer)?;
+    let job = answer.descendants().find(|node| node.has_tag_name("job"));
+    let job = job.ok_or_else(|| format!("the firewall does not know job {id}"))?;
+    let field = |name| job.children().find(|node| node.has_tag_name(name)).map(words);
+    match field("result").as_deref() {
+        Some("FAIL") => Err(format!("job {id}: {}", field("details").unwrap_or_default())),
+        Some("PEND") => Ok(false),
+        // Some versions put the time of the end in `progress`.
+        _ => Ok(field("progress").as_deref() == Some("100")
+            || field("status").as_deref() == Some("FIN")),
+    }
+}
+
+fn parse(answer: &str) -> Result<Document<'_>, String> {
+    let options = roxmltree::ParsingOptions { nodes_limit: MAX_NODES, ..Default::default() };
+    let document = Document::parse_with_options(answer.trim_start(), options).ok();
+    let document = document.filter(|document| document.root_element().has_tag_name("response"));
+    document.ok_or_else(|| "the answer is not one of the PAN-OS XML API".into())
+}
+
+fn success(answer: &str) -> Result<Document<'_>, String> {
+    let document = parse(answer)?;
+    match document.root_element().attribute("status") {
+        Some("success") => Ok(document),
+        _ => Err(format!("the firewall refused: {}", words(document.root_element()))),
+    }
+}
+
+fn text(document: &Document, tag: &str) -> Option<String> {
+    let node = document.descendants().find(|node| node.has_tag_name(tag));
+    node.map(words).filter(|text| !text.is_empty())
+}
+
+/// All the text in an element, on one line.
+fn words(node: roxmltree::Node) -> String {
+    let texts = node.descendants().filter(|node| node.is_text()).filter_map(|node| node.text());
+    Vec::from_iter(texts.flat_map(str::split_whitespace)).join(" ")
+}
+
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
