@@ -117,3 +117,28 @@ fn a_new_backend_gets_the_state_unless_it_has_one() {
     assert_eq!(consul.get_kv("first-env:lb").unwrap(), left_in_first);
     run_with(r#"backend "local" {}"#).says("moved the state").says("+0 ~0 -0");
 }
+
+#[test]
+fn a_directory_of_hand_written_terraform_is_not_overwritten() {
+    let world = World::new();
+    world.write("catalog.json", "{}");
+    let before = world.read("module/main.tf");
+    let lb = task("lb").with(r#"working_dir = "module""#);
+    world.config().file_catalog("catalog.json").task(lb).write();
+
+    world.run(&["run"]).exits(11).says("main.tf was not generated for this task");
+    assert_eq!(world.read("module/main.tf"), before);
+}
+
+#[test]
+fn state_moves_out_of_a_consul_with_acls_and_survives_another_spelling_of_its_place() {
+    let world = World::new();
+    let consul = Consul::with_acls(&world, "root-token");
+    let respelt = r#"backend "local" { workspace_dir = "../lb/terraform.tfstate.d" }"#;
+    for backend in ["", r#"backend "local" {}"#, respelt] {
+        let config = world.config().consul_with(&consul, r#"token = "root-token""#);
+        config.driver(backend).task(task("lb")).write();
+        world.run(&["run"]).succeeds();
+        assert_eq!(world.attempts("lb"), 1, "with {backend:?}");
+    }
+}

@@ -73,3 +73,15 @@ fn one_failure_hides_no_other_plan() {
     let outcome = world.run(&["start", "-inspect-task", "lost", "-inspect-task=lb"]).exits(11);
     assert!(outcome.stdout.contains("module.lb.terraform_data.record"), "{outcome:?}");
 }
+
+#[test]
+fn a_task_may_have_the_name_of_the_default_workspace() {
+    let world = World::new();
+    world.write("catalog.json", "{}");
+    world.config().file_catalog("catalog.json").task(task("default")).write();
+    world.run(&["run"]).succeeds();
+
+    let described = task("default").with(r#"description = "another root module""#);
+    world.config().file_catalog("catalog.json").task(described).write();
+    world.run(&["inspect"]).succeeds().says("No changes.");
+}

@@ -15,3 +15,4 @@ mod inspect;
 mod install;
 mod modes;
 mod rendering;
+mod store;

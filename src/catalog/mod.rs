@@ -53,15 +53,19 @@ pub struct Observation {
 
 /// Says which catalog failed, why, and what to do.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct CatalogError(String);
+#[error("catalog {catalog:?}: {}", .failure.reason())]
+pub struct CatalogError {
+    catalog: String,
+    failure: Failure,
+}
 
 impl Catalogs {
     /// Makes no request, so an absent server is no error here.
     pub fn new(configs: &BTreeMap<String, CatalogConfig>) -> Result<Self, CatalogError> {
         let mut by_name = BTreeMap::new();
         for (name, config) in configs {
-            let source = Source::new(config).map_err(|reason| CatalogError::new(name, &reason))?;
+            let source = Source::new(config)
+                .map_err(|reason| CatalogError::new(name, Failure::Catalog(reason)))?;
             by_name.insert(name.clone(), Catalog { source, outages: Outages::new(name) });
         }
         Ok(Self { by_name: Arc::new(by_name), readers: Readers::default() })
@@ -107,7 +111,12 @@ impl Source {
 }
 
 impl CatalogError {
-    fn new(catalog: &str, reason: &str) -> Self {
-        Self(format!("catalog {catalog:?}: {reason}"))
+    fn new(catalog: &str, failure: Failure) -> Self {
+        Self { catalog: catalog.to_owned(), failure }
+    }
+
+    /// Whether the whole catalog is lost, as against refusing this query.
+    pub fn is_outage(&self) -> bool {
+        matches!(self.failure, Failure::Catalog(_))
     }
 }

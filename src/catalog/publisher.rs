@@ -46,7 +46,7 @@ struct Refreshes {
     asked: u64,
     answered: u64,
     /// Of the read that answered last.
-    failure: Option<String>,
+    failure: Option<Failure>,
 }
 
 impl Failure {
@@ -117,7 +117,7 @@ impl Publisher {
             let answers = read.asked > refreshes.answered;
             if answers {
                 refreshes.answered = read.asked;
-                refreshes.failure = reason.map(str::to_owned);
+                refreshes.failure = failure.clone();
             }
             answers
         });
@@ -135,7 +135,7 @@ impl Channels {
         observed
     }
 
-    pub(super) async fn refresh(&self) -> Result<(), String> {
+    pub(super) async fn refresh(&self) -> Result<(), Failure> {
         let mut number = 0;
         self.refreshes.send_modify(|refreshes| {
             refreshes.asked += 1;

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::outages::Outages;
-use super::publisher::{Channels, Publisher};
+use super::publisher::{Channels, Failure, Publisher};
 use super::{CatalogError, Observation};
 use crate::task::Query;
 
@@ -48,14 +48,14 @@ impl Watch {
     pub async fn refresh(&self) -> Result<(), CatalogError> {
         self.try_refresh()
             .await
-            .map_err(|reason| CatalogError::new(&self.reader.query.catalog, &reason))
+            .map_err(|failure| CatalogError::new(&self.reader.query.catalog, failure))
     }
 
     /// As `refresh`, with the bare reason.
-    pub(super) async fn try_refresh(&self) -> Result<(), String> {
-        tokio::time::timeout(REFRESH_LIMIT, self.reader.channels.refresh())
-            .await
-            .unwrap_or_else(|_| Err(format!("no answer within {REFRESH_LIMIT:?}")))
+    pub(super) async fn try_refresh(&self) -> Result<(), Failure> {
+        tokio::time::timeout(REFRESH_LIMIT, self.reader.channels.refresh()).await.unwrap_or_else(
+            |_| Err(Failure::Catalog(format!("no answer within {REFRESH_LIMIT:?}"))),
+        )
     }
 }
 

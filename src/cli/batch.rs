@@ -10,19 +10,20 @@ use super::output::say;
 use super::progress::Board;
 use super::setup;
 use crate::engine::batch::{self, Attempt};
+use crate::engine::roster::Member;
 use crate::store::Store;
 use crate::task::Task;
 
 pub async fn run(args: &Batch) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
-    let config = setup::configure(&args.config, &progress)?.config;
-    let (tasks, disabled) = select(&config.tasks, &args.tasks)?;
+    let loaded = setup::configure(&args.config, &progress)?;
+    let store = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
+    let (tasks, disabled) = select(setup::tasks(&loaded, &store).await?, &args.tasks)?;
     if let (Some(task), false) = (disabled.first(), args.tasks.is_empty()) {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
         return Err(Code::Failed.because(reason));
     }
-    let store = Store::open(&config.working_dir).or_exit(Code::Failed)?;
-    let engine = setup::engine(&config, store, &progress).await?;
+    let engine = setup::engine(&loaded, store, &progress).await?;
 
     let board = Board::new(&progress, "applying", tasks.len());
     let results = batch::once(&engine, &tasks, |event| board.show(event)).await;
@@ -36,10 +37,10 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
 
 pub async fn inspect(args: &Batch) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
-    let config = setup::configure(&args.config, &progress)?.config;
-    let (tasks, disabled) = select(&config.tasks, &args.tasks)?;
-    let store = Store::visit(&config.working_dir).or_exit(Code::Failed)?;
-    let engine = setup::engine(&config, store, &progress).await?;
+    let loaded = setup::configure(&args.config, &progress)?;
+    let store = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
+    let (tasks, disabled) = select(setup::tasks(&loaded, &store).await?, &args.tasks)?;
+    let engine = setup::engine(&loaded, store, &progress).await?;
 
     let board = Board::new(&progress, "planning", tasks.len());
     let results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
@@ -64,7 +65,8 @@ pub async fn inspect(args: &Batch) -> Result<Code, Failure> {
 type Tasks = Vec<Arc<Task>>;
 
 /// The named tasks, or all: the enabled ones, and the others.
-fn select(all: &[Task], names: &[String]) -> Result<(Tasks, Tasks), Failure> {
+fn select(all: Vec<Member>, names: &[String]) -> Result<(Tasks, Tasks), Failure> {
+    let all: Tasks = all.into_iter().map(|member| member.task).collect();
     let known = || all.iter().map(|task| task.name.as_str());
     if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {
         let nearest = known().min_by_key(|known| strsim::damerau_levenshtein(known, name));
@@ -72,8 +74,8 @@ fn select(all: &[Task], names: &[String]) -> Result<(Tasks, Tasks), Failure> {
         return Err(Code::BadConfiguration.because(format!("task '{name}' does not exist{hint}")));
     }
     let named =
-        |task: &&Task| names.is_empty() || names.iter().any(|name| name == task.name.as_str());
-    Ok(all.iter().filter(named).cloned().map(Arc::new).partition(|task| task.enabled))
+        |task: &Arc<Task>| names.is_empty() || names.iter().any(|name| name == task.name.as_str());
+    Ok(all.into_iter().filter(named).partition(|task| task.enabled))
 }
 
 fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, Failure> {

@@ -1,7 +1,5 @@
 //! `tfsync start`.
 
-use std::sync::Arc;
-
 use indicatif::MultiProgress;
 
 use super::args::ConfigFlags;
@@ -13,12 +11,13 @@ use crate::store::Store;
 
 pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
-    let config = setup::configure(flags, &progress)?.config;
+    let loaded = setup::configure(flags, &progress)?;
+    let config = &loaded.config;
     let store = Store::open(&config.working_dir).or_exit(Code::Failed)?;
     let server = Server::bind(&config.api).await.or_exit(Code::Failed)?;
-    let engine = setup::engine(&config, store, &progress).await?;
+    let tasks = setup::tasks(&loaded, &store).await?;
+    let engine = setup::engine(&loaded, store, &progress).await?;
 
-    let tasks = config.tasks.into_iter().map(Arc::new).collect();
     let daemon = Daemon::new(engine, tasks).await.or_exit(Code::Failed)?;
     tokio::spawn(server.serve(daemon.handle()));
     daemon.run().await;

@@ -9,8 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::args::ConfigFlags;
 use super::exit::{Code, Failure, OrExit};
 use crate::catalog::Catalogs;
-use crate::config::{self, Config, Loaded};
+use crate::config::{self, Loaded};
 use crate::driver::terraform::Terraform;
+use crate::engine::roster::{self, Member};
 use crate::engine::{Engine, Runner, Stop};
 use crate::logging;
 use crate::secrets::Secrets;
@@ -40,8 +41,12 @@ fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
     }
 }
 
+pub async fn tasks(loaded: &Loaded, store: &Store) -> Result<Vec<Member>, Failure> {
+    roster::gather(&loaded.config.tasks, &loaded.rules, store).await.or_exit(Code::Failed)
+}
+
 pub async fn engine(
-    config: &Config,
+    Loaded { config, rules, .. }: &Loaded,
     store: Store,
     progress: &MultiProgress,
 ) -> Result<Engine, Failure> {
@@ -53,7 +58,13 @@ pub async fn engine(
     let driver = Arc::new(driver.or_exit(Code::NoTerraform)?);
     let secrets = Secrets::new(config).or_exit(Code::BadConfiguration)?;
     let runner = Runner { driver, store, secrets, working_dir: config.working_dir.clone() };
-    Ok(Engine { catalogs, runner, max_parallel_tasks: config.max_parallel_tasks, stop })
+    Ok(Engine {
+        catalogs,
+        runner,
+        rules: rules.clone(),
+        max_parallel_tasks: config.max_parallel_tasks,
+        stop,
+    })
 }
 
 /// The first signal lets running applies finish; the second interrupts them.

@@ -57,6 +57,7 @@ pub fn decode(root: &mut Block, consul: &Consul, catalogs: &Catalogs, host: &Hos
         log: block.get("log").unwrap_or(false),
         persist_log: block.get("persist_log").unwrap_or(false),
         backend: backend(&mut block, consul, catalogs),
+        consul: consul.config.clone().into(),
     };
     let required_providers =
         requirements.iter().map(|entry| (entry.key.clone(), entry.node.to_json())).collect();
@@ -106,9 +107,5 @@ fn backend(block: &mut Block, consul: &Consul, catalogs: &Catalogs) -> Backend {
             report.add(warning.help("remove one of them"));
         }
     }
-    Backend {
-        kind: kind.to_owned(),
-        arguments,
-        consul: is_consul.then(|| consul.config.clone().into()),
-    }
+    Backend { kind: kind.to_owned(), arguments }
 }

@@ -115,6 +115,8 @@ pub struct TerraformConfig {
     /// Keep Terraform's trace log in each task's directory.
     pub persist_log: bool,
     pub backend: Backend,
+    /// The agent and credentials for a Consul backend, be it this one or the one before.
+    pub consul: Box<ConsulConfig>,
 }
 
 /// Which binary to run, and where to get it.
@@ -150,6 +152,4 @@ pub struct Backend {
     pub kind: String,
     /// With the defaults of the Consul backend filled in. They may hold secrets.
     pub arguments: Values,
-    /// With the Consul backend, the agent and credentials that Terraform is to use.
-    pub consul: Option<Box<ConsulConfig>>,
 }

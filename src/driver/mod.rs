@@ -35,6 +35,11 @@ pub enum DriverError {
     Unreadable { command: &'static str, source: serde_json::Error },
     #[error("cannot move the state from the task's previous backend to its new one: {0}")]
     Migration(Box<Self>),
+    #[error(
+        "{} was not generated for this task, and would be overwritten; \
+         give the task a `working_dir` of its own", .0.display()
+    )]
+    NotOurs(std::path::PathBuf),
     #[error(transparent)]
     File(#[from] FileError),
 }

@@ -12,7 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use super::Engine;
 use super::feeds::Feeds;
 use super::runner::Order;
-use super::scheduler::{Event, Policy, Scheduler, Verdict};
+use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
 use crate::task::{Changes, Outcome, Plan, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
@@ -51,7 +51,12 @@ pub async fn inspect(
 ) -> Vec<Attempt<Plan>> {
     let plan = async |order: Order| {
         tracing::info!(task_name = %order.task.name, "inspecting task");
-        engine.runner.inspect(&order).await.map_err(|error| failed(&order.task.name, &error))
+        engine
+            .runner
+            .inspect(&order)
+            .await
+            .map(|inspection| inspection.plan)
+            .map_err(|error| failed(&order.task.name, &error))
     };
     each_task(engine, tasks, plan, watch).await
 }
@@ -77,8 +82,8 @@ async fn each_task<T>(
     let mut events = Vec::new();
     for ((task, feeds), read) in tasks.iter().zip(&feeds).zip(reads) {
         let name = &task.name;
-        let policy = Policy { enabled: true, buffer: None, retry: None };
-        events.push(Event::Added(name.clone(), policy, Trigger::Once));
+        events.push(Event::Configured(name.clone(), Policy::default()));
+        events.push(Event::Enabled(name.clone(), Begin::Now(Trigger::Once)));
         if let Err(error) = read {
             results.insert(name.clone(), Err(failed(name, &error)));
             watch(Progress::Ended(name));

@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod daemon;
 mod feeds;
+pub mod roster;
 mod runner;
 mod scheduler;
 
@@ -15,6 +16,7 @@ pub use self::runner::Runner;
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;
+use crate::config::TaskRules;
 use crate::task::{Outcome, Run};
 
 /// What both loops work with.
@@ -22,6 +24,7 @@ use crate::task::{Outcome, Run};
 pub struct Engine {
     pub catalogs: Catalogs,
     pub runner: Runner,
+    pub rules: TaskRules,
     pub max_parallel_tasks: usize,
     pub stop: Stop,
 }

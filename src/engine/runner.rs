@@ -37,6 +37,12 @@ pub struct Order {
     pub cancel: CancellationToken,
 }
 
+pub struct Inspection {
+    pub plan: Plan,
+    /// Of all that the plan was made from.
+    pub digest: Digest,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
     #[error(transparent)]
@@ -73,9 +79,20 @@ impl Runner {
     }
 
     /// Plans the task, and changes nothing.
-    pub async fn inspect(&self, order: &Order) -> Result<Plan, RunError> {
+    pub async fn inspect(&self, order: &Order) -> Result<Inspection, RunError> {
+        let (job, digest) = self.prepare(order, &Transcript::default()).await?;
+        Ok(Inspection { plan: self.driver.inspect(&job).await?, digest })
+    }
+
+    /// Readies the task's directory, and has Terraform check what is in it.
+    pub async fn validate(&self, order: &Order) -> Result<(), RunError> {
         let (job, _) = self.prepare(order, &Transcript::default()).await?;
-        Ok(self.driver.inspect(&job).await?)
+        Ok(self.driver.validate(&job).await?)
+    }
+
+    /// What an inspection of `order` would give as its digest.
+    pub async fn digest(&self, order: &Order) -> Result<Digest, RunError> {
+        Ok(self.prepare(order, &Transcript::default()).await?.1)
     }
 
     async fn apply_if_due(

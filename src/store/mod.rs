@@ -2,6 +2,7 @@
 //!
 //! Whatever a call has returned from survives a kill. `docs/store.md` describes the format.
 
+mod edits;
 mod open;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,9 @@ use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, ToSql, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use uuid::Uuid;
 
+pub use self::edits::{Created, Switch};
 use crate::files::{FileError, blocking};
 use crate::task::{Digest, InputIndex, Outcome, Run, Secret, TaskName};
 
@@ -29,7 +32,7 @@ struct Database {
     connection: Mutex<Connection>,
     key: Secret,
     /// While it is open, this process owns the working directory.
-    _lock: Option<std::fs::File>,
+    lock: Option<std::fs::File>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +69,11 @@ impl Store {
     /// not exist reads as an empty one.
     pub fn visit(working_dir: &Path) -> Result<Self, StoreError> {
         open::visited(working_dir).map(|database| Self(Arc::new(database)))
+    }
+
+    /// Whether this process may write to it.
+    pub fn is_owned(&self) -> bool {
+        self.0.lock.is_some()
     }
 
     /// Random, and the same for the life of the store; for digests that cover secrets.
@@ -123,6 +131,32 @@ impl Store {
         .await
     }
 
+    /// Newest first.
+    pub async fn runs(&self, task: &TaskName) -> Result<Vec<Run>, StoreError> {
+        let task = task.to_string();
+        self.with(move |connection| {
+            let mut statement =
+                connection.prepare("SELECT run FROM runs WHERE task = ?1 ORDER BY number DESC")?;
+            statement.query_map([task], |row| row.get(0).map(|Json(run)| run))?.collect()
+        })
+        .await
+    }
+
+    pub async fn run_with_output(
+        &self,
+        task: &TaskName,
+        id: Uuid,
+    ) -> Result<Option<(Run, String)>, StoreError> {
+        let task = task.to_string();
+        self.with(move |connection| {
+            let sql = "SELECT run, output FROM runs WHERE task = ?1 AND run ->> 'id' = ?2";
+            let found = connection
+                .query_row(sql, [task, id.to_string()], |row| Ok((row.get(0)?, row.get(1)?)));
+            Ok(found.optional()?.map(|(Json(run), output)| (run, output)))
+        })
+        .await
+    }
+
     /// Up to `count` for each task, newest first.
     pub async fn recent_runs(
         &self,
@@ -170,15 +204,7 @@ impl Store {
         T: Serialize + Send + 'static,
     {
         let task = task.to_string();
-        let write = move |connection: &mut Connection| match value {
-            Some(value) => connection
-                .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3)")?
-                .execute(params![task, fact, Json(value)]),
-            None => connection
-                .prepare_cached("DELETE FROM facts WHERE task = ?1 AND fact = ?2")?
-                .execute(params![task, fact]),
-        };
-        self.with(write).await.map(drop)
+        self.with(move |connection| set_fact(connection, &task, fact, value)).await
     }
 
     async fn with<T: Send + 'static>(
@@ -192,6 +218,23 @@ impl Store {
         })
         .await
     }
+}
+
+fn set_fact(
+    connection: &Connection,
+    task: &str,
+    fact: &str,
+    value: Option<impl Serialize>,
+) -> rusqlite::Result<()> {
+    match value {
+        Some(value) => connection
+            .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3)")?
+            .execute(params![task, fact, Json(value)])?,
+        None => connection
+            .prepare_cached("DELETE FROM facts WHERE task = ?1 AND fact = ?2")?
+            .execute(params![task, fact])?,
+    };
+    Ok(())
 }
 
 /// A value as JSON text in a column.

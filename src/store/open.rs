@@ -136,5 +136,5 @@ fn database(
 ) -> Result<Database, StoreError> {
     let key = connection.query_row("SELECT key FROM secret", [], |row| row.get::<_, String>(0));
     let key = Secret::new(key.map_err(|error| explain(path, error))?);
-    Ok(Database { path: path.to_owned(), connection: Mutex::new(connection), key, _lock: lock })
+    Ok(Database { path: path.to_owned(), connection: Mutex::new(connection), key, lock })
 }

@@ -36,6 +36,10 @@ pub enum Trigger {
     Retry,
     /// `tfsync run`.
     Once,
+    /// It was enabled, and had missed something.
+    Enable,
+    /// Somebody asked for this run through the API.
+    Request,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,13 +71,6 @@ pub struct Plan {
     /// Also true where only outputs change.
     pub changes_present: bool,
     pub changes: Changes,
-}
-
-impl Trigger {
-    /// Whether it applies even if nothing has changed since the last successful apply.
-    pub fn always_applies(self) -> bool {
-        matches!(self, Self::Check | Self::Once)
-    }
 }
 
 impl Run {

@@ -40,7 +40,11 @@ pub async fn serve(
         let refreshed = if read.is_refresh() { join.refresh().await } else { Ok(()) };
         let list = join.follow_list();
         let (data, failure) = join.assemble(list, publisher.snapshot().is_some());
-        let failure = failure.or(refreshed.err().map(Failure::Part));
+        let failure = match refreshed {
+            Err(Failure::Query(reason)) => Some(Failure::Part(reason)),
+            Err(lost) => Some(lost),
+            Ok(()) => failure,
+        };
         if data.is_some() || failure.is_some() {
             publisher.report(read, data, failure);
         }
@@ -99,7 +103,7 @@ impl Join {
         Some(list)
     }
 
-    async fn refresh(&mut self) -> Result<(), String> {
+    async fn refresh(&mut self) -> Result<(), Failure> {
         if let Some(list) = &self.list {
             list.try_refresh().await?;
         }

@@ -6,7 +6,7 @@ use super::*;
 use crate::task::Secret;
 
 fn consul(text: &str, env: &[(&str, &str)]) -> ConsulConfig {
-    *load_files(&[("conf/a.hcl", text)], env).unwrap().config.terraform.backend.consul.unwrap()
+    *load_files(&[("conf/a.hcl", text)], env).unwrap().config.terraform.consul
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn any_tls_key_turns_tls_on_for_the_backend_too() {
     let text = r#"consul { address = "c:1" kv_path = "x/" tls { ca_cert = "/ca" } }
         driver "terraform" { backend "consul" { gzip = false } }"#;
     let backend = loaded(text).config.terraform.backend;
-    assert_eq!(backend.consul.unwrap().endpoint, Endpoint::Url("https://c:1".into()));
+    assert_eq!(loaded(text).config.terraform.consul.endpoint, Endpoint::Url("https://c:1".into()));
     assert_eq!(
         json!(backend.arguments),
         json!({"address": "c:1", "gzip": false, "path": "x/terraform", "scheme": "https", "ca_file": "/ca"})

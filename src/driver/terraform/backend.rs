@@ -19,29 +19,50 @@ use crate::task::{Task, Values};
 
 /// Where the local backend keeps workspaces, unless told otherwise.
 pub const LOCAL_WORKSPACES: &str = "terraform.tfstate.d";
+pub const LOCAL_STATE: &str = "terraform.tfstate";
 
 /// Terraform's note of the backend that a directory was initialised with. It is not state.
 fn note(dir: &Path) -> PathBuf {
     dir.join(DATA_DIR).join("terraform.tfstate")
 }
 
-pub fn local() -> Backend {
-    Backend { kind: "local".to_owned(), arguments: Values::new(), consul: None }
+fn local() -> Backend {
+    Backend { kind: "local".to_owned(), arguments: Values::new() }
 }
 
-/// The directory of the local backend's workspaces; `None` for any other backend.
-pub fn local_workspaces(backend: &Backend, task: &Task) -> Option<PathBuf> {
-    let dir = backend.arguments.get("workspace_dir").and_then(Value::as_str);
-    (backend.kind == "local").then(|| task.working_dir.join(dir.unwrap_or(LOCAL_WORKSPACES)))
+/// The local backend's setting that decides where the task's state is, and its default.
+fn local_setting(task: &Task) -> (&'static str, &'static str) {
+    match task.name.as_str() {
+        "default" => ("path", LOCAL_STATE),
+        _ => ("workspace_dir", LOCAL_WORKSPACES),
+    }
+}
+
+/// That setting as an absolute path; `None` for any other backend.
+fn local_path(backend: &Backend, task: &Task) -> Option<PathBuf> {
+    let (key, default) = local_setting(task);
+    let path = backend.arguments.get(key).and_then(Value::as_str).unwrap_or(default);
+    (backend.kind == "local").then(|| task.working_dir.join(path))
+}
+
+/// The file of the task's state; `None` unless the backend is local.
+pub fn local_state(backend: &Backend, task: &Task) -> Option<PathBuf> {
+    let path = local_path(backend, task)?;
+    Some(match local_setting(task) {
+        ("path", _) => path,
+        _ => path.join(task.name.as_str()).join(LOCAL_STATE),
+    })
+}
+
+/// A local backend that keeps the task's state at or under `path`.
+pub fn local_at(path: &Path, task: &Task) -> Backend {
+    let setting = (local_setting(task).0.to_owned(), json!(path.to_string_lossy()));
+    Backend { arguments: Values::from_iter([setting]), ..local() }
 }
 
 /// The same backend, as it is written for use from another directory.
-pub fn from_elsewhere(backend: &Backend, task: &Task) -> Backend {
-    let mut backend = backend.clone();
-    if let Some(dir) = local_workspaces(&backend, task) {
-        backend.arguments.insert("workspace_dir".to_owned(), json!(dir.to_string_lossy()));
-    }
-    backend
+fn from_elsewhere(backend: &Backend, task: &Task) -> Backend {
+    local_path(backend, task).map_or_else(|| backend.clone(), |path| local_at(&path, task))
 }
 
 /// A root module, in Terraform's JSON syntax, with only this backend.
@@ -65,9 +86,9 @@ pub fn previous(current: &Backend, task: &Task) -> Option<Backend> {
     let previous = match noted.and_then(|text| serde_json::from_slice::<Note>(&text).ok()) {
         Some(Note { backend: Noted { r#type: kind, config: mut arguments } }) => {
             arguments.retain(|_, value| !value.is_null());
-            Backend { kind, arguments, consul: None }
+            Backend { kind, arguments }
         }
-        None if task.working_dir.join(LOCAL_WORKSPACES).exists() => local(),
+        None if task.working_dir.join(local_setting(task).1).exists() => local(),
         None => return None,
     };
     // A difference in spelling alone costs one look at the new backend, which has the state.
@@ -98,12 +119,14 @@ pub async fn adopt(terraform: &Terraform, job: &Job) -> Result<(), DriverError> 
 
 /// `init` would copy local state that it finds over the backend's.
 fn set_stray_state_aside(current: &Backend, task: &Task) -> Result<(), FileError> {
-    let stray = task.working_dir.join(LOCAL_WORKSPACES);
-    if !stray.exists() || local_workspaces(current, task).is_some_and(|dir| dir == stray) {
+    let name = local_setting(task).1;
+    let stray = task.working_dir.join(name);
+    let Ok(real) = stray.canonicalize() else { return Ok(()) };
+    if local_path(current, task).and_then(|path| path.canonicalize().ok()) == Some(real) {
         return Ok(());
     }
     let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
-    let aside = task.working_dir.join(format!("{LOCAL_WORKSPACES}.until-{time}"));
+    let aside = task.working_dir.join(format!("{name}.until-{time}"));
     std::fs::rename(&stray, aside).map_err(cannot("rename", &stray))
 }
 
@@ -117,12 +140,13 @@ impl<'a> Probe<'a> {
     pub async fn open(
         terraform: &'a Terraform,
         job: &'a Job,
-        backend: &Backend,
+        backend: &'a Backend,
     ) -> Result<Self, DriverError> {
         let dir = super::scratch::private_dir()?;
         let module = only(&from_elsewhere(backend, &job.task));
         files::write_whole(&dir.path().join("backend.tf.json"), module.as_bytes(), 0o600)?;
         let session = Session::new(terraform, job, Place::Scratch(dir.path().to_owned()));
+        let session = session.with_backend(backend);
         session.init(Workspace::Default).await?;
         Ok(Self { dir, session })
     }

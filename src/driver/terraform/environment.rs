@@ -5,15 +5,15 @@ use std::ffi::OsString;
 
 use tokio::process::Command;
 
-use crate::config::{ConsulConfig, Endpoint, TerraformConfig, Token};
+use crate::config::{ConsulConfig, Endpoint, Token};
 use crate::driver::Job;
 
 /// Each would make tasks share what they must not, or mix a trace log into the output.
 const WITHHELD: [&str; 6] =
     ["TF_WORKSPACE", "TF_DATA_DIR", "TF_LOG", "TF_LOG_CORE", "TF_LOG_PROVIDER", "TF_LOG_PATH"];
 
-pub fn set(command: &mut Command, config: &TerraformConfig, job: &Job) {
-    if let Some(consul) = &config.backend.consul {
+pub fn set(command: &mut Command, consul: Option<&ConsulConfig>, job: &Job) {
+    if let Some(consul) = consul {
         // Terraform's client would prefer an inherited token file to the token given here.
         command.env_remove("CONSUL_HTTP_TOKEN_FILE").envs(consul_variables(consul));
     }

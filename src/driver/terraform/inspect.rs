@@ -7,7 +7,6 @@ use super::backend::{self, Probe};
 use super::scratch::{self, Scratch};
 use super::session::{Place, Session, Workspace};
 use super::{Terraform, output, root};
-use crate::config::Backend;
 use crate::driver::{DriverError, Job};
 use crate::files::{self, blocking, cannot};
 use crate::task::Plan;
@@ -63,8 +62,8 @@ async fn in_scratch(terraform: &Terraform, job: &Job) -> Result<Plan, DriverErro
 async fn state(terraform: &Terraform, job: &Job) -> Result<Option<Vec<u8>>, DriverError> {
     let current = &terraform.config.backend;
     for backend in [Some(current.clone()), backend::previous(current, &job.task)].iter().flatten() {
-        let state = match backend::local_workspaces(backend, &job.task) {
-            Some(dir) => read_if_present(&local_state(&dir, job))?,
+        let state = match backend::local_state(backend, &job.task) {
+            Some(file) => read_if_present(&file)?,
             None => Probe::open(terraform, job, backend).await?.state().await?,
         };
         if state.is_some() {
@@ -72,10 +71,6 @@ async fn state(terraform: &Terraform, job: &Job) -> Result<Option<Vec<u8>>, Driv
         }
     }
     Ok(None)
-}
-
-fn local_state(workspaces: &Path, job: &Job) -> std::path::PathBuf {
-    workspaces.join(job.task.name.as_str()).join("terraform.tfstate")
 }
 
 fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, DriverError> {
@@ -87,13 +82,11 @@ fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, DriverError> {
 
 /// Overrides the root module's backend with a local one that holds `state`.
 fn use_local_state(scratch: &Scratch, job: &Job, state: Option<&[u8]>) -> Result<(), DriverError> {
-    let workspaces = scratch.outside().join("workspaces");
-    files::create_dir(&workspaces.join(job.task.name.as_str()), 0o700)?;
-    if let Some(state) = state {
-        files::write_whole(&local_state(&workspaces, job), state, 0o600)?;
+    let local = backend::local_at(&scratch.outside().join("state"), &job.task);
+    if let Some(file) = backend::local_state(&local, &job.task) {
+        files::create_dir(file.parent().unwrap_or(&file), 0o700)?;
+        state.map(|state| files::write_whole(&file, state, 0o600)).transpose()?;
     }
-    let arguments = [("workspace_dir".to_owned(), workspaces.to_string_lossy().into())];
-    let local = Backend { arguments: arguments.into_iter().collect(), ..backend::local() };
     let path = scratch.dir().join("tfsync_inspect_override.tf.json");
     Ok(files::write_whole(&path, backend::only(&local).as_bytes(), 0o600)?)
 }

@@ -14,6 +14,7 @@ mod root;
 mod scratch;
 mod session;
 
+use futures_util::future::{BoxFuture, FutureExt};
 use indicatif::MultiProgress;
 use semver::Version;
 
@@ -60,29 +61,47 @@ impl Terraform {
     }
 
     pub async fn apply(&self, job: &Job) -> Result<Changes, DriverError> {
-        let session = Session::new(self, job, Place::Owned);
-        self.prepare(job, &session).await?;
-        match session.apply().await {
-            Err(error) if output::asks_for_init(&error) => {
-                // In the task's workspace `init` also sees the providers that only the state still
-                // needs, but it refuses a workspace that does not exist yet.
-                if self.init(job, &session, Workspace::Task).await.is_err() {
-                    self.init(job, &session, Workspace::Default).await?;
-                }
-                session.apply().await
-            }
-            result => result,
-        }
+        self.in_task_dir(job, |session| session.apply().boxed()).await
+    }
+
+    /// Checks that the module and its providers can be installed, and fit the root module.
+    pub async fn validate(&self, job: &Job) -> Result<(), DriverError> {
+        self.in_task_dir(job, |session| session.validate().boxed()).await
     }
 
     pub async fn inspect(&self, job: &Job) -> Result<Plan, DriverError> {
         inspect::inspect(self, job).await
     }
 
+    /// Runs `command` in the task's directory, and again after an `init` if it asks for one.
+    async fn in_task_dir<T>(
+        &self,
+        job: &Job,
+        command: impl for<'s> Fn(&'s Session<'s>) -> BoxFuture<'s, Result<T, DriverError>>,
+    ) -> Result<T, DriverError> {
+        let session = Session::new(self, job, Place::Owned);
+        self.prepare(job, &session).await?;
+        match command(&session).await {
+            Err(error) if output::asks_for_init(&error) => {
+                // In the task's workspace `init` also sees the providers that only the state still
+                // needs, but it refuses a workspace that does not exist yet.
+                if self.init(job, &session, Workspace::Task).await.is_err() {
+                    self.init(job, &session, Workspace::Default).await?;
+                }
+                command(&session).await
+            }
+            result => result,
+        }
+    }
+
     /// Brings the task's directory to where Terraform can plan in it.
     async fn prepare(&self, job: &Job, session: &Session<'_>) -> Result<(), DriverError> {
         let (task, root) = (job.task.clone(), job.root.clone());
-        blocking(move || root::write(&task.working_dir, &root)).await?;
+        blocking(move || -> Result<(), DriverError> {
+            root::claim(&task)?;
+            Ok(root::write(&task.working_dir, &root)?)
+        })
+        .await?;
         if !self.is_initialised(job) {
             self.init(job, session, Workspace::Default).await?;
         }

@@ -2,12 +2,30 @@
 
 use std::path::Path;
 
+use super::OWN_DIR;
+use crate::driver::DriverError;
 use crate::files::{self, FileError};
 use crate::render::{FILE_NAMES, RootModule, Secrecy};
+use crate::task::Task;
+
+/// Takes the task's directory for tfsync, unless that would overwrite what a person wrote.
+pub fn claim(task: &Task) -> Result<(), DriverError> {
+    let (dir, own_dir) = (&task.working_dir, task.working_dir.join(OWN_DIR));
+    if own_dir.is_dir() {
+        return Ok(());
+    }
+    let main = std::fs::read_to_string(dir.join("main.tf")).unwrap_or_default();
+    let left_by_cts = main.contains(&format!("module \"{}\"", task.name));
+    let in_the_way = FILE_NAMES.iter().map(|name| dir.join(name)).find(|path| path.exists());
+    if let Some(path) = in_the_way.filter(|_| !left_by_cts) {
+        return Err(DriverError::NotOurs(path));
+    }
+    files::create_dir(dir, 0o750)?;
+    Ok(files::create_dir(&own_dir, 0o700)?)
+}
 
 /// Makes `dir` hold exactly this root module, beside whatever else is there.
 pub fn write(dir: &Path, root: &RootModule) -> Result<(), FileError> {
-    files::create_dir(dir, 0o750)?;
     for file in &root.files {
         let mode = match file.secrecy {
             Secrecy::Public => 0o640,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::backend::LOCAL_WORKSPACES;
+use super::backend::{LOCAL_STATE, LOCAL_WORKSPACES};
 use super::{DATA_DIR, LOCK_FILE, OWN_DIR};
 use crate::files::{self, FileError, cannot};
 use crate::render::FILE_NAMES;
@@ -42,7 +42,7 @@ impl Scratch {
             real.push(step);
             dir.push(step);
         }
-        let own = [DATA_DIR, OWN_DIR, LOCK_FILE, LOCAL_WORKSPACES, "terraform.tfstate"];
+        let own = [DATA_DIR, OWN_DIR, LOCK_FILE, LOCAL_WORKSPACES, LOCAL_STATE];
         link_entries(&real, &dir, |name| !own.iter().chain(&FILE_NAMES).any(|own| name == *own))?;
         reuse_providers(&real, &dir)?;
         Ok(Self { root, dir })

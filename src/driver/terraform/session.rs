@@ -7,9 +7,10 @@ use tokio::process::Command;
 
 use super::process::{self, Ended, OutputFile};
 use super::{Terraform, environment, output};
+use crate::config::Backend;
 use crate::driver::transcript::Clipped;
 use crate::driver::{DriverError, Job};
-use crate::files::{self, cannot};
+use crate::files::cannot;
 use crate::secrets::mask;
 use crate::task::{Changes, Plan};
 
@@ -21,6 +22,7 @@ pub struct Session<'a> {
     terraform: &'a Terraform,
     job: &'a Job,
     place: Place,
+    backend: &'a Backend,
 }
 
 /// Where the root module is, and whether tfsync may write there.
@@ -49,7 +51,12 @@ struct Finished {
 
 impl<'a> Session<'a> {
     pub fn new(terraform: &'a Terraform, job: &'a Job, place: Place) -> Self {
-        Self { terraform, job, place }
+        Self { terraform, job, place, backend: &terraform.config.backend }
+    }
+
+    /// For a directory whose backend is not the configured one.
+    pub fn with_backend(self, backend: &'a Backend) -> Self {
+        Self { backend, ..self }
     }
 
     pub fn dir(&self) -> &Path {
@@ -76,6 +83,10 @@ impl<'a> Session<'a> {
         let args = [&["apply", "-auto-approve"], &QUIET[..]].concat();
         let finished = self.run(&args, Workspace::Task, None).await?;
         Ok(output::applied_changes(&finished.output))
+    }
+
+    pub async fn validate(&self) -> Result<(), DriverError> {
+        self.run(&["validate", "-no-color"], Workspace::Default, None).await.map(drop)
     }
 
     /// Plans into the file `saved`.
@@ -181,7 +192,8 @@ impl<'a> Session<'a> {
             }
             _ => command.current_dir(self.dir()),
         };
-        environment::set(command.args(args), config, self.job);
+        let consul = (self.backend.kind == "consul").then_some(&*config.consul);
+        environment::set(command.args(args), consul, self.job);
         let workspace = if workspace == Workspace::Task { task.name.as_str() } else { "default" };
         command.env("TF_WORKSPACE", workspace);
         if config.persist_log && matches!(self.place, Place::Owned) {
@@ -196,9 +208,7 @@ impl<'a> Session<'a> {
             let file = OutputFile::anonymous().map_err(cannot("create a file in", &temporary))?;
             return Ok(Some(file));
         }
-        let own_dir = self.dir().join(super::OWN_DIR);
-        files::create_dir(&own_dir, 0o700)?;
-        let path = own_dir.join("output");
+        let path = self.dir().join(super::OWN_DIR).join("output");
         Ok(OutputFile::claim(&path, &self.job.cancel).await.map_err(cannot("open", &path))?)
     }
 }

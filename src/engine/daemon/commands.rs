@@ -1,12 +1,23 @@
-//! What can be asked of the daemon.
+//! What can be asked of the daemon about a task that it has.
+//!
+//! A command that changes anything runs apart from its caller, so a client that hangs up stops no
+//! apply. Each reads the catalog afresh, and none waits for another task.
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::{Handle, Stopped};
-use crate::task::{Digest, Plan, Run, Task, TaskName};
+use super::live::{Live, Presence};
+use super::turn::Turn;
+use super::{Daemon, Handle, Inspection, Stopped};
+use crate::catalog::CatalogError;
+use crate::engine::Engine;
+use crate::engine::feeds::Feeds;
+use crate::engine::runner::{Order, RunError};
+use crate::engine::scheduler::{Begin, Event};
+use crate::store::{StoreError, Switch};
+use crate::task::{Digest, Run, Task, TaskName, Trigger};
 
 /// Why a command was not carried out.
 #[derive(Debug, thiserror::Error)]
@@ -33,12 +44,6 @@ pub enum Refusal {
     Failed(String),
 }
 
-pub struct Inspection {
-    pub plan: Plan,
-    /// Of all that the plan was made from.
-    pub digest: Digest,
-}
-
 /// When a task that is created or enabled is applied.
 #[derive(Clone, Copy)]
 pub enum Apply {
@@ -47,54 +52,187 @@ pub enum Apply {
     Now(Option<Digest>),
 }
 
+impl From<CatalogError> for Refusal {
+    fn from(error: CatalogError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<RunError> for Refusal {
+    fn from(error: RunError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 impl Handle {
-    /// Plans a task that does not exist. `definition` is a `task` block in JSON.
-    pub async fn inspect_new(
-        &self,
-        _definition: Value,
-    ) -> Result<(Arc<Task>, Inspection), Refusal> {
-        Err(Refusal::Moved)
-    }
-
-    pub async fn create(&self, _definition: Value, _apply: Apply) -> Result<Arc<Task>, Refusal> {
-        Err(Refusal::Moved)
-    }
-
     /// Plans the task as if it were enabled.
-    pub async fn inspect(&self, _name: TaskName) -> Result<Inspection, Refusal> {
-        Err(Refusal::Moved)
+    pub async fn inspect(&self, name: TaskName) -> Result<Inspection, Refusal> {
+        let (task, feeds) =
+            self.with_task(name, |live| (live.task.clone(), live.feeds.clone())).await?;
+        feeds.refresh().await?;
+        self.plan(task, &feeds).await
     }
 
-    pub async fn enable(&self, _name: TaskName, _apply: Apply) -> Result<(), Refusal> {
-        Err(Refusal::Moved)
+    /// Applies what the task missed while it was disabled.
+    pub async fn enable(&self, name: TaskName, apply: Apply) -> Result<(), Refusal> {
+        self.detached(async move |daemon| {
+            let Apply::Now(inspected) = apply else {
+                return daemon.switch(name, Some(Begin::Now(Trigger::Enable))).await;
+            };
+            let turn = daemon.fresh_turn(&name).await?;
+            confirm(&turn, inspected).await?;
+            daemon.switch(name, Some(Begin::OnChange(turn.order.inputs.trigger()))).await?;
+            succeeded(&turn.converge(Trigger::Request, true).await)
+        })
+        .await
     }
 
     /// A run in progress goes on to its end.
-    pub async fn disable(&self, _name: TaskName) -> Result<(), Refusal> {
-        Err(Refusal::Moved)
+    pub async fn disable(&self, name: TaskName) -> Result<(), Refusal> {
+        self.detached(async move |daemon| daemon.switch(name, None).await).await
     }
 
-    /// Returns at once. The task goes when any run in progress has ended.
-    pub async fn delete(&self, _name: TaskName) -> Result<(), Refusal> {
-        Err(Refusal::Moved)
-    }
-
-    /// Applies the task on current catalog data, whether or not anything has changed.
-    pub async fn run(&self, _name: TaskName) -> Result<Run, Refusal> {
-        Err(Refusal::Moved)
+    /// Applies the task, whether or not anything has changed.
+    pub async fn run(&self, name: TaskName) -> Result<Run, Refusal> {
+        self.detached(async move |daemon| {
+            let turn = daemon.fresh_turn(&name).await?;
+            must_be_enabled(&turn.order.task)?;
+            Ok(turn.converge(Trigger::Request, true).await)
+        })
+        .await
     }
 
     /// Newest first.
-    pub async fn runs(&self, _name: TaskName) -> Result<Vec<Run>, Refusal> {
-        Err(Refusal::Moved)
+    pub async fn runs(&self, name: TaskName) -> Result<Vec<Run>, Refusal> {
+        self.with_task(name.clone(), |_| ()).await?;
+        Ok(self.engine().await?.runner.store.runs(&name).await?)
     }
 
     /// One run, with what Terraform printed.
     pub async fn run_with_output(
         &self,
-        _name: TaskName,
-        _id: Uuid,
+        name: TaskName,
+        id: Uuid,
     ) -> Result<Option<(Run, String)>, Refusal> {
-        Err(Refusal::Moved)
+        self.with_task(name.clone(), |_| ()).await?;
+        Ok(self.engine().await?.runner.store.run_with_output(&name, id).await?)
+    }
+
+    /// Enables the task, or with `None` disables it.
+    async fn switch(&self, name: TaskName, begin: Option<Begin>) -> Result<(), Refusal> {
+        let _edit = self.edits.lock().await;
+        let enabled = begin.is_some();
+        let state = |live: &mut Live| (live.task.enabled, live.written_enabled, live.presence);
+        let (was, written, presence) = self.with_task(name.clone(), state).await?;
+        if was == enabled || presence == Presence::Leaving {
+            return Ok(());
+        }
+        let store = self.engine().await?.runner.store;
+        store.set_switch(&name, Some(Switch { enabled, written })).await?;
+        tracing::info!(task_name = %name, "task {}", if enabled { "enabled" } else { "disabled" });
+        Ok(self.ask(move |daemon| daemon.switch(name, begin)).await?)
+    }
+
+    pub(super) async fn plan(&self, task: Arc<Task>, feeds: &Feeds) -> Result<Inspection, Refusal> {
+        let _permit = self.inspections.acquire().await.map_err(|_| Stopped)?;
+        let engine = self.engine().await?;
+        let order = Order {
+            task,
+            inputs: feeds.inputs().ok_or(Stopped)?,
+            cancel: engine.stop.drain.child_token(),
+        };
+        // Apart from the caller, so that Terraform does not outlive the files that it plans in.
+        let _on_hang_up = order.cancel.clone().drop_guard();
+        self.detached(async move |_| Ok(engine.runner.inspect(&order).await?)).await
+    }
+
+    /// A turn whose inputs are at least as new as the catalog is now.
+    pub(super) async fn fresh_turn(&self, name: &TaskName) -> Result<Turn, Refusal> {
+        self.with_task(name.clone(), |live| live.feeds.clone()).await?.refresh().await?;
+        self.turn(name).await
+    }
+
+    pub(super) async fn turn(&self, name: &TaskName) -> Result<Turn, Refusal> {
+        let ((requester, turn), task) = (oneshot::channel(), name.clone());
+        self.send(move |daemon| {
+            let live =
+                daemon.tasks.get_mut(&task).filter(|live| live.presence != Presence::Leaving);
+            if let Some(live) = live {
+                live.requests.push_back(requester);
+                daemon.observe(&task);
+                daemon.tell(Event::Requested(task));
+            }
+        })?;
+        // The loop lets go of a request when the task goes, or when it ends itself.
+        turn.await.map_err(|_| match self.send(|_| ()) {
+            Ok(()) => Refusal::NoSuchTask(name.clone()),
+            Err(stopped) => stopped.into(),
+        })
+    }
+
+    pub(super) async fn engine(&self) -> Result<Engine, Stopped> {
+        self.ask(|daemon| daemon.engine.clone()).await
+    }
+
+    pub(super) async fn with_task<T: Send + 'static>(
+        &self,
+        name: TaskName,
+        look: impl FnOnce(&mut Live) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.ask(move |daemon| {
+            let live =
+                daemon.tasks.get_mut(&name).filter(|live| live.presence != Presence::Arriving);
+            live.map(look).ok_or(Refusal::NoSuchTask(name))
+        })
+        .await?
+    }
+
+    pub(super) async fn detached<T, F>(&self, command: impl FnOnce(Self) -> F) -> Result<T, Refusal>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Refusal>> + Send + 'static,
+    {
+        tokio::spawn(command(self.clone()))
+            .await
+            .map_err(|error| Refusal::Failed(error.to_string()))?
+    }
+}
+
+impl Daemon {
+    fn switch(&mut self, name: TaskName, begin: Option<Begin>) {
+        if let Some(live) = self.tasks.get_mut(&name) {
+            Arc::make_mut(&mut live.task).enabled = begin.is_some();
+            self.tell(match begin {
+                Some(begin) => Event::Enabled(name, begin),
+                None => Event::Disabled(name),
+            });
+        }
+    }
+}
+
+/// Refuses a run that would not apply what was inspected.
+pub(super) async fn confirm(turn: &Turn, inspected: Option<Digest>) -> Result<(), Refusal> {
+    match inspected {
+        Some(digest) if turn.runner.digest(&turn.order).await? != digest => Err(Refusal::Moved),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn succeeded(run: &Run) -> Result<(), Refusal> {
+    run.error().map_or(Ok(()), |error| Err(Refusal::Failed(error.to_owned())))
+}
+
+fn must_be_enabled(task: &Task) -> Result<(), Refusal> {
+    match task.enabled {
+        true => Ok(()),
+        false => {
+            Err(Refusal::Conflict(format!("task '{}' is disabled; enable it first", task.name)))
+        }
     }
 }

@@ -1,37 +1,54 @@
 //! The way into the daemon's loop from outside it.
 
-use tokio::sync::{mpsc, oneshot};
+use std::sync::Arc;
 
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+
+use super::live::{Live, Presence};
 use super::{Daemon, Message, TaskStatus};
+use crate::engine::Phase;
 use crate::task::TaskName;
 
 #[derive(Clone)]
-pub struct Handle(mpsc::Sender<Message>);
+pub struct Handle {
+    inbox: mpsc::UnboundedSender<Message>,
+    /// Inspections take no turn, since they touch nothing. This bounds them instead.
+    pub(super) inspections: Arc<Semaphore>,
+    /// Held from a write to the store until the loop has heard of it, so that both see one order.
+    pub(super) edits: Arc<Mutex<()>>,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("tfsync is stopping")]
 pub struct Stopped;
 
 impl Handle {
-    pub(super) fn new(sender: mpsc::Sender<Message>) -> Self {
-        Self(sender)
+    pub(super) fn new(inspections: usize) -> (Self, mpsc::UnboundedReceiver<Message>) {
+        let (inbox, receiver) = mpsc::unbounded_channel();
+        let inspections = Arc::new(Semaphore::new(inspections.min(Semaphore::MAX_PERMITS)));
+        (Self { inbox, inspections, edits: Arc::default() }, receiver)
     }
 
+    /// In the order of the configuration, then in that of creation.
     pub async fn statuses(&self) -> Result<Vec<TaskStatus>, Stopped> {
-        self.ask(|daemon| daemon.tasks.keys().filter_map(|name| daemon.status(name)).collect())
-            .await
+        self.ask(|daemon| {
+            let mut tasks: Vec<&Live> = daemon.tasks.values().collect();
+            tasks.sort_by_key(|live| live.position);
+            tasks.into_iter().filter_map(|live| daemon.status(live)).collect()
+        })
+        .await
     }
 
     pub async fn status(&self, name: TaskName) -> Result<Option<TaskStatus>, Stopped> {
-        self.ask(move |daemon| daemon.status(&name)).await
+        self.ask(move |daemon| daemon.status(daemon.tasks.get(&name)?)).await
     }
 
     /// Has the loop do something, which must be quick: nothing else happens meanwhile.
-    pub(super) async fn send(
+    pub(super) fn send(
         &self,
         action: impl FnOnce(&mut Daemon) + Send + 'static,
     ) -> Result<(), Stopped> {
-        self.0.send(Box::new(action)).await.map_err(|_| Stopped)
+        self.inbox.send(Box::new(action)).map_err(|_| Stopped)
     }
 
     /// The same, and waits for the result.
@@ -40,13 +57,14 @@ impl Handle {
         question: impl FnOnce(&mut Daemon) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let (reply, answer) = oneshot::channel();
-        self.send(move |daemon| _ = reply.send(question(daemon))).await?;
+        self.send(move |daemon| _ = reply.send(question(daemon)))?;
         answer.await.map_err(|_| Stopped)
     }
 }
 
 impl Daemon {
-    fn status(&self, name: &TaskName) -> Option<TaskStatus> {
-        Some(self.tasks.get(name)?.status(self.scheduler.phase(name)?))
+    fn status(&self, live: &Live) -> Option<TaskStatus> {
+        let phase = self.scheduler.phase(&live.task.name).unwrap_or(Phase::Idle);
+        (live.presence != Presence::Arriving).then(|| live.status(phase))
     }
 }

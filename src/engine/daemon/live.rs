@@ -1,14 +1,17 @@
 //! A task while the daemon runs: its watches, its clock and its latest runs.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::{Handle, Stopped};
-use crate::catalog::Catalogs;
+use super::turn::Turn;
+use super::{Daemon, Handle, Stopped};
 use crate::engine::feeds::Feeds;
+use crate::engine::roster::Member;
 use crate::engine::scheduler::{Event, Phase};
 use crate::task::{Inputs, Run, Schedule, Stale, Task, TaskName};
 
@@ -18,7 +21,14 @@ pub const RECENT_RUNS: usize = 5;
 const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
 
 pub struct Live {
+    /// Its `enabled` is what holds now.
     pub task: Arc<Task>,
+    pub written_enabled: bool,
+    pub presence: Presence,
+    /// Its place in listings.
+    pub position: usize,
+    /// Who waits for a turn, oldest first.
+    pub requests: VecDeque<oneshot::Sender<Turn>>,
     pub feeds: Feeds,
     /// As the scheduler last heard of them.
     pub inputs: Option<Inputs>,
@@ -26,6 +36,15 @@ pub struct Live {
     runs: Vec<Arc<Run>>,
     /// They end when this is dropped.
     _messengers: JoinSet<Result<(), Stopped>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// It is being created. Its name is taken, but nobody sees it.
+    Arriving,
+    Listed,
+    /// It has been deleted, and goes when its run ends.
+    Leaving,
 }
 
 #[derive(Clone)]
@@ -38,15 +57,32 @@ pub struct TaskStatus {
 }
 
 impl Live {
-    pub fn new(task: Arc<Task>, history: Vec<Run>, catalogs: &Catalogs, daemon: &Handle) -> Self {
-        let feeds = Feeds::open(&task, catalogs);
+    pub fn new(
+        member: Member,
+        presence: Presence,
+        position: usize,
+        history: Vec<Run>,
+        daemon: &Daemon,
+    ) -> Self {
+        let Member { task, written_enabled, .. } = member;
+        let feeds = Feeds::open(&task, &daemon.engine.catalogs);
         let mut messengers = JoinSet::new();
-        messengers.spawn(report_changes(task.name.clone(), feeds.clone(), daemon.clone()));
+        messengers.spawn(report_changes(task.name.clone(), feeds.clone(), daemon.handle()));
         if let Some(schedule) = &task.schedule {
-            messengers.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.clone()));
+            messengers.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.handle()));
         }
         let runs = history.into_iter().map(Arc::new).collect();
-        Self { task, feeds, inputs: None, runs, _messengers: messengers }
+        Self {
+            task,
+            written_enabled,
+            presence,
+            position,
+            requests: VecDeque::new(),
+            feeds,
+            inputs: None,
+            runs,
+            _messengers: messengers,
+        }
     }
 
     pub fn remember(&mut self, run: Run) {
@@ -76,7 +112,7 @@ async fn report_ticks(name: TaskName, schedule: Schedule, daemon: Handle) -> Res
             tokio::time::sleep(left.min(LOOK_AT_CLOCK)).await;
         }
         let tick = Event::Tick(name.clone());
-        daemon.send(move |daemon| daemon.tell(tick)).await?;
+        daemon.send(move |daemon| daemon.tell(tick))?;
     }
     tracing::warn!(task_name = %name, cron = schedule.as_str(), "the schedule has no further times");
     Ok(())

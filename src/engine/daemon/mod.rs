@@ -1,28 +1,30 @@
 //! The mode that keeps going. One loop owns the scheduler and all that is known of the tasks;
-//! watches, runs and the API reach it only by messages, so there are no locks and no polling.
+//! watches, runs and the API reach it only by messages, and it never waits for any of them.
 
 mod commands;
 mod handle;
+mod lifecycle;
 mod live;
+mod turn;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-pub use self::commands::{Apply, Inspection, Refusal};
+pub use self::commands::{Apply, Refusal};
 pub use self::handle::{Handle, Stopped};
-use self::live::Live;
 pub use self::live::TaskStatus;
+use self::live::{Live, Presence};
+use self::turn::Turn;
 use super::Engine;
-use super::runner::Order;
-use super::scheduler::{Backoff, Event, Policy, Scheduler, Start};
+use super::roster::Member;
+pub use super::runner::Inspection;
+use super::scheduler::{Backoff, Begin, Event, Policy, Scheduler, Start};
 use crate::store::StoreError;
-use crate::task::{Run, Task, TaskName, Trigger};
+use crate::task::{Run, TaskName, Trigger};
 
 const RETRY: Backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_secs(300) };
-const INBOX: usize = 1024;
 
 type Message = Box<dyn FnOnce(&mut Daemon) + Send>;
 
@@ -30,21 +32,34 @@ pub struct Daemon {
     engine: Engine,
     scheduler: Scheduler,
     tasks: BTreeMap<TaskName, Live>,
+    /// Counts the tasks that were ever added, to list them in that order.
+    added: usize,
     handle: Handle,
-    inbox: mpsc::Receiver<Message>,
+    /// Each sender waits for its answer or sends once a run, which bounds what can be in here.
+    inbox: mpsc::UnboundedReceiver<Message>,
 }
 
 impl Daemon {
     /// Starts to watch the catalogs, and runs each task as soon as its inputs are known.
-    pub async fn new(engine: Engine, tasks: Vec<Arc<Task>>) -> Result<Self, StoreError> {
+    pub async fn new(engine: Engine, members: Vec<Member>) -> Result<Self, StoreError> {
         let mut histories = engine.runner.store.recent_runs(live::RECENT_RUNS).await?;
         let scheduler = Scheduler::new(engine.max_parallel_tasks, fastrand::Rng::new());
-        let (sender, inbox) = mpsc::channel(INBOX);
-        let handle = Handle::new(sender);
-        let mut daemon = Self { engine, scheduler, tasks: BTreeMap::new(), handle, inbox };
-        for task in tasks {
-            let history = histories.remove(task.name.as_str()).unwrap_or_default();
-            daemon.add(task, history);
+        let (handle, inbox) = Handle::new(engine.max_parallel_tasks);
+        let mut daemon =
+            Self { engine, scheduler, tasks: BTreeMap::new(), added: 0, handle, inbox };
+        for member in members {
+            let (name, enabled) = (member.task.name.clone(), member.task.enabled);
+            let history = histories.remove(name.as_str()).unwrap_or_default();
+            let begin = match member.baseline {
+                Some(baseline) if history.is_empty() && member.written_enabled => {
+                    Begin::OnChange(baseline)
+                }
+                _ => Begin::Now(Trigger::Start),
+            };
+            daemon.add(member, Presence::Listed, history);
+            if enabled {
+                daemon.tell(Event::Enabled(name, begin));
+            }
         }
         Ok(daemon)
     }
@@ -72,12 +87,14 @@ impl Daemon {
         }
     }
 
-    fn add(&mut self, task: Arc<Task>, history: Vec<Run>) {
-        let name = task.name.clone();
-        let policy = Policy { enabled: task.enabled, buffer: task.buffer, retry: Some(RETRY) };
-        let live = Live::new(task, history, &self.engine.catalogs, &self.handle);
+    /// The scheduler starts nothing for it until it hears that the task is enabled.
+    fn add(&mut self, member: Member, presence: Presence, history: Vec<Run>) {
+        let name = member.task.name.clone();
+        let policy = Policy { buffer: member.task.buffer, retry: Some(RETRY) };
+        self.added += 1;
+        let live = Live::new(member, presence, self.added, history, self);
         self.tasks.insert(name.clone(), live);
-        self.tell(Event::Added(name.clone(), policy, Trigger::Start));
+        self.tell(Event::Configured(name.clone(), policy));
         self.observe(&name);
     }
 
@@ -93,28 +110,16 @@ impl Daemon {
     }
 
     fn tell(&mut self, event: Event) {
-        for start in self.scheduler.handle(event, Instant::now()) {
-            self.start(start);
+        for Start { task, trigger, force } in self.scheduler.handle(event, Instant::now()) {
+            let turn = Turn::begin(self, &task);
+            if trigger == Trigger::Request {
+                // A turn that nobody waits for any more ends as it is dropped.
+                let requester =
+                    self.tasks.get_mut(&task).and_then(|live| live.requests.pop_front());
+                _ = requester.map(|requester| requester.send(turn));
+            } else {
+                tokio::spawn(turn.converge(trigger, force));
+            }
         }
-    }
-
-    fn start(&mut self, Start { task: name, trigger, force }: Start) {
-        let live = &self.tasks[&name];
-        let inputs = live.inputs.clone().expect("the scheduler waits for the inputs");
-        let cancel = self.engine.stop.interrupt.child_token();
-        let order = Order { task: live.task.clone(), inputs, cancel };
-        let (runner, handle) = (self.engine.runner.clone(), self.handle());
-        tokio::spawn(async move {
-            let run = runner.converge(&order, trigger, force).await;
-            handle.send(move |daemon| daemon.finish(name, run)).await
-        });
-    }
-
-    fn finish(&mut self, name: TaskName, run: Run) {
-        let verdict = (&run).into();
-        if let Some(live) = self.tasks.get_mut(&name) {
-            live.remember(run);
-        }
-        self.tell(Event::Finished(name, verdict));
     }
 }

@@ -1,13 +1,13 @@
 //! What the scheduler knows of one task. A task is due at most once, so it is never queued twice.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::Verdict;
+use super::{Begin, Verdict};
 use crate::task::{BufferPeriod, Digest, Trigger};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
-    pub enabled: bool,
     pub buffer: Option<BufferPeriod>,
     /// `None`: a failure is final.
     pub retry: Option<Backoff>,
@@ -29,12 +29,19 @@ pub enum Phase {
     Retrying { at: Instant },
 }
 
+#[derive(Default)]
 pub struct Entry {
-    policy: Policy,
+    pub policy: Policy,
+    enabled: bool,
     /// Of the condition's data; `None` until every input has answered.
     digest: Option<Digest>,
+    /// What the first digest is compared with.
+    baseline: Option<Digest>,
     due: Option<Due>,
-    running: Option<Trigger>,
+    /// The place in line of each.
+    requests: VecDeque<u64>,
+    /// Why, and with which digest.
+    running: Option<(Trigger, Option<Digest>)>,
     /// Since the last run that succeeded.
     failures: u32,
     /// The start found nothing changed, and no apply has yet shown that to be true.
@@ -52,6 +59,7 @@ enum Due {
 /// Lower goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
+    Requested(u64),
     Queued(u64),
     Check,
 }
@@ -71,16 +79,32 @@ impl Backoff {
 }
 
 impl Entry {
-    pub fn new(policy: Policy, trigger: Trigger, place: u64) -> Self {
-        let due = policy.enabled.then_some(Due::Queued { trigger, place });
-        Self { policy, digest: None, due, running: None, failures: 0, unchecked: false }
+    pub fn enable(&mut self, begin: Begin, now: Instant, place: u64) {
+        self.enabled = true;
+        match (begin, self.digest) {
+            (Begin::Now(trigger), _) => self.due = Some(Due::Queued { trigger, place }),
+            (Begin::OnChange(baseline), None) => self.baseline = Some(baseline),
+            (Begin::OnChange(baseline), Some(digest)) if baseline != digest => self.buffer(now),
+            (Begin::OnChange(_), Some(_)) => {}
+        }
+    }
+
+    pub fn disable(&mut self) {
+        (self.enabled, self.due, self.unchecked) = (false, None, false);
+    }
+
+    pub fn request(&mut self, place: u64) {
+        self.requests.push_back(place);
     }
 
     pub fn observe(&mut self, digest: Digest, now: Instant) {
-        let changed = self.digest.replace(digest).is_some_and(|before| before != digest);
-        if !changed || !self.policy.enabled {
-            return;
+        let before = self.digest.replace(digest).or(self.baseline.take());
+        if self.enabled && before.is_some_and(|before| before != digest) {
+            self.buffer(now);
         }
+    }
+
+    fn buffer(&mut self, now: Instant) {
         let since = match self.due {
             // That run will take the new data with it.
             Some(Due::Queued { .. }) => return,
@@ -98,7 +122,7 @@ impl Entry {
     /// As in CTS, a cron time that comes during a run is skipped.
     pub fn tick(&mut self, place: u64) {
         let queued = matches!(self.due, Some(Due::Queued { .. }));
-        if self.policy.enabled && self.running.is_none() && !queued {
+        if self.enabled && self.running.is_none() && !queued {
             self.due = Some(Due::Queued { trigger: Trigger::Schedule, place });
         }
     }
@@ -124,6 +148,9 @@ impl Entry {
         if self.running.is_some() || self.digest.is_none() {
             return None;
         }
+        if let Some(place) = self.requests.front() {
+            return Some(Rank::Requested(*place));
+        }
         match self.due {
             Some(Due::Queued { place, .. }) => Some(Rank::Queued(place)),
             // A check would apply data that is still being buffered.
@@ -134,23 +161,37 @@ impl Entry {
 
     /// Starts what `rank` offered. Says why, and whether to apply regardless.
     pub fn start(&mut self) -> (Trigger, bool) {
-        let trigger = match self.due.take() {
-            Some(Due::Queued { trigger, .. }) => trigger,
+        let trigger = match self.due {
+            _ if self.requests.pop_front().is_some() => Trigger::Request,
+            Some(Due::Queued { trigger, .. }) => {
+                self.due = None;
+                trigger
+            }
             _ => Trigger::Check,
         };
-        self.running = Some(trigger);
+        self.running = Some((trigger, self.digest));
         // After a failure, only an apply shows that the task is well again.
-        (trigger, trigger.always_applies() || self.failures > 0)
+        (trigger, trigger == Trigger::Check || self.failures > 0)
     }
 
     pub fn finish(&mut self, verdict: Verdict, now: Instant, jitter: &mut fastrand::Rng) {
-        let trigger = self.running.take();
+        let Some((trigger, digest)) = self.running.take() else { return };
+        let waiting = matches!(self.due, Some(Due::Buffering { .. } | Due::Retrying { .. }));
+        if trigger == Trigger::Request
+            && verdict != Verdict::Untouched
+            && waiting
+            && digest == self.digest
+        {
+            // The request has done what the timer was for.
+            self.due = None;
+        }
         match verdict {
-            Verdict::Unchanged => self.unchecked |= trigger == Some(Trigger::Start),
+            Verdict::Untouched => {}
+            Verdict::Unchanged => self.unchecked |= self.enabled && trigger == Trigger::Start,
             Verdict::Applied => (self.failures, self.unchecked) = (0, false),
             Verdict::Failed => {
                 (self.failures, self.unchecked) = (self.failures.saturating_add(1), false);
-                if let (None, Some(backoff)) = (self.due, self.policy.retry) {
+                if let (true, None, Some(backoff)) = (self.enabled, self.due, self.policy.retry) {
                     let at = now + backoff.wait(self.failures, jitter);
                     self.due = Some(Due::Retrying { at });
                 }
@@ -161,6 +202,7 @@ impl Entry {
     pub fn phase(&self) -> Phase {
         match self.due {
             _ if self.running.is_some() => Phase::Running,
+            _ if !self.requests.is_empty() => Phase::Queued,
             Some(Due::Buffering { .. }) => Phase::Buffering,
             Some(Due::Retrying { at }) => Phase::Retrying { at },
             Some(Due::Queued { .. }) => Phase::Queued,

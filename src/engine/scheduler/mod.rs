@@ -30,8 +30,15 @@ pub struct Scheduler {
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// A new task, which runs for this reason once its inputs have answered.
-    Added(TaskName, Policy, Trigger),
+    /// A new task, which is disabled; or new settings for one.
+    Configured(TaskName, Policy),
+    /// The task, which is not running, is gone.
+    Removed(TaskName),
+    Enabled(TaskName, Begin),
+    /// A run in progress goes on.
+    Disabled(TaskName),
+    /// Somebody wants a turn with the task, enabled or not, ahead of all that is merely due.
+    Requested(TaskName),
     /// Each of the task's inputs has answered, and its condition's data has this digest.
     Observed(TaskName, Digest),
     /// One of the task's cron times has come.
@@ -43,18 +50,30 @@ pub enum Event {
     Stop,
 }
 
+/// When a task that is enabled first runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Begin {
+    /// As soon as its inputs have answered.
+    Now(Trigger),
+    /// When its condition's data no longer has this digest.
+    OnChange(Digest),
+}
+
 /// What a finished run means for the task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Applied,
     Unchanged,
     Failed,
+    /// A request ended without an attempt to apply.
+    Untouched,
 }
 
 /// The caller runs the task, and reports `Event::Finished` whatever happens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Start {
     pub task: TaskName,
+    /// `Request` is the turn of the task's oldest request.
     pub trigger: Trigger,
     /// Apply even if nothing has changed since the last successful apply.
     pub force: bool,
@@ -69,9 +88,15 @@ impl Scheduler {
         self.places += 1;
         let place = self.places;
         match event {
-            Event::Added(task, policy, trigger) => {
-                self.entries.insert(task, Entry::new(policy, trigger, place));
+            Event::Configured(task, policy) => {
+                self.entries.entry(task).or_default().policy = policy
             }
+            Event::Removed(task) => _ = self.entries.remove(&task),
+            Event::Enabled(task, begin) => {
+                self.update(&task, |entry, _| entry.enable(begin, now, place));
+            }
+            Event::Disabled(task) => self.update(&task, |entry, _| entry.disable()),
+            Event::Requested(task) => self.update(&task, |entry, _| entry.request(place)),
             Event::Observed(task, digest) => {
                 self.update(&task, |entry, _| entry.observe(digest, now));
             }

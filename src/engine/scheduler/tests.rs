@@ -14,7 +14,7 @@ const BUFFER: BufferPeriod =
 const RETRY: Backoff = Backoff { min: SECOND, max: Duration::from_secs(60) };
 
 fn policy(buffer: Option<BufferPeriod>) -> Policy {
-    Policy { enabled: true, buffer, retry: Some(RETRY) }
+    Policy { buffer, retry: Some(RETRY) }
 }
 
 /// A scheduler, with a model of the catalog, the runner and the infrastructure around it. It checks
@@ -29,6 +29,8 @@ struct World {
 struct Model {
     name: TaskName,
     policy: Policy,
+    enabled: bool,
+    requests: usize,
     catalog: Option<u8>,
     /// `None` after a failure, which may have left anything.
     applied: Option<u8>,
@@ -48,6 +50,8 @@ impl World {
             let model = Model {
                 name: name.clone(),
                 policy: policy.clone(),
+                enabled: false,
+                requests: 0,
                 catalog,
                 applied,
                 running,
@@ -55,7 +59,8 @@ impl World {
                 starts,
             };
             world.tasks.push(model);
-            world.tell(Event::Added(name, policy.clone(), Trigger::Start));
+            world.tell(Event::Configured(name, policy.clone()));
+            world.enable(number, Some(Trigger::Start));
         }
         world
     }
@@ -73,9 +78,15 @@ impl World {
         for start in self.scheduler.handle(event, self.now) {
             let task = self.tasks.iter_mut().find(|task| task.name == start.task).unwrap();
             assert!(task.running.is_none(), "two runs of one task");
-            assert!(task.policy.enabled, "a disabled task ran");
+            match start.trigger {
+                Trigger::Request => task.requests -= 1,
+                _ => assert!(task.enabled, "a disabled task ran"),
+            }
             let changes = task.changes.take();
-            if let (Trigger::Change, Some(buffer)) = (start.trigger, task.policy.buffer) {
+            let requested = task.starts.iter().any(|(trigger, _)| *trigger == Trigger::Request);
+            if let (Trigger::Change, Some(buffer), false) =
+                (start.trigger, task.policy.buffer, requested)
+            {
                 assert!(self.now >= changes.unwrap().0 + buffer.min, "a run came too early");
             }
             task.starts.push((start.trigger, self.now));
@@ -83,7 +94,7 @@ impl World {
         }
         let running = self.tasks.iter().filter(|task| task.running.is_some()).count();
         assert!(running <= self.slots, "too many runs");
-        for task in self.tasks.iter().filter(|task| task.policy.enabled && task.running.is_none()) {
+        for task in self.tasks.iter().filter(|task| task.enabled && task.running.is_none()) {
             if let Some((first, last)) = task.changes {
                 let due =
                     task.policy.buffer.map_or(first, |it| (last + it.min).min(first + it.max));
@@ -93,6 +104,22 @@ impl World {
                 );
             }
         }
+    }
+
+    /// `None` disables it.
+    fn enable(&mut self, number: usize, trigger: Option<Trigger>) {
+        let task = &mut self.tasks[number];
+        (task.enabled, task.changes) = (trigger.is_some(), None);
+        let name = task.name.clone();
+        self.tell(match trigger {
+            Some(trigger) => Event::Enabled(name, Begin::Now(trigger)),
+            None => Event::Disabled(name),
+        });
+    }
+
+    fn request(&mut self, number: usize) {
+        self.tasks[number].requests += 1;
+        self.tell(Event::Requested(self.tasks[number].name.clone()));
     }
 
     fn change(&mut self, number: usize, value: u8) {
@@ -113,6 +140,9 @@ impl World {
             false => Verdict::Failed,
         };
         task.applied = (verdict != Verdict::Failed).then_some(value);
+        if start.trigger == Trigger::Request && task.catalog == Some(value) {
+            task.changes = None;
+        }
         self.tell(Event::Finished(start.task, verdict));
     }
 
@@ -128,7 +158,9 @@ impl World {
 
     /// Lets every run end, those of `broken` in failure, until nothing else is left to do.
     fn settle(&mut self, broken: Option<usize>) {
-        for _ in 0..4 * self.tasks.len() {
+        for _ in
+            0..4 * self.tasks.len() + self.tasks.iter().map(|task| task.requests).sum::<usize>()
+        {
             self.wait(RETRY.max);
             (0..self.tasks.len()).for_each(|task| self.finish(task, Some(task) != broken));
         }
@@ -210,6 +242,18 @@ fn after_a_restart_changed_tasks_go_first_and_the_others_are_checked() {
 }
 
 #[test]
+fn a_task_with_a_baseline_waits_for_a_change_from_it() {
+    for (first_seen, runs) in [(0, 0), (1, 1)] {
+        let mut world = World::new(1, &[policy(None)]);
+        world.enable(0, None);
+        world.tasks[0].enabled = true;
+        world.tell(Event::Enabled(world.tasks[0].name.clone(), Begin::OnChange(Digest::of(&0))));
+        world.change(0, first_seen);
+        assert_eq!(world.triggers(0).len(), runs);
+    }
+}
+
+#[test]
 fn nothing_starts_after_a_stop() {
     let mut world = World::settled(None);
     world.change(0, 1);
@@ -230,6 +274,8 @@ enum Step {
     Change(usize, u8),
     Finish(usize, bool),
     Tick(usize),
+    Enable(usize, bool),
+    Request(usize),
     Wait(u64),
 }
 
@@ -239,13 +285,14 @@ fn step() -> impl Strategy<Value = Step> {
         4 => (0..TASKS, 0..3u8).prop_map(|(task, value)| Step::Change(task, value)),
         4 => (0..TASKS, prop::bool::weighted(0.7)).prop_map(|(task, ok)| Step::Finish(task, ok)),
         1 => (0..TASKS).prop_map(Step::Tick),
+        1 => (0..TASKS, any::<bool>()).prop_map(|(task, on)| Step::Enable(task, on)),
+        1 => (0..TASKS).prop_map(Step::Request),
         2 => (0..8_000u64).prop_map(Step::Wait),
     ]
 }
 
 fn any_policy() -> impl Strategy<Value = Policy> {
-    (prop::bool::weighted(0.9), any::<bool>())
-        .prop_map(|(enabled, buffered)| Policy { enabled, ..policy(buffered.then_some(BUFFER)) })
+    any::<bool>().prop_map(|buffered| policy(buffered.then_some(BUFFER)))
 }
 
 proptest! {
@@ -268,14 +315,17 @@ proptest! {
                 Step::Change(task, value) => world.change(task, value),
                 Step::Finish(task, works) => world.finish(task, works),
                 Step::Tick(task) => world.tell(Event::Tick(world.tasks[task].name.clone())),
+                Step::Enable(task, on) => world.enable(task, on.then_some(Trigger::Enable)),
+                Step::Request(task) => world.request(task),
                 Step::Wait(millis) => world.wait(Duration::from_millis(millis)),
             }
         }
         for broken in [Some(broken), None] {
             world.settle(broken);
             for (number, task) in world.tasks.iter().enumerate() {
-                if task.policy.enabled && task.catalog.is_some() && Some(number) != broken {
+                if task.enabled && task.catalog.is_some() && Some(number) != broken {
                     prop_assert_eq!(task.applied, task.catalog, "a change was lost");
+                    prop_assert_eq!(task.requests, 0, "a request was lost");
                 }
             }
         }

@@ -1,0 +1,157 @@
+//! Tasks that come and go through the API.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::commands::{confirm, succeeded};
+use super::live::Presence;
+use super::{Apply, Daemon, Handle, Inspection, Refusal};
+use crate::catalog::CatalogError;
+use crate::engine::feeds::Feeds;
+use crate::engine::roster::{self, Member};
+use crate::engine::runner::RunError;
+use crate::engine::scheduler::{Begin, Event, Phase};
+use crate::store::Created;
+use crate::task::{Task, TaskName, Trigger};
+
+impl Handle {
+    /// Plans a task that does not exist. `block` is a `task` block in JSON.
+    pub async fn inspect_new(&self, block: Value) -> Result<(Arc<Task>, Inspection), Refusal> {
+        let task = self.decode(&block).await?;
+        let task = Arc::new(self.ask(|daemon| daemon.make_room(task)).await??);
+        let feeds = Feeds::open(&task, &self.engine().await?.catalogs);
+        feeds.refresh().await.map_err(unanswered)?;
+        Ok((task.clone(), self.plan(task, &feeds).await?))
+    }
+
+    /// The task is added only if Terraform accepts it and, when it is applied now, if that succeeds.
+    pub async fn create(&self, block: Value, apply: Apply) -> Result<Arc<Task>, Refusal> {
+        self.detached(async move |daemon| {
+            let task = daemon.decode(&block).await?;
+            let (task, feeds) = daemon.ask(|daemon| daemon.arrive(task)).await??;
+            let admitted = daemon.admit(&task, &feeds, block, apply).await;
+            if admitted.is_err() {
+                // The turn ended before this message, so the task is idle.
+                let (name, store) = (task.name.clone(), daemon.engine().await?.runner.store);
+                let _ = store.forget(&name).await;
+                daemon.ask(move |daemon| daemon.remove(&name)).await?;
+            }
+            admitted.map(|()| task)
+        })
+        .await
+    }
+
+    /// Returns at once. The task goes when any run in progress has ended.
+    pub async fn delete(&self, name: TaskName) -> Result<(), Refusal> {
+        self.detached(async move |daemon| {
+            let _edit = daemon.edits.lock().await;
+            daemon.with_task(name.clone(), |_| ()).await?;
+            daemon.engine().await?.runner.store.set_created(&name, None).await?;
+            Ok(daemon.ask(move |daemon| daemon.dismiss(&name)).await?)
+        })
+        .await
+    }
+
+    async fn decode(&self, block: &Value) -> Result<Task, Refusal> {
+        let decoded = self.engine().await?.rules.decode(block);
+        let (task, warnings) = decoded.map_err(|error| Refusal::Invalid(format!("{error:#}")))?;
+        for warning in warnings {
+            tracing::warn!(task_name = %task.name, "{warning:#}");
+        }
+        Ok(task)
+    }
+
+    async fn admit(
+        &self,
+        task: &Task,
+        feeds: &Feeds,
+        block: Value,
+        apply: Apply,
+    ) -> Result<(), Refusal> {
+        feeds.refresh().await.map_err(unanswered)?;
+        let mut turn = self.turn(&task.name).await?;
+        let store = turn.runner.store.clone();
+        store.forget(&task.name).await?;
+        turn.runner.validate(&turn.order).await.map_err(|error| match error {
+            RunError::Store(error) => error.into(),
+            _ => Refusal::Invalid(error.to_string()),
+        })?;
+        if let (Apply::Now(inspected), true) = (apply, task.enabled) {
+            confirm(&turn, inspected).await?;
+            succeeded(&turn.converge_and_keep(Trigger::Request, true).await)?;
+        }
+
+        let _edit = self.edits.lock().await;
+        let (name, enabled, baseline) =
+            (task.name.clone(), task.enabled, turn.order.inputs.trigger());
+        store.set_created(&name, Some(Created { time: Timestamp::now(), block, baseline })).await?;
+        tracing::info!(task_name = %name, "task created");
+        Ok(self.send(move |daemon| {
+            if let Some(live) = daemon.tasks.get_mut(&name) {
+                live.presence = Presence::Listed;
+            }
+            if enabled {
+                daemon.tell(Event::Enabled(name, Begin::OnChange(baseline)));
+            }
+        })?)
+    }
+}
+
+/// A query that the catalog refuses is the new task's fault; an outage is not.
+fn unanswered(error: CatalogError) -> Refusal {
+    if error.is_outage() { error.into() } else { Refusal::Invalid(error.to_string()) }
+}
+
+impl Daemon {
+    /// The task, if its name and its directory are free.
+    fn make_room(&self, task: Task) -> Result<Task, Refusal> {
+        if self.tasks.contains_key(&task.name) {
+            return Err(Refusal::Exists(task.name));
+        }
+        let others = self.tasks.values().map(|live| &*live.task);
+        roster::own_directory(task, others).map_err(Refusal::Invalid)
+    }
+
+    fn arrive(&mut self, task: Task) -> Result<(Arc<Task>, Feeds), Refusal> {
+        let task = Arc::new(self.make_room(task)?);
+        let member = Member { task: task.clone(), written_enabled: task.enabled, baseline: None };
+        self.add(member, Presence::Arriving, Vec::new());
+        Ok((task.clone(), self.tasks[&task.name].feeds.clone()))
+    }
+
+    fn dismiss(&mut self, name: &TaskName) {
+        let Some(live) = self.tasks.get_mut(name) else { return };
+        if live.presence != Presence::Leaving {
+            live.presence = Presence::Leaving;
+            live.requests.clear();
+            self.tell(Event::Disabled(name.clone()));
+            self.sweep(name);
+        }
+    }
+
+    /// Removes the task if it is leaving and no longer runs.
+    pub(super) fn sweep(&mut self, name: &TaskName) {
+        let leaving = self.tasks.get(name).is_some_and(|live| live.presence == Presence::Leaving);
+        if !leaving || self.scheduler.phase(name) == Some(Phase::Running) {
+            return;
+        }
+        // Its name is free only once the store has forgotten it.
+        self.tell(Event::Removed(name.clone()));
+        let (task_name, store, daemon) =
+            (name.clone(), self.engine.runner.store.clone(), self.handle());
+        tokio::spawn(async move {
+            match store.forget(&task_name).await {
+                Ok(()) => tracing::info!(%task_name, "task deleted"),
+                Err(error) => tracing::error!(%task_name, %error, "cannot forget the task's runs"),
+            }
+            daemon.send(move |daemon| daemon.remove(&task_name))
+        });
+    }
+
+    fn remove(&mut self, name: &TaskName) {
+        self.tasks.remove(name);
+        self.tell(Event::Removed(name.clone()));
+    }
+}
