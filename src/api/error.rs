@@ -1,21 +1,48 @@
-//! Refusals, in the shape that CTS's clients expect.
+//! Refusals, in the shapes that CTS's clients expect.
 
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::engine::daemon::Stopped;
+use crate::engine::daemon::{Refusal, Stopped};
 
+/// Fresh for each reply. CTS's command line needs the form of a UUID.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = String, format = "uuid")]
+pub struct RequestId(Uuid);
+
+impl RequestId {
+    pub fn fresh() -> Self {
+        Self(Uuid::new_v4())
+    }
+}
+
+#[derive(Serialize, ToSchema)]
 pub struct ApiError {
+    #[serde(skip)]
     status: StatusCode,
+    error: Fault,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<RequestId>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Fault {
     message: String,
+}
+
+impl Fault {
+    pub fn new(message: impl ToString) -> Self {
+        Self { message: message.to_string() }
+    }
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, error: Fault::new(message), request_id: Some(RequestId::fresh()) }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -25,17 +52,34 @@ impl ApiError {
     pub fn no_such_task(name: &str) -> Self {
         Self::new(StatusCode::NOT_FOUND, format!("task '{name}' does not exist"))
     }
+
+    /// Without a `request_id`, as CTS's older routes answer.
+    pub fn bare(self) -> Self {
+        Self { request_id: None, ..self }
+    }
 }
 
 impl From<Stopped> for ApiError {
     fn from(error: Stopped) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+        Refusal::from(error).into()
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::Invalid(_) | Refusal::Exists(_) => StatusCode::BAD_REQUEST,
+            Refusal::NoSuchTask(_) => StatusCode::NOT_FOUND,
+            Refusal::Moved | Refusal::Conflict(_) => StatusCode::CONFLICT,
+            Refusal::Unavailable(_) | Refusal::Stopped(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, refusal)
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let body = json!({ "error": { "message": self.message }, "request_id": Uuid::new_v4() });
-        (self.status, Json(body)).into_response()
+        (self.status, Json(self)).into_response()
     }
 }

@@ -1,29 +1,35 @@
-//! `/v1/status/tasks`: CTS's answer, and what a task is doing now.
+//! `/v1/status`: CTS's answer, and what a task is doing now.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::State;
+use axum::http::StatusCode;
 use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::error::ApiError;
+use super::error::{ApiError, Fault};
+use super::extract::{Name, Params, TaskPath};
 use crate::driver::module_source;
 use crate::engine::Phase;
 use crate::engine::daemon::{Handle, TaskStatus};
 use crate::task::{Run, Stale, TaskName, Trigger};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Parameters {
+    /// `events` adds the last five runs.
     include: Option<String>,
+    /// Keeps only the tasks with this status.
     status: Option<String>,
 }
 
 /// By the task's latest runs alone, as in CTS.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Health {
     Successful,
@@ -34,8 +40,9 @@ enum Health {
     Unknown,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Status {
+    #[schema(value_type = String)]
     task_name: TaskName,
     status: Health,
     enabled: bool,
@@ -48,51 +55,91 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     stale: Option<Stale>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
     next_retry: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Event {
+    #[schema(value_type = String, format = "uuid")]
     id: Uuid,
     success: bool,
-    start_time: Timestamp,
-    end_time: Timestamp,
+    #[schema(format = DateTime)]
+    start_time: String,
+    #[schema(format = DateTime)]
+    end_time: String,
+    #[schema(value_type = String)]
     task_name: TaskName,
     trigger: Trigger,
-    error: Option<EventError>,
+    error: Option<Fault>,
     config: EventConfig,
 }
 
-#[derive(Serialize)]
-struct EventError {
-    message: String,
-}
-
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 struct EventConfig {
     providers: Vec<String>,
     services: Vec<String>,
     source: String,
 }
 
-type Answer = Result<Json<BTreeMap<TaskName, Status>>, ApiError>;
-
-pub async fn all(
-    State(daemon): State<Handle>,
-    query: Result<Query<Parameters>, QueryRejection>,
-) -> Answer {
-    Ok(Selection::new(query)?.answer(daemon.statuses().await?))
+#[derive(Serialize, ToSchema)]
+pub struct Summary {
+    task_summary: Counts,
 }
 
+/// How many tasks there are of each kind.
+#[derive(Serialize, ToSchema)]
+struct Counts {
+    status: BTreeMap<Health, usize>,
+    enabled: BTreeMap<bool, usize>,
+}
+
+type Answer = Result<Json<BTreeMap<TaskName, Status>>, ApiError>;
+
+/// Counts of tasks, by status and by whether they are enabled
+#[utoipa::path(
+    get, path = "/v1/status", operation_id = "get_summary",
+    responses((status = 200, body = Summary), (status = "default", body = ApiError)),
+)]
+pub async fn summary(State(daemon): State<Handle>) -> Result<Json<Summary>, ApiError> {
+    let tasks = daemon.statuses().await?;
+    let status = [Health::Successful, Health::Errored, Health::Critical, Health::Unknown]
+        .map(|health| (health, tasks.iter().filter(|one| Health::of(one) == health).count()));
+    let enabled =
+        [true, false].map(|is| (is, tasks.iter().filter(|one| one.task.enabled == is).count()));
+    Ok(Json(Summary { task_summary: Counts { status: status.into(), enabled: enabled.into() } }))
+}
+
+pub async fn cluster() -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "high availability is not configured")
+}
+
+/// The status of every task, by name
+#[utoipa::path(
+    get, path = "/v1/status/tasks", operation_id = "list_statuses", params(Parameters),
+    responses((status = 200, body = BTreeMap<String, Status>), (status = "default", body = ApiError)),
+)]
+pub async fn all(
+    State(daemon): State<Handle>,
+    query: Result<Params<Parameters>, ApiError>,
+) -> Answer {
+    Ok(query.and_then(Selection::new).map_err(ApiError::bare)?.answer(daemon.statuses().await?))
+}
+
+/// The status of one task, in a map of one
+#[utoipa::path(
+    get, path = "/v1/status/tasks/{name}", operation_id = "get_status", params(TaskPath, Parameters),
+    responses((status = 200, body = BTreeMap<String, Status>), (status = "default", body = ApiError)),
+)]
 pub async fn one(
     State(daemon): State<Handle>,
-    Path(name): Path<String>,
-    query: Result<Query<Parameters>, QueryRejection>,
+    name: Result<Name, ApiError>,
+    query: Result<Params<Parameters>, ApiError>,
 ) -> Answer {
-    let selection = Selection::new(query)?;
-    let missing = || ApiError::no_such_task(&name);
-    let found = daemon.status(name.parse().map_err(|_| missing())?).await?;
-    Ok(selection.answer(vec![found.ok_or_else(missing)?]))
+    let selection = query.and_then(Selection::new).map_err(ApiError::bare)?;
+    let Name(name) = name.map_err(ApiError::bare)?;
+    let found = daemon.status(name.clone()).await?;
+    Ok(selection.answer(vec![found.ok_or_else(|| ApiError::no_such_task(name.as_str()).bare())?]))
 }
 
 struct Selection {
@@ -101,8 +148,7 @@ struct Selection {
 }
 
 impl Selection {
-    fn new(query: Result<Query<Parameters>, QueryRejection>) -> Result<Self, ApiError> {
-        let Query(Parameters { include, status }) = query.map_err(ApiError::bad_request)?;
+    fn new(Params(Parameters { include, status }): Params<Parameters>) -> Result<Self, ApiError> {
         if include.as_ref().is_some_and(|include| include != "events") {
             return Err(ApiError::bad_request("`include` takes only `events`"));
         }
@@ -136,7 +182,11 @@ impl Status {
     fn new(status: TaskStatus, with_events: bool) -> Self {
         let TaskStatus { task, runs, .. } = &status;
         let providers = task.providers.iter().map(|provider| provider.id.clone()).collect();
-        let config = EventConfig { providers, services: Vec::new(), source: module_source(task) };
+        let config = EventConfig {
+            providers,
+            services: task.written.services.clone(),
+            source: module_source(task),
+        };
         let events = runs.iter().filter(|_| with_events);
         let (phase, next_retry) = match status.phase {
             Phase::Idle => ("idle", None),
@@ -171,12 +221,20 @@ impl Event {
         Self {
             id: run.id,
             success: run.error().is_none(),
-            start_time: run.start_time,
-            end_time: run.end_time,
+            start_time: local(run.start_time),
+            end_time: local(run.end_time),
             task_name: task_name.clone(),
             trigger: run.trigger,
-            error: run.error().map(|message| EventError { message: message.to_owned() }),
+            error: run.error().map(Fault::new),
             config: config.clone(),
         }
+    }
+}
+
+/// RFC 3339 in this machine's zone, as CTS gives it.
+fn local(time: Timestamp) -> String {
+    match TimeZone::system().to_offset(time) {
+        Offset::UTC => time.to_string(),
+        offset => time.display_with_offset(offset).to_string(),
     }
 }

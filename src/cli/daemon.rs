@@ -19,8 +19,9 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     let engine = setup::engine(&loaded, store, &progress).await?;
 
     let daemon = Daemon::new(engine, tasks).await.or_exit(Code::Failed)?;
-    tokio::spawn(server.serve(daemon.handle()));
+    let serving = server.serve(daemon.handle());
     daemon.run().await;
+    serving.close().await;
     tracing::info!("stopped");
     Ok(Code::Success)
 }

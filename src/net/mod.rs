@@ -1,6 +1,7 @@
 //! HTTP clients. They obey the proxy variables except on loopback, and trust what Go programs
 //! trust, so settings that work for Consul's own tools work here.
 
+mod acceptor;
 mod proxy;
 mod server;
 mod tls;
@@ -9,6 +10,7 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
+pub use acceptor::acceptor;
 pub use server::{Server, read_body};
 
 use crate::config::ClientTls;

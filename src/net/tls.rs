@@ -40,7 +40,7 @@ pub fn is_dns_name(name: &str) -> bool {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-fn provider() -> crypto::CryptoProvider {
+pub fn provider() -> crypto::CryptoProvider {
     ring::default_provider()
 }
 
@@ -59,16 +59,19 @@ fn build(
     let Some(Identity { cert, key }) = identity else {
         return Ok(builder.with_no_client_auth());
     };
-    // The parser's own error could quote a line of the key.
-    let private = PrivateKeyDer::from_pem_slice(&read(key)?)
-        .map_err(|_| unusable(key, "it holds no unencrypted PEM private key"))?;
     builder
-        .with_client_auth_cert(certificates(cert)?, private)
+        .with_client_auth_cert(certificates(cert)?, private_key(key)?)
         .map_err(|error| unusable(cert, format!("with the key {}: {error}", key.display())))
 }
 
+pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, NetError> {
+    // The parser's own error could quote a line of the key.
+    PrivateKeyDer::from_pem_slice(&read(path)?)
+        .map_err(|_| unusable(path, "it holds no unencrypted PEM private key"))
+}
+
 /// The certificates in a file, or in any file below a directory.
-fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetError> {
+pub fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetError> {
     if !path.is_dir() {
         return certificates(path);
     }
@@ -83,7 +86,7 @@ fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetError> {
     Ok(found)
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetError> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetError> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
     let found = found.ok().filter(|found| !found.is_empty());
     found.ok_or_else(|| unusable(path, "it holds no valid PEM certificate"))
@@ -93,7 +96,7 @@ fn read(path: &Path) -> Result<Vec<u8>, NetError> {
     super::read_text(path).map(String::into_bytes)
 }
 
-fn unusable(path: &Path, why: impl Display) -> NetError {
+pub fn unusable(path: &Path, why: impl Display) -> NetError {
     NetError(format!("cannot use {}: {why}", path.display()))
 }
 
@@ -166,7 +169,7 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-fn is_authority(error: &Error) -> bool {
+pub fn is_authority(error: &Error) -> bool {
     matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
         if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)))
 }

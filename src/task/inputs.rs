@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Data, Digest, Instance, Role, Snapshot, StringMap, Variable};
 
@@ -24,10 +25,10 @@ pub struct Answer {
 pub struct InputIndex(BTreeMap<String, BTreeMap<String, u32>>);
 
 /// For each variable that changed, which of its keys did.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct InputDiff(pub BTreeMap<String, KeyDiff>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct KeyDiff {
     pub added: Keys,
     pub removed: Keys,
@@ -35,7 +36,7 @@ pub struct KeyDiff {
 }
 
 /// How many keys, and the first of them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Keys {
     pub count: usize,
     pub keys: Vec<String>,

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::InputDiff;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
+    #[schema(value_type = String, format = "uuid")]
     pub id: Uuid,
     pub trigger: Trigger,
+    #[schema(value_type = String, format = DateTime)]
     pub start_time: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
     pub end_time: Timestamp,
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -22,7 +26,7 @@ pub struct Run {
 }
 
 /// Why a task ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
     /// The daemon started.
@@ -42,7 +46,7 @@ pub enum Trigger {
     Request,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Outcome {
     Applied {
@@ -56,7 +60,7 @@ pub enum Outcome {
 }
 
 /// Counts of resources. One that is replaced counts as added and as destroyed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Changes {
     pub add: usize,
     pub change: usize,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Digest, StringMap};
 
@@ -58,8 +59,9 @@ pub enum Health {
 }
 
 /// Why, and since when, the last good snapshot may be out of date.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Stale {
+    #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub reason: String,
 }

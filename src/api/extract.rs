@@ -1,0 +1,82 @@
+//! The parts of a request, read within limits and refused with the API's own errors.
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use futures_util::StreamExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use utoipa::IntoParams;
+
+use super::error::ApiError;
+use super::server::CLIENT_PATIENCE;
+use crate::task::TaskName;
+
+const MAX_BODY_MIB: usize = 1;
+
+/// The task that the path names. What cannot be a name is a task that does not exist.
+pub struct Name(pub TaskName);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct TaskPath {
+    /// The task's name.
+    name: String,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Name {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let path = Path::from_request_parts(parts, state).await;
+        let Path(TaskPath { name }) = path.map_err(ApiError::bad_request)?;
+        name.parse().map(Self).map_err(|_| ApiError::no_such_task(&name))
+    }
+}
+
+/// The query. An unknown parameter is ignored, and a repeated one refused.
+pub struct Params<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let Query(query) = Query::try_from_uri(&parts.uri).map_err(ApiError::bad_request)?;
+        Ok(Self(query))
+    }
+}
+
+/// A JSON body, whatever its `Content-Type`.
+pub struct Body(pub Value);
+
+impl Body {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
+        serde_path_to_error::deserialize(&self.0).map_err(ApiError::bad_request)
+    }
+}
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time");
+        let bytes = tokio::time::timeout(CLIENT_PATIENCE, read(request)).await.map_err(slow)??;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        serde_json::from_slice(json)
+            .map(Self)
+            .map_err(|error| ApiError::bad_request(format!("the body is not JSON: {error}")))
+    }
+}
+
+async fn read(request: Request) -> Result<Vec<u8>, ApiError> {
+    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        bytes.extend_from_slice(&chunk.map_err(ApiError::bad_request)?);
+        if bytes.len() > MAX_BODY_MIB << 20 {
+            let why = format!("the body is larger than {MAX_BODY_MIB} MiB");
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+    }
+    Ok(bytes)
+}

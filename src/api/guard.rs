@@ -1,0 +1,85 @@
+//! Who is heard. A page in the operator's browser can reach loopback too, so requests that another
+//! site causes are refused, whether they name that site or its name has been pointed at this host.
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::error::ApiError;
+use crate::config::ApiConfig;
+
+/// What needs no token.
+const PUBLIC: &[&str] = &["/v1/health"];
+
+#[derive(Clone, Copy)]
+pub enum Guard {
+    /// Its hash, so that a comparison does not even give away its length.
+    Token([u8; 32]),
+    /// Being on this machine is the credential.
+    Loopback,
+    /// The handshake has checked the client, or the configuration waives that.
+    Open,
+}
+
+impl Guard {
+    pub fn new(config: &ApiConfig) -> Self {
+        match &config.token {
+            Some(token) => Self::Token(Sha256::digest(token.expose()).into()),
+            None if config.address.is_loopback() => Self::Loopback,
+            None => Self::Open,
+        }
+    }
+}
+
+pub async fn check(State(guard): State<Guard>, request: Request, next: Next) -> Response {
+    let forbidden = |why: &str| ApiError::new(StatusCode::FORBIDDEN, why).into_response();
+    let headers = request.headers();
+    let host = headers.get(HOST);
+    if !headers.get_all(ORIGIN).iter().all(|origin| is_same_site(origin, host)) {
+        return forbidden("requests from another site's pages are refused");
+    }
+    match guard {
+        Guard::Loopback if !host.is_none_or(is_loopback) => {
+            forbidden("without `api_token`, the Host must be localhost or a loopback address")
+        }
+        Guard::Token(hash) if !PUBLIC.contains(&request.uri().path()) && !bears(headers, &hash) => {
+            let why = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, \
+                       or set TFSYNC_TOKEN for the command line";
+            let error = ApiError::new(StatusCode::UNAUTHORIZED, why);
+            ([(WWW_AUTHENTICATE, "Bearer")], error).into_response()
+        }
+        _ => next.run(request).await,
+    }
+}
+
+/// The scheme is not compared, since a proxy in front may have added TLS.
+fn is_same_site(origin: &HeaderValue, host: Option<&HeaderValue>) -> bool {
+    let site = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+    site.zip(host)
+        .is_some_and(|((_, site), host)| site.as_bytes().eq_ignore_ascii_case(host.as_bytes()))
+}
+
+fn is_loopback(host: &HeaderValue) -> bool {
+    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}
+
+fn bears(headers: &HeaderMap, hash: &[u8]) -> bool {
+    const SCHEME: &[u8] = b"Bearer ";
+    let parts =
+        headers.get(AUTHORIZATION).and_then(|all| all.as_bytes().split_at_checked(SCHEME.len()));
+    parts.is_some_and(|(scheme, token)| {
+        scheme.eq_ignore_ascii_case(SCHEME)
+            && Sha256::digest(token.trim_ascii())[..].ct_eq(hash).into()
+    })
+}

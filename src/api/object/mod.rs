@@ -1,0 +1,159 @@
+//! A task in the API's spelling, which is CTS's. `posted` turns it into configuration, and `shown`
+//! makes it from a task.
+//!
+//! A new key is a field here and a line in `shown`; it reaches the configuration's decoder as it is.
+
+mod posted;
+mod shown;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TaskRequest {
+    task: TaskObject,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Task)]
+pub struct TaskObject {
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enabled: Option<bool>,
+    module: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    providers: Option<Vec<String>>,
+    condition: Condition,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    module_input: Option<ModuleInput>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    buffer_period: Option<BufferPeriod>,
+    /// Each an HCL or JSON literal in a string. In a reply, a secret reads `(hidden)`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    variables: Option<BTreeMap<String, String>>,
+    /// The names of the variables that no reply may show.
+    #[schema(write_only)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sensitive_variables: Option<Vec<String>>,
+    /// For the module, of any type.
+    #[schema(value_type = Option<Object>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<serde_json::Map<String, Value>>,
+    /// Accepted only if empty.
+    #[schema(write_only)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    terraform_version: Option<String>,
+    /// Accepted only if empty.
+    #[schema(write_only)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    terraform_cloud_workspace: Option<BTreeMap<String, String>>,
+}
+
+/// Exactly one.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Condition {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    services: Option<Services>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    catalog_services: Option<CatalogServices>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    consul_kv: Option<ConsulKv>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schedule: Option<Schedule>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ModuleInput {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    services: Option<Services>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    consul_kv: Option<ConsulKv>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Services {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    names: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    regexp: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cts_user_defined_meta: Option<BTreeMap<String, Option<String>>>,
+    /// Left out of a reply if it is `consul`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    catalog: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    datacenter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    /// In a condition only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    use_as_module_input: Option<bool>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct CatalogServices {
+    regexp: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_meta: Option<BTreeMap<String, String>>,
+    /// Left out of a reply if it is `consul`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    catalog: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    datacenter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    /// In a condition only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    use_as_module_input: Option<bool>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ConsulKv {
+    path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recurse: Option<bool>,
+    /// Left out of a reply if it is `consul`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    catalog: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    datacenter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    /// In a condition only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    use_as_module_input: Option<bool>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Schedule {
+    cron: String,
+}
+
+/// Durations are as in `1m30s`, and `0s` means unset.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct BufferPeriod {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enabled: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max: Option<String>,
+}

@@ -1,0 +1,147 @@
+//! A task as replies show it: with the defaults filled in, and without its secrets.
+
+use std::time::Duration;
+
+use super::{
+    BufferPeriod, CatalogServices, Condition, ConsulKv, ModuleInput, Schedule, Services, TaskObject,
+};
+use crate::task::{Feed, Input, OwnBuffer, Selector, Subject, Task};
+
+const HIDDEN: &str = "(hidden)";
+
+impl TaskObject {
+    pub fn of(task: &Task) -> Self {
+        let schedule = task.schedule.as_ref().map(|at| Schedule { cron: at.as_str().to_owned() });
+        let mut condition = Condition { schedule, ..Condition::default() };
+        let mut others = Condition::default();
+        for input in &task.inputs {
+            let kinds = if input.role.triggers() { &mut condition } else { &mut others };
+            kinds.add(input, &task.written.services);
+        }
+        let variables = task.variables.keys().map(|name| {
+            let text = task.written.variables.get(name).map_or(HIDDEN, String::as_str);
+            (name.clone(), text.to_owned())
+        });
+        let buffer =
+            if task.schedule.is_some() { Some(OwnBuffer::default()) } else { task.written.buffer };
+        Self {
+            name: task.name.to_string(),
+            description: Some(task.description.clone()),
+            enabled: Some(task.enabled),
+            module: task.module.clone(),
+            version: Some(task.version.clone().unwrap_or_default()),
+            providers: Some(task.providers.iter().map(|provider| provider.id.clone()).collect()),
+            condition,
+            module_input: Some(ModuleInput {
+                services: others.services,
+                consul_kv: others.consul_kv,
+            }),
+            buffer_period: buffer.map(BufferPeriod::of),
+            variables: Some(variables.collect()),
+            arguments: Some(task.arguments.clone()).filter(|arguments| !arguments.is_empty()),
+            ..Self::default()
+        }
+    }
+
+    /// Without the optional keys that the request left out, as CTS answers an inspection.
+    pub fn limited_to(self, posted: &Self) -> Self {
+        Self {
+            description: posted.description.as_ref().and(self.description),
+            version: posted.version.as_ref().and(self.version),
+            providers: posted.providers.as_ref().and(self.providers),
+            module_input: posted.module_input.as_ref().and(self.module_input),
+            buffer_period: posted.buffer_period.as_ref().and(self.buffer_period),
+            variables: posted.variables.as_ref().and(self.variables),
+            ..self
+        }
+    }
+}
+
+impl Condition {
+    /// `listed` is the task's deprecated `services` list, whose entries share no settings.
+    fn add(&mut self, input: &Input, listed: &[String]) {
+        let Some(Feed { query, user_meta }) = input.feeds.first() else { return };
+        let text = |text: &Option<String>| Some(text.clone().unwrap_or_default());
+        let catalog = Some(query.catalog.clone()).filter(|name| name != "consul");
+        let (datacenter, namespace) = (text(&query.datacenter), text(&query.namespace));
+        let use_as_module_input = input.role.triggers().then(|| input.role.reaches_module());
+        match &query.subject {
+            Subject::Services { .. } if !listed.is_empty() => {
+                let names = Some(listed.to_vec());
+                self.services =
+                    Some(Services { names, use_as_module_input, ..Services::default() });
+            }
+            Subject::Services { select, filter } => {
+                let (names, regexp) = match select {
+                    Selector::Names(names) => (Some(names.clone()), None),
+                    Selector::Regexp(pattern) => (None, Some(pattern.to_string())),
+                };
+                let meta = user_meta.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
+                self.services = Some(Services {
+                    names,
+                    regexp,
+                    filter: text(filter),
+                    cts_user_defined_meta: Some(meta.collect()),
+                    catalog,
+                    datacenter,
+                    namespace,
+                    use_as_module_input,
+                });
+            }
+            Subject::CatalogServices { regexp, node_meta } => {
+                self.catalog_services = Some(CatalogServices {
+                    regexp: regexp.to_string(),
+                    node_meta: Some(node_meta.clone()),
+                    catalog,
+                    datacenter,
+                    namespace,
+                    use_as_module_input,
+                });
+            }
+            Subject::Kv { path, recurse } => {
+                self.consul_kv = Some(ConsulKv {
+                    path: path.clone(),
+                    recurse: Some(*recurse),
+                    catalog,
+                    datacenter,
+                    namespace,
+                    use_as_module_input,
+                });
+            }
+        }
+    }
+}
+
+impl BufferPeriod {
+    fn of(OwnBuffer { enabled, min, max }: OwnBuffer) -> Self {
+        let [min, max] = [min, max].map(|time| Some(as_in_go(time.unwrap_or_default())));
+        Self { enabled: Some(enabled), min, max }
+    }
+}
+
+fn as_in_go(time: Duration) -> String {
+    let (hours, minutes) = (time.as_secs() / 3600, time.as_secs() / 60 % 60);
+    let seconds = Duration::new(time.as_secs() % 60, time.subsec_nanos());
+    let decimal = seconds.as_nanos() as f64 / 1e9;
+    match (hours, minutes) {
+        // Below a minute, Rust chooses the same units.
+        (0, 0) if !time.is_zero() => format!("{seconds:?}"),
+        (0, 0) => "0s".to_owned(),
+        (0, _) => format!("{minutes}m{decimal}s"),
+        _ => format!("{hours}h{minutes}m{decimal}s"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_go_prints_them() {
+        for (millis, text) in
+            [(0, "0s"), (250, "250ms"), (1500, "1.5s"), (90_000, "1m30s"), (3_600_500, "1h0m0.5s")]
+        {
+            assert_eq!(as_in_go(Duration::from_millis(millis)), text);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Which handler answers which request, the OpenAPI document of them all, and what the rest get.
+//!
+//! A new route is a handler with `#[utoipa::path]`, a line in [`all`] and a name in [`Document`].
+
+use axum::extract::Request;
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::{OpenApi, openapi};
+
+use super::error::ApiError;
+use super::guard::{self, Guard};
+use super::{runs, status, tasks};
+use crate::engine::daemon::Handle;
+
+pub fn all(daemon: Handle, guard: Guard) -> Router {
+    Router::new()
+        .route("/v1/health", get(health))
+        .route("/v1/openapi.json", get(document))
+        .route("/v1/status", get(status::summary))
+        .route("/v1/status/", get(status::summary))
+        .route("/v1/status/cluster", get(status::cluster))
+        .route("/v1/status/tasks", get(status::all))
+        .route("/v1/status/tasks/", get(status::all))
+        .route("/v1/status/tasks/{name}", get(status::one))
+        .route("/v1/tasks", get(tasks::list).post(tasks::create))
+        .route("/v1/tasks/{name}", get(tasks::show).patch(tasks::update).delete(tasks::delete))
+        .route("/v1/tasks/{name}/run", post(runs::start))
+        .route("/v1/tasks/{name}/runs", get(runs::list))
+        .route("/v1/tasks/{name}/runs/{id}", get(runs::show))
+        .method_not_allowed_fallback(other_method)
+        .route_layer(middleware::from_fn(refuse_head))
+        .fallback(other_path)
+        .layer(middleware::from_fn_with_state(guard, guard::check))
+        .with_state(daemon)
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    security((), ("token" = [])),
+    paths(
+        health,
+        document,
+        status::summary,
+        status::all,
+        status::one,
+        tasks::list,
+        tasks::create,
+        tasks::show,
+        tasks::update,
+        tasks::delete,
+        runs::start,
+        runs::list,
+        runs::show,
+    )
+)]
+struct Document;
+
+/// Whether the process lives
+#[utoipa::path(get, path = "/v1/health", responses((status = 200, body = Object)))]
+async fn health() -> Json<Value> {
+    Json(json!({}))
+}
+
+/// This document
+#[utoipa::path(get, path = "/v1/openapi.json", responses((status = 200, body = Object)))]
+async fn document() -> Json<openapi::OpenApi> {
+    let mut document = Document::openapi();
+    let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", token);
+    Json(document)
+}
+
+/// axum would answer it as a GET, which CTS does not.
+async fn refuse_head(request: Request, next: Next) -> Response {
+    match *request.method() {
+        Method::HEAD => StatusCode::METHOD_NOT_ALLOWED.into_response(),
+        _ => next.run(request).await,
+    }
+}
+
+async fn other_method(method: Method, uri: Uri) -> Response {
+    let path = uri.path();
+    match method {
+        Method::OPTIONS => StatusCode::OK.into_response(),
+        _ if path == "/v1/health" => StatusCode::METHOD_NOT_ALLOWED.into_response(),
+        Method::PATCH if is_under(path, "/v1/tasks") => needs_name("/v1/tasks"),
+        _ => {
+            let why = format!("{method} is not supported for {path}");
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, why).bare().into_response()
+        }
+    }
+}
+
+async fn other_path(method: Method, uri: Uri) -> Response {
+    let under = |prefix| is_under(uri.path(), prefix);
+    if method == Method::GET && under("/v1/status/tasks") {
+        needs_name("/v1/status/tasks")
+    } else if method == Method::OPTIONS
+        || under("/v1/tasks")
+        || method != Method::GET && under("/v1/status")
+    {
+        other_method(method, uri).await
+    } else {
+        (StatusCode::NOT_FOUND, "404 page not found\n").into_response()
+    }
+}
+
+fn is_under(path: &str, prefix: &str) -> bool {
+    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn needs_name(prefix: &str) -> Response {
+    ApiError::bad_request(format!("the path must be {prefix}/NAME")).bare().into_response()
+}

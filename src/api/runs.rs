@@ -1,0 +1,94 @@
+//! A task's runs: one on request, and the history.
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::error::{ApiError, Fault, RequestId};
+use super::extract::{Name, TaskPath};
+use crate::engine::daemon::Handle;
+use crate::task::Run;
+
+#[derive(Serialize, ToSchema)]
+pub struct RunReply {
+    request_id: RequestId,
+    /// Why the run failed, where every other error is found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Fault>,
+    run: Run,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RunList {
+    request_id: RequestId,
+    /// Newest first.
+    runs: Vec<Run>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct OutputReply {
+    request_id: RequestId,
+    run: RunWithOutput,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RunWithOutput {
+    #[serde(flatten)]
+    run: Run,
+    /// What Terraform printed.
+    output: String,
+}
+
+/// Apply a task now, and wait for the result
+#[utoipa::path(
+    post, path = "/v1/tasks/{name}/run", operation_id = "run_task", params(TaskPath),
+    responses(
+        (status = 200, body = RunReply),
+        (status = 500, body = RunReply, description = "The run failed"),
+        (status = "default", body = ApiError),
+    ),
+)]
+pub async fn start(
+    State(daemon): State<Handle>,
+    Name(name): Name,
+) -> Result<(StatusCode, Json<RunReply>), ApiError> {
+    let run = daemon.run(name).await?;
+    let error = run.error().map(Fault::new);
+    let status = if error.is_some() { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
+    Ok((status, Json(RunReply { request_id: RequestId::fresh(), error, run })))
+}
+
+/// A task's history
+#[utoipa::path(
+    get, path = "/v1/tasks/{name}/runs", operation_id = "list_runs", params(TaskPath),
+    responses((status = 200, body = RunList), (status = "default", body = ApiError)),
+)]
+pub async fn list(
+    State(daemon): State<Handle>,
+    Name(name): Name,
+) -> Result<Json<RunList>, ApiError> {
+    Ok(Json(RunList { request_id: RequestId::fresh(), runs: daemon.runs(name).await? }))
+}
+
+/// One run, with Terraform's output
+#[utoipa::path(
+    get, path = "/v1/tasks/{name}/runs/{id}", operation_id = "get_run",
+    params(TaskPath, ("id" = String, Path)),
+    responses((status = 200, body = OutputReply), (status = "default", body = ApiError)),
+)]
+pub async fn show(
+    State(daemon): State<Handle>,
+    Name(name): Name,
+    path: Result<Path<(String, String)>, PathRejection>,
+) -> Result<Json<OutputReply>, ApiError> {
+    let Path((_, id)) = path.map_err(ApiError::bad_request)?;
+    let missing = || {
+        ApiError::new(StatusCode::NOT_FOUND, format!("run '{id}' of task '{name}' does not exist"))
+    };
+    let found = daemon.run_with_output(name.clone(), id.parse().map_err(|_| missing())?).await?;
+    let (run, output) = found.ok_or_else(missing)?;
+    Ok(Json(OutputReply { request_id: RequestId::fresh(), run: RunWithOutput { run, output } }))
+}

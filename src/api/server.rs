@@ -1,0 +1,160 @@
+//! Connections. Their number is bounded, and so is the time for which a client can hold one without
+//! making progress. A reply may take as long as an apply does.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::StatusCode;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::timeout;
+use tokio_io_timeout::TimeoutStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::guard::Guard;
+use super::routes;
+use crate::config::ApiConfig;
+use crate::engine::daemon::Handle;
+use crate::net::{self, NetError};
+
+/// For each of: a handshake, the next request's headers, its body, and a write that is stuck.
+pub const CLIENT_PATIENCE: Duration = Duration::from_secs(15);
+/// Leaves most of the usual 1024 file descriptors to catalogs and Terraform.
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const LAST_REPLIES: Duration = Duration::from_secs(5);
+const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
+/// The first byte of every TLS connection.
+const HANDSHAKE: u8 = 0x16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error("cannot listen on {0}: {1}; stop what uses it, or set another `port` or `address`")]
+    Bind(SocketAddr, io::Error),
+    #[error("the API's `tls` block: {0}")]
+    Tls(#[from] NetError),
+}
+
+pub struct Server {
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    guard: Guard,
+}
+
+pub struct Serving {
+    closing: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+/// What all connections share.
+struct Site {
+    routes: Router,
+    tls: Option<TlsAcceptor>,
+    closing: CancellationToken,
+}
+
+impl Server {
+    pub async fn bind(config: &ApiConfig) -> Result<Self, ListenError> {
+        let tls = config.tls.as_ref().map(net::acceptor).transpose()?;
+        let address = SocketAddr::from((config.address, config.port));
+        let listener = TcpListener::bind(address).await;
+        let listener = listener.map_err(|error| ListenError::Bind(address, error))?;
+        let address = listener.local_addr().unwrap_or(address);
+        tracing::info!(%address, tls = tls.is_some(), "serving the API");
+        if config.token.is_some() && tls.is_none() && !config.address.is_loopback() {
+            tracing::warn!("the API's token crosses the network unencrypted; add a `tls` block");
+        }
+        Ok(Self { listener, tls, guard: Guard::new(config) })
+    }
+
+    /// Answers in the background.
+    pub fn serve(self, daemon: Handle) -> Serving {
+        let closing = CancellationToken::new();
+        let routes = routes::all(daemon, self.guard);
+        let site = Arc::new(Site { routes, tls: self.tls, closing: closing.clone() });
+        Serving { closing, task: tokio::spawn(site.accept(self.listener)) }
+    }
+}
+
+impl Serving {
+    /// Takes no more requests, and lets the replies in progress get out.
+    pub async fn close(self) {
+        self.closing.cancel();
+        _ = timeout(LAST_REPLIES, self.task).await;
+    }
+}
+
+impl Site {
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                () = self.closing.cancelled() => break,
+                Some(_) = connections.join_next() => {}
+                next = listener.accept(), if connections.len() < MAX_CONNECTIONS => match next {
+                    Ok((stream, peer)) => _ = connections.spawn(self.clone().attend(stream, peer)),
+                    Err(error) => {
+                        tracing::warn!(%error, "the API cannot accept a connection");
+                        tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
+                    }
+                },
+            }
+        }
+        drop(listener);
+        while connections.join_next().await.is_some() {}
+    }
+
+    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        if let Err(error) = self.open(stream).await {
+            tracing::debug!(%peer, %error, "a connection to the API failed");
+        }
+    }
+
+    async fn open(&self, stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let Some(tls) = &self.tls else { return self.converse(stream, self.routes.clone()).await };
+        let mut first = [0];
+        timeout(CLIENT_PATIENCE, stream.peek(&mut first)).await??;
+        if first != [HANDSHAKE] {
+            // Go's words, by which CTS's command line knows to suggest `https://`.
+            let hint = "Client sent an HTTP request to an HTTPS server.\n";
+            let routes = Router::new().fallback((StatusCode::BAD_REQUEST, hint));
+            return self.converse(stream, routes).await;
+        }
+        let stream = timeout(CLIENT_PATIENCE, tls.accept(stream)).await??;
+        self.converse(stream, self.routes.clone()).await
+    }
+
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite,
+        routes: Router,
+    ) -> io::Result<()> {
+        let mut stream = TimeoutStream::new(stream);
+        stream.set_write_timeout(Some(CLIENT_PATIENCE));
+        let mut connection = pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(CLIENT_PATIENCE)
+                .max_buf_size(MAX_HEADER_BYTES)
+                .serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(routes))
+        );
+        let ended = match self.closing.run_until_cancelled(connection.as_mut()).await {
+            Some(ended) => ended,
+            None => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        ended.map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,222 @@
+//! `/v1/tasks`: list, create, enable, disable and delete.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::error::{ApiError, RequestId};
+use super::extract::{Body, Name, Params, TaskPath};
+use super::object::{TaskObject, TaskRequest};
+use crate::engine::daemon::{Apply, Handle, Inspection, Refusal, TaskStatus};
+use crate::task::{Digest, TaskName};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RunParams {
+    /// `now` applies before the reply; `inspect` plans and changes nothing.
+    run: Option<String>,
+    /// From an inspection. With `run=now`, the answer is 409 if the inputs have moved since.
+    #[param(value_type = Option<String>)]
+    digest: Option<Digest>,
+}
+
+enum Mode {
+    Inspect,
+    Change(Apply),
+}
+
+impl RunParams {
+    fn mode(self) -> Result<Mode, ApiError> {
+        match (self.run.as_deref(), self.digest) {
+            (None, None) => Ok(Mode::Change(Apply::Later)),
+            (Some("now"), digest) => Ok(Mode::Change(Apply::Now(digest))),
+            (Some("inspect"), None) => Ok(Mode::Inspect),
+            (None | Some("inspect"), _) => Err(ApiError::bad_request("`digest` needs `run=now`")),
+            _ => Err(ApiError::bad_request("`run` takes only `now` or `inspect`")),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TaskList {
+    request_id: RequestId,
+    tasks: Vec<TaskObject>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TaskReply {
+    request_id: RequestId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<PlanReply>,
+    task: TaskObject,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+struct PlanReply {
+    changes_present: bool,
+    plan: String,
+    /// For `run=now&digest=`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    digest: Option<Digest>,
+}
+
+#[derive(ToSchema)]
+pub struct Update {
+    enabled: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct UpdateReply {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inspect: Option<PlanReply>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Accepted {
+    request_id: RequestId,
+}
+
+/// Every task: those of the configuration, then those that were created
+#[utoipa::path(
+    get, path = "/v1/tasks", operation_id = "list_tasks",
+    responses((status = 200, body = TaskList), (status = "default", body = ApiError)),
+)]
+pub async fn list(State(daemon): State<Handle>) -> Result<Json<TaskList>, ApiError> {
+    let tasks = daemon.statuses().await?.iter().map(|one| TaskObject::of(&one.task)).collect();
+    Ok(Json(TaskList { request_id: RequestId::fresh(), tasks }))
+}
+
+/// One task
+#[utoipa::path(
+    get, path = "/v1/tasks/{name}", operation_id = "get_task", params(TaskPath),
+    responses((status = 200, body = TaskReply), (status = "default", body = ApiError)),
+)]
+pub async fn show(
+    State(daemon): State<Handle>,
+    Name(name): Name,
+) -> Result<Json<TaskReply>, ApiError> {
+    let task = TaskObject::of(&find(&daemon, name).await?.task);
+    Ok(Json(TaskReply { request_id: RequestId::fresh(), run: None, task }))
+}
+
+/// Create a task, or plan what it would do
+#[utoipa::path(
+    post, path = "/v1/tasks", operation_id = "create_task", params(RunParams),
+    request_body = TaskRequest,
+    responses(
+        (status = 200, body = TaskReply, description = "Inspected"),
+        (status = 201, body = TaskReply, description = "Created"),
+        (status = "default", body = ApiError),
+    ),
+)]
+pub async fn create(
+    State(daemon): State<Handle>,
+    Params(params): Params<RunParams>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ApiError> {
+    // A form on another site can send any text, but not under this type.
+    if !is_json(&headers) {
+        return Err(ApiError::bad_request("the Content-Type must be application/json"));
+    }
+    let posted = TaskRequest::read(&body)?;
+    let block = posted.to_block()?;
+    let (status, run, task) = match params.mode()? {
+        Mode::Change(apply) => {
+            (StatusCode::CREATED, None, TaskObject::of(&*daemon.create(block, apply).await?))
+        }
+        Mode::Inspect => {
+            let (task, inspection) = daemon.inspect_new(block).await.map_err(|why| match why {
+                Refusal::Failed(why) => Refusal::Invalid(why),
+                other => other,
+            })?;
+            let mut run = PlanReply::from(inspection);
+            if !task.enabled {
+                run.changes_present = false;
+                run.plan = "The task is disabled, so creating it applies nothing.".to_owned();
+            }
+            (StatusCode::OK, Some(run), TaskObject::of(&task).limited_to(&posted))
+        }
+    };
+    Ok((status, Json(TaskReply { request_id: RequestId::fresh(), run, task })).into_response())
+}
+
+/// Enable or disable a task, or plan what that would do
+#[utoipa::path(
+    patch, path = "/v1/tasks/{name}", operation_id = "update_task", params(TaskPath, RunParams),
+    request_body = Update,
+    responses((status = 200, body = UpdateReply), (status = "default", body = ApiError)),
+)]
+pub async fn update(
+    State(daemon): State<Handle>,
+    name: Result<Name, ApiError>,
+    params: Result<Params<RunParams>, ApiError>,
+    body: Result<Body, ApiError>,
+) -> Result<Json<UpdateReply>, ApiError> {
+    let mode = params.and_then(|Params(RunParams { run, digest })| {
+        RunParams { run: run.map(|run| run.to_lowercase()), digest }.mode()
+    });
+    let mode = mode.map_err(ApiError::bare)?;
+    let Update { enabled } = body.and_then(Update::read).map_err(ApiError::bare)?;
+    let Name(name) = name?;
+    let inspect = match (mode, enabled) {
+        (Mode::Inspect, true) => Some(daemon.inspect(name).await?.into()),
+        (Mode::Inspect, false) => find(&daemon, name).await.map(|_| Some(PlanReply::default()))?,
+        (Mode::Change(apply), true) => daemon.enable(name, apply).await.map(|()| None)?,
+        (Mode::Change(_), false) => daemon.disable(name).await.map(|()| None)?,
+    };
+    Ok(Json(UpdateReply { inspect }))
+}
+
+/// Delete a task once any run of it has ended; its resources and state stay
+#[utoipa::path(
+    delete, path = "/v1/tasks/{name}", operation_id = "delete_task", params(TaskPath),
+    responses((status = 202, body = Accepted), (status = "default", body = ApiError)),
+)]
+pub async fn delete(
+    State(daemon): State<Handle>,
+    Name(name): Name,
+) -> Result<(StatusCode, Json<Accepted>), ApiError> {
+    daemon.delete(name).await?;
+    Ok((StatusCode::ACCEPTED, Json(Accepted { request_id: RequestId::fresh() })))
+}
+
+async fn find(daemon: &Handle, name: TaskName) -> Result<TaskStatus, ApiError> {
+    Ok(daemon.status(name.clone()).await?.ok_or(Refusal::NoSuchTask(name))?)
+}
+
+fn is_json(headers: &HeaderMap) -> bool {
+    let kind = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json"))
+}
+
+impl Update {
+    /// As loosely as CTS does, whose own command line sends `Enabled`.
+    fn read(Body(body): Body) -> Result<Self, ApiError> {
+        let only = body.as_object().filter(|all| all.len() == 1).and_then(|all| all.iter().next());
+        let text = match only.filter(|(key, _)| key.eq_ignore_ascii_case("enabled")) {
+            Some((_, Value::String(text))) => text.to_lowercase(),
+            Some((_, other)) => other.to_string(),
+            None => String::new(),
+        };
+        match text.as_str() {
+            "true" | "t" | "1" => Ok(Self { enabled: true }),
+            "false" | "f" | "0" => Ok(Self { enabled: false }),
+            _ => Err(ApiError::bad_request(
+                r#"the body must be {"enabled": true} or {"enabled": false}"#,
+            )),
+        }
+    }
+}
+
+impl From<Inspection> for PlanReply {
+    fn from(Inspection { plan, digest }: Inspection) -> Self {
+        Self { changes_present: plan.changes_present, plan: plan.text, digest: Some(digest) }
+    }
+}
