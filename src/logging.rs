@@ -1,10 +1,11 @@
-//! Log lines, on standard error: CTS's text format, or JSON.
+//! Log lines, on standard error and perhaps in syslog: CTS's text format, or JSON.
 //!
 //! Catalog text and Terraform's output pass through here, so in the text format a value can start
 //! no line of its own and send nothing to a terminal. In both formats, known secrets are masked.
 
 use std::fmt::{self, Write as _};
 use std::io;
+use std::sync::Arc;
 
 use indicatif::MultiProgress;
 use tracing::field::{Field, Visit};
@@ -19,18 +20,20 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::config::{LogConfig, LogFormat};
 use crate::secrets::mask;
+use crate::syslog::{Syslog, Unreachable};
 
 /// Lines are printed above the bars of `progress`. Libraries are not heard: they log headers.
-pub fn start(config: &LogConfig, progress: &MultiProgress) {
-    let (progress, format) = (progress.clone(), config.format);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(move || Stderr(progress.clone(), format));
+pub fn start(config: &LogConfig, progress: &MultiProgress) -> Result<(), Unreachable> {
+    let syslog = config.syslog.as_ref().map(Syslog::open).transpose()?.map(Arc::new);
+    let output = Output { progress: progress.clone(), format: config.format, syslog };
+    let lines = tracing_subscriber::fmt::layer().with_writer(move || output.clone());
     let lines = match config.format {
         LogFormat::Text => lines.event_format(Text).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), config.level);
     let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
+    Ok(())
 }
 
 /// `text` with each control character but line feed and tab written out.
@@ -45,14 +48,22 @@ pub fn printable(text: &str) -> String {
     out
 }
 
-struct Stderr(MultiProgress, LogFormat);
+#[derive(Clone)]
+struct Output {
+    progress: MultiProgress,
+    format: LogFormat,
+    syslog: Option<Arc<Syslog>>,
+}
 
-impl io::Write for Stderr {
+impl io::Write for Output {
     /// A log that cannot be written must not stop an apply.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let masked = matches!(self.1, LogFormat::Json).then(|| masked_json(line)).flatten();
+        let masked = matches!(self.format, LogFormat::Json).then(|| masked_json(line)).flatten();
         let shown = masked.as_ref().map_or(line, String::as_bytes);
-        let _ = self.0.suspend(|| io::stderr().write_all(shown));
+        let _ = self.progress.suspend(|| io::stderr().write_all(shown));
+        if let Some(syslog) = &self.syslog {
+            syslog.write(&String::from_utf8_lossy(shown));
+        }
         Ok(line.len())
     }
 

@@ -22,7 +22,7 @@ const DEFAULT_FILE: &str = "tfsync.hcl";
 /// Reads the configuration, and starts to log as it says.
 pub fn configure(flags: &ConfigFlags, progress: &MultiProgress) -> Result<Loaded, Failure> {
     let loaded = config::load(&paths(flags)?).or_exit(Code::BadConfiguration)?;
-    logging::start(&loaded.config.log, progress);
+    logging::start(&loaded.config.log, progress).or_exit(Code::BadConfiguration)?;
     for warning in &loaded.warnings {
         tracing::warn!("{}", format!("{warning:#}").trim_start_matches("warning: "));
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::decode::{Block, Spanned, parse_bool};
 use super::syntax::Diagnostic;
 use super::{BasicAuth, ClientTls, ConsulConfig, Endpoint, Host, Identity, Token, Transport};
+use super::{RegistrationConfig, registration};
 use crate::task::{Secret, Values};
 
 pub struct Consul {
@@ -12,9 +13,11 @@ pub struct Consul {
     pub config: ConsulConfig,
     /// The arguments of the Consul backend, where its own block does not give them.
     pub backend_defaults: Values,
+    pub registration: Option<RegistrationConfig>,
 }
 
-pub fn decode(mut block: Block, host: &Host) -> Consul {
+/// `id` is the daemon's own, as a service.
+pub fn decode(mut block: Block, id: Option<String>, host: &Host) -> Consul {
     block.ignore("kv_namespace");
     let (tls_enabled, tls) = tls(block.block("tls"), host);
     let tls_enabled = tls_enabled
@@ -61,7 +64,8 @@ pub fn decode(mut block: Block, host: &Host) -> Consul {
         tls,
         transport: transport(block.block("transport")),
     };
-    Consul { is_written: block.is_written(), config, backend_defaults }
+    let registration = registration::decode(block.block("service_registration"), id, &config);
+    Consul { is_written: block.is_written(), config, backend_defaults, registration }
 }
 
 /// Like Consul's own client, this never falls back to HTTP once TLS is asked for.
@@ -114,7 +118,7 @@ fn auth(mut block: Block, host: &Host) -> Option<BasicAuth> {
 }
 
 /// Also whether the block turns TLS on, which the environment's certificates alone do not.
-fn tls(mut block: Block, host: &Host) -> (bool, ClientTls) {
+pub fn tls(mut block: Block, host: &Host) -> (bool, ClientTls) {
     let enabled = block.get("enabled").unwrap_or(!block.is_empty());
     let ca_is_in_path = block.has("ca_path") && !block.has("ca_cert");
     let mut setting = |key, variable| {

@@ -3,6 +3,7 @@
 use super::catalog::Catalogs;
 use super::consul::Consul;
 use super::decode::{self, Block, Keyword, Spanned, unknown};
+use super::enterprise;
 use super::{Backend, Distribution, Host, InstallConfig, InstallSource, TerraformConfig};
 use crate::task::Values;
 use crate::version::VersionRule;
@@ -44,6 +45,12 @@ pub fn decode(root: &mut Block, consul: &Consul, catalogs: &Catalogs, host: &Hos
         .labels(drivers)
         .into_iter()
         .partition(|label| label.key.eq_ignore_ascii_case("terraform"));
+    let (cloud, others): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|label| label.key.eq_ignore_ascii_case("terraform-cloud"));
+    enterprise::cloud_driver(&cloud, host, report);
+    if let (Some(_), Some(second)) = (labels.first(), cloud.first()) {
+        report.add(second.key_span.error("there can be only one driver").help("remove one"));
+    }
     for label in others {
         let message = format!("unknown driver `{}`", label.key);
         report.add(label.key_span.error(message).help("write `driver \"terraform\"`"));

@@ -10,13 +10,16 @@ mod catalog;
 mod consul;
 mod decode;
 mod driver;
+mod enterprise;
 mod files;
 mod host;
 mod provider;
+mod registration;
 mod report;
 mod root;
 mod settings;
 pub mod syntax;
+mod syslog;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -27,7 +30,7 @@ use std::sync::Arc;
 pub use api::{ApiConfig, ServerTls};
 use host::Host;
 pub use report::ConfigError;
-use report::Report;
+use report::{Purpose, Report};
 pub use settings::*;
 pub use syntax::Diagnostic;
 
@@ -42,11 +45,16 @@ pub struct Loaded {
 
 /// Loads files and directories; later ones win. Relative paths start at the current directory.
 pub fn load(paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
-    load_on(&Host::current()?, paths)
+    load_on(&Host::current()?, paths, Purpose::Run)
 }
 
-fn load_on(host: &Host, paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
-    let report = Report::default();
+/// As [`load`], but what is well written and cannot be run by this version is only a warning.
+pub fn check(paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
+    load_on(&Host::current()?, paths, Purpose::Check)
+}
+
+fn load_on(host: &Host, paths: &[PathBuf], purpose: Purpose) -> Result<Loaded, ConfigError> {
+    let report = Report::new(purpose);
     let trees = files::read(host, paths, &report);
     // With a file missing, what the others refer to in it would be reported as well.
     let config = (!report.has_errors()).then(|| root::decode(&trees, host, &report));

@@ -3,16 +3,40 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use super::syntax::{Diagnostic, Severity};
+use super::syntax::{Diagnostic, Severity, Span};
 
 const MAX_SHOWN: usize = 50;
 
+#[derive(Clone, Copy, Default)]
+pub enum Purpose {
+    #[default]
+    Run,
+    Check,
+}
+
 #[derive(Default)]
-pub struct Report(RefCell<Vec<Diagnostic>>);
+pub struct Report {
+    purpose: Purpose,
+    all: RefCell<Vec<Diagnostic>>,
+}
 
 impl Report {
+    pub fn new(purpose: Purpose) -> Self {
+        Self { purpose, ..Self::default() }
+    }
+
+    /// Notes something of CTS Enterprise that is well written, and that tfsync lacks.
+    pub fn cannot_run(&self, span: &Span, what: &str, help: &str) {
+        let message = format!("this version of tfsync cannot run with {what}");
+        let diagnostic = match self.purpose {
+            Purpose::Run => span.error(message),
+            Purpose::Check => span.warning(message),
+        };
+        self.add(diagnostic.help(help));
+    }
+
     pub fn add(&self, diagnostic: Diagnostic) {
-        self.0.borrow_mut().push(diagnostic);
+        self.all.borrow_mut().push(diagnostic);
     }
 
     /// The value, or `None` once the error is noted.
@@ -21,13 +45,13 @@ impl Report {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.0.borrow().iter().any(is_error)
+        self.all.borrow().iter().any(is_error)
     }
 
     /// The value with the warnings, unless there was an error: decoders go on past one with
     /// defaults, and this keeps those from ever being used.
     pub fn finish<T>(self, value: Option<T>) -> Result<(T, Vec<Diagnostic>), ConfigError> {
-        let mut all = self.0.into_inner();
+        let mut all = self.all.into_inner();
         all.sort_by(|a, b| a.place().cmp(&b.place()));
         let (errors, warnings): (Vec<_>, Vec<_>) = all.into_iter().partition(is_error);
         value

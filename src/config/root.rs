@@ -12,6 +12,7 @@ use super::provider::Providers;
 use super::syntax::Node;
 use super::{Config, Host, LogConfig, LogFormat, Report};
 use super::{api, buffer, consul, driver, task};
+use super::{enterprise, syslog};
 use crate::task::Task;
 
 impl Keyword for Level {
@@ -39,13 +40,15 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     let log = LogConfig {
         level: root.get("log_level").unwrap_or(Level::INFO),
         format: root.get("log_format").unwrap_or(LogFormat::Text),
+        syslog: syslog::decode(root.block("syslog"), host),
     };
+    enterprise::top_level(&mut root);
     let api = api::decode(&mut root, host);
     let working_dir = host.path(root.text("working_dir").as_deref().unwrap_or("sync-tasks"));
     let max_parallel_tasks =
         root.get("max_parallel_tasks").map_or((2 * host.cores).max(4), NonZeroUsize::get);
 
-    let consul = consul::decode(root.block("consul"), host);
+    let consul = consul::decode(root.block("consul"), root.text("id"), host);
     let catalogs = Catalogs::decode(&mut root, &consul, host);
     let driver = driver::decode(&mut root, &consul, &catalogs, host);
     let context = task::Context {
@@ -60,8 +63,14 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
     check_distinct(&tasks, report);
 
+    let has_address = consul.is_written || host.var("CONSUL_HTTP_ADDR").is_some();
+    let keeps_state = driver.terraform.backend.kind == "consul";
+    let is_used = tasks.iter().any(|task| keeps_state || !task.value.inputs.is_empty());
+    let has_consul = context.catalogs.has_consul() && (has_address || is_used);
+
     let config = Config {
         log,
+        registration: consul.registration.filter(|_| has_consul),
         api,
         working_dir: context.working_dir.clone(),
         max_parallel_tasks,

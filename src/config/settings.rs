@@ -12,6 +12,8 @@ use crate::version::VersionRule;
 pub struct Config {
     pub log: LogConfig,
     pub api: ApiConfig,
+    /// `None` if it is turned off, or Consul is neither configured nor used.
+    pub registration: Option<RegistrationConfig>,
     /// The parent of the task directories.
     pub working_dir: PathBuf,
     /// At least 1.
@@ -27,6 +29,16 @@ pub struct Config {
 pub struct LogConfig {
     pub level: tracing::Level,
     pub format: LogFormat,
+    pub syslog: Option<SyslogConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SyslogConfig {
+    /// Its number, at most 23.
+    pub facility: u8,
+    pub name: String,
+    /// Tried in order.
+    pub sockets: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +68,26 @@ pub struct ConsulConfig {
     pub partition: Option<String>,
     pub tls: ClientTls,
     pub transport: Transport,
+}
+
+/// The daemon as a service in Consul.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RegistrationConfig {
+    pub consul: ConsulConfig,
+    pub id: String,
+    pub name: String,
+    pub address: Option<String>,
+    pub namespace: Option<String>,
+    pub check: DefaultCheck,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DefaultCheck {
+    Off,
+    /// Wherever the API listens.
+    OfApi,
+    /// A URL with no `/` at the end.
+    At(String),
 }
 
 /// Where a server listens.

@@ -33,7 +33,8 @@ pub enum Error {
     /// No request can succeed for now: the network, the cluster or the credentials are at fault.
     #[error("{0}")]
     Unavailable(String),
-    #[error("Consul answered {status}: {text}")]
+    /// In the words of Consul's own client, which people search for and alerts match.
+    #[error("Consul refused the request: Unexpected response code: {} ({text})", status.as_u16())]
     Refused { status: StatusCode, text: String },
     /// The request cannot be made, or its answer cannot be read.
     #[error("{0}")]
@@ -226,6 +227,6 @@ mod tests {
     #[test]
     fn a_refusal_is_one_line_without_the_token() {
         let error = answer(400, &[], "bad\ns3cret\n").err().unwrap();
-        assert_eq!(error.to_string(), "Consul answered 400 Bad Request: bad (token)");
+        assert!(error.to_string().ends_with("code: 400 (bad (token))"), "{error}");
     }
 }

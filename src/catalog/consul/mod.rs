@@ -5,6 +5,7 @@
 //! read once however many queries want it. Readers hold a blocking query each while the budget
 //! lasts, and the rest share a `lookout`. Nothing is taken to be gone until `confirm` agrees.
 
+mod absences;
 mod agent;
 mod confirm;
 mod join;
@@ -15,6 +16,7 @@ mod topic;
 
 use std::sync::Arc;
 
+use self::absences::Absences;
 use self::agent::Agent;
 use self::lookout::Lookouts;
 use self::topic::Topic;
@@ -28,12 +30,17 @@ use crate::task::{Query, Selector, Subject};
 pub(super) struct ConsulCatalog {
     agent: Arc<Agent>,
     lookouts: Arc<Lookouts>,
+    absences: Absences,
 }
 
 impl ConsulCatalog {
     pub fn new(config: &ConsulConfig) -> Result<Self, String> {
         let client = Client::new(config).map_err(|error| error.to_string())?;
-        Ok(Self { agent: Arc::new(Agent::new(client)), lookouts: Arc::default() })
+        Ok(Self {
+            agent: Arc::new(Agent::new(client)),
+            lookouts: Arc::default(),
+            absences: Absences::default(),
+        })
     }
 
     pub async fn serve(self, catalogs: Catalogs, query: Query, publisher: Publisher) {

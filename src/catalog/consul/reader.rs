@@ -87,6 +87,12 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
 
         match outcome {
             Ok(answer) => {
+                if let (Topic::Service { name, .. }, None) = (&topic, previous)
+                    && matches!(&answer.found, Data::Services(all) if all.is_empty())
+                {
+                    let absences = catalog.absences.clone();
+                    tokio::spawn(absences.check(agent.clone(), scope.clone(), name.clone()));
+                }
                 let ailing = is_ailing(&answer.found);
                 let data = topic.deliver(answer.found, previous);
                 let unsettled = previous.map_or(ailing, |previous| *previous != data);

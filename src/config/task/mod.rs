@@ -15,7 +15,7 @@ use super::catalog::Catalogs;
 use super::decode::{Block, Parsed, Spanned};
 use super::provider::Providers;
 use super::syntax::Node;
-use super::{Host, Report, buffer};
+use super::{Host, Report, buffer, enterprise};
 use crate::task::{BufferPeriod, Task, TaskName, Written};
 
 pub struct Context {
@@ -41,7 +41,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
     let (schedule, inputs) = inputs::decode(&mut block, context);
     let variables::Decoded { variables, shown, arguments } =
         variables::decode(&mut block, &inputs, &context.host);
-    refuse_cloud_settings(&mut block);
+    enterprise::cloud_workspace(&mut block);
 
     let own_buffer = buffer::own(block.block("buffer_period"));
     let buffer = buffer::of_task(own_buffer, context.buffer);
@@ -84,16 +84,4 @@ fn module(block: &mut Block, host: &Host) -> Option<String> {
         block.report.add(warning.help("a relative path starts at the current directory"));
     }
     Some(source)
-}
-
-/// CTS accepts these keys of its HCP Terraform driver with any driver, as long as they are empty.
-fn refuse_cloud_settings(block: &mut Block) {
-    const HELP: &str = "to choose Terraform's version, set `version` in `driver \"terraform\"`";
-    let versions = block.deprecated("terraform_version", HELP);
-    let mut settings = block.block("terraform_cloud_workspace").rest();
-    settings.extend(versions);
-    for entry in settings.into_iter().filter(|entry| entry.node.to_json() != "") {
-        let error = entry.key_span.error(format!("`{}` applies only to HCP Terraform", entry.key));
-        block.report.add(error.help(HELP));
-    }
 }

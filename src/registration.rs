@@ -1,0 +1,147 @@
+//! Keeps the daemon registered as a service of its Consul agent, until a clean stop.
+//! Nothing that goes wrong here stops a task.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::{ApiConfig, DefaultCheck, RegistrationConfig};
+use crate::consul::{Client, Error, Request, Scope};
+use crate::net::NetError;
+
+/// How often the agent is asked whether it still knows the service.
+const PERIOD: Duration = Duration::from_secs(5);
+/// How long an agent that does not answer may delay the exit.
+const FAREWELL: Duration = Duration::from_secs(4);
+
+pub struct Registration {
+    stop: CancellationToken,
+    keeper: AbortOnDropHandle<()>,
+}
+
+struct Service {
+    client: Client,
+    id: String,
+    scope: Scope,
+    definition: Value,
+}
+
+impl Registration {
+    /// Registers in the background.
+    pub fn start(config: &RegistrationConfig, api: &ApiConfig) -> Result<Self, NetError> {
+        let service = Service {
+            client: Client::new(&config.consul)?,
+            id: config.id.clone(),
+            scope: Scope { datacenter: None, namespace: config.namespace.clone() },
+            definition: definition(config, api),
+        };
+        let stop = CancellationToken::new();
+        let keeper = AbortOnDropHandle::new(tokio::spawn(service.keep(stop.clone())));
+        Ok(Self { stop, keeper })
+    }
+
+    pub async fn end(self) {
+        self.stop.cancel();
+        if tokio::time::timeout(FAREWELL, self.keeper).await.is_err() {
+            tracing::warn!("cannot deregister from Consul: the agent does not answer");
+        }
+    }
+}
+
+impl Service {
+    async fn keep(self, stop: CancellationToken) {
+        let id = self.id.as_str();
+        let (mut has_registered, mut is_failing) = (false, false);
+        // A request is never abandoned, or the agent could take it after the deregistration.
+        while !stop.is_cancelled() {
+            let outcome = if has_registered { self.renew().await } else { self.register().await };
+            if let Err(error) = &outcome {
+                if !is_failing {
+                    tracing::warn!(id, %error, "cannot register with Consul; trying again");
+                }
+                self.client.reconnect();
+            }
+            is_failing = outcome.is_err();
+            has_registered |= outcome.is_ok();
+            stop.run_until_cancelled(tokio::time::sleep(PERIOD)).await;
+        }
+        if has_registered {
+            match self.put(format!("agent/service/deregister/{id}"), json!({})).await {
+                Ok(()) => tracing::info!(id, "deregistered from Consul"),
+                Err(error) => tracing::warn!(id, %error, "cannot deregister from Consul"),
+            }
+        }
+    }
+
+    /// Asks first, so that a service that is in order, and its check, are left alone.
+    async fn renew(&self) -> Result<(), Error> {
+        let request = Request::get(format!("agent/service/{}", self.id)).within(&self.scope);
+        match self.client.send(&request).await {
+            Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => self.register().await,
+            other => other.map(drop),
+        }
+    }
+
+    async fn register(&self) -> Result<(), Error> {
+        self.put("agent/service/register".into(), self.definition.clone()).await?;
+        tracing::info!(id = self.id, "registered with Consul");
+        Ok(())
+    }
+
+    async fn put(&self, path: String, body: Value) -> Result<(), Error> {
+        let request = Request::with_body(Method::PUT, path, body).within(&self.scope);
+        self.client.send(&request).await.map(drop)
+    }
+}
+
+/// Names, tag and notes are those of CTS, which dashboards and alerts select by.
+fn definition(config: &RegistrationConfig, api: &ApiConfig) -> Value {
+    let mut service =
+        json!({ "ID": config.id, "Name": config.name, "Tags": ["cts"], "Port": api.port });
+    let is_particular = !api.address.is_loopback() && !api.address.is_unspecified();
+    let own_address = is_particular.then(|| api.address.to_string());
+    if let Some(address) = config.address.clone().or(own_address) {
+        service["Address"] = address.into();
+    }
+    if let Some(namespace) = &config.namespace {
+        service["Namespace"] = namespace.as_str().into();
+    }
+    if let Some(mut check) = probe(&config.check, api) {
+        check["CheckID"] = format!("{}-health", config.id).into();
+        check["Name"] = "CTS Health Status".into();
+        check["Notes"] = "Check created by Consul-Terraform-Sync".into();
+        check["Interval"] = "10s".into();
+        check["Timeout"] = "2s".into();
+        check["Status"] = "critical".into();
+        check["DeregisterCriticalServiceAfter"] = "30m".into();
+        service["Checks"] = json!([check]);
+    }
+    service
+}
+
+/// What the agent is to try.
+fn probe(check: &DefaultCheck, api: &ApiConfig) -> Option<Value> {
+    let base = match (check, &api.tls) {
+        (DefaultCheck::Off, _) => return None,
+        (DefaultCheck::At(url), _) => url.clone(),
+        // An agent's checks show no client certificate unless it is set up for that.
+        (DefaultCheck::OfApi, Some(tls)) if tls.client_ca.is_some() => {
+            return Some(json!({ "TCP": authority(api) }));
+        }
+        (DefaultCheck::OfApi, Some(_)) => format!("https://{}", authority(api)),
+        (DefaultCheck::OfApi, None) => format!("http://{}", authority(api)),
+    };
+    Some(json!({ "HTTP": format!("{base}/v1/health"), "Method": "GET", "TLSSkipVerify": true }))
+}
+
+fn authority(api: &ApiConfig) -> String {
+    if api.address.is_unspecified() || api.address == IpAddr::V4(Ipv4Addr::LOCALHOST) {
+        format!("localhost:{}", api.port)
+    } else {
+        SocketAddr::new(api.address, api.port).to_string()
+    }
+}
