@@ -6,6 +6,7 @@
 
 pub mod support;
 
+mod cli;
 mod consul;
 mod driver;
 mod examples;

@@ -1,21 +1,31 @@
-//! The commands and their flags. They are read as Go programs read them: `-flag` is `--flag`.
+//! The commands and their flags; those of `tfsync task` are in `task`.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{ArgAction, Args, Parser, Subcommand};
+use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand};
+
+use super::task::TaskCommand;
 
 /// Keeps infrastructure in step with a service catalog by running Terraform or OpenTofu.
 ///
 /// Every flag may be written with one dash or two.
 #[derive(Parser)]
-#[command(name = "tfsync", version, args_override_self = true)]
+#[command(version, disable_version_flag = true, args_override_self = true)]
 pub struct Cli {
     /// Change to this directory first
     #[arg(long, value_name = "DIR", global = true)]
     pub chdir: Option<PathBuf>,
+    /// Print the version
+    #[arg(short, long)]
+    pub version: bool,
+    /// Add completion to your shells' start-up files
+    #[arg(long, conflicts_with = "autocomplete_uninstall")]
+    pub autocomplete_install: bool,
+    /// Remove it again
+    #[arg(long)]
+    pub autocomplete_uninstall: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
 }
 
 #[derive(Subcommand)]
@@ -26,6 +36,19 @@ pub enum Command {
     Run(Batch),
     /// Print each task's plan, change nothing, and exit
     Inspect(Batch),
+    /// Check the configuration, with no network, Terraform or write
+    Validate(ConfigFlags),
+    /// See and change the tasks of a running daemon
+    #[command(subcommand)]
+    Task(TaskCommand),
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man {
+        /// Write a page for each command into this directory instead
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]
@@ -33,18 +56,23 @@ pub struct Start {
     #[command(flatten)]
     pub config: ConfigFlags,
     /// The same as `tfsync run`
-    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
-    #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
-    #[arg(hide_default_value = true, value_name = "BOOL")]
+    #[arg(long, switch = false)]
     pub once: bool,
     /// The same as `tfsync inspect`
-    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
-    #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
-    #[arg(hide_default_value = true, value_name = "BOOL")]
+    #[arg(long, switch = false)]
     pub inspect: bool,
     /// Inspect only this task; may be repeated
     #[arg(long, value_name = "TASK")]
     pub inspect_task: Vec<String>,
+    #[arg(long, hide = true)]
+    pub client_type: Option<String>,
+    #[arg(long, hide = true, switch = false)]
+    pub reset_storage: bool,
+    /// Marks a command line that had no `start`.
+    #[arg(long, hide = true, switch = false)]
+    pub deprecated_start_up: bool,
+    #[command(flatten)]
+    pub ignored: Ignored,
 }
 
 #[derive(Args)]
@@ -64,7 +92,41 @@ pub struct ConfigFlags {
     pub paths: Vec<PathBuf>,
 }
 
-fn go_bool(text: &str) -> Result<bool, &'static str> {
+// As in CTS, flags end at the first other word, and the rest has no effect.
+#[derive(Args)]
+pub struct Ignored {
+    #[arg(hide = true, trailing_var_arg = true)]
+    words: Vec<String>,
+}
+
+impl Ignored {
+    pub fn warn(&self) {
+        if let Some(first) = self.words.first() {
+            super::output::complain(&format!("warning: `{first}` and all after it are ignored"));
+        }
+    }
+}
+
+/// Lets `#[arg(switch = DEFAULT)]` declare one of Go's boolean flags: `-x` or `-x=false`.
+pub trait Switch {
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: bool) -> Self {
+        self.action(ArgAction::Set)
+            .required(false)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_value(default.to_string())
+            .default_missing_value("true")
+            .hide_default_value(true)
+            .value_name("BOOL")
+            .value_parser(go_bool)
+    }
+}
+
+pub fn go_bool(text: &str) -> Result<bool, &'static str> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
@@ -72,17 +134,25 @@ fn go_bool(text: &str) -> Result<bool, &'static str> {
     }
 }
 
-/// Gives each flag the two dashes that clap expects.
-pub fn with_two_dashes(args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let mut flags_ended = false;
-    let rewrite = |arg: OsString| {
-        flags_ended |= arg == "--";
-        match arg.as_encoded_bytes() {
-            [b'-', first, _, ..] if first.is_ascii_alphabetic() && !flags_ended => {
-                [OsString::from("-"), arg].into_iter().collect()
-            }
-            _ => arg,
-        }
+/// CTS's name if the program was started under it.
+pub fn program() -> &'static str {
+    const CTS: &str = "consul-terraform-sync";
+    let started_as = std::env::args_os().next().unwrap_or_default();
+    if Path::new(&started_as).ends_with(CTS) { CTS } else { "tfsync" }
+}
+
+/// Every command, with CTS's usage lines for those that it has.
+pub fn tree() -> clap::Command {
+    let name = program();
+    let usage = |command: clap::Command| {
+        let operand = match command.get_name() {
+            "create" => "-task-file=<task config>",
+            "enable" | "disable" | "delete" => "<task name>",
+            _ => return command,
+        };
+        let usage = format!("{name} task {} [-help] [options] {operand}", command.get_name());
+        command.override_usage(usage)
     };
-    args.into_iter().map(rewrite).collect()
+    let root = Cli::command().name(name).bin_name(name);
+    root.mut_subcommands(|command| command.mut_subcommands(usage))
 }

@@ -5,6 +5,8 @@ use std::fmt::Display;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Success = 0,
+    /// `task` without a known subcommand, or completion that cannot be installed or removed.
+    Other = 1,
     /// A task failed, or the daemon could not start.
     Failed = 11,
     MissingArgument = 13,

@@ -1,27 +1,33 @@
-//! The command line. It translates arguments to the engine's modes, and results to text and codes.
+//! The command line. It translates arguments to the engine's modes or to requests to a daemon, and
+//! results to text and codes.
 
 mod args;
+mod autocomplete;
 mod batch;
+mod client;
+mod complete;
 mod daemon;
 mod exit;
 mod output;
+mod parse;
 mod progress;
 mod setup;
+mod task;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
-use clap::error::ErrorKind;
-
-use self::args::{Batch, Cli, Command, Start};
+use self::args::{Batch, Cli, Command, ConfigFlags, Start};
 use self::exit::{Code, Failure, OrExit};
+use self::output::{complain, emit, say};
+use crate::config;
 
 pub fn main() -> ExitCode {
-    let code = match Cli::try_parse_from(args::with_two_dashes(std::env::args_os())) {
-        Ok(cli) => execute(cli).unwrap_or_else(|failure| report(&failure)),
-        Err(error) => refuse(&error),
+    let result = match std::env::var("COMP_LINE") {
+        Ok(line) if !line.is_empty() => block_on(complete::answer(&line)),
+        _ => parse::parse(std::env::args_os()).map_or_else(Ok, execute),
     };
-    ExitCode::from(code as u8)
+    ExitCode::from(result.unwrap_or_else(|failure| report(&failure)) as u8)
 }
 
 fn execute(cli: Cli) -> Result<Code, Failure> {
@@ -29,22 +35,85 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
         let refusal = |error| Code::BadFlag.because(format!("-chdir={}: {error}", dir.display()));
         std::env::set_current_dir(dir).map_err(refusal)?;
     }
-    let runtime = tokio::runtime::Runtime::new().or_exit(Code::Failed)?;
-    runtime.block_on(async {
-        match cli.command {
-            Command::Start(Start { config, inspect, inspect_task: tasks, .. })
-                if inspect || !tasks.is_empty() =>
-            {
-                batch::inspect(&Batch { config, tasks }).await
-            }
-            Command::Start(Start { config, once: true, .. }) => {
-                batch::run(&Batch { config, tasks: Vec::new() }).await
-            }
-            Command::Start(Start { config, .. }) => daemon::start(&config).await,
-            Command::Run(args) => batch::run(&args).await,
-            Command::Inspect(args) => batch::inspect(&args).await,
+    match cli.command {
+        Some(Command::Start(args)) => block_on(start(args)),
+        Some(Command::Run(args)) => block_on(batch::run(&args)),
+        Some(Command::Inspect(args)) => block_on(batch::inspect(&args)),
+        Some(Command::Validate(flags)) => validate(&flags),
+        Some(Command::Task(command)) => block_on(async { Ok(command.execute().await) }),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut args::tree(), args::program(), &mut script);
+            emit(&script);
+            Ok(Code::Success)
         }
-    })
+        Some(Command::Man { out }) => man(out.as_deref()).or_exit(Code::Failed),
+        None if cli.version => {
+            say(&format!("{} {}", args::program(), env!("CARGO_PKG_VERSION")));
+            say("Compatible with Terraform >= 0.13.0, and with OpenTofu");
+            Ok(Code::Success)
+        }
+        None if cli.autocomplete_install => autocomplete::install().or_exit(Code::Other),
+        None if cli.autocomplete_uninstall => autocomplete::uninstall().or_exit(Code::Other),
+        None => {
+            say(&parse::help(&[]));
+            Ok(Code::MissingArgument)
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<Code, Failure>>) -> Result<Code, Failure> {
+    tokio::runtime::Runtime::new().or_exit(Code::Failed)?.block_on(work)
+}
+
+async fn start(args: Start) -> Result<Code, Failure> {
+    if args.deprecated_start_up {
+        let name = args::program();
+        complain(&format!("warning: starting without a command is deprecated; use `{name} start`"));
+    }
+    if args.client_type.is_some_and(|kind| !kind.is_empty()) {
+        complain("warning: -client-type has no effect; tasks run the real Terraform");
+    }
+    if args.reset_storage {
+        complain("warning: -reset-storage has no effect; the store is kept");
+    }
+    args.ignored.warn();
+    setup::paths(&args.config).inspect_err(|_| say(&parse::help(&["start"])))?;
+
+    let batch = Batch { config: args.config, tasks: args.inspect_task };
+    if args.inspect || !batch.tasks.is_empty() {
+        batch::inspect(&batch).await
+    } else if args.once {
+        batch::run(&batch).await
+    } else {
+        daemon::start(&batch.config).await
+    }
+}
+
+fn validate(flags: &ConfigFlags) -> Result<Code, Failure> {
+    let loaded = config::load(&setup::paths(flags)?).or_exit(Code::BadConfiguration)?;
+    for warning in &loaded.warnings {
+        complain(&format!("{warning}\n"));
+    }
+    let count = |n: usize, noun| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
+    let tasks = count(loaded.config.tasks.len(), "task");
+    say(&format!(
+        "The configuration is valid: {tasks}, {}.",
+        count(loaded.warnings.len(), "warning")
+    ));
+    Ok(Code::Success)
+}
+
+fn man(dir: Option<&Path>) -> std::io::Result<Code> {
+    if let Some(dir) = dir {
+        std::fs::create_dir_all(dir)?;
+        clap_mangen::generate_to(args::tree(), dir)?;
+    } else {
+        let mut page = Vec::new();
+        clap_mangen::Man::new(args::tree()).render(&mut page)?;
+        emit(&page);
+    }
+    Ok(Code::Success)
 }
 
 /// Once there is a log, the last word goes there too, so that a JSON log stays JSON.
@@ -52,22 +121,9 @@ fn report(failure: &Failure) -> Code {
     if tracing::dispatcher::has_been_set() {
         tracing::error!("{}", failure.message);
     } else if failure.message.starts_with("error") {
-        output::complain(&failure.message);
+        complain(&failure.message);
     } else {
-        output::complain(&format!("error: {}", failure.message));
+        complain(&format!("error: {}", failure.message));
     }
     failure.code
-}
-
-/// Answers a command line that asks for help, or needs it.
-fn refuse(error: &clap::Error) -> Code {
-    let _ = error.print();
-    match error.kind() {
-        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => Code::Success,
-        ErrorKind::InvalidSubcommand => Code::UnknownCommand,
-        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
-        | ErrorKind::MissingSubcommand
-        | ErrorKind::MissingRequiredArgument => Code::MissingArgument,
-        _ => Code::BadFlag,
-    }
 }

@@ -11,6 +11,20 @@ pub fn say(text: &str) {
     let _ = writeln!(io::stdout(), "{}", printable(text));
 }
 
+/// Prints text that this program made, as it is.
+pub fn emit(text: &[u8]) {
+    let _ = io::stdout().write_all(text).and_then(|()| io::stdout().flush());
+}
+
+/// Prints JSON, with the control characters that JSON allows in a string escaped as well.
+pub fn json(value: &serde_json::Value) {
+    let escape = |c: char| match c.is_control() && c != '\n' {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.to_string(),
+    };
+    say(&format!("{value:#}").chars().map(escape).collect::<String>());
+}
+
 /// Prints a line on standard error.
 pub fn complain(text: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(text));
@@ -22,6 +36,7 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));

@@ -29,7 +29,7 @@ pub fn configure(flags: &ConfigFlags, progress: &MultiProgress) -> Result<Loaded
     Ok(loaded)
 }
 
-fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
+pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
     if !flags.paths.is_empty() {
         Ok(flags.paths.clone())
     } else if Path::new(DEFAULT_FILE).exists() {

@@ -21,6 +21,7 @@ mod settings;
 pub mod syntax;
 mod syslog;
 mod task;
+pub mod task_file;
 #[cfg(test)]
 mod tests;
 

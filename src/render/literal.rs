@@ -44,14 +44,20 @@ impl Name {
 impl Attribute {
     /// `depth` is that of the blocks around it, for indentation.
     pub fn new(name: &str, value: &Value, depth: usize) -> Result<Self, RenderError> {
-        let mut text = String::new();
-        write_value(&mut text, value, depth).map_err(|error| error.within(name))?;
+        let text = expression(name, value, depth)?;
         Ok(Self { name: Name::new(name)?, value: Literal(text) })
     }
 
     pub fn all(values: &Values, depth: usize) -> Result<Vec<Self>, RenderError> {
         values.iter().map(|(name, value)| Self::new(name, value, depth)).collect()
     }
+}
+
+/// The text of `value`, which errors call `name`.
+pub fn expression(name: &str, value: &Value, depth: usize) -> Result<String, RenderError> {
+    let mut text = String::new();
+    write_value(&mut text, value, depth).map_err(|error| error.within(name))?;
+    Ok(text)
 }
 
 fn write_value(out: &mut String, value: &Value, depth: usize) -> Result<(), RenderError> {

@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 use tera::{Context, Tera};
 
+pub use self::literal::expression;
 use self::literal::{Attribute, Name};
 use self::providers::ProviderBlock;
 use crate::config::Backend;

@@ -10,6 +10,7 @@ mod variables;
 use std::path::PathBuf;
 
 pub use services::ServiceBlocks;
+pub use variables::file as variable_file;
 
 use super::catalog::Catalogs;
 use super::decode::{Block, Parsed, Spanned};

@@ -86,7 +86,7 @@ fn is_free(name: &str, span: &Span, inputs: &[Input]) -> Result<(), Diagnostic> 
     Err(error.help("use another name"))
 }
 
-fn file(
+pub fn file(
     path: &Spanned<String>,
     host: &Host,
     report: &Report,

@@ -1,0 +1,182 @@
+//! `task create`, `enable`, `disable` and `delete`. What a person approves is what is applied: the
+//! daemon refuses a plan whose inputs have moved, and the person is shown the new one.
+
+use std::path::Path;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::dialogue::{Problem, UnableTo, detail, heading};
+use super::{Approval, Target, connect};
+use crate::cli::client::{Client, ClientError, Connection};
+use crate::cli::output::complain;
+use crate::config::task_file::{self, TaskFile};
+use crate::render;
+use crate::task::TaskName;
+
+pub async fn create(
+    path: Option<&Path>,
+    approval: Approval,
+    connection: &Connection,
+) -> Result<(), Problem> {
+    let missing = || Problem::usage("no task file provided", "Name one with -task-file.");
+    let (file, warnings) =
+        task_file::read(path.ok_or_else(missing)?).unable_to("read task file")?;
+    warnings.iter().for_each(|warning| complain(&format!("{warning}\n")));
+    let body = request(&file, |name, value| render::expression(name, value, 0))?;
+    let shown = request(&file, |_, _| Ok("(sensitive)".to_owned()))?;
+    let (name, client) = (&file.name, &connect(connection)?);
+    let change = Change { client, name, method: Method::POST, path: "/v1/tasks".to_owned(), body };
+
+    loop {
+        heading(&format!("Inspecting changes to resource if creating task '{name}'...\n"));
+        let (plan, answer) = change.inspect("run").await?;
+        detail(&format!("Request ID: {}\nRequest Payload:\n{shown:#}\n\n", request_id(&answer)));
+        detail(&format!("Plan:\n{}\n\n", plan.plan.trim_end()));
+        if !change.ask(approval, "Creating")? {
+            return Ok(());
+        }
+        heading(&format!("Creating and running task '{name}'..."));
+        detail("This can take a while. Ending this command does not stop it.\n\n");
+        let applied = change.apply(&plan, approval).await.unable_to(format!("create '{name}'"))?;
+        if let Some(answer) = applied {
+            heading(&format!("Task '{name}' created"));
+            detail(&format!("Request ID: '{}'", request_id(&answer)));
+            return Ok(());
+        }
+    }
+}
+
+pub async fn enable(target: &Target, approval: Approval) -> Result<(), Problem> {
+    let (name, client) = &target.open()?;
+    let (path, body) = (format!("/v1/tasks/{name}"), json!({"enabled": true}));
+    let change = Change { client, name, method: Method::PATCH, path, body };
+    let action = format!("enable '{name}'");
+    loop {
+        heading(&format!("Inspecting changes to resource if enabling '{name}'...\n"));
+        let (plan, _) = change.inspect("inspect").await?;
+        detail(&format!("{}\n\n", plan.plan.trim()));
+        if !plan.changes_present {
+            change.send("").await.unable_to(&action)?;
+            break;
+        }
+        if !change.ask(approval, "Enabling")? {
+            return Ok(());
+        }
+        heading(&format!("Enabling and running '{name}'...\n"));
+        if change.apply(&plan, approval).await.unable_to(&action)?.is_some() {
+            break;
+        }
+    }
+    heading(&format!("'{name}' enable complete!"));
+    Ok(())
+}
+
+pub async fn disable(target: &Target) -> Result<(), Problem> {
+    let (name, client) = target.open()?;
+    heading(&format!("Waiting to disable '{name}'...\n"));
+    let (path, body) = (format!("/v1/tasks/{name}"), json!({"enabled": false}));
+    client.call(Method::PATCH, &path, Some(&body)).await.unable_to(format!("disable '{name}'"))?;
+    heading(&format!("'{name}' disable complete!"));
+    Ok(())
+}
+
+pub async fn delete(target: &Target, approval: Approval) -> Result<(), Problem> {
+    let (name, client) = target.open()?;
+    let kept = "Its infrastructure and its Terraform state stay. A run in progress ends first.";
+    if !approval.ask(&format!("Do you want to delete '{name}'?"), kept)? {
+        heading(&format!("Cancelled deleting task '{name}'"));
+        return Ok(());
+    }
+    heading(&format!("Marking task '{name}' for deletion...\n"));
+    let path = format!("/v1/tasks/{name}");
+    client.call(Method::DELETE, &path, None).await.unable_to(format!("delete '{name}'"))?;
+    heading(&format!("Task '{name}' has been marked for deletion and goes once it is idle."));
+    Ok(())
+}
+
+/// The body that creates the task, with the variable files' values as `write` spells them.
+fn request(
+    file: &TaskFile,
+    write: impl Fn(&str, &Value) -> Result<String, render::RenderError>,
+) -> Result<Value, Problem> {
+    let mut task = Value::Object(file.task.clone());
+    for (name, value) in &file.file_values {
+        task["variables"][name] = write(name, value).unable_to("read task file")?.into();
+    }
+    if !file.file_values.is_empty() {
+        let written = task["sensitive_variables"].as_array().into_iter().flatten().cloned();
+        let from_files = file.file_values.keys().map(|name| name.as_str().into());
+        task["sensitive_variables"] = written.chain(from_files).collect();
+    }
+    Ok(json!({"task": task}))
+}
+
+fn request_id(answer: &Value) -> &str {
+    answer["request_id"].as_str().unwrap_or_default()
+}
+
+/// A request that is sent first to be planned, and then to be applied.
+struct Change<'a> {
+    client: &'a Client,
+    name: &'a TaskName,
+    method: Method,
+    path: String,
+    body: Value,
+}
+
+#[derive(Deserialize)]
+struct Inspection {
+    changes_present: bool,
+    plan: String,
+    /// Of the plan's inputs. A CTS daemon gives none.
+    digest: Option<String>,
+}
+
+impl Change<'_> {
+    async fn send(&self, query: &str) -> Result<Value, ClientError> {
+        let path = format!("{}{query}", self.path);
+        self.client.call(self.method.clone(), &path, Some(&self.body)).await
+    }
+
+    /// The plan, which the answer has under `key`, and the answer.
+    async fn inspect(&self, key: &str) -> Result<(Inspection, Value), Problem> {
+        let action = format!("generate plan for '{}'", self.name);
+        let answer = self.send("?run=inspect").await.unable_to(&action)?;
+        Ok((Inspection::deserialize(&answer[key]).unable_to(&action)?, answer))
+    }
+
+    fn ask(&self, approval: Approval, doing: &str) -> Result<bool, Problem> {
+        let approved = approval.ask(
+            &format!("{doing} the task will perform the actions described above."),
+            &format!("Do you want to perform these actions for '{}'?", self.name),
+        )?;
+        if !approved {
+            heading(&format!("Cancelled {} task '{}'", doing.to_lowercase(), self.name));
+        }
+        Ok(approved)
+    }
+
+    /// The answer, or `None` if the plan is out of date. `-auto-approve` approves any plan, so a
+    /// catalog that never rests cannot hold up a script.
+    async fn apply(
+        &self,
+        plan: &Inspection,
+        approval: Approval,
+    ) -> Result<Option<Value>, ClientError> {
+        let Some(digest) = plan.digest.as_ref().filter(|_| !approval.auto_approve) else {
+            return self.send("?run=now").await.map(Some);
+        };
+        let digest = utf8_percent_encode(digest, NON_ALPHANUMERIC);
+        match self.send(&format!("?run=now&digest={digest}")).await {
+            Err(ClientError::Refused { status: StatusCode::CONFLICT, message }) => {
+                heading("The catalog has moved since that plan, so nothing was applied.");
+                detail(&format!("{message}\n\n"));
+                Ok(None)
+            }
+            answer => answer.map(Some),
+        }
+    }
+}

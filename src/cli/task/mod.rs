@@ -1,0 +1,151 @@
+//! `tfsync task`: commands to a running daemon. A new one is a variant of [`TaskCommand`], an arm of
+//! `dispatch` and a function.
+
+mod change;
+mod dialogue;
+mod view;
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use self::dialogue::{Problem, UnableTo};
+use super::args::{Ignored, Switch};
+use super::client::{Client, Connection};
+use super::exit::Code;
+use crate::task::TaskName;
+
+#[derive(Subcommand)]
+pub enum TaskCommand {
+    /// Show the plan of a new task, then create and run it
+    Create {
+        /// A .hcl or .json file with one `task` block; required
+        #[arg(long, value_name = "FILE")]
+        task_file: Option<PathBuf>,
+        #[command(flatten)]
+        approval: Approval,
+        #[command(flatten)]
+        ignored: Ignored,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Show what a task has missed, then enable and run it
+    Enable {
+        #[command(flatten)]
+        approval: Approval,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Stop a task from running; its infrastructure stays
+    Disable(Target),
+    /// Remove a task; its infrastructure and state stay
+    Delete {
+        #[command(flatten)]
+        approval: Approval,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// List the tasks
+    List(Viewer),
+    /// Show how each task is doing, or one task and its runs
+    Status {
+        #[arg(value_name = "TASK")]
+        name: Option<TaskName>,
+        #[command(flatten)]
+        viewer: Viewer,
+    },
+    /// Apply a task now, and wait for the result
+    Run {
+        #[arg(value_name = "TASK")]
+        name: TaskName,
+        #[command(flatten)]
+        viewer: Viewer,
+    },
+    /// Print Terraform's output from a run
+    Logs {
+        #[arg(value_name = "TASK")]
+        name: TaskName,
+        /// A run's ID, or the start of it [default: the latest run]
+        #[arg(value_name = "RUN-ID")]
+        run: Option<String>,
+        #[command(flatten)]
+        viewer: Viewer,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Approval {
+    /// Do not ask before going on
+    #[arg(long, switch = false)]
+    auto_approve: bool,
+}
+
+// The operand of CTS's commands, whose flags end where it stands.
+#[derive(Args)]
+pub struct Target {
+    /// The task's name, after all flags
+    #[arg(value_name = "TASK", trailing_var_arg = true)]
+    words: Vec<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+// The flags of a command that prints a result.
+#[derive(Args)]
+pub struct Viewer {
+    /// Print the API's JSON
+    #[arg(long, switch = false)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl TaskCommand {
+    pub async fn execute(self) -> Code {
+        use TaskCommand::{Create, Delete, Disable, Enable};
+        let is_dialogue =
+            matches!(self, Create { .. } | Enable { .. } | Disable(_) | Delete { .. });
+        match self.dispatch().await {
+            Ok(()) => Code::Success,
+            Err(problem) if is_dialogue => problem.report_in_dialogue(),
+            Err(problem) => problem.report(),
+        }
+    }
+
+    async fn dispatch(self) -> Result<(), Problem> {
+        match self {
+            Self::Create { task_file, approval, ignored, connection } => {
+                ignored.warn();
+                change::create(task_file.as_deref(), approval, &connection).await
+            }
+            Self::Enable { approval, target } => change::enable(&target, approval).await,
+            Self::Disable(target) => change::disable(&target).await,
+            Self::Delete { approval, target } => change::delete(&target, approval).await,
+            Self::List(viewer) => view::list(&viewer).await,
+            Self::Status { name: None, viewer } => view::statuses(&viewer).await,
+            Self::Status { name: Some(name), viewer } => view::status(&name, &viewer).await,
+            Self::Run { name, viewer } => view::run(&name, &viewer).await,
+            Self::Logs { name, run, viewer } => view::logs(&name, run.as_deref(), &viewer).await,
+        }
+    }
+}
+
+impl Target {
+    fn open(&self) -> Result<(TaskName, Client), Problem> {
+        let [name] = &self.words[..] else {
+            let reason = match self.words.len() {
+                0 => "No arguments were passed.".to_owned(),
+                count => format!(
+                    "{count} arguments were passed. All flags are required to appear before \
+                     positional arguments."
+                ),
+            };
+            return Err(Problem::usage("this command requires one argument: <task name>", &reason));
+        };
+        Ok((name.parse().unable_to(format!("find '{name}'"))?, connect(&self.connection)?))
+    }
+}
+
+fn connect(connection: &Connection) -> Result<Client, Problem> {
+    connection.open().unable_to("create client")
+}

@@ -1,0 +1,143 @@
+//! `task list`, `status`, `run` and `logs`. Standard output holds the result and nothing else: a
+//! table, or with `-json` the API's answer.
+
+use std::cmp::Reverse;
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::dialogue::{Problem, UnableTo};
+use super::{Viewer, connect};
+use crate::cli::client::Client;
+use crate::cli::output::{self, say, table};
+use crate::task::{Outcome, Run, TaskName};
+
+/// How much of a run's ID a table shows.
+const SHORT_ID: usize = 8;
+const MAX_NOTE: usize = 80;
+
+pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
+    let answer = connect(&viewer.connection)?.get("/v1/tasks").await.unable_to("list the tasks")?;
+    let rows = answer["tasks"].as_array().into_iter().flatten().map(|task| {
+        let kinds = task["condition"].as_object().into_iter().flat_map(|kinds| kinds.keys());
+        let condition = kinds.map(|kind| kind.replace('_', "-")).collect::<Vec<_>>().join(", ");
+        let [name, enabled, module, description] =
+            ["name", "enabled", "module", "description"].map(|key| cell(&task[key]));
+        [name, enabled, condition, module, note(&description)]
+    });
+    viewer.show(&answer, &table(["NAME", "ENABLED", "CONDITION", "MODULE", "DESCRIPTION"], rows));
+    Ok(())
+}
+
+pub async fn statuses(viewer: &Viewer) -> Result<(), Problem> {
+    let client = connect(&viewer.connection)?;
+    let answer = client.get("/v1/status/tasks?include=events").await.unable_to("get the status")?;
+    viewer.show(&answer, &status_table(&answer));
+    Ok(())
+}
+
+pub async fn status(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
+    let (client, path) = (connect(&viewer.connection)?, format!("/v1/status/tasks/{name}"));
+    let answer = client.get(&format!("{path}?include=events")).await;
+    let answer = answer.unable_to(format!("get the status of '{name}'"))?;
+    let runs = run_table(&history(&client, name).await?);
+    viewer.show(&answer, &format!("{}\n\n{runs}", status_table(&answer)));
+    Ok(())
+}
+
+pub async fn run(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
+    let (client, action) = (connect(&viewer.connection)?, format!("run '{name}'"));
+    let answer = client.call(Method::POST, &format!("/v1/tasks/{name}/run"), None).await;
+    let answer = answer.unable_to(&action)?;
+    viewer.show(&answer, &run_table(&[Run::deserialize(&answer["run"]).unable_to(&action)?]));
+    Ok(())
+}
+
+pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<(), Problem> {
+    let (client, action) = (connect(&viewer.connection)?, format!("get the logs of '{name}'"));
+    let runs = history(&client, name).await?;
+    let run = choose(&runs, id).unable_to(&action)?;
+    let answer = client.get(&format!("/v1/tasks/{name}/runs/{}", run.id)).await;
+    let answer = answer.unable_to(&action)?;
+    // A run that fails before Terraform starts has an error and no output.
+    let output = answer["run"]["output"].as_str().filter(|text| !text.is_empty()).or(run.error());
+    let summary = run_table(std::slice::from_ref(run));
+    viewer.show(&answer, format!("{summary}\n\n{}", output.unwrap_or_default()).trim_end());
+    Ok(())
+}
+
+impl Viewer {
+    fn show(&self, answer: &Value, text: &str) {
+        if self.json { output::json(answer) } else { say(text) }
+    }
+}
+
+/// Newest first.
+async fn history(client: &Client, name: &TaskName) -> Result<Vec<Run>, Problem> {
+    let action = format!("get the runs of '{name}'");
+    let answer = client.get(&format!("/v1/tasks/{name}/runs")).await.unable_to(&action)?;
+    let mut runs = Vec::<Run>::deserialize(&answer["runs"]).unable_to(&action)?;
+    runs.sort_by_key(|run| Reverse(run.start_time));
+    Ok(runs)
+}
+
+fn choose<'a>(runs: &'a [Run], id: Option<&str>) -> Result<&'a Run, String> {
+    let Some(id) = id.map(str::to_ascii_lowercase) else {
+        return runs.first().ok_or_else(|| "The task has not run yet.".to_owned());
+    };
+    let mut matches = runs.iter().filter(|run| run.id.to_string().starts_with(&id));
+    match (matches.next(), matches.next()) {
+        (Some(run), None) => Ok(run),
+        (Some(_), Some(_)) => Err(format!("Several runs have an ID that starts with '{id}'.")),
+        (None, _) => Err(format!("It has no run '{id}'; `task status` lists those that are kept.")),
+    }
+}
+
+fn status_table(answer: &Value) -> String {
+    let rows = answer.as_object().into_iter().flatten().map(|(name, task)| {
+        let last = &task["events"][0];
+        let reasons =
+            [&task["hold"]["reason"], &task["stale"]["reason"], &last["error"]["message"]];
+        let reason = reasons.into_iter().find_map(Value::as_str).unwrap_or_default();
+        let ended = last["end_time"].as_str().and_then(|text| text.parse().ok()).map(time);
+        let [status, enabled, phase] = ["status", "enabled", "phase"].map(|key| cell(&task[key]));
+        [name.clone(), status, enabled, phase, ended.unwrap_or_default(), note(reason)]
+    });
+    table(["NAME", "STATUS", "ENABLED", "PHASE", "LAST RUN", "NOTE"], rows)
+}
+
+fn run_table(runs: &[Run]) -> String {
+    let rows = runs.iter().map(|run| {
+        let id = run.id.to_string().chars().take(SHORT_ID).collect();
+        let result = match &run.outcome {
+            Outcome::Applied { changes } => format!("applied {changes}"),
+            Outcome::Unchanged => "unchanged".to_owned(),
+            Outcome::Failed { error } => format!("failed: {}", note(error)),
+        };
+        let took = format!("{:.1}s", run.duration().as_secs_f64());
+        [id, time(run.start_time), run.trigger.to_string(), took, result]
+    });
+    table(["RUN", "STARTED", "TRIGGER", "TIME", "RESULT"], rows)
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn time(at: jiff::Timestamp) -> String {
+    at.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+/// Text as one short line.
+fn note(text: &str) -> String {
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(MAX_NOTE) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
+}

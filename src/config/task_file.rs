@@ -1,0 +1,129 @@
+//! Reads the file of `task create` into the API's task object.
+//!
+//! Only spelling changes here: labels become keys, and CTS's loose types become strict ones. Every
+//! other key is passed on as written, so the daemon alone decides what a task may hold.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::decode::{Block, FromNode, Parsed, items};
+use super::syntax::{self, Diagnostic, Entry, Format, Node};
+use super::task::variable_file;
+use super::{ConfigError, Host, Report, files};
+use crate::task::{TaskName, Values};
+
+pub struct TaskFile {
+    pub name: TaskName,
+    /// Without `variable_files`.
+    pub task: Values,
+    /// What the variable files assign. Any of it may be a secret.
+    pub file_values: Values,
+}
+
+pub fn read(path: &Path) -> Result<(TaskFile, Vec<Diagnostic>), ConfigError> {
+    let (host, report, name) = (Host::current()?, Report::default(), path.display().to_string());
+    let unnamed = || Diagnostic::error(format!("the name {name} must end in .hcl or .json"));
+    let format = Format::of(path).ok_or_else(unnamed)?;
+    let text = files::text(&host, path).map_err(Diagnostic::error)?;
+    let tree = syntax::parse(format, &name, &text)?;
+
+    let mut root = Block::new("the file", [&tree], &report);
+    let tasks: Vec<_> = root.all("task").into_iter().flat_map(|entry| items(&entry.node)).collect();
+    // The file may be a whole configuration; its other settings belong to the daemon.
+    root.rest();
+    drop(root);
+    let file = match tasks[..] {
+        [task] => decode(task, &host, &report),
+        [] => report.ok(Err(Diagnostic::error(format!("{name} does not contain a task")))),
+        [_, second, ..] => report.ok(Err(second.span.error(format!(
+            "a task file cannot contain more than 1 task, contains {} tasks",
+            tasks.len()
+        )))),
+    };
+    report.finish(file)
+}
+
+fn decode(tree: &Node, host: &Host, report: &Report) -> Option<TaskFile> {
+    let mut block = Block::new("`task`", [tree], report);
+    refuse_old(&mut block, "source", "write `module`");
+    refuse_old(&mut block, "source_input", "write `module_input`");
+    let advice = "write `condition \"services\" { names = […] }`, or beside another condition \
+                  `module_input \"services\"`";
+    refuse_old(&mut block, "services", advice);
+    for entry in block.all("working_dir") {
+        let error = entry.key_span.error("a task that is created at run time has no `working_dir`");
+        report.add(error.help("remove it; the task gets a directory in the daemon's own"));
+    }
+
+    let name: Option<Parsed<TaskName>> = block.require("name");
+    let mut task = Values::new();
+    task.extend(name.iter().map(|Parsed(name)| ("name".to_owned(), name.as_str().into())));
+    copy::<String>(&mut block, &mut task, &["description", "module", "version"]);
+    copy::<bool>(&mut block, &mut task, &["enabled"]);
+    copy::<Vec<String>>(&mut block, &mut task, &["providers"]);
+    copy::<BTreeMap<String, String>>(&mut block, &mut task, &["variables"]);
+    for key in ["condition", "module_input"] {
+        let kinds = labelled(&mut block, key);
+        task.extend((!kinds.is_empty()).then(|| (key.to_owned(), kinds.into())));
+    }
+    let buffer = block.block("buffer_period");
+    if buffer.is_written() {
+        task.insert("buffer_period".to_owned(), buffer_period(buffer).into());
+    }
+
+    let mut file_values = Values::new();
+    for path in block.get::<Vec<_>>("variable_files").unwrap_or_default() {
+        let assignments = report.ok(variable_file(&path, host, report)).unwrap_or_default();
+        file_values.extend(assignments.into_iter().map(|(name, value)| (name.value, value)));
+    }
+    Some(TaskFile { task: with_rest(task, block), name: name?.0, file_values })
+}
+
+fn labelled(task: &mut Block, key: &'static str) -> Values {
+    let mut kinds = Values::new();
+    for label in task.labelled(key) {
+        let mut block = Block::new(&format!("`{key}`"), [&label.node], task.report);
+        refuse_old(&mut block, "source_includes_var", "write `use_as_module_input`");
+        let mut object = Values::new();
+        let texts = ["regexp", "path", "cron", "datacenter", "namespace", "filter"];
+        copy::<String>(&mut block, &mut object, &texts);
+        copy::<bool>(&mut block, &mut object, &["recurse", "use_as_module_input"]);
+        copy::<Vec<String>>(&mut block, &mut object, &["names"]);
+        let maps = ["node_meta", "cts_user_defined_meta"];
+        copy::<BTreeMap<String, String>>(&mut block, &mut object, &maps);
+        if kinds.insert(label.key.replace('-', "_"), with_rest(object, block).into()).is_some() {
+            let error = label.key_span.error(format!("a second `{key}` of this type"));
+            task.report.add(error.help("keep one"));
+        }
+    }
+    kinds
+}
+
+fn buffer_period(mut block: Block) -> Values {
+    let mut object = Values::new();
+    copy::<bool>(&mut block, &mut object, &["enabled"]);
+    copy::<String>(&mut block, &mut object, &["min", "max"]);
+    with_rest(object, block)
+}
+
+/// Copies those of `keys` that are set, each as a `T`.
+fn copy<T: FromNode + serde::Serialize>(from: &mut Block, to: &mut Values, keys: &[&'static str]) {
+    for &key in keys {
+        to.extend(from.get::<T>(key).map(|value| (key.to_owned(), serde_json::json!(value))));
+    }
+}
+
+fn with_rest(mut object: Values, mut block: Block) -> Values {
+    let rest = Entry::to_json(block.rest()).into_iter().filter(|(_, value)| *value != Value::Null);
+    object.extend(rest.map(|(key, value)| (key.to_ascii_lowercase(), value)));
+    object
+}
+
+fn refuse_old(block: &mut Block, key: &'static str, advice: &str) {
+    for entry in block.all(key) {
+        let message = format!("the '{key}' field in the task block is no longer supported");
+        block.report.add(entry.key_span.error(message).help(advice));
+    }
+}
