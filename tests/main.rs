@@ -7,6 +7,7 @@
 pub mod support;
 
 mod cli;
+mod api;
 mod consul;
 mod driver;
 mod examples;

@@ -1,0 +1,133 @@
+//! Who may call the API, and how much of it one client may take.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
+use reqwest::blocking::Client;
+use reqwest::{Certificate, Identity};
+use serde_json::json;
+
+use super::{config, posted};
+use crate::support::{PATIENCE, Reply, World};
+
+#[test]
+fn an_address_beyond_loopback_needs_a_guard_or_a_waiver() {
+    let world = World::new();
+    let run = |more: &str| {
+        config(&world).text("address = \"0.0.0.0\"").text(more).write();
+        world.run(&["inspect"])
+    };
+    run("").exits(15).says("allow_unauthenticated");
+    run("tls { cert = \"c\", key = \"k\" }").exits(15).says("verify_incoming");
+    run("tls { cert = \"c\", key = \"k\", verify_incoming = true }").exits(15).says("ca_cert");
+    run("api_token = \"t\"").succeeds();
+    run("allow_unauthenticated = true").succeeds();
+}
+
+#[test]
+fn with_a_token_only_health_answers_without_it() {
+    let world = World::new();
+    world.set_env("TFSYNC_TOKEN", "open-sesame");
+    config(&world).text("log_level = \"trace\"").write();
+    let daemon = world.start();
+    daemon.get("/v1/health").expect(200);
+    daemon.get("/v1/tasks").expect(401);
+    for wrong in ["Bearer open-sesam", "Bearer ", "open-sesame"] {
+        daemon.http.with_header("Authorization", wrong).get("/v1/status").expect(401);
+    }
+    let client = daemon.http.with_header("Authorization", "bearer open-sesame");
+    client.with_header("Host", "sync.example").get("/v1/tasks").expect(200);
+    client.with_header("Origin", "https://other.example").get("/v1/tasks").expect(403);
+    assert!(!daemon.log().contains("open-sesam"));
+}
+
+#[test]
+fn other_sites_are_refused_by_origin_and_by_host() {
+    let world = World::new();
+    config(&world).write();
+    let daemon = world.start();
+    let own = daemon.http.url("");
+    for (header, value, status) in [
+        ("Origin", "https://other.example", 403),
+        ("Origin", "http://127.0.0.1:1", 403),
+        ("Origin", "null", 403),
+        ("Origin", &own, 200),
+        ("Host", "localhost.other.example", 403),
+        ("Host", "LocalHost:8558", 200),
+        ("Host", "[::1]:8558", 200),
+    ] {
+        let reply = daemon.http.with_header(header, value).get("/v1/tasks");
+        assert_eq!(reply.status, status, "{header}: {value}");
+        assert!(!reply.headers.contains_key("access-control-allow-origin"));
+    }
+}
+
+#[test]
+fn a_large_body_is_refused_and_a_stalled_client_is_cut_off() {
+    let world = World::new();
+    config(&world).write();
+    let daemon = world.start();
+    let stalled = [
+        ("GET /v1/health HTTP/1.1\r\nHo", ""),
+        ("GET /v1/health HTTP/1.1\r\nHost: localhost\r\n\r\n", "HTTP/1.1 200"),
+        (
+            "PATCH /v1/tasks/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{",
+            "HTTP/1.1 408",
+        ),
+    ]
+    .map(|(sent, answer)| {
+        let mut client = TcpStream::connect(("127.0.0.1", world.port("tfsync.hcl"))).unwrap();
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.write_all(sent.as_bytes()).unwrap();
+        (client, answer)
+    });
+    let large = posted("new", json!({ "description": "x".repeat(1 << 20) }));
+    daemon.call("POST", "/v1/tasks", large).expect(413);
+    for (mut client, answer) in stalled {
+        let mut text = String::new();
+        client.read_to_string(&mut text).unwrap();
+        assert!(text.starts_with(answer), "{text}");
+    }
+}
+
+/// A certificate for 127.0.0.1 and its key, in PEM. Without an issuer it is an authority.
+fn certify(issuer: Option<&Issuer<KeyPair>>) -> (String, Issuer<'static, KeyPair>) {
+    let key = KeyPair::generate().unwrap();
+    let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    let certificate = match issuer {
+        Some(issuer) => params.signed_by(&key, issuer),
+        None => {
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.self_signed(&key)
+        }
+    };
+    (certificate.unwrap().pem() + &key.serialize_pem(), Issuer::new(params, key))
+}
+
+#[test]
+fn mutual_tls_admits_the_authority_and_those_it_signed() {
+    let world = World::new();
+    let (authority, issuer) = certify(None);
+    world.write("ca.pem", &authority);
+    world.write("server.pem", certify(Some(&issuer)).0);
+    let tls = r#"tls { cert = "server.pem", key = "server.pem", ca_cert = "ca.pem", verify_incoming = true }"#;
+    config(&world).text(tls).write();
+    let daemon = world.start();
+    let plain = daemon.get("/v1/tasks");
+    assert!(plain.status == 400 && plain.text.contains("HTTPS server"), "{plain:?}");
+
+    let status = |identity: Option<&str>| {
+        let roots = Certificate::from_pem_bundle(authority.as_bytes()).unwrap();
+        let mut client = Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only(roots);
+        if let Some(pem) = identity {
+            client = client.identity(Identity::from_pem(pem.as_bytes()).unwrap());
+        }
+        let url = daemon.http.url("/v1/tasks").replace("http:", "https:");
+        Reply::to(client.build().unwrap().get(url)).status
+    };
+    assert_eq!(status(Some(&certify(Some(&issuer)).0)), 200);
+    assert_eq!(status(Some(&authority)), 200);
+    assert_eq!(status(Some(&certify(None).0)), 0);
+    assert_eq!(status(None), 0);
+}
