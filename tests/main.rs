@@ -16,5 +16,7 @@ mod harness;
 mod inspect;
 mod install;
 mod modes;
+mod panos;
 mod rendering;
+mod secrets;
 mod store;

@@ -139,7 +139,7 @@ pub fn tls(mut block: Block, host: &Host) -> (bool, ClientTls) {
     (enabled, ClientTls { verify, ca: ca.map(|path| host.path(path)), identity, server_name })
 }
 
-fn transport(mut block: Block) -> Transport {
+pub(super) fn transport(mut block: Block) -> Transport {
     let in_all = block.get("max_idle_conns").filter(|&limit| limit != 0).unwrap_or(usize::MAX);
     let per_host = block.get("max_idle_conns_per_host").unwrap_or(100);
     let keeps_none = block.get("disable_keep_alives").unwrap_or(false);

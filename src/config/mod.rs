@@ -22,8 +22,10 @@ pub mod syntax;
 mod syslog;
 mod task;
 pub mod task_file;
+pub mod template;
 #[cfg(test)]
 mod tests;
+mod vault;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -34,6 +36,8 @@ pub use report::ConfigError;
 use report::{Purpose, Report};
 pub use settings::*;
 pub use syntax::Diagnostic;
+pub use template::Template;
+pub use vault::{SecretsConfig, VaultConfig};
 
 use crate::task::Task;
 

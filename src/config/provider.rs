@@ -1,11 +1,12 @@
-//! The `terraform_provider` blocks, and which of them a task gets.
+//! The `terraform_provider` blocks, and which of them a task gets. Templates are checked here,
+//! and stay text until a run evaluates them.
 
 use std::collections::BTreeMap;
 
-use super::Report;
 use super::decode::{self, Block, Spanned};
-use super::syntax::{Entry, Value};
-use crate::task::{Provider, Secret, Values};
+use super::syntax::{Entry, Node, Span, Value};
+use super::{Host, Report, Template, VaultConfig};
+use crate::task::{Provider, Secret, Task, Values};
 
 pub struct Providers {
     /// In the order written.
@@ -37,7 +38,7 @@ impl Providers {
             if chosen.iter().any(|other| other.name == name) {
                 report.add(span.error(format!("a task can list only one `{name}` provider")));
             }
-            let block = self.blocks.iter().find(|block| block.id == id || block.name == id);
+            let block = self.block(&id);
             if block.is_none() && id != name {
                 let warning =
                     span.warning(format!("no block matches, so `{name}` gets no arguments"));
@@ -53,6 +54,36 @@ impl Providers {
             });
         }
         chosen
+    }
+
+    /// A commit takes all of an administrator's changes, so it would take another task's half-made ones.
+    pub fn check_commits(&self, tasks: &[Spanned<Task>], host: &Host, report: &Report) {
+        let mut users = BTreeMap::new();
+        for Spanned { value: task, span } in tasks {
+            let blocks = task.providers.iter().filter_map(|provider| self.block(&provider.id));
+            for block @ Provider { id, .. } in blocks.filter(|block| block.auto_commit) {
+                if let Some(other) = users.insert(id, &task.name) {
+                    let error =
+                        format!("`{id}` has `auto_commit`, and task `{other}` lists it too");
+                    let help = "give each task a block with its own `alias` and administrator";
+                    report.add(span.error(error).help(help));
+                }
+                let has = |key: &str| {
+                    let variable = format!("PANOS_{}", key.to_ascii_uppercase());
+                    block.arguments.contains_key(key)
+                        || block.env.contains_key(&variable)
+                        || host.var(&variable).is_some()
+                };
+                if block.name == "panos" && !has("username") && !has("json_config_file") {
+                    let error = span.error(format!("`{id}` needs a `username` for `auto_commit`"));
+                    report.add(error.help("set it in the provider's block, or PANOS_USERNAME"));
+                }
+            }
+        }
+    }
+
+    fn block(&self, id: &str) -> Option<&Provider> {
+        self.blocks.iter().find(|block| block.id == id || block.name == id)
     }
 }
 
@@ -76,13 +107,13 @@ fn provider(label: &Entry, report: &Report) -> Provider {
 /// As in CTS, only a real bool counts: to read `"true"` as one would start commits unasked.
 fn auto_commit(block: &mut Block, provider: &str) -> bool {
     let Some(Entry { node, .. }) = block.all("auto_commit").pop() else { return false };
-    let help = match node.value {
+    let (on, help) = match node.value {
         Value::Bool(on) if !on || provider == "panos" => return on,
-        Value::Bool(_) => "only the `panos` provider has a commit",
-        _ => "write `true` or `false`, without quotes",
+        Value::Bool(on) => (on, "only the `panos` provider has a commit"),
+        _ => (false, "write `true` or `false`, without quotes"),
     };
     block.report.add(node.span.warning("this `auto_commit` has no effect").help(help));
-    false
+    on
 }
 
 fn task_env(mut block: Block) -> BTreeMap<String, Secret> {
@@ -101,4 +132,52 @@ fn task_env(mut block: Block) -> BTreeMap<String, Secret> {
         }
     }
     env
+}
+
+/// Checks the templates of all the files. Gives Vault's settings if any template needs them.
+pub fn check_templates(
+    files: &[Node],
+    vault: Option<VaultConfig>,
+    report: &Report,
+) -> Option<VaultConfig> {
+    let mut reads_vault = false;
+    for top in files.iter().filter_map(|file| decode::entries(file).ok()).flatten() {
+        let section = top.key.to_ascii_lowercase();
+        each_string(&top.key, &top.node, &mut |key, text, span| {
+            if section != "terraform_provider" {
+                return check_literal(&section, key, text, span, report);
+            }
+            match Template::is_in(text).then(|| Template::parse(text)) {
+                Some(Err(why)) => report.add(span.error(format!("bad template: {why}"))),
+                Some(Ok(template)) if template.reads_vault && vault.is_none() => report.add(
+                    span.error("this template reads a secret, but Vault is not enabled")
+                        .help("set `address` in a `vault` block, or VAULT_ADDR, to Vault's URL"),
+                ),
+                Some(Ok(template)) => reads_vault |= template.reads_vault,
+                None => {}
+            }
+        });
+    }
+    vault.filter(|_| reads_vault)
+}
+
+fn check_literal(section: &str, key: &str, text: &str, span: &Span, report: &Report) {
+    if Template::is_plainly_in(text) {
+        let is_secret = matches!(section, "consul" | "vault" | "catalog" | "api_token")
+            && matches!(&*key.to_ascii_lowercase(), "token" | "password" | "api_token");
+        let message = "templates are evaluated only in `terraform_provider` blocks";
+        report.add(match is_secret {
+            true => span.warning(message).help("this secret is used as it is written"),
+            false => span.error(message).help("write the value itself"),
+        });
+    }
+}
+
+fn each_string(key: &str, node: &Node, visit: &mut impl FnMut(&str, &str, &Span)) {
+    match &node.value {
+        Value::String(text) => visit(key, text, &node.span),
+        Value::List(items) => items.iter().for_each(|item| each_string(key, item, visit)),
+        Value::Object(entries) => entries.iter().for_each(|e| each_string(&e.key, &e.node, visit)),
+        _ => {}
+    }
 }

@@ -8,8 +8,9 @@ use tracing::Level;
 
 use super::catalog::Catalogs;
 use super::decode::{Block, Keyword, Spanned, items};
-use super::provider::Providers;
+use super::provider::{self, Providers};
 use super::syntax::Node;
+use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, Report};
 use super::{api, buffer, consul, driver, task};
 use super::{enterprise, syslog};
@@ -62,6 +63,8 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     let trees = root.all("task").into_iter().flat_map(|entry| items(&entry.node));
     let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
     check_distinct(&tasks, report);
+    context.providers.check_commits(&tasks, host, report);
+    let vault = provider::check_templates(files, vault::decode(root.block("vault"), host), report);
 
     let has_address = consul.is_written || host.var("CONSUL_HTTP_ADDR").is_some();
     let keeps_state = driver.terraform.backend.kind == "consul";
@@ -76,6 +79,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         max_parallel_tasks,
         catalogs: context.catalogs.by_name.clone(),
         terraform: driver.terraform,
+        secrets: SecretsConfig { consul: consul.config.clone(), vault },
         tasks: tasks.into_iter().map(|task| task.value).collect(),
     };
     (config, context)

@@ -33,7 +33,7 @@ pub struct CommitError(String);
 
 /// Commits, if the task has a `panos` provider with `auto_commit`. Its templates are evaluated.
 pub async fn commit(task: &Task, cancel: &CancellationToken) -> Result<(), CommitError> {
-    let Some(provider) = task.providers.iter().find(|provider| provider.auto_commit) else {
+    let Some(provider) = task.providers.iter().find(|p| p.auto_commit && p.name == "panos") else {
         return Ok(());
     };
     let work = async {
@@ -61,7 +61,7 @@ struct Firewall {
 }
 
 impl Firewall {
-    /// Exchanges a password for a key.
+    /// Exchanges a password for a key, and tries the key: a wrong one is not worth a retry.
     async fn connect(settings: Settings) -> Result<Self, String> {
         let tls =
             ClientTls { verify: settings.verify, ca: None, identity: None, server_name: None };
@@ -81,6 +81,8 @@ impl Firewall {
             secrets::remember(&key);
             firewall.settings.login = Login::Key(Secret::new(key));
         }
+        let info = [("type", "op"), ("cmd", "<show><system><info></info></system></show>")];
+        success(&firewall.post(&info).await?)?;
         Ok(firewall)
     }
 

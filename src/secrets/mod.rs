@@ -1,17 +1,35 @@
-//! Secrets in providers: finds them for a run, and keeps them out of what is shown.
+//! Secrets in providers: reads them for a run, and keeps them out of what is shown.
+//!
+//! Each run reads afresh, so a rotated value is used by the next one, and a failure is that run's
+//! alone. Only a leased secret is kept between runs.
 
+mod evaluate;
 mod mask;
+mod vault;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use mask::{mask, remember};
+use serde_json::Value;
 
-use crate::config::Config;
-use crate::net::NetError;
-use crate::task::{Task, Values};
+use self::evaluate::Evaluator;
+pub use self::mask::{mask, remember};
+use self::vault::Vault;
+use crate::config::{Config, Template, Token};
+use crate::net::{self, NetError};
+use crate::task::{Provider, Secret, Task};
 
+/// For all the reads of one run.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Clones share their leases, which are renewed until the last one is dropped.
 #[derive(Clone)]
-pub struct Secrets(Arc<Values>);
+pub struct Secrets(Arc<Sources>);
+
+struct Sources {
+    config: Config,
+    vault: Option<Vault>,
+}
 
 /// Holds no secret.
 #[derive(Debug, thiserror::Error)]
@@ -19,14 +37,88 @@ pub struct Secrets(Arc<Values>);
 pub struct SecretError(String);
 
 impl Secrets {
+    /// Starts to look after Vault's token, if a template needs it.
     pub fn new(config: &Config) -> Result<Self, NetError> {
-        Ok(Self(Arc::new(config.terraform.backend.arguments.clone())))
+        let vault = config.secrets.vault.as_ref().map(Vault::start).transpose()?;
+        let secrets = Self(Arc::new(Sources { config: config.clone(), vault }));
+        secrets.remember_own();
+        Ok(secrets)
     }
 
-    /// The task as a run uses it.
+    /// The task with its providers' templates evaluated. From now on its secrets are masked.
     pub async fn resolve(&self, task: &Arc<Task>) -> Result<Arc<Task>, SecretError> {
-        let arguments = task.providers.iter().flat_map(|provider| &provider.arguments);
-        arguments.chain(&*self.0).for_each(|(name, value)| mask::remember_by_name(name, value));
-        Ok(task.clone())
+        self.remember_own();
+        task.providers.iter().for_each(remember_written);
+        if !task.providers.iter().any(has_template) {
+            return Ok(task.clone());
+        }
+        let mut task = Task::clone(task);
+        let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_ref());
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        for Provider { id, arguments, env, .. } in &mut task.providers {
+            let failed = |name: &str, why: String| {
+                SecretError(format!("cannot evaluate `{name}` of provider `{id}`: {}", mask(&why)))
+            };
+            for (name, value) in arguments {
+                for text in strings(value) {
+                    *text = evaluator.text(text, deadline).await.map_err(|e| failed(name, e))?;
+                }
+            }
+            for (name, value) in env {
+                let text = evaluator.text(value.expose(), deadline).await;
+                let text = text.map_err(|why| failed(name, why))?;
+                if text.contains('\0') {
+                    return Err(failed(name, "a variable cannot hold a NUL character".into()));
+                }
+                *value = Secret::new(text);
+            }
+        }
+        Ok(Arc::new(task))
+    }
+
+    /// The credentials of tfsync itself and of the backend.
+    fn remember_own(&self) {
+        let Config { secrets, terraform, api, .. } = &self.0.config;
+        let vault_token = secrets.vault.as_ref().and_then(|vault| vault.token.as_ref());
+        for token in secrets.consul.token.iter().chain(vault_token) {
+            match token {
+                Token::Value(token) => remember(token.expose()),
+                // Whoever needs the token reports a file that cannot be read.
+                Token::File(path) => remember(&net::read_text(path).unwrap_or_default()),
+            }
+        }
+        let password = secrets.consul.auth.as_ref().map(|auth| &auth.password);
+        password.into_iter().chain(&api.token).for_each(|secret| remember(secret.expose()));
+        for (name, value) in &terraform.backend.arguments {
+            mask::remember_by_name(name, value);
+        }
+    }
+}
+
+fn remember_written(provider: &Provider) {
+    provider.arguments.iter().for_each(|(name, value)| mask::remember_by_name(name, value));
+    let secret = provider.env.iter().filter(|(name, _)| mask::looks_secret(name));
+    secret.for_each(|(_, value)| remember(value.expose()));
+}
+
+fn has_template(provider: &Provider) -> bool {
+    fn within(value: &Value) -> bool {
+        match value {
+            Value::String(text) => Template::is_in(text),
+            Value::Array(items) => items.iter().any(within),
+            Value::Object(entries) => entries.values().any(within),
+            _ => false,
+        }
+    }
+    provider.arguments.values().any(within)
+        || provider.env.values().any(|value| Template::is_in(value.expose()))
+}
+
+fn strings(value: &mut Value) -> Vec<&mut String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter_mut().flat_map(strings).collect(),
+        Value::Object(entries) => entries.values_mut().flat_map(strings).collect(),
+        _ => Vec::new(),
     }
 }

@@ -94,11 +94,11 @@ pub struct Provider {
     /// Its entry in `required_providers`: a constraint or an object.
     pub requirement: Option<Value>,
     /// Without `alias`, `task_env` and `auto_commit`. A nested block is an object, and a repeated
-    /// one a list of objects. They may hold secrets.
+    /// one a list of objects. They may hold secrets, and templates until a run resolves them.
     pub arguments: Values,
     /// From `task_env`.
     pub env: BTreeMap<String, Secret>,
-    /// Whether an apply is followed by a commit on the firewall. Only for `panos`.
+    /// Whether an apply is followed by a commit on the firewall. It acts only for `panos`.
     pub auto_commit: bool,
 }
 

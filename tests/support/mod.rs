@@ -19,6 +19,7 @@ mod ports;
 mod process;
 mod recorder;
 pub mod tools;
+mod vault;
 mod wait;
 mod world;
 
@@ -28,5 +29,6 @@ pub use daemon::Daemon;
 pub use http::{Http, Reply};
 pub use process::{Outcome, Process, Signal};
 pub use recorder::Gate;
+pub use vault::Vault;
 pub use wait::{PATIENCE, until, until_eq, until_some};
 pub use world::World;

@@ -11,6 +11,7 @@ use std::process::Command;
 pub const TERRAFORM: Tool = Tool::new("terraform", "terraform=1.14.3");
 pub const OPENTOFU: Tool = Tool::new("tofu", "opentofu=1.11.5");
 pub const CONSUL: Tool = Tool::new("consul", "consul=1.7.3");
+pub const VAULT: Tool = Tool::new("vault", "vault=1.21.4");
 const LOCAL_PROVIDER: &str = "terraform-provider-local=2.9.0";
 
 #[derive(Clone, Copy, Debug)]

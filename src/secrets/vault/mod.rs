@@ -1,0 +1,127 @@
+//! Reads secrets from Vault by the paths that its own command line takes.
+
+mod client;
+mod lease;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::client::{Client, Error};
+use self::lease::Lease;
+use crate::config::VaultConfig;
+use crate::net::NetError;
+use crate::task::Secret;
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'\\');
+/// How many parts of a path may be taken for its mount, where Vault does not say.
+const MAX_MOUNT_PARTS: usize = 3;
+
+type Held = Arc<Mutex<Lease>>;
+
+pub struct Vault {
+    client: Arc<Client>,
+    /// A slot for each path. It is locked during a read, so that tasks share one lease.
+    leases: Mutex<HashMap<String, Arc<Mutex<Option<Held>>>>>,
+    _stops_renewal: DropGuard,
+}
+
+impl Vault {
+    pub fn start(config: &VaultConfig) -> Result<Self, NetError> {
+        let (client, stop) = (Arc::new(Client::new(config)?), CancellationToken::new());
+        let keeper = client.clone();
+        tokio::spawn(
+            stop.clone().run_until_cancelled_owned(async move { keeper.keep_token().await }),
+        );
+        Ok(Self { client, leases: Mutex::default(), _stops_renewal: stop.drop_guard() })
+    }
+
+    /// The secret as a template sees it.
+    pub async fn read(&self, path: &str) -> Result<Value, Error> {
+        let path = path.trim().trim_matches('/');
+        let token = self.client.token().await?;
+        let slot = self.leases.lock().await.entry(path.to_owned()).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some(held) = &*slot {
+            let mut lease = held.lock().await;
+            // This gives the run the longest time, and finds out a lease that was revoked.
+            lease.renew(&self.client).await;
+            if lease.serves(token.as_ref()) {
+                return Ok(for_templates(&lease.answer));
+            }
+        }
+        let answer = self.fetch(path, token.as_ref()).await?;
+        *slot = Lease::of(&answer, token).map(|lease| {
+            let (pause, held) = (lease.pause(), Arc::new(Mutex::new(lease)));
+            tokio::spawn(keep(Arc::downgrade(&held), pause, self.client.clone()));
+            held
+        });
+        Ok(for_templates(&answer))
+    }
+
+    async fn fetch(&self, written: &str, token: Option<&Secret>) -> Result<Value, Error> {
+        let (path, query) = written.split_at(written.find('?').unwrap_or(written.len()));
+        if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return Err(Error::Unavailable("no part of a path may be empty, `.` or `..`".into()));
+        }
+        let get = |path: &str, query: &str| {
+            let url = format!("{}{query}", utf8_percent_encode(path, ESCAPED));
+            async move { self.client.send(&url, token, None).await }
+        };
+        match get(&format!("sys/internal/ui/mounts/{path}"), "").await {
+            Ok(mount) if mount["data"]["options"]["version"] == "2" => {
+                let mount = mount["data"]["path"].as_str().unwrap_or_default();
+                get(&versioned(path, mount), query).await
+            }
+            Ok(_) => get(path, query).await,
+            Err(error @ Error::Unavailable(_)) => Err(error),
+            // The token may not ask. A secret of version 2 is then known by its shape.
+            Err(_) => {
+                let as_written = get(path, query).await;
+                if matches!(as_written, Err(Error::Missing | Error::Refused { .. })) {
+                    for (at, _) in path.match_indices('/').take(MAX_MOUNT_PARTS) {
+                        if let Ok(answer) = get(&versioned(path, &path[..=at]), query).await
+                            && answer["data"]["metadata"]["version"].is_u64()
+                        {
+                            return Ok(answer);
+                        }
+                    }
+                }
+                as_written
+            }
+        }
+    }
+}
+
+/// Renews a lease until it is replaced or over.
+async fn keep(held: Weak<Mutex<Lease>>, first: Duration, client: Arc<Client>) -> Option<()> {
+    let mut pause = first;
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = held.upgrade()?.lock().await.renew(&client).await?;
+    }
+}
+
+/// The API's path for `path`, on a KV version 2 `mount` that ends in `/`.
+fn versioned(path: &str, mount: &str) -> String {
+    match path.strip_prefix(mount) {
+        Some(rest) if !rest.starts_with("data/") && !rest.starts_with("metadata/") => {
+            format!("{mount}data/{rest}")
+        }
+        _ => path.to_owned(),
+    }
+}
+
+fn for_templates(answer: &Value) -> Value {
+    json!({
+        "Data": answer["data"],
+        "LeaseID": answer["lease_id"],
+        "LeaseDuration": answer["lease_duration"],
+        "Renewable": answer["renewable"],
+    })
+}
