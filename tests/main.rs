@@ -8,6 +8,8 @@ pub mod support;
 
 mod cli;
 mod api;
+mod backends;
+mod compatibility;
 mod consul;
 mod driver;
 mod examples;
@@ -17,6 +19,8 @@ mod inspect;
 mod install;
 mod modes;
 mod panos;
+mod providers;
+mod registration;
 mod rendering;
 mod secrets;
 mod store;

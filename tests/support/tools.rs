@@ -12,7 +12,9 @@ pub const TERRAFORM: Tool = Tool::new("terraform", "terraform=1.14.3");
 pub const OPENTOFU: Tool = Tool::new("tofu", "opentofu=1.11.5");
 pub const CONSUL: Tool = Tool::new("consul", "consul=1.7.3");
 pub const VAULT: Tool = Tool::new("vault", "vault=1.21.4");
+pub const POSTGRES: Tool = Tool::new("postgres", "postgresql=18.6");
 const LOCAL_PROVIDER: &str = "terraform-provider-local=2.9.0";
+pub const VAULT_PROVIDER: &str = "terraform-provider-vault=5.9.0";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tool {
@@ -45,10 +47,19 @@ impl Tool {
 
 /// A filesystem mirror that holds the provider `hashicorp/local`.
 pub fn provider_mirror() -> PathBuf {
-    let pinned = install(LOCAL_PROVIDER).map(|prefix| prefix.join("plugins"));
-    pinned.or_else(|| env::var_os("TFSYNC_TEST_PROVIDERS").map(PathBuf::from)).expect(
-        "this test needs the provider hashicorp/local: install micromamba, mamba or conda, or set \
-         TFSYNC_TEST_PROVIDERS to a directory that `terraform providers mirror` has filled",
+    mirror_of(LOCAL_PROVIDER)
+}
+
+/// A filesystem mirror that holds the provider of this package.
+pub fn mirror_of(package: &str) -> PathBuf {
+    let pinned = install(package).map(|prefix| prefix.join("plugins"));
+    pinned.or_else(|| env::var_os("TFSYNC_TEST_PROVIDERS").map(PathBuf::from)).unwrap_or_else(
+        || {
+            panic!(
+                "this test needs {package}: install micromamba, mamba or conda, or set \
+         TFSYNC_TEST_PROVIDERS to a directory that `terraform providers mirror` has filled"
+            )
+        },
     )
 }
 

@@ -51,7 +51,7 @@ impl World {
         self
     }
 
-    fn take_providers_from(&self, mirror: &Path) {
+    pub fn take_providers_from(&self, mirror: &Path) {
         let text =
             format!("provider_installation {{\n  filesystem_mirror {{ path = {mirror:?} }}\n}}\n");
         self.write("terraformrc", text);
