@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use crate::support::{Outcome, Process, Signal, World, task, tools, until};
 
@@ -19,7 +18,7 @@ impl Postgres {
     fn start(world: &World) -> Self {
         fs::create_dir(world.path("pg")).unwrap();
         let is_root = rustix::process::geteuid().is_root();
-        let bin = if is_root { copy_for_nobody(world) } else { tools::POSTGRES.dir() };
+        let bin = if is_root { install_for_nobody(world) } else { tools::POSTGRES.dir() };
         let command = |program: &str| {
             let mut command = world.command(bin.join(program));
             if is_root {
@@ -54,12 +53,10 @@ impl Drop for Postgres {
     }
 }
 
-/// PostgreSQL wants an ordinary user, who cannot read root's cache. Gives the copy's programs.
-fn copy_for_nobody(world: &World) -> PathBuf {
+/// PostgreSQL wants an ordinary user, who cannot read root's cache. Gives the programs' directory.
+fn install_for_nobody(world: &World) -> PathBuf {
     chown(world.path("pg"), Some(NOBODY), Some(NOBODY)).unwrap();
-    let (bin, copy) = (tools::POSTGRES.dir(), world.path("postgresql"));
-    Outcome::of(Command::new("cp").arg("-a").arg(bin.parent().unwrap()).arg(&copy)).succeeds();
-    copy.join("bin")
+    tools::POSTGRES.dir_under(&world.path("postgresql"))
 }
 
 #[test]

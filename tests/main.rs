@@ -6,9 +6,9 @@
 
 pub mod support;
 
-mod cli;
 mod api;
 mod backends;
+mod cli;
 mod compatibility;
 mod consul;
 mod driver;

@@ -39,6 +39,14 @@ impl Tool {
         })
     }
 
+    /// As [`Tool::dir`], but installed at `prefix`, for a user who cannot read the cache.
+    pub fn dir_under(self, prefix: &Path) -> PathBuf {
+        let cached = self.dir();
+        let Some(client) = conda_client() else { return cached };
+        create(&client, prefix, self.package);
+        prefix.join("bin")
+    }
+
     /// The directory that holds the executable.
     pub fn dir(self) -> PathBuf {
         self.path().parent().unwrap().to_owned()
@@ -87,23 +95,27 @@ fn install(package: &str) -> Option<PathBuf> {
         if prefix.exists() {
             fs::remove_dir_all(&prefix).unwrap();
         }
-        let output = Command::new(&client)
-            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
-            .arg("--prefix")
-            .arg(&prefix)
-            .arg(package)
-            .output()
-            .unwrap();
-        assert!(
-            output.status.success(),
-            "{} could not install {package}:\n{}{}",
-            client.display(),
-            String::from_utf8_lossy(&output.stdout),
-            String::from_utf8_lossy(&output.stderr),
-        );
+        create(&client, &prefix, package);
         File::create(complete).unwrap();
     }
     Some(prefix)
+}
+
+fn create(client: &Path, prefix: &Path, package: &str) {
+    let output = Command::new(client)
+        .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
+        .arg("--prefix")
+        .arg(prefix)
+        .arg(package)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{} could not install {package}:\n{}{}",
+        client.display(),
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
 }
 
 /// Where the tests keep what they share between processes and checkouts.
