@@ -28,7 +28,9 @@ pub fn top_level(root: &mut Block) {
 }
 
 fn high_availability(root: &mut Block) {
-    let mut block = root.block("high_availability");
+    let written = root.once("high_availability");
+    let nodes = written.iter().map(|entry| &entry.node);
+    let mut block = Block::new("`high_availability`", nodes, root.report);
     block.block("instance").text("address");
     if !block.has("cluster") {
         block.lacks("a `cluster` block with a `name`");
@@ -42,7 +44,7 @@ fn high_availability(root: &mut Block) {
         settings.text("namespace");
         settings.get::<Duration>("session_ttl");
     }
-    if let Some(entry) = root.all("high_availability").first() {
+    if let Some(entry) = written.first() {
         let help = "remove this block and run one instance, under a supervisor that restarts it";
         root.report.cannot_run(&entry.key_span, "`high_availability`", help);
     }
