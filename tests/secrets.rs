@@ -64,6 +64,27 @@ fn each_kind_of_template_reaches_terraform_and_no_log() {
 }
 
 #[test]
+fn a_variable_that_is_named_like_a_secret_is_masked_in_plans_and_output() {
+    let world = World::new();
+    register(&world, 1);
+    let module = r#"
+        variable "services" {}
+        variable "db_password" {}
+        resource "terraform_data" "x" {
+          input = try(nonsensitive(var.db_password), var.db_password)
+          provisioner "local-exec" { command = "echo got ${self.input}" }
+        }"#;
+    world.write("echo/main.tf", module);
+    world.write("db.tfvars", r#"db_password = "hunter2""#);
+    let lb = task("lb").module("./echo").with(r#"variable_files = ["db.tfvars"]"#);
+    world.config().file_catalog("catalog.json").driver("log = true").task(lb).write();
+    for command in ["inspect", "run"] {
+        let output = world.run(&[command]).succeeds().says(r#""(sensitive)""#).output();
+        assert!(!output.contains("hunter2"), "{output}");
+    }
+}
+
+#[test]
 fn the_next_run_uses_a_rotated_secret_and_token_file() {
     let world = World::new().with_local_provider();
     let vault = Vault::start(&world);

@@ -28,18 +28,27 @@ pub fn remember(secret: &str) {
     KNOWN.write().unwrap_or_else(PoisonError::into_inner).add(secret);
 }
 
-/// Remembers the strings, at any depth, that are under a name which looks secret.
 pub(super) fn remember_by_name(name: &str, value: &Value) {
+    named_secrets(name, value).into_iter().for_each(remember);
+}
+
+/// Whether the value, which has this name, is a secret or has one in it, going by names.
+pub fn holds_secret(name: &str, value: &Value) -> bool {
+    !named_secrets(name, value).is_empty()
+}
+
+/// The strings, at any depth, that are under a name which looks secret.
+fn named_secrets<'a>(name: &str, value: &'a Value) -> Vec<&'a str> {
     match value {
-        Value::String(text) if looks_secret(name) => remember(text),
-        Value::Array(items) => items.iter().for_each(|item| remember_by_name(name, item)),
+        Value::String(text) if looks_secret(name) => vec![text],
+        Value::Array(items) => items.iter().flat_map(|item| named_secrets(name, item)).collect(),
         Value::Object(entries) => {
             let inherits = looks_secret(name);
-            for (key, value) in entries {
-                remember_by_name(if inherits { name } else { key }, value);
-            }
+            (entries.iter())
+                .flat_map(|(key, value)| named_secrets(if inherits { name } else { key }, value))
+                .collect()
         }
-        _ => {}
+        _ => Vec::new(),
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use self::evaluate::Evaluator;
-pub use self::mask::{mask, remember};
+pub use self::mask::{holds_secret, mask, remember};
 use self::vault::Vault;
 use crate::config::{Config, Template, Token};
 use crate::net::{self, NetError};
@@ -49,6 +49,7 @@ impl Secrets {
     pub async fn resolve(&self, task: &Arc<Task>) -> Result<Arc<Task>, SecretError> {
         self.remember_own();
         task.providers.iter().for_each(remember_written);
+        task.variables.iter().for_each(|(name, value)| mask::remember_by_name(name, value));
         if !task.providers.iter().any(has_template) {
             return Ok(task.clone());
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     BufferPeriod, CatalogServices, Condition, ConsulKv, ModuleInput, Schedule, Services, TaskObject,
 };
+use crate::secrets::holds_secret;
 use crate::task::{Feed, Input, OwnBuffer, Selector, Subject, Task};
 
 const HIDDEN: &str = "(hidden)";
@@ -18,9 +19,10 @@ impl TaskObject {
             let kinds = if input.role.triggers() { &mut condition } else { &mut others };
             kinds.add(input, &task.written.services);
         }
-        let variables = task.variables.keys().map(|name| {
-            let text = task.written.variables.get(name).map_or(HIDDEN, String::as_str);
-            (name.clone(), text.to_owned())
+        let variables = task.variables.iter().map(|(name, value)| {
+            // CTS's command line posts a variable file's values with nothing to mark them.
+            let text = task.written.variables.get(name).filter(|_| !holds_secret(name, value));
+            (name.clone(), text.map_or(HIDDEN, String::as_str).to_owned())
         });
         let buffer =
             if task.schedule.is_some() { Some(OwnBuffer::default()) } else { task.written.buffer };

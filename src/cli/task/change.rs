@@ -25,8 +25,8 @@ pub async fn create(
     let (file, warnings) =
         task_file::read(path.ok_or_else(missing)?).unable_to("read task file")?;
     warnings.iter().for_each(|warning| complain(&format!("{warning}\n")));
-    let body = request(&file, |name, value| render::expression(name, value, 0))?;
-    let shown = request(&file, |_, _| Ok("(sensitive)".to_owned()))?;
+    let body = request(&file)?;
+    let shown = without_variables(body.clone());
     let (name, client) = (&file.name, &connect(connection)?);
     let change = Change { client, name, method: Method::POST, path: "/v1/tasks".to_owned(), body };
 
@@ -97,14 +97,12 @@ pub async fn delete(target: &Target, approval: Approval) -> Result<(), Problem> 
     Ok(())
 }
 
-/// The body that creates the task, with the variable files' values as `write` spells them.
-fn request(
-    file: &TaskFile,
-    write: impl Fn(&str, &Value) -> Result<String, render::RenderError>,
-) -> Result<Value, Problem> {
+/// The body that creates the task.
+fn request(file: &TaskFile) -> Result<Value, Problem> {
     let mut task = Value::Object(file.task.clone());
     for (name, value) in &file.file_values {
-        task["variables"][name] = write(name, value).unable_to("read task file")?.into();
+        task["variables"][name] =
+            render::expression(name, value, 0).unable_to("read task file")?.into();
     }
     if !file.file_values.is_empty() {
         let written = task["sensitive_variables"].as_array().into_iter().flatten().cloned();
@@ -112,6 +110,14 @@ fn request(
         task["sensitive_variables"] = written.chain(from_files).collect();
     }
     Ok(json!({"task": task}))
+}
+
+/// For printing: any variable may be a secret, whether it comes from a file or not.
+fn without_variables(mut body: Value) -> Value {
+    if let Some(Value::Object(variables)) = body["task"].get_mut("variables") {
+        variables.values_mut().for_each(|value| *value = "(sensitive)".into());
+    }
+    body
 }
 
 fn request_id(answer: &Value) -> &str {
