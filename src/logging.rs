@@ -108,7 +108,7 @@ where
 struct Fields {
     message: String,
     pairs: String,
-    /// Values of several lines, which follow the others.
+    /// Values with quotes or of several lines. They follow the others, and need no escapes.
     blocks: String,
 }
 
@@ -117,10 +117,10 @@ impl Visit for Fields {
         let (name, shown) = (field.name(), printable(&mask(value)));
         let _ = if name == "message" {
             self.message.write_str(&shown.replace('\n', "\n  | "))
-        } else if shown.contains('\n') {
+        } else if shown.contains(['\n', '"']) {
             write!(self.blocks, "\n  {name}=\n  | {}", shown.trim_end().replace('\n', "\n  | "))
-        } else if shown.is_empty() || shown.contains([' ', '\t', '"', '=']) {
-            write!(self.pairs, " {name}=\"{}\"", shown.replace('"', "\\\""))
+        } else if shown.is_empty() || shown.contains([' ', '\t', '=']) {
+            write!(self.pairs, " {name}=\"{shown}\"")
         } else {
             write!(self.pairs, " {name}={shown}")
         };

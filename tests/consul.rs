@@ -96,7 +96,7 @@ fn a_filter_that_consul_refuses_fails_the_task_and_is_named() {
     let consul = Consul::start(&world);
     let lb = task("lb").condition("services", "names = [\"web\"]\nfilter = \"Nonsense == 1\"");
     config(&world).consul(&consul).task(lb).write();
-    world.run(&["run"]).fails().says("Nonsense == 1");
+    world.run(&["run"]).fails().says("Nonsense == 1").says(r#"Selector "Nonsense" is not valid"#);
     assert_eq!(world.attempts("lb"), 0);
 }
 

@@ -50,7 +50,9 @@ impl ApiError {
     }
 
     pub fn no_such_task(name: &str) -> Self {
-        Self::new(StatusCode::NOT_FOUND, format!("task '{name}' does not exist"))
+        // CTS's words, which scripts look for.
+        let message = format!("task '{name}' does not exist or has not been initialized yet");
+        Self::new(StatusCode::NOT_FOUND, message)
     }
 
     /// Without a `request_id`, as CTS's older routes answer.

@@ -33,6 +33,7 @@ fn create_sends_variable_files_unchanged_and_unseen() {
     let module = r#"
         variable "password" {}
         variable "size" {}
+        variable "token" {}
         resource "terraform_data" "keep" {
           provisioner "local-exec" {
             command     = "printf %s \"$TEXT\" > ${local.records}.txt"
@@ -43,6 +44,7 @@ fn create_sends_variable_files_unchanged_and_unseen() {
     world.write("secret.tfvars", r#"password = "hunter$${two}%%{x}""#);
     let new = task("new").condition("services", r#"names = "web""#).with(r#"enabled = "true""#);
     let new = new.with(r#"variable_files = ["secret.tfvars"]"#).with("arguments = { size = 3 }");
+    let new = new.with(r#"variables = { token = "\"hunter3\"" }"#);
     world.write("task.hcl", new.to_string());
     let create = ["task", "create", "-task-file=task.hcl"];
 
@@ -53,6 +55,31 @@ fn create_sends_variable_files_unchanged_and_unseen() {
     assert!(!outcome.output().contains("hunter"), "{}", outcome.output());
     assert_eq!(world.read("records.txt"), "hunter${two}%{x} 3");
     answer(&world, &create, "yes\n").exits(11).says("already exists");
+}
+
+#[test]
+fn create_shows_why_consul_refuses_a_filter() {
+    let (world, _consul, _daemon) = daemon_with(off());
+    let condition = r#"names = ["web"], filter = "Service.Bar == \"x\"""#;
+    world.write("task.hcl", task("new").condition("services", condition).to_string());
+    (world.run(&["task", "create", "-task-file=task.hcl"]).exits(11))
+        .says(r#"Selector "Service.Bar" is not valid"#)
+        .says(r#"Service.Bar == "x""#);
+}
+
+#[test]
+fn a_posted_variable_that_is_named_like_a_secret_is_in_no_answer() {
+    let (world, _consul, daemon) = daemon_with(off());
+    let module = r#"
+        variable "login" {}
+        resource "terraform_data" "shown" { input = nonsensitive(sensitive(var.login)) }"#;
+    world.write("module/login.tf", module);
+    let posted = json!({"task": {
+        "name": "new", "module": "./module", "condition": {"services": {"names": ["web"]}},
+        "variables": {"login": r#"{ user = "operator", password = "hunter2" }"#},
+    }});
+    let answer = daemon.call("POST", "/v1/tasks?run=inspect", posted).expect(200).to_string();
+    assert!(answer.contains("operator") && !answer.contains("hunter2"), "{answer}");
 }
 
 #[test]
@@ -132,6 +159,8 @@ fn tasks_and_runs_are_shown_as_tables_or_json() {
     world.run(&["task", "logs", "lb", first]).succeeds().says("1 added");
     assert_eq!(world.run(&["task", "logs", "lb", "zz"]).exits(11).stdout, "");
     world.run(&["task", "run", "absent"]).exits(11).says("does not exist");
+    let impossible = daemon.get("/v1/tasks/1").expect(404).to_string();
+    assert!(impossible.contains("does not exist or has not been initialized yet"), "{impossible}");
 }
 
 #[test]

@@ -150,7 +150,7 @@ impl Inquiry<'_> {
                     reason += &format!(", in the datacenter {datacenter:?}");
                 }
                 if let Topic::Service { filter: Some(filter), .. } = topic {
-                    reason += &format!(", for the filter {filter:?}");
+                    reason += &format!(", for the filter `{filter}`");
                 }
                 Err(Failure::Query(reason))
             }
