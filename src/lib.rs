@@ -14,6 +14,7 @@ mod files;
 mod logging;
 mod net;
 mod panos;
+mod process;
 mod registration;
 mod render;
 mod secrets;

@@ -193,6 +193,7 @@ impl Status {
             Phase::Buffering => ("buffering", None),
             Phase::Queued => ("queued", None),
             Phase::Running => ("running", None),
+            Phase::Held => ("held", None),
             Phase::Retrying { at } => {
                 let wait = at.saturating_duration_since(Instant::now());
                 ("retrying", Timestamp::now().checked_add(wait).ok())

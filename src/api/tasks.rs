@@ -12,6 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::error::{ApiError, RequestId};
 use super::extract::{Body, Name, Params, TaskPath};
 use super::object::{TaskObject, TaskRequest};
+use crate::driver::Intent;
 use crate::engine::daemon::{Apply, Handle, Inspection, Refusal, TaskStatus};
 use crate::task::{Digest, TaskName};
 
@@ -166,7 +167,7 @@ pub async fn update(
     let Update { enabled } = body.and_then(Update::read).map_err(ApiError::bare)?;
     let Name(name) = name?;
     let inspect = match (mode, enabled) {
-        (Mode::Inspect, true) => Some(daemon.inspect(name).await?.into()),
+        (Mode::Inspect, true) => Some(daemon.inspect(name, Intent::Converge).await?.into()),
         (Mode::Inspect, false) => find(&daemon, name).await.map(|_| Some(PlanReply::default()))?,
         (Mode::Change(apply), true) => daemon.enable(name, apply).await.map(|()| None)?,
         (Mode::Change(_), false) => daemon.disable(name).await.map(|()| None)?,

@@ -1,20 +1,16 @@
 //! What the modes do before they differ: read the configuration, and build the engine.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use indicatif::MultiProgress;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::ConfigFlags;
 use super::exit::{Code, Failure, OrExit};
-use crate::catalog::Catalogs;
 use crate::config::{self, Loaded};
-use crate::driver::terraform::Terraform;
 use crate::engine::roster::{self, Member};
-use crate::engine::{Engine, Runner, Stop};
+use crate::engine::{AssemblyError, Engine, Stop};
 use crate::logging;
-use crate::secrets::Secrets;
 use crate::store::Store;
 
 const DEFAULT_FILE: &str = "tfsync.hcl";
@@ -23,9 +19,7 @@ const DEFAULT_FILE: &str = "tfsync.hcl";
 pub fn configure(flags: &ConfigFlags, progress: &MultiProgress) -> Result<Loaded, Failure> {
     let loaded = config::load(&paths(flags)?).or_exit(Code::BadConfiguration)?;
     logging::start(&loaded.config.log, progress).or_exit(Code::BadConfiguration)?;
-    for warning in &loaded.warnings {
-        tracing::warn!("{}", format!("{warning:#}").trim_start_matches("warning: "));
-    }
+    loaded.log_warnings();
     Ok(loaded)
 }
 
@@ -46,25 +40,16 @@ pub async fn tasks(loaded: &Loaded, store: &Store) -> Result<Vec<Member>, Failur
 }
 
 pub async fn engine(
-    Loaded { config, rules, .. }: &Loaded,
+    loaded: &Loaded,
     store: Store,
     progress: &MultiProgress,
 ) -> Result<Engine, Failure> {
     let stop = stop_on_signals().or_exit(Code::Failed)?;
-    let catalogs = Catalogs::new(&config.catalogs).or_exit(Code::BadConfiguration)?;
-    let driver = stop.drain.run_until_cancelled(Terraform::new(&config.terraform, progress)).await;
-    let driver =
-        driver.ok_or_else(|| Code::Failed.because("stopped before Terraform was installed"))?;
-    let driver = Arc::new(driver.or_exit(Code::NoTerraform)?);
-    let secrets = Secrets::new(config).or_exit(Code::BadConfiguration)?;
-    let runner = Runner { driver, store, secrets, working_dir: config.working_dir.clone() };
-    Ok(Engine {
-        catalogs,
-        runner,
-        rules: rules.clone(),
-        max_parallel_tasks: config.max_parallel_tasks,
-        stop,
-    })
+    match stop.drain.run_until_cancelled(Engine::new(loaded, store, stop.clone(), progress)).await {
+        Some(Err(AssemblyError::Install(error))) => Err(Code::NoTerraform.because(error)),
+        Some(engine) => engine.or_exit(Code::BadConfiguration),
+        None => Err(Code::Failed.because("stopped before Terraform was installed")),
+    }
 }
 
 /// The first signal lets running applies finish; the second interrupts them.

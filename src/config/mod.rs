@@ -44,6 +44,8 @@ use crate::task::Task;
 pub struct Loaded {
     pub config: Config,
     pub rules: TaskRules,
+    /// As they were given.
+    pub paths: Vec<PathBuf>,
     /// What works but is deprecated or probably a slip, in the order of the files' lines.
     pub warnings: Vec<Diagnostic>,
 }
@@ -64,7 +66,15 @@ fn load_on(host: &Host, paths: &[PathBuf], purpose: Purpose) -> Result<Loaded, C
     // With a file missing, what the others refer to in it would be reported as well.
     let config = (!report.has_errors()).then(|| root::decode(&trees, host, &report));
     let ((config, context), warnings) = report.finish(config)?;
-    Ok(Loaded { config, rules: TaskRules(Arc::new(context)), warnings })
+    Ok(Loaded { config, rules: TaskRules(Arc::new(context)), paths: paths.to_vec(), warnings })
+}
+
+impl Loaded {
+    pub fn log_warnings(&self) {
+        for warning in &self.warnings {
+            tracing::warn!("{}", format!("{warning:#}").trim_start_matches("warning: "));
+        }
+    }
 }
 
 /// The defaults, providers and catalogs of a configuration, for tasks that come from elsewhere.

@@ -7,14 +7,14 @@ use std::path::{Component, Path, PathBuf};
 use tracing::Level;
 
 use super::catalog::Catalogs;
-use super::decode::{Block, Keyword, Spanned, items};
+use super::decode::{Block, Keyword, Spanned, items, unknown};
 use super::provider::{self, Providers};
 use super::syntax::Node;
 use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, Report};
 use super::{api, buffer, consul, driver, task};
 use super::{enterprise, syslog};
-use crate::task::Task;
+use crate::task::{Links, Task, TaskName};
 
 impl Keyword for Level {
     const WHAT: &str = "log level";
@@ -65,6 +65,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     check_distinct(&tasks, report);
     context.providers.check_commits(&tasks, host, report);
     let vault = provider::check_templates(files, vault::decode(root.block("vault"), host), report);
+    check_dependencies(&tasks, report);
 
     let has_address = consul.is_written || host.var("CONSUL_HTTP_ADDR").is_some();
     let keeps_state = driver.terraform.backend.kind == "consul";
@@ -96,6 +97,24 @@ fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
             let error =
                 span.error(format!("tasks `{other}` and `{name}` have the same `working_dir`"));
             report.add(error.help("give each its own, or they would overwrite each other's files"));
+        }
+    }
+}
+
+fn check_dependencies(tasks: &[Spanned<Task>], report: &Report) {
+    let links = Links::of_each(tasks.iter().map(|task| &task.value));
+    let names: Vec<&str> = links.keys().map(TaskName::as_str).collect();
+    for Spanned { value: Task { name, depends_on, .. }, span } in tasks {
+        for missing in depends_on.iter().filter(|other| !links.contains_key(other)) {
+            let message = format!("task `{name}` depends on `{missing}`, which does not exist");
+            report.add(unknown(span, message, missing.as_str(), &names));
+        }
+        let leads_back =
+            |other: &&TaskName| links.get(other).is_some_and(|it| it.upstream.contains(name));
+        if let Some(next) = depends_on.iter().find(leads_back) {
+            let error =
+                span.error(format!("task `{name}` depends on itself, in a cycle through `{next}`"));
+            report.add(error.help("remove one entry of `depends_on` in the cycle"));
         }
     }
 }

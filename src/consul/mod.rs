@@ -128,6 +128,11 @@ impl Client {
 }
 
 impl Reply {
+    /// Empty for a missing key.
+    pub fn bytes(&self) -> &[u8] {
+        self.body.as_deref().unwrap_or_default()
+    }
+
     /// A missing key reads as the default value.
     pub fn json<T: DeserializeOwned + Default>(&self) -> Result<T, Error> {
         self.body.as_deref().map_or_else(|| Ok(T::default()), serde_json::from_slice).map_err(|e| {

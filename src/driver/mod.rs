@@ -24,11 +24,20 @@ pub struct Job {
     pub transcript: Transcript,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// Make the infrastructure what the root module says.
+    Converge,
+    Destroy,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum DriverError {
     /// Terraform's own diagnostics, and perhaps a hint.
     #[error("{command} failed:\n{diagnostics}")]
     Failed { command: String, diagnostics: String },
+    #[error("the saved plan is gone, or the state has changed since it was made")]
+    StalePlan,
     #[error("{0} was interrupted")]
     Interrupted(String),
     #[error("cannot read what {command} printed: {source}")]

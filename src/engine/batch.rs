@@ -13,7 +13,8 @@ use super::Engine;
 use super::feeds::Feeds;
 use super::runner::Order;
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
-use crate::task::{Changes, Outcome, Plan, Task, TaskName, Trigger};
+use crate::driver::Intent;
+use crate::task::{Changes, Inputs, Outcome, Plan, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
 pub type Attempt<T> = Result<T, String>;
@@ -24,26 +25,30 @@ pub enum Progress<'a> {
     Ended(&'a TaskName),
 }
 
-/// Applies each task, whether or not anything has changed.
+/// Applies each task, whether or not anything has changed. A hold is a failure.
 pub async fn once(
     engine: &Engine,
     tasks: &[Arc<Task>],
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<Changes>> {
-    let apply = async |order: Order| match engine
-        .runner
-        .converge(&order, Trigger::Once, true)
-        .await
-        .outcome
-    {
-        Outcome::Applied { changes } => Ok(changes),
-        Outcome::Unchanged => Ok(Changes::default()),
-        Outcome::Failed { error } => Err(error),
+    let apply = async |order: Order| {
+        let run = engine.runner.converge(&order, Trigger::Once, true).await.run;
+        match run.outcome {
+            Outcome::Applied { changes } => Ok(changes),
+            _ => Err(run.error().unwrap_or_default()),
+        }
     };
-    each_task(engine, tasks, apply, watch).await
+    let policy = |task: &Task| Policy {
+        lock: task.lock.clone(),
+        after: task.links.upstream.clone(),
+        ..Policy::default()
+    };
+    let results = each_task(engine, tasks, policy, apply, watch).await;
+    engine.wind_down().await;
+    results
 }
 
-/// Plans each task.
+/// Plans each task. Since that changes nothing, none waits for another.
 pub async fn inspect(
     engine: &Engine,
     tasks: &[Arc<Task>],
@@ -51,14 +56,26 @@ pub async fn inspect(
 ) -> Vec<Attempt<Plan>> {
     let plan = async |order: Order| {
         tracing::info!(task_name = %order.task.name, "inspecting task");
-        engine
-            .runner
-            .inspect(&order)
-            .await
+        let inspection = engine.runner.inspect(&order, Intent::Converge).await;
+        inspection
             .map(|inspection| inspection.plan)
             .map_err(|error| failed(&order.task.name, &error))
     };
-    each_task(engine, tasks, plan, watch).await
+    each_task(engine, tasks, |_| Policy::default(), plan, watch).await
+}
+
+/// `inputs` with the outputs that the task takes, as their tasks last stored them.
+async fn with_outputs(engine: &Engine, task: &Task, inputs: Inputs) -> Attempt<Inputs> {
+    let mut all = BTreeMap::new();
+    for name in task.output_sources() {
+        let applied =
+            engine.runner.store.applied(name).await.map_err(|error| failed(&task.name, &error))?;
+        let missing = || {
+            failed(&task.name, &format!("the outputs of task '{name}' are not known; run it first"))
+        };
+        all.insert(name.clone(), applied.and_then(|applied| applied.outputs).ok_or_else(missing)?);
+    }
+    Ok(inputs.with_outputs(all))
 }
 
 fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> String {
@@ -69,6 +86,7 @@ fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> String {
 async fn each_task<T>(
     engine: &Engine,
     tasks: &[Arc<Task>],
+    policy: impl Fn(&Task) -> Policy,
     work: impl AsyncFn(Order) -> Attempt<T>,
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<T>> {
@@ -76,22 +94,25 @@ async fn each_task<T>(
     let reads = engine.stop.drain.run_until_cancelled(join_all(feeds.iter().map(Feeds::refresh)));
     let reads = reads.await.unwrap_or_default();
 
-    let mut scheduler = Scheduler::new(engine.max_parallel_tasks, fastrand::Rng::new());
+    let mut scheduler = Scheduler::new(engine.config.max_parallel_tasks, fastrand::Rng::new());
     let mut results: BTreeMap<TaskName, Attempt<T>> = BTreeMap::new();
     let mut readable = BTreeMap::new();
-    let mut events = Vec::new();
+    let (mut events, mut observations) = (Vec::new(), Vec::new());
     for ((task, feeds), read) in tasks.iter().zip(&feeds).zip(reads) {
         let name = &task.name;
-        events.push(Event::Configured(name.clone(), Policy::default()));
+        events.push(Event::Configured(name.clone(), policy(task)));
         events.push(Event::Enabled(name.clone(), Begin::Now(Trigger::Once)));
         if let Err(error) = read {
             results.insert(name.clone(), Err(failed(name, &error)));
             watch(Progress::Ended(name));
         } else if let Some(inputs) = feeds.inputs() {
-            events.push(Event::Observed(name.clone(), inputs.trigger()));
+            observations.push(Event::Observed(name.clone(), Some(inputs.trigger())));
             readable.insert(name.clone(), (task, feeds, inputs));
         }
     }
+
+    // No task may start before all are due, or it could pass one that it depends on.
+    events.append(&mut observations);
 
     let mut running = FuturesUnordered::new();
     loop {
@@ -102,14 +123,15 @@ async fn each_task<T>(
             let (task, feeds, first) = &readable[&start.task];
             // The task may have waited long for its turn.
             let inputs = feeds.inputs().unwrap_or_else(|| first.clone());
-            let order = Order {
-                task: Arc::clone(task),
-                inputs,
-                cancel: engine.stop.interrupt.child_token(),
-            };
+            let work = &work;
             watch(Progress::Started(&start.task));
-            let work = work(order);
-            running.push(async { (start.task, work.await) });
+            running.push(async move {
+                let attempt = async {
+                    let inputs = with_outputs(engine, task, inputs).await?;
+                    work(Order::new(Arc::clone(task), inputs, &engine.stop.interrupt)).await
+                };
+                (start.task, attempt.await)
+            });
         }
         let Some((name, result)) = running.next().await else { break };
         watch(Progress::Ended(&name));
@@ -117,6 +139,14 @@ async fn each_task<T>(
         events.push(Event::Finished(name.clone(), verdict));
         results.insert(name, result);
     }
-    let not_run = || Err("not run, because tfsync was stopped".to_owned());
-    tasks.iter().map(|task| results.remove(&task.name).unwrap_or_else(not_run)).collect()
+    let not_run = |name: &TaskName| match scheduler.waiting_for(name).first() {
+        Some(other) if !engine.stop.drain.is_cancelled() => {
+            Err(failed(name, &format!("not run, because task '{other}' did not succeed")))
+        }
+        _ => Err("not run, because tfsync was stopped".to_owned()),
+    };
+    tasks
+        .iter()
+        .map(|task| results.remove(&task.name).unwrap_or_else(|| not_run(&task.name)))
+        .collect()
 }

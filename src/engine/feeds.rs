@@ -13,6 +13,7 @@ struct Subscription {
     variable: Variable,
     role: Role,
     user_meta: StringMap,
+    ignore_changes: Vec<String>,
     watch: Watch,
 }
 
@@ -23,6 +24,7 @@ impl Feeds {
                 variable: input.variable,
                 role: input.role,
                 user_meta: feed.user_meta.clone(),
+                ignore_changes: input.ignore_changes.clone(),
                 watch: catalogs.watch(&feed.query),
             })
         });
@@ -32,8 +34,13 @@ impl Feeds {
     /// `None` until each watch has answered once.
     pub fn inputs(&self) -> Option<Inputs> {
         let answer = |one: &Subscription| {
-            let (variable, role, user_meta) = (one.variable, one.role, one.user_meta.clone());
-            Some(Answer { variable, role, user_meta, snapshot: one.watch.current().snapshot? })
+            Some(Answer {
+                variable: one.variable,
+                role: one.role,
+                user_meta: one.user_meta.clone(),
+                ignore_changes: one.ignore_changes.clone(),
+                snapshot: one.watch.current().snapshot?,
+            })
         };
         self.0.iter().map(answer).collect()
     }

@@ -3,6 +3,7 @@
 //! `scheduler` makes the decisions and `runner` does the work. `daemon` and `batch` (once and
 //! inspect) are the two loops that join them to the catalogs.
 
+mod assembly;
 pub mod batch;
 pub mod daemon;
 mod feeds;
@@ -10,23 +11,29 @@ pub mod roster;
 mod runner;
 mod scheduler;
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use tokio_util::sync::CancellationToken;
 
-pub use self::runner::Runner;
+pub use self::assembly::AssemblyError;
+use self::runner::Runner;
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;
-use crate::config::TaskRules;
+use crate::config::{Config, TaskRules};
 use crate::task::{Outcome, Run};
 
 /// What both loops work with.
 #[derive(Clone)]
 pub struct Engine {
-    pub catalogs: Catalogs,
-    pub runner: Runner,
-    pub rules: TaskRules,
-    pub max_parallel_tasks: usize,
-    pub stop: Stop,
+    config: Arc<Config>,
+    /// Where that came from.
+    paths: Arc<[PathBuf]>,
+    catalogs: Catalogs,
+    runner: Runner,
+    rules: TaskRules,
+    stop: Stop,
 }
 
 /// The two stages of stopping.
@@ -43,6 +50,9 @@ impl From<&Run> for Verdict {
         match run.outcome {
             Outcome::Applied { .. } => Self::Applied,
             Outcome::Unchanged => Self::Unchanged,
+            Outcome::Held { .. } => Self::Held,
+            Outcome::Rejected => Self::Rejected,
+            Outcome::Drifted { .. } => Self::Untouched,
             Outcome::Failed { .. } => Self::Failed,
         }
     }

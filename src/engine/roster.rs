@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::config::TaskRules;
 use crate::store::{Created, Store, StoreError};
-use crate::task::{Digest, Task};
+use crate::task::{Digest, Links, Task};
 
 pub struct Member {
     /// Its `enabled` is what holds now.
@@ -41,7 +41,8 @@ pub async fn gather(
     created.sort_by_key(|(_, created)| created.time);
     for (task_name, Created { block, baseline, .. }) in created {
         let decoded = rules.decode(&block).map_err(|error| format!("{error:#}"));
-        match decoded.and_then(|(task, _)| own_directory(task, configured.iter())) {
+        let others = || tasks.iter().map(|(task, ..)| task);
+        match decoded.and_then(|(task, _)| fit(task, others())) {
             Ok(task) => tasks.push((task, Some(baseline), switches.get(&task_name))),
             Err(error) => tracing::error!(
                 %task_name, %error,
@@ -51,8 +52,10 @@ pub async fn gather(
         }
     }
 
+    let mut links = Links::of_each(tasks.iter().map(|(task, ..)| task));
     let mut members = Vec::new();
     for (mut task, baseline, switch) in tasks {
+        task.links = links.remove(&task.name).unwrap_or_default();
         let written_enabled = task.enabled;
         match switch {
             Some(switch) if switch.written == written_enabled => task.enabled = switch.enabled,
@@ -64,13 +67,14 @@ pub async fn gather(
     Ok(members)
 }
 
-/// The task, unless one of the others has its directory.
-pub(super) fn own_directory<'a>(
-    task: Task,
-    mut others: impl Iterator<Item = &'a Task>,
-) -> Result<Task, String> {
-    match others.find(|other| other.working_dir == task.working_dir) {
-        Some(other) => Err(format!("task '{}' has the directory that this task needs", other.name)),
+/// The task, if it has a directory of its own and all that it depends on is among the others.
+pub(super) fn fit<'a>(task: Task, others: impl Iterator<Item = &'a Task>) -> Result<Task, String> {
+    let others: Vec<&Task> = others.collect();
+    if let Some(other) = others.iter().find(|other| other.working_dir == task.working_dir) {
+        return Err(format!("task '{}' has the directory that this task needs", other.name));
+    }
+    match task.depends_on.iter().find(|name| others.iter().all(|other| other.name != **name)) {
+        Some(name) => Err(format!("`depends_on` names '{name}', which does not exist")),
         None => Ok(task),
     }
 }

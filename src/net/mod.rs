@@ -26,8 +26,7 @@ pub struct NetError(String);
 
 /// A client for any URL, with the system's roots. It follows redirects, so give it no credentials.
 pub fn default_client() -> Result<reqwest::Client, NetError> {
-    let tls = ClientTls { verify: true, ca: None, identity: None, server_name: None };
-    builder(tls::client_config(&tls)?)
+    trusting_the_system()?
         .connect_timeout(Duration::from_secs(30))
         .read_timeout(Duration::from_secs(60))
         .build()
@@ -37,6 +36,16 @@ pub fn default_client() -> Result<reqwest::Client, NetError> {
 /// Reads a file that holds a token, a key or certificates.
 pub fn read_text(path: &Path) -> Result<String, NetError> {
     text::read(path, MAX_CREDENTIAL).map_err(|error| NetError(error.to_string()))
+}
+
+/// A client that follows no redirect, which would turn a `POST` into a `GET` and report success.
+pub fn webhook_client() -> Result<reqwest::Client, NetError> {
+    Ok(trusting_the_system()?.redirect(reqwest::redirect::Policy::none()).build()?)
+}
+
+fn trusting_the_system() -> Result<reqwest::ClientBuilder, NetError> {
+    let tls = ClientTls { verify: true, ca: None, identity: None, server_name: None };
+    Ok(builder(tls::client_config(&tls)?))
 }
 
 fn builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {

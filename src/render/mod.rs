@@ -94,6 +94,10 @@ pub enum RenderError {
     KeysCollide { path: Vec<String>, first: String, second: String },
     #[error("{0:?} cannot be a name in Terraform: use letters, digits, `_` and `-`")]
     NotAName(String),
+    #[error(
+        "`outputs` carries the outputs of other tasks; give the task's own variable another name"
+    )]
+    OutputsTaken,
     #[error("a built-in template failed: {0}")]
     Template(#[from] tera::Error),
 }
@@ -124,7 +128,8 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     let catalog_values = variables::catalog_values(inputs)?;
     let providers = task.providers.iter().map(|provider| ProviderBlock::new(provider, task));
     let providers: Vec<ProviderBlock> = providers.collect::<Result<_, _>>()?;
-    let context = context(task, site, &catalog_values, &providers)?;
+    let task_values = variables::task_values(task, inputs)?;
+    let context = context(task, site, &catalog_values, &task_values, &providers)?;
 
     let configuration = |name: &'static str, secrecy: Secrecy| -> Result<File, RenderError> {
         Ok(File { name, text: TEMPLATES.render(name, &context)?, secrecy })
@@ -145,9 +150,9 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     if let Some(text) = providers::nested_arguments(&providers) {
         files.push(File { name: NESTED_PROVIDER_ARGUMENTS, text, secrecy: Secrecy::Public });
     }
-    if !task.variables.is_empty() {
+    if !task_values.is_empty() {
         files.push(configuration(TASK_VARIABLES, Secrecy::Public)?);
-        files.push(values(TASK_VALUES, &task.variables, Secrecy::Private)?);
+        files.push(values(TASK_VALUES, &task_values, Secrecy::Private)?);
     }
     let env = task.providers.iter().flat_map(|provider| provider.env.clone()).collect();
     Ok(RootModule { files, env })
@@ -159,12 +164,13 @@ fn context(
     task: &Task,
     site: &Site,
     catalog_values: &Values,
+    task_values: &Values,
     providers: &[ProviderBlock],
 ) -> Result<Context, RenderError> {
     let names = |values: &Values| -> Result<Vec<Name>, RenderError> {
         values.keys().map(|name| Name::new(name)).collect()
     };
-    let (fed, task_variables) = (names(catalog_values)?, names(&task.variables)?);
+    let (fed, task_variables) = (names(catalog_values)?, names(task_values)?);
     let requirements = task.providers.iter();
     let requirements: Values =
         requirements.filter_map(|one| Some((one.name.clone(), one.requirement.clone()?))).collect();
@@ -186,6 +192,7 @@ fn context(
         "module": Attribute::all(&module, 1)?,
         "passed": Vec::from_iter(fed.iter().chain(&task_variables)),
         "fed": fed,
+        "exports_outputs": task.links.exports_outputs,
         "task_variables": task_variables,
     }))?)
 }

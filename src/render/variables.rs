@@ -1,10 +1,10 @@
-//! The values of the variables that carry catalog data.
+//! The values of the root module's variables.
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::RenderError;
-use crate::task::{Inputs, Instance, StringMap, Values, Variable};
+use crate::task::{Inputs, Instance, StringMap, Task, Values, Variable};
 
 #[derive(Serialize)]
 struct Service<'a> {
@@ -30,6 +30,20 @@ pub fn catalog_values(inputs: &Inputs) -> Result<Values, RenderError> {
             Err(_) => Err(RenderError::NotText(key.to_owned())),
         });
         values.insert(Variable::ConsulKv.name().to_owned(), entries.collect::<Result<Value, _>>()?);
+    }
+    Ok(values)
+}
+
+/// The task's own variables, and the outputs of other tasks. Either may hold secrets.
+pub fn task_values(task: &Task, inputs: &Inputs) -> Result<Values, RenderError> {
+    const OUTPUTS: &str = "outputs";
+    let mut values = task.variables.clone();
+    if task.takes_outputs {
+        if values.contains_key(OUTPUTS) || task.arguments.contains_key(OUTPUTS) {
+            return Err(RenderError::OutputsTaken);
+        }
+        let outputs = inputs.outputs().iter().map(|(task, it)| (task.as_str(), it.values.clone()));
+        values.insert(OUTPUTS.to_owned(), outputs.collect());
     }
     Ok(values)
 }

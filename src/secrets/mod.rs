@@ -28,7 +28,7 @@ pub struct Secrets(Arc<Sources>);
 
 struct Sources {
     config: Config,
-    vault: Option<Vault>,
+    vault: Option<Arc<Vault>>,
 }
 
 /// Holds no secret.
@@ -39,10 +39,22 @@ pub struct SecretError(String);
 impl Secrets {
     /// Starts to look after Vault's token, if a template needs it.
     pub fn new(config: &Config) -> Result<Self, NetError> {
-        let vault = config.secrets.vault.as_ref().map(Vault::start).transpose()?;
+        let vault = config.secrets.vault.as_ref().map(Vault::start).transpose()?.map(Arc::new);
+        Ok(Self::with(config, vault))
+    }
+
+    /// Keeps Vault's token and leases if its settings are the same: a wrapped token opens only once.
+    pub fn reconfigured(&self, config: &Config) -> Result<Self, NetError> {
+        match config.secrets.vault == self.0.config.secrets.vault {
+            true => Ok(Self::with(config, self.0.vault.clone())),
+            false => Self::new(config),
+        }
+    }
+
+    fn with(config: &Config, vault: Option<Arc<Vault>>) -> Self {
         let secrets = Self(Arc::new(Sources { config: config.clone(), vault }));
         secrets.remember_own();
-        Ok(secrets)
+        secrets
     }
 
     /// The task with its providers' templates evaluated. From now on its secrets are masked.
@@ -54,7 +66,7 @@ impl Secrets {
             return Ok(task.clone());
         }
         let mut task = Task::clone(task);
-        let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_ref());
+        let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_deref());
         let deadline = tokio::time::Instant::now() + PATIENCE;
         for Provider { id, arguments, env, .. } in &mut task.providers {
             let failed = |name: &str, why: String| {

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 pub use self::edits::{Created, Switch};
 use crate::files::{FileError, blocking};
-use crate::task::{Digest, InputIndex, Outcome, Run, Secret, TaskName};
+use crate::task::{Applied, Digest, Hold, InputIndex, Outcome, Run, Secret, TaskName};
 
 /// Runs kept for each task. Those that did not start Terraform are counted apart, so that a
 /// frequent schedule does not push the real ones out.
@@ -92,6 +92,26 @@ impl Store {
         digest: Option<Digest>,
     ) -> Result<(), StoreError> {
         self.set(task, "digest", digest).await
+    }
+
+    pub async fn applied(&self, task: &TaskName) -> Result<Option<Applied>, StoreError> {
+        self.get(task, "applied").await
+    }
+
+    pub async fn set_applied(&self, task: &TaskName, applied: Applied) -> Result<(), StoreError> {
+        self.set(task, "applied", Some(applied)).await
+    }
+
+    pub async fn hold(&self, task: &TaskName) -> Result<Option<Arc<Hold>>, StoreError> {
+        self.get(task, "hold").await
+    }
+
+    pub async fn set_hold(
+        &self,
+        task: &TaskName,
+        hold: Option<Arc<Hold>>,
+    ) -> Result<(), StoreError> {
+        self.set(task, "hold", hold).await
     }
 
     /// Those of the last apply that succeeded.

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Query, Schedule, Secret, StringMap, TaskName, Values, Variable};
+use super::{
+    Backoff, DriftPolicy, Guard, Hook, Links, Query, Schedule, Secret, StringMap, TaskName, Values,
+    Variable,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
@@ -30,6 +33,19 @@ pub struct Task {
     pub schedule: Option<Schedule>,
     /// At most one for each variable.
     pub inputs: Vec<Input>,
+    pub depends_on: Vec<TaskName>,
+    /// Whether the module gets the outputs of `depends_on`, and a change in them runs the task.
+    pub takes_outputs: bool,
+    /// Filled in once all the tasks are known.
+    pub links: Links,
+    /// Tasks with the same lock never overlap.
+    pub lock: Option<String>,
+    /// For one run, its hooks included.
+    pub timeout: Duration,
+    pub retry: Backoff,
+    pub drift: Option<DriftPolicy>,
+    pub guard: Guard,
+    pub hooks: Vec<Hook>,
     pub written: Written,
 }
 
@@ -66,6 +82,8 @@ pub struct Input {
     /// Their answers are joined. There are several where `service` blocks give services settings
     /// of their own.
     pub feeds: Vec<Feed>,
+    /// Attributes of instances (`node_meta`), or keys in them (`meta.build`), that trigger nothing.
+    pub ignore_changes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +118,13 @@ pub struct Provider {
     pub env: BTreeMap<String, Secret>,
     /// Whether an apply is followed by a commit on the firewall. It acts only for `panos`.
     pub auto_commit: bool,
+}
+
+impl Task {
+    /// The tasks whose outputs it takes.
+    pub fn output_sources(&self) -> &[TaskName] {
+        if self.takes_outputs { &self.depends_on } else { &[] }
+    }
 }
 
 impl Role {

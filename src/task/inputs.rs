@@ -4,19 +4,32 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{Data, Digest, Instance, Role, Snapshot, StringMap, Variable};
+use super::{Data, Digest, Instance, Role, Snapshot, StringMap, TaskName, Values, Variable};
 
 /// An answer to each of a task's queries. Cheap to clone: the snapshots are shared.
 #[derive(Clone, Debug, Default)]
-pub struct Inputs(Vec<Answer>);
+pub struct Inputs {
+    answers: Vec<Answer>,
+    outputs: BTreeMap<TaskName, Arc<Outputs>>,
+}
+
+/// The outputs of a task's module.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outputs {
+    pub values: Values,
+    /// The names of those that the module marks as sensitive.
+    pub sensitive: Vec<String>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Answer {
     pub variable: Variable,
     pub role: Role,
     pub user_meta: StringMap,
+    pub ignore_changes: Vec<String>,
     pub snapshot: Arc<Snapshot>,
 }
 
@@ -46,22 +59,46 @@ const MAX_LISTED_KEYS: usize = 100;
 
 impl FromIterator<Answer> for Inputs {
     fn from_iter<T: IntoIterator<Item = Answer>>(answers: T) -> Self {
-        Self(answers.into_iter().collect())
+        Self { answers: answers.into_iter().collect(), outputs: BTreeMap::new() }
     }
 }
 
 impl Inputs {
     /// Changes exactly when the task's condition calls for a run.
     pub fn trigger(&self) -> Digest {
-        let triggering = self.0.iter().filter(|answer| answer.role.triggers());
+        let triggering = self.answers.iter().filter(|answer| answer.role.triggers());
         let digests: Vec<Digest> = triggering
             .map(|answer| match answer.snapshot.data() {
                 // New tags wait for the next run.
                 Data::CatalogServices(services) => Digest::of(&Vec::from_iter(services.keys())),
+                Data::Services(instances) if !answer.ignore_changes.is_empty() => {
+                    let heeded = |one: &Instance| Digest::of(&without(one, &answer.ignore_changes));
+                    Digest::of(&Vec::from_iter(
+                        instances.iter().map(|(key, one)| (key, heeded(one))),
+                    ))
+                }
                 _ => answer.snapshot.digest(),
             })
             .collect();
-        Digest::of(&digests)
+        Digest::of(&(digests, &self.outputs))
+    }
+
+    pub fn with_outputs(self, outputs: BTreeMap<TaskName, Arc<Outputs>>) -> Self {
+        Self { outputs, ..self }
+    }
+
+    /// Of the tasks that this one takes outputs from.
+    pub fn outputs(&self) -> &BTreeMap<TaskName, Arc<Outputs>> {
+        &self.outputs
+    }
+
+    /// Whether or not the module is given them.
+    pub fn instance_count(&self) -> usize {
+        let count = |answer: &Answer| match answer.snapshot.data() {
+            Data::Services(instances) => instances.len(),
+            _ => 0,
+        };
+        self.answers.iter().map(count).sum()
     }
 
     /// Whether the module is given `variable`.
@@ -110,7 +147,7 @@ impl Inputs {
             entries.iter().map(|(key, value)| (key.clone(), Digest::of(value).short())).collect()
         }
         let mut index = InputIndex::default();
-        for answer in &self.0 {
+        for answer in &self.answers {
             let entries = match answer.snapshot.data() {
                 Data::Services(entries) => shorten(entries),
                 Data::CatalogServices(entries) => shorten(entries),
@@ -118,11 +155,43 @@ impl Inputs {
             };
             index.0.entry(answer.variable.name().to_owned()).or_default().extend(entries);
         }
+        for (task, outputs) in &self.outputs {
+            let entries = outputs.values.iter();
+            let entries =
+                entries.map(|(name, value)| (format!("{task}.{name}"), Digest::of(value).short()));
+            index.0.entry("outputs".to_owned()).or_default().extend(entries);
+        }
         index
     }
 
     fn passed(&self) -> impl Iterator<Item = &Answer> {
-        self.0.iter().filter(|answer| answer.role.reaches_module())
+        self.answers.iter().filter(|answer| answer.role.reaches_module())
+    }
+}
+
+fn without(instance: &Instance, ignored: &[String]) -> Value {
+    let mut value = json!(instance);
+    for path in ignored {
+        match path.split_once('.') {
+            Some((map, key)) => _ = value[map].as_object_mut().map(|map| map.shift_remove(key)),
+            None => value[path] = Value::Null,
+        }
+    }
+    value
+}
+
+impl Outputs {
+    /// Each string in a sensitive output.
+    pub fn secrets(&self) -> Vec<&str> {
+        let mut pending: Vec<&Value> =
+            self.sensitive.iter().filter_map(|name| self.values.get(name)).collect();
+        let mut found = Vec::new();
+        while let Some(value) = pending.pop() {
+            found.extend(value.as_str());
+            pending.extend(value.as_array().into_iter().flatten());
+            pending.extend(value.as_object().into_iter().flat_map(Values::values));
+        }
+        found
     }
 }
 
@@ -160,12 +229,12 @@ mod tests {
 
     fn answer(variable: Variable, role: Role, data: Data) -> Answer {
         let snapshot = Arc::new(Snapshot::new(data));
-        Answer { variable, role, user_meta: StringMap::new(), snapshot }
+        Answer { variable, role, user_meta: StringMap::new(), ignore_changes: Vec::new(), snapshot }
     }
 
     fn kv(role: Role, entries: &[(&str, &str)]) -> Inputs {
         let entries = entries.iter().map(|(key, value)| (key.to_string(), value.as_bytes().into()));
-        Inputs(vec![answer(Variable::ConsulKv, role, Data::Kv(entries.collect()))])
+        Inputs::from_iter([answer(Variable::ConsulKv, role, Data::Kv(entries.collect()))])
     }
 
     #[test]
@@ -182,7 +251,7 @@ mod tests {
     fn a_list_of_services_triggers_by_names_and_not_by_tags() {
         let trigger = |name: &str, tag: &str| {
             let data = Data::CatalogServices([(name.into(), vec![tag.into()])].into());
-            Inputs(vec![answer(Variable::CatalogServices, Role::Condition, data)]).trigger()
+            Inputs::from_iter([answer(Variable::CatalogServices, Role::Condition, data)]).trigger()
         };
         assert_eq!(trigger("db", "a"), trigger("db", "b"));
         assert_ne!(trigger("db", "a"), trigger("web", "a"));

@@ -3,19 +3,23 @@
 mod definition;
 mod digest;
 mod inputs;
+mod links;
 mod name;
 mod query;
 mod run;
+mod safety;
 mod schedule;
 mod secret;
 mod snapshot;
 
 pub use definition::{BufferPeriod, Feed, Input, OwnBuffer, Provider, Role, Task, Written};
 pub use digest::Digest;
-pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
+pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};
+pub use links::Links;
 pub use name::TaskName;
 pub use query::{Pattern, Query, Selector, Subject, Variable};
-pub use run::{Changes, Outcome, Plan, Run, Trigger};
+pub use run::{Applied, Changes, Hold, Outcome, Plan, Run, Trigger};
+pub use safety::{Approval, Backoff, DriftPolicy, Guard, Hook, HookAction, HookEvent};
 pub use schedule::Schedule;
 pub use secret::Secret;
 pub use snapshot::{Data, Health, Instance, Snapshot, Stale};

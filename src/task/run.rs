@@ -1,6 +1,7 @@
 //! Runs and plans, as they are reported and remembered.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::InputDiff;
+use super::{Digest, InputDiff, Outputs};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -44,6 +45,15 @@ pub enum Trigger {
     Enable,
     /// Somebody asked for this run through the API.
     Request,
+    /// Somebody waits for the catalog as it is now to be applied.
+    Sync,
+    /// The configuration was read again, or another task now takes this one's outputs.
+    Reload,
+    Approval,
+    /// The periodic plan.
+    Drift,
+    /// The task is being deleted with its resources.
+    Destroy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -54,6 +64,18 @@ pub enum Outcome {
     },
     /// All was as at the last successful apply, so Terraform was not started.
     Unchanged,
+    /// It was planned, and waits for a person.
+    Held {
+        hold_id: String,
+        reason: String,
+        changes: Changes,
+    },
+    /// A person turned the held plan down.
+    Rejected,
+    /// Something else has changed the infrastructure, and this would undo it.
+    Drifted {
+        changes: Changes,
+    },
     Failed {
         error: String,
     },
@@ -77,21 +99,52 @@ pub struct Plan {
     pub changes: Changes,
 }
 
+/// A plan that waits for a person. Its file is in the task's directory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hold {
+    pub id: String,
+    pub reason: String,
+    pub since: Timestamp,
+    pub plan: Plan,
+    /// Of all that the plan was made from, and of the guard.
+    pub digest: Digest,
+    /// Then it waits no more, and is kept so that the same inputs are not held again.
+    pub rejected: bool,
+}
+
+/// The last apply that Terraform completed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Applied {
+    pub time: Timestamp,
+    pub module: String,
+    pub version: Option<String>,
+    pub instances: usize,
+    /// Whether its state was seen to exist afterwards.
+    pub has_state: bool,
+    /// If another task takes them.
+    pub outputs: Option<Arc<Outputs>>,
+}
+
 impl Run {
     pub fn duration(&self) -> Duration {
         self.end_time.duration_since(self.start_time).try_into().unwrap_or_default()
     }
 
-    /// Whether it belongs in the task's history. As in CTS, every cron time leaves a trace.
-    pub fn is_news(&self) -> bool {
-        self.outcome != Outcome::Unchanged || self.trigger == Trigger::Schedule
-    }
-
-    pub fn error(&self) -> Option<&str> {
+    /// Why the run left the infrastructure out of step with the catalog, if it did.
+    pub fn error(&self) -> Option<String> {
         match &self.outcome {
-            Outcome::Failed { error } => Some(error),
-            Outcome::Applied { .. } | Outcome::Unchanged => None,
+            Outcome::Failed { error } => Some(error.clone()),
+            Outcome::Held { reason, .. } => Some(format!("held: {reason}")),
+            Outcome::Rejected => Some("the held plan was rejected".to_owned()),
+            Outcome::Applied { .. } | Outcome::Unchanged | Outcome::Drifted { .. } => None,
         }
+    }
+}
+
+impl Trigger {
+    /// Whether a person or a script is waiting for this run.
+    pub fn is_asked_for(self) -> bool {
+        matches!(self, Self::Request | Self::Sync | Self::Once)
     }
 }
 

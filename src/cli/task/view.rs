@@ -61,7 +61,8 @@ pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<
     let answer = client.get(&format!("/v1/tasks/{name}/runs/{}", run.id)).await;
     let answer = answer.unable_to(&action)?;
     // A run that fails before Terraform starts has an error and no output.
-    let output = answer["run"]["output"].as_str().filter(|text| !text.is_empty()).or(run.error());
+    let output = answer["run"]["output"].as_str().filter(|text| !text.is_empty());
+    let output = output.map(str::to_owned).or(run.error());
     let summary = run_table(std::slice::from_ref(run));
     viewer.show(&answer, format!("{summary}\n\n{}", output.unwrap_or_default()).trim_end());
     Ok(())
@@ -113,6 +114,9 @@ fn run_table(runs: &[Run]) -> String {
         let result = match &run.outcome {
             Outcome::Applied { changes } => format!("applied {changes}"),
             Outcome::Unchanged => "unchanged".to_owned(),
+            Outcome::Held { reason, .. } => format!("held: {}", note(reason)),
+            Outcome::Rejected => "rejected".to_owned(),
+            Outcome::Drifted { changes } => format!("drifted {changes}"),
             Outcome::Failed { error } => format!("failed: {}", note(error)),
         };
         let took = format!("{:.1}s", run.duration().as_secs_f64());

@@ -5,14 +5,34 @@ use super::pattern::{Filter, Literal};
 use crate::config::Report;
 use crate::config::decode::{Block, Parsed, Spanned, unknown};
 use crate::config::syntax::Entry;
-use crate::task::{Feed, Input, Query, Role, Schedule, Selector, StringMap, Subject};
+use crate::task::{Feed, Input, Query, Role, Schedule, Selector, StringMap, Subject, TaskName};
 
 const CONDITIONS: &[&str] = &["services", "catalog-services", "consul-kv", "schedule"];
-const MODULE_INPUTS: &[&str] = &["services", "consul-kv"];
+const MODULE_INPUTS: &[&str] = &["services", "consul-kv", "outputs"];
+/// The attributes of an instance that can change while its key stays the same.
+const IGNORABLE: &[&str] = &[
+    "address",
+    "kind",
+    "node_address",
+    "node_id",
+    "port",
+    "status",
+    "tags",
+    "meta",
+    "node_meta",
+    "node_tagged_addresses",
+];
+const IGNORABLE_BY_KEY: &[&str] = &["meta", "node_meta", "node_tagged_addresses"];
 
-pub fn decode(task: &mut Block, context: &Context) -> (Option<Schedule>, Vec<Input>) {
+pub struct Decoded {
+    pub schedule: Option<Schedule>,
+    pub inputs: Vec<Input>,
+    pub takes_outputs: bool,
+}
+
+pub fn decode(task: &mut Block, depends_on: &[TaskName], context: &Context) -> Decoded {
     let report = task.report;
-    let (mut schedule, mut inputs) = (None, Vec::new());
+    let (mut schedule, mut inputs, mut takes_outputs) = (None, Vec::new(), false);
 
     let conditions = task.labelled("condition");
     for extra in conditions.iter().skip(1) {
@@ -41,11 +61,17 @@ pub fn decode(task: &mut Block, context: &Context) -> (Option<Schedule>, Vec<Inp
     let mut blocks = task.all("module_input");
     blocks.extend(task.deprecated("source_input", "write `module_input` instead"));
     for label in task.labels(blocks) {
-        if let Some(block) = open("module_input", label, MODULE_INPUTS, report) {
+        let Some(block) = open("module_input", label, MODULE_INPUTS, report) else { continue };
+        if label.key != "outputs" {
             inputs.extend(input(block, label, role(label.key == "services"), context));
+        } else if depends_on.is_empty() {
+            let error = label.key_span.error("there is no task to take outputs from");
+            report.add(error.help("list such tasks in `depends_on`"));
+        } else {
+            takes_outputs = true;
         }
     }
-    (schedule, one_for_each_variable(inputs, report))
+    Decoded { schedule, inputs: one_for_each_variable(inputs, report), takes_outputs }
 }
 
 fn open<'a>(key: &str, label: &'a Entry, kinds: &[&str], report: &'a Report) -> Option<Block<'a>> {
@@ -60,10 +86,13 @@ fn open<'a>(key: &str, label: &'a Entry, kinds: &[&str], report: &'a Report) -> 
 fn input(mut block: Block, label: &Entry, role: Role, context: &Context) -> Option<Spanned<Input>> {
     let catalog = block.report.ok(context.catalogs.choose(block.get("catalog"), &label.key_span));
     let (datacenter, namespace) = (block.text("datacenter"), block.text("namespace"));
-    let mut user_meta = StringMap::new();
+    let (mut user_meta, mut ignore_changes) = (StringMap::new(), Vec::new());
     let subject = match label.key.as_str() {
         "services" => {
             user_meta = block.get("cts_user_defined_meta").unwrap_or_default();
+            if role.triggers() {
+                ignore_changes = ignored(&mut block);
+            }
             services(&mut block, catalog.as_deref(), context)
         }
         "catalog-services" => {
@@ -74,7 +103,7 @@ fn input(mut block: Block, label: &Entry, role: Role, context: &Context) -> Opti
     }?;
     let variable = subject.variable();
     let query = Query { catalog: catalog?, datacenter, namespace, subject };
-    let input = Input { variable, role, feeds: vec![Feed { query, user_meta }] };
+    let input = Input { variable, role, feeds: vec![Feed { query, user_meta }], ignore_changes };
     Some(Spanned { value: input, span: label.key_span.clone() })
 }
 
@@ -96,6 +125,25 @@ fn services(block: &mut Block, catalog: Option<&str>, context: &Context) -> Opti
         None => Selector::Names(Literal::distinct(names?)),
     };
     Some(Subject::Services { select, filter })
+}
+
+fn ignored(block: &mut Block) -> Vec<String> {
+    let paths: Vec<Spanned<String>> = block.get("ignore_changes").unwrap_or_default();
+    for Spanned { value: path, span } in &paths {
+        let (attribute, known) = match path.split_once('.') {
+            Some((map, _)) => (map, IGNORABLE_BY_KEY),
+            None => (path.as_str(), IGNORABLE),
+        };
+        if !known.contains(&attribute) {
+            block.report.add(unknown(
+                span,
+                format!("`{path}` cannot be ignored"),
+                attribute,
+                known,
+            ));
+        }
+    }
+    paths.into_iter().map(|path| path.value).collect()
 }
 
 fn kv(block: &mut Block) -> Option<Subject> {

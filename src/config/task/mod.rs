@@ -4,6 +4,7 @@
 mod constant;
 mod inputs;
 mod pattern;
+mod safety;
 mod services;
 mod variables;
 
@@ -17,7 +18,7 @@ use super::decode::{Block, Parsed, Spanned};
 use super::provider::Providers;
 use super::syntax::Node;
 use super::{Host, Report, buffer, enterprise};
-use crate::task::{BufferPeriod, Task, TaskName, Written};
+use crate::task::{BufferPeriod, Links, Task, TaskName, Written};
 
 pub struct Context {
     pub host: Host,
@@ -39,7 +40,13 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
     let version = block.text("version");
     let providers = context.providers.select(block.get("providers").unwrap_or_default(), report);
     let working_dir = block.text("working_dir").map(|path| context.host.path(path));
-    let (schedule, inputs) = inputs::decode(&mut block, context);
+    let depends_on: Vec<Parsed<TaskName>> = block.get("depends_on").unwrap_or_default();
+    let depends_on: Vec<TaskName> = depends_on.into_iter().map(|Parsed(name)| name).collect();
+    let inputs::Decoded { schedule, inputs, takes_outputs } =
+        inputs::decode(&mut block, &depends_on, context);
+    let (lock, timeout) = (block.text("lock"), safety::timeout(&mut block));
+    let (retry, drift) = (safety::retry(block.block("retry")), safety::drift(block.block("drift")));
+    let (guard, hooks) = (safety::guard(block.block("guard"), &inputs), safety::hooks(&mut block));
     let variables::Decoded { variables, shown, arguments } =
         variables::decode(&mut block, &inputs, &context.host);
     enterprise::cloud_workspace(&mut block);
@@ -67,6 +74,15 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
         arguments,
         schedule,
         inputs,
+        depends_on,
+        takes_outputs,
+        links: Links::default(),
+        lock,
+        timeout,
+        retry,
+        drift,
+        guard,
+        hooks,
         written,
     };
     Some(Spanned { value: task, span })

@@ -90,7 +90,7 @@ impl ServiceBlocks {
             }
         };
         let feeds = services.into_iter().map(feed).collect();
-        let input = Input { variable: Variable::Services, role, feeds };
+        let input = Input { variable: Variable::Services, role, feeds, ignore_changes: Vec::new() };
         Some(Spanned { value: input, span: entry.key_span.clone() })
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::session::{Place, Session, Workspace};
-use super::{DATA_DIR, Terraform};
+use super::{DATA_DIR, Terraform, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Job};
 use crate::files::{self, FileError, cannot};
@@ -153,23 +153,9 @@ impl<'a> Probe<'a> {
 
     /// The task's state, unless nothing has ever been applied to it.
     pub async fn state(&self) -> Result<Option<Vec<u8>>, DriverError> {
-        #[derive(Deserialize)]
-        struct State {
-            serial: u64,
-            #[serde(default)]
-            resources: Vec<serde::de::IgnoredAny>,
-        }
-
         if !self.session.has_workspace().await? {
             return Ok(None);
         }
-        let text = self.session.pull_state().await?;
-        if text.trim_ascii().is_empty() {
-            return Ok(None);
-        }
-        let state: State = serde_json::from_slice(&text)
-            .map_err(|source| DriverError::Unreadable { command: "state pull", source })?;
-        // Some backends write an empty state, with serial 0 or 1, when a workspace is first opened.
-        Ok((state.serial > 1 || !state.resources.is_empty()).then_some(text))
+        Ok(Some(self.session.pull_state().await?).filter(|text| !state::is_blank(text)))
     }
 }

@@ -7,22 +7,30 @@ use super::backend::{self, Probe};
 use super::scratch::{self, Scratch};
 use super::session::{Place, Session, Workspace};
 use super::{Terraform, output, root};
-use crate::driver::{DriverError, Job};
+use crate::driver::{DriverError, Intent, Job};
 use crate::files::{self, blocking, cannot};
 use crate::task::Plan;
 
-const NO_LOCK: &str = "-lock=false";
-
-pub async fn inspect(terraform: &Terraform, job: &Job) -> Result<Plan, DriverError> {
-    match in_place(terraform, job).await {
+pub async fn inspect(
+    terraform: &Terraform,
+    job: &Job,
+    intent: Intent,
+) -> Result<Plan, DriverError> {
+    let mut args = vec!["-lock=false".to_owned()];
+    args.extend((intent == Intent::Destroy).then(|| "-destroy".to_owned()));
+    match in_place(terraform, job, args.clone()).await {
         Ok(Some(plan)) => Ok(plan),
         Err(error) if !output::asks_for_init(&error) => Err(error),
-        Ok(None) | Err(_) => in_scratch(terraform, job).await,
+        Ok(None) | Err(_) => in_scratch(terraform, job, &args).await,
     }
 }
 
 /// Where only values have changed, the task's own directory gives the truest plan, with no `init`.
-async fn in_place(terraform: &Terraform, job: &Job) -> Result<Option<Plan>, DriverError> {
+async fn in_place(
+    terraform: &Terraform,
+    job: &Job,
+    mut args: Vec<String>,
+) -> Result<Option<Plan>, DriverError> {
     let session = Session::new(terraform, job, Place::Visited);
     let usable =
         terraform.is_initialised(job) && root::has_same_configuration(session.dir(), &job.root);
@@ -31,7 +39,6 @@ async fn in_place(terraform: &Terraform, job: &Job) -> Result<Option<Plan>, Driv
         return Ok(None);
     }
     let aside = scratch::private_dir()?;
-    let mut args = vec![NO_LOCK.to_owned()];
     for file in job.root.files.iter().filter(|file| file.is_values()) {
         let path = aside.path().join(file.name);
         files::write_whole(&path, file.text.as_bytes(), 0o600)?;
@@ -41,7 +48,11 @@ async fn in_place(terraform: &Terraform, job: &Job) -> Result<Option<Plan>, Driv
 }
 
 /// Plans against a copy of the state, in a stand-in for the task's directory.
-async fn in_scratch(terraform: &Terraform, job: &Job) -> Result<Plan, DriverError> {
+async fn in_scratch(
+    terraform: &Terraform,
+    job: &Job,
+    args: &[String],
+) -> Result<Plan, DriverError> {
     let state = state(terraform, job).await?;
     let scratch = {
         let job = job.clone();
@@ -55,7 +66,7 @@ async fn in_scratch(terraform: &Terraform, job: &Job) -> Result<Plan, DriverErro
     };
     let session = Session::new(terraform, job, Place::Scratch(scratch.dir().to_owned()));
     session.init(Workspace::Task).await?;
-    session.plan(&scratch.outside().join("plan"), &[NO_LOCK.to_owned()]).await
+    session.plan(&scratch.outside().join("plan"), args).await
 }
 
 /// The state that an apply would start from: the backend's, else the one it would move there.

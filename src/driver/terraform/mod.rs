@@ -9,10 +9,12 @@ mod environment;
 mod inspect;
 mod install;
 mod output;
-mod process;
 mod root;
 mod scratch;
 mod session;
+mod state;
+
+use std::path::PathBuf;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use indicatif::MultiProgress;
@@ -21,11 +23,11 @@ use semver::Version;
 use self::install::Binary;
 pub use self::install::InstallError;
 use self::session::{Place, Session, Workspace};
-use super::{DriverError, Job, module_source};
+use super::{DriverError, Intent, Job, module_source};
 use crate::config::{Distribution, TerraformConfig};
 use crate::files::{self, blocking};
 use crate::render::Site;
-use crate::task::{Changes, Digest, Plan, Task};
+use crate::task::{Changes, Digest, Outputs, Plan, Task};
 
 /// Terraform's own files in a task's directory.
 const DATA_DIR: &str = ".terraform";
@@ -38,6 +40,8 @@ const INITIALISED: &str = "tfsync-init";
 pub struct Terraform {
     binary: Binary,
     config: TerraformConfig,
+    /// With the Consul backend.
+    consul: Option<crate::consul::Client>,
 }
 
 impl Terraform {
@@ -48,7 +52,7 @@ impl Terraform {
     ) -> Result<Self, InstallError> {
         let binary = install::ensure(&config.install, progress).await?;
         tracing::info!(path = %binary.path.display(), version = %binary.version, "found the binary");
-        Ok(Self { binary, config: config.clone() })
+        Ok(Self { binary, config: config.clone(), consul: state::consul_client(config) })
     }
 
     pub fn version(&self) -> &Version {
@@ -60,8 +64,46 @@ impl Terraform {
         Site { backend, source, sensitive_variables: self.is_at_least(0, 14) }
     }
 
-    pub async fn apply(&self, job: &Job) -> Result<Changes, DriverError> {
-        self.in_task_dir(job, |session| session.apply().boxed()).await
+    /// Plans and applies in one step.
+    pub async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {
+        self.in_task_dir(job, |session| session.apply(intent).boxed()).await
+    }
+
+    /// Makes the task's saved plan, which holds secrets in clear until it is discarded.
+    pub async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {
+        let plan = self.in_task_dir(job, |session| {
+            let saved = saved_plan(&job.task);
+            async move { session.plan(&saved, &[]).await }.boxed()
+        });
+        plan.await
+    }
+
+    pub async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError> {
+        Session::new(self, job, Place::Owned).plan_json(&existing_plan(&job.task)?).await
+    }
+
+    pub async fn apply_plan(&self, job: &Job) -> Result<Changes, DriverError> {
+        let saved = existing_plan(&job.task)?;
+        self.prepare(job).await?;
+        Session::new(self, job, Place::Owned).apply_plan(&saved).await
+    }
+
+    pub fn discard_plan(&self, task: &Task) -> Result<(), DriverError> {
+        Ok(files::remove_if_present(&saved_plan(task))?)
+    }
+
+    /// Of a task that exports them, and has been applied.
+    pub async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError> {
+        Session::new(self, job, Place::Owned).outputs().await
+    }
+
+    /// `None` where it would take Terraform to tell.
+    pub async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
+        if !self.is_initialised(job) {
+            // The state may have to move first.
+            self.prepare(job).await?;
+        }
+        Ok(state::exists(&self.config.backend, self.consul.as_ref(), &job.task).await)
     }
 
     /// Checks that the module and its providers can be installed, and fit the root module.
@@ -69,8 +111,8 @@ impl Terraform {
         self.in_task_dir(job, |session| session.validate().boxed()).await
     }
 
-    pub async fn inspect(&self, job: &Job) -> Result<Plan, DriverError> {
-        inspect::inspect(self, job).await
+    pub async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError> {
+        inspect::inspect(self, job, intent).await
     }
 
     /// Runs `command` in the task's directory, and again after an `init` if it asks for one.
@@ -80,13 +122,13 @@ impl Terraform {
         command: impl for<'s> Fn(&'s Session<'s>) -> BoxFuture<'s, Result<T, DriverError>>,
     ) -> Result<T, DriverError> {
         let session = Session::new(self, job, Place::Owned);
-        self.prepare(job, &session).await?;
+        self.prepare(job).await?;
         match command(&session).await {
             Err(error) if output::asks_for_init(&error) => {
                 // In the task's workspace `init` also sees the providers that only the state still
                 // needs, but it refuses a workspace that does not exist yet.
-                if self.init(job, &session, Workspace::Task).await.is_err() {
-                    self.init(job, &session, Workspace::Default).await?;
+                if self.init(job, Workspace::Task).await.is_err() {
+                    self.init(job, Workspace::Default).await?;
                 }
                 command(&session).await
             }
@@ -95,7 +137,7 @@ impl Terraform {
     }
 
     /// Brings the task's directory to where Terraform can plan in it.
-    async fn prepare(&self, job: &Job, session: &Session<'_>) -> Result<(), DriverError> {
+    pub async fn prepare(&self, job: &Job) -> Result<(), DriverError> {
         let (task, root) = (job.task.clone(), job.root.clone());
         blocking(move || -> Result<(), DriverError> {
             root::claim(&task)?;
@@ -103,17 +145,13 @@ impl Terraform {
         })
         .await?;
         if !self.is_initialised(job) {
-            self.init(job, session, Workspace::Default).await?;
+            self.init(job, Workspace::Default).await?;
         }
         Ok(())
     }
 
-    async fn init(
-        &self,
-        job: &Job,
-        session: &Session<'_>,
-        workspace: Workspace,
-    ) -> Result<(), DriverError> {
+    async fn init(&self, job: &Job, workspace: Workspace) -> Result<(), DriverError> {
+        let session = Session::new(self, job, Place::Owned);
         let data_dir = session.dir().join(DATA_DIR);
         // Terraform keeps the backend's credentials there, in a file that anyone may read.
         files::create_dir(&data_dir, 0o700)?;
@@ -159,4 +197,12 @@ impl Terraform {
     fn is_at_least(&self, major: u64, minor: u64) -> bool {
         (self.version().major, self.version().minor) >= (major, minor)
     }
+}
+
+fn saved_plan(task: &Task) -> PathBuf {
+    task.working_dir.join(OWN_DIR).join("plan")
+}
+
+fn existing_plan(task: &Task) -> Result<PathBuf, DriverError> {
+    Some(saved_plan(task)).filter(|path| path.exists()).ok_or(DriverError::StalePlan)
 }

@@ -50,7 +50,11 @@ fn hints(errors: &str) -> Vec<String> {
             name = &found[1]
         )
     });
-    undeclared.collect()
+    let locked = errors.contains("Error acquiring the state lock").then(|| {
+        "tfsync never forces a lock. It tries again until the holder lets go, or until you run \
+         `force-unlock` in the task's directory."
+    });
+    undeclared.chain(locked.map(str::to_owned)).collect()
 }
 
 /// Whether the errors are of the kind that `init` mends.
@@ -67,6 +71,14 @@ pub fn asks_for_upgrade(error: &DriverError) -> bool {
     says(error, &ASKS)
 }
 
+/// Whether Terraform will not apply a saved plan, and has changed nothing.
+pub fn refuses_plan(error: &DriverError) -> bool {
+    static REFUSES: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^Error: (Saved plan (is stale|does not match)|Failed to load .* as a plan file)")
+    });
+    says(error, &REFUSES)
+}
+
 fn says(error: &DriverError, words: &Regex) -> bool {
     // A provisioner's output is quoted in its error, and may say anything.
     matches!(error, DriverError::Failed { diagnostics, .. }
@@ -76,10 +88,13 @@ fn says(error: &DriverError, words: &Regex) -> bool {
 /// The counts in the closing line of an apply.
 pub fn applied_changes(output: &str) -> Changes {
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?m)^Apply complete! Resources: .*?(\d+) added, (\d+) changed, (\d+) destroyed")
+        pattern(
+            r"(?m)^(?:Apply|Destroy) complete! .*?(?:(\d+) added, (\d+) changed, )?(\d+) destroyed",
+        )
     });
     let Some(found) = CLOSING.captures_iter(output).last() else { return Changes::default() };
-    let count = |group: usize| found[group].parse().unwrap_or_default();
+    let count =
+        |group: usize| found.get(group).and_then(|it| it.as_str().parse().ok()).unwrap_or(0);
     Changes { add: count(1), change: count(2), destroy: count(3) }
 }
 

@@ -2,17 +2,18 @@
 
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use tokio::process::Command;
 
-use super::process::{self, Ended, OutputFile};
 use super::{Terraform, environment, output};
 use crate::config::Backend;
 use crate::driver::transcript::Clipped;
-use crate::driver::{DriverError, Job};
-use crate::files::cannot;
+use crate::driver::{DriverError, Intent, Job};
+use crate::files::{self, cannot};
+use crate::process::{self, Ended, OutputFile};
 use crate::secrets::mask;
-use crate::task::{Changes, Plan};
+use crate::task::{Changes, Outputs, Plan};
 
 /// How much of one command's output is kept, and so the longest plan that is shown whole.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -79,10 +80,29 @@ impl<'a> Session<'a> {
         result.map(drop)
     }
 
-    pub async fn apply(&self) -> Result<Changes, DriverError> {
-        let args = [&["apply", "-auto-approve"], &QUIET[..]].concat();
-        let finished = self.run(&args, Workspace::Task, None).await?;
-        Ok(output::applied_changes(&finished.output))
+    pub async fn apply(&self, intent: Intent) -> Result<Changes, DriverError> {
+        let command = if intent == Intent::Destroy { "destroy" } else { "apply" };
+        let args = [&[command, "-auto-approve"], &QUIET[..]].concat();
+        Ok(output::applied_changes(&self.run(&args, Workspace::Task, None).await?.output))
+    }
+
+    pub async fn apply_plan(&self, saved: &Path) -> Result<Changes, DriverError> {
+        let saved = saved.to_string_lossy();
+        let args = [&["apply"], &QUIET[..], &[&saved]].concat();
+        match self.run(&args, Workspace::Task, None).await {
+            Err(error) if output::refuses_plan(&error) => Err(DriverError::StalePlan),
+            result => Ok(output::applied_changes(&result?.output)),
+        }
+    }
+
+    pub async fn plan_json(&self, saved: &Path) -> Result<Vec<u8>, DriverError> {
+        self.read(&["show", "-json", &saved.to_string_lossy()], Workspace::Task).await
+    }
+
+    pub async fn outputs(&self) -> Result<Outputs, DriverError> {
+        let json = self.read(&["output", "-json", "tfsync"], Workspace::Task).await?;
+        serde_json::from_slice(&json)
+            .map_err(|source| DriverError::Unreadable { command: "output", source })
     }
 
     pub async fn validate(&self) -> Result<(), DriverError> {
@@ -91,14 +111,15 @@ impl<'a> Session<'a> {
 
     /// Plans into the file `saved`.
     pub async fn plan(&self, saved: &Path, extra: &[String]) -> Result<Plan, DriverError> {
-        let saved = saved.to_string_lossy();
-        let mut args = [&["plan", "-detailed-exitcode", "-out", &saved], &QUIET[..]].concat();
+        // Terraform would let anyone read it, but keeps the mode of a file that exists.
+        files::write_whole(saved, b"", 0o600)?;
+        let out = format!("-out={}", saved.display());
+        let mut args = [&["plan", "-detailed-exitcode", &out], &QUIET[..]].concat();
         args.extend(extra.iter().map(String::as_str));
         let Finished { code, output: text } = self.run(&args, Workspace::Task, None).await?;
         let changes_present = code != 0;
         let changes = if changes_present {
-            let json = self.read(&["show", "-json", &saved], Workspace::Task).await?;
-            output::planned_changes(&json)
+            output::planned_changes(&self.plan_json(saved).await?)
                 .map_err(|source| DriverError::Unreadable { command: "show -json", source })?
         } else {
             Changes::default()
@@ -193,7 +214,7 @@ impl<'a> Session<'a> {
             _ => command.current_dir(self.dir()),
         };
         let consul = (self.backend.kind == "consul").then_some(&*config.consul);
-        environment::set(command.args(args), consul, self.job);
+        environment::set(command.args(args).stdin(Stdio::null()), consul, self.job);
         let workspace = if workspace == Workspace::Task { task.name.as_str() } else { "default" };
         command.env("TF_WORKSPACE", workspace);
         if config.persist_log && matches!(self.place, Place::Owned) {

@@ -12,21 +12,22 @@ use super::live::{Live, Presence};
 use super::turn::Turn;
 use super::{Daemon, Handle, Inspection, Stopped};
 use crate::catalog::CatalogError;
-use crate::engine::Engine;
+use crate::driver::Intent;
 use crate::engine::feeds::Feeds;
 use crate::engine::runner::{Order, RunError};
 use crate::engine::scheduler::{Begin, Event};
+use crate::engine::{Engine, Phase};
 use crate::store::{StoreError, Switch};
-use crate::task::{Digest, Run, Task, TaskName, Trigger};
+use crate::task::{Digest, Outcome, Run, Task, TaskName, Trigger};
 
 /// Why a command was not carried out.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error(transparent)]
     Stopped(#[from] Stopped),
-    #[error("task '{0}' does not exist")]
+    #[error("task '{0}' does not exist or has not been initialized yet")]
     NoSuchTask(TaskName),
-    #[error("task '{0}' already exists")]
+    #[error("task with name {0} already exists")]
     Exists(TaskName),
     /// The task's definition, its query or its module is at fault.
     #[error("{0}")]
@@ -72,11 +73,9 @@ impl From<RunError> for Refusal {
 
 impl Handle {
     /// Plans the task as if it were enabled.
-    pub async fn inspect(&self, name: TaskName) -> Result<Inspection, Refusal> {
-        let (task, feeds) =
-            self.with_task(name, |live| (live.task.clone(), live.feeds.clone())).await?;
-        feeds.refresh().await?;
-        self.plan(task, &feeds).await
+    pub async fn inspect(&self, name: TaskName, intent: Intent) -> Result<Inspection, Refusal> {
+        self.with_task(name.clone(), |live| live.feeds.clone()).await?.refresh().await?;
+        self.plan(self.order_now(&name).await?.0, intent).await
     }
 
     /// Applies what the task missed while it was disabled.
@@ -85,10 +84,10 @@ impl Handle {
             let Apply::Now(inspected) = apply else {
                 return daemon.switch(name, Some(Begin::Now(Trigger::Enable))).await;
             };
-            let turn = daemon.fresh_turn(&name).await?;
+            let mut turn = daemon.fresh_turn(&name).await?;
             confirm(&turn, inspected).await?;
-            daemon.switch(name, Some(Begin::OnChange(turn.order.inputs.trigger()))).await?;
-            succeeded(&turn.converge(Trigger::Request, true).await)
+            daemon.switch(name.clone(), Some(Begin::OnChange(turn.order.inputs.trigger()))).await?;
+            succeeded(&name, &turn.converge(Trigger::Request, true).await)
         })
         .await
     }
@@ -101,7 +100,7 @@ impl Handle {
     /// Applies the task, whether or not anything has changed.
     pub async fn run(&self, name: TaskName) -> Result<Run, Refusal> {
         self.detached(async move |daemon| {
-            let turn = daemon.fresh_turn(&name).await?;
+            let mut turn = daemon.fresh_turn(&name).await?;
             must_be_enabled(&turn.order.task)?;
             Ok(turn.converge(Trigger::Request, true).await)
         })
@@ -125,7 +124,7 @@ impl Handle {
     }
 
     /// Enables the task, or with `None` disables it.
-    async fn switch(&self, name: TaskName, begin: Option<Begin>) -> Result<(), Refusal> {
+    pub(super) async fn switch(&self, name: TaskName, begin: Option<Begin>) -> Result<(), Refusal> {
         let _edit = self.edits.lock().await;
         let enabled = begin.is_some();
         let state = |live: &mut Live| (live.task.enabled, live.written_enabled, live.presence);
@@ -139,17 +138,32 @@ impl Handle {
         Ok(self.ask(move |daemon| daemon.switch(name, begin)).await?)
     }
 
-    pub(super) async fn plan(&self, task: Arc<Task>, feeds: &Feeds) -> Result<Inspection, Refusal> {
-        let _permit = self.inspections.acquire().await.map_err(|_| Stopped)?;
-        let engine = self.engine().await?;
-        let order = Order {
-            task,
-            inputs: feeds.inputs().ok_or(Stopped)?,
-            cancel: engine.stop.drain.child_token(),
-        };
+    pub(super) async fn plan(&self, order: Order, intent: Intent) -> Result<Inspection, Refusal> {
+        let permit = self.inspections.clone().acquire_owned().await.map_err(|_| Stopped)?;
+        let runner = self.engine().await?.runner;
         // Apart from the caller, so that Terraform does not outlive the files that it plans in.
         let _on_hang_up = order.cancel.clone().drop_guard();
-        self.detached(async move |_| Ok(engine.runner.inspect(&order).await?)).await
+        self.detached(async move |_| {
+            let _permit = permit;
+            Ok(runner.inspect(&order, intent).await?)
+        })
+        .await
+    }
+
+    /// The task with its newest inputs, for work that needs no turn; and what it is doing.
+    pub(super) async fn order_now(&self, name: &TaskName) -> Result<(Order, Phase), Refusal> {
+        let name = name.clone();
+        self.ask(move |daemon| {
+            let task = daemon
+                .tasks
+                .get(&name)
+                .ok_or_else(|| Refusal::NoSuchTask(name.clone()))?
+                .task
+                .clone();
+            let order = daemon.order(task, &daemon.tasks[&name].feeds)?;
+            Ok((order, daemon.scheduler.phase(&name).unwrap_or(Phase::Idle)))
+        })
+        .await?
     }
 
     /// A turn whose inputs are at least as new as the catalog is now.
@@ -159,13 +173,15 @@ impl Handle {
     }
 
     pub(super) async fn turn(&self, name: &TaskName) -> Result<Turn, Refusal> {
+        // Without inputs the turn would never come.
+        self.order_now(name).await?;
         let ((requester, turn), task) = (oneshot::channel(), name.clone());
         self.send(move |daemon| {
             let live =
                 daemon.tasks.get_mut(&task).filter(|live| live.presence != Presence::Leaving);
             if let Some(live) = live {
                 live.requests.push_back(requester);
-                daemon.observe(&task);
+                daemon.observe_in_order(&task);
                 daemon.tell(Event::Requested(task));
             }
         })?;
@@ -205,6 +221,21 @@ impl Handle {
 }
 
 impl Daemon {
+    pub(super) fn order(&self, task: Arc<Task>, feeds: &Feeds) -> Result<Order, Refusal> {
+        let name = &task.name;
+        let unanswered =
+            || Refusal::Unavailable(format!("the catalog has not answered for task '{name}' yet"));
+        let no_outputs = || {
+            Refusal::Conflict(format!(
+                "task '{name}' takes outputs from a task that has not given any yet"
+            ))
+        };
+        let inputs = self
+            .with_outputs(&task, feeds.inputs().ok_or_else(unanswered)?)
+            .ok_or_else(no_outputs)?;
+        Ok(Order::new(task, inputs, &self.engine.stop.drain))
+    }
+
     fn switch(&mut self, name: TaskName, begin: Option<Begin>) {
         if let Some(live) = self.tasks.get_mut(&name) {
             Arc::make_mut(&mut live.task).enabled = begin.is_some();
@@ -224,11 +255,15 @@ pub(super) async fn confirm(turn: &Turn, inspected: Option<Digest>) -> Result<()
     }
 }
 
-pub(super) fn succeeded(run: &Run) -> Result<(), Refusal> {
-    run.error().map_or(Ok(()), |error| Err(Refusal::Failed(error.to_owned())))
+pub(super) fn succeeded(name: &TaskName, run: &Run) -> Result<(), Refusal> {
+    match (&run.outcome, run.error()) {
+        (_, None) => Ok(()),
+        (Outcome::Failed { .. }, Some(error)) => Err(Refusal::Failed(error)),
+        (_, Some(why)) => Err(Refusal::Conflict(format!("task '{name}' is {why}"))),
+    }
 }
 
-fn must_be_enabled(task: &Task) -> Result<(), Refusal> {
+pub(super) fn must_be_enabled(task: &Task) -> Result<(), Refusal> {
     match task.enabled {
         true => Ok(()),
         false => {

@@ -65,6 +65,10 @@ impl Handle {
 impl Daemon {
     fn status(&self, live: &Live) -> Option<TaskStatus> {
         let phase = self.scheduler.phase(&live.task.name).unwrap_or(Phase::Idle);
-        (live.presence != Presence::Arriving).then(|| live.status(phase))
+        let waiting_for = match phase {
+            Phase::Queued => self.scheduler.waiting_for(&live.task.name),
+            _ => Vec::new(),
+        };
+        (live.presence != Presence::Arriving).then(|| live.status(phase, waiting_for))
     }
 }

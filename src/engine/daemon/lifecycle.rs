@@ -6,15 +6,16 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::commands::{confirm, succeeded};
-use super::live::Presence;
+use super::live::{Memory, Presence};
 use super::{Apply, Daemon, Handle, Inspection, Refusal};
 use crate::catalog::CatalogError;
+use crate::driver::Intent;
 use crate::engine::feeds::Feeds;
 use crate::engine::roster::{self, Member};
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event, Phase};
 use crate::store::Created;
-use crate::task::{Task, TaskName, Trigger};
+use crate::task::{Digest, Outcome, Task, TaskName, Trigger};
 
 impl Handle {
     /// Plans a task that does not exist. `block` is a `task` block in JSON.
@@ -23,7 +24,9 @@ impl Handle {
         let task = Arc::new(self.ask(|daemon| daemon.make_room(task)).await??);
         let feeds = Feeds::open(&task, &self.engine().await?.catalogs);
         feeds.refresh().await.map_err(unanswered)?;
-        Ok((task.clone(), self.plan(task, &feeds).await?))
+        let planned = task.clone();
+        let order = self.ask(move |daemon| daemon.order(planned, &feeds)).await??;
+        Ok((task, self.plan(order, Intent::Converge).await?))
     }
 
     /// The task is added only if Terraform accepts it and, when it is applied now, if that succeeds.
@@ -47,11 +50,37 @@ impl Handle {
     pub async fn delete(&self, name: TaskName) -> Result<(), Refusal> {
         self.detached(async move |daemon| {
             let _edit = daemon.edits.lock().await;
-            daemon.with_task(name.clone(), |_| ()).await?;
+            daemon.must_be_removable(&name).await?;
             daemon.engine().await?.runner.store.set_created(&name, None).await?;
             Ok(daemon.ask(move |daemon| daemon.dismiss(&name)).await?)
         })
         .await
+    }
+
+    /// Destroys the task's resources and then deletes it. The task is disabled first, so if this
+    /// fails or is cut short, nothing builds them again.
+    pub async fn destroy(&self, name: TaskName, inspected: Option<Digest>) -> Result<(), Refusal> {
+        self.detached(async move |daemon| {
+            daemon.must_be_removable(&name).await?;
+            let mut turn = daemon.fresh_turn(&name).await?;
+            confirm(&turn, inspected).await?;
+            daemon.switch(name.clone(), None).await?;
+            let report = turn.runner.destroy(&turn.order).await;
+            succeeded(&name, &turn.note(report))?;
+            daemon.delete(name).await
+        })
+        .await
+    }
+
+    async fn must_be_removable(&self, name: &TaskName) -> Result<(), Refusal> {
+        self.with_task(name.clone(), |_| ()).await?;
+        let task = name.clone();
+        match self.ask(move |daemon| daemon.dependents(&task)).await?.first() {
+            Some(other) => {
+                Err(Refusal::Conflict(format!("task '{other}' depends on task '{name}'")))
+            }
+            None => Ok(()),
+        }
     }
 
     async fn decode(&self, block: &Value) -> Result<Task, Refusal> {
@@ -71,6 +100,9 @@ impl Handle {
         apply: Apply,
     ) -> Result<(), Refusal> {
         feeds.refresh().await.map_err(unanswered)?;
+        if task.takes_outputs || matches!(apply, Apply::Now(_)) {
+            self.sync_upstream(&task.name).await?;
+        }
         let mut turn = self.turn(&task.name).await?;
         let store = turn.runner.store.clone();
         store.forget(&task.name).await?;
@@ -80,7 +112,11 @@ impl Handle {
         })?;
         if let (Apply::Now(inspected), true) = (apply, task.enabled) {
             confirm(&turn, inspected).await?;
-            succeeded(&turn.converge_and_keep(Trigger::Request, true).await)?;
+            let run = turn.converge(Trigger::Request, true).await;
+            // A task that is held must exist to be approved.
+            if !matches!(run.outcome, Outcome::Held { .. }) {
+                succeeded(&task.name, &run)?;
+            }
         }
 
         let _edit = self.edits.lock().await;
@@ -111,17 +147,18 @@ impl Daemon {
             return Err(Refusal::Exists(task.name));
         }
         let others = self.tasks.values().map(|live| &*live.task);
-        roster::own_directory(task, others).map_err(Refusal::Invalid)
+        roster::fit(task, others).map_err(Refusal::Invalid)
     }
 
     fn arrive(&mut self, task: Task) -> Result<(Arc<Task>, Feeds), Refusal> {
         let task = Arc::new(self.make_room(task)?);
         let member = Member { task: task.clone(), written_enabled: task.enabled, baseline: None };
-        self.add(member, Presence::Arriving, Vec::new());
+        self.add(member, Presence::Arriving, Memory::default());
+        self.relink();
         Ok((task.clone(), self.tasks[&task.name].feeds.clone()))
     }
 
-    fn dismiss(&mut self, name: &TaskName) {
+    pub(super) fn dismiss(&mut self, name: &TaskName) {
         let Some(live) = self.tasks.get_mut(name) else { return };
         if live.presence != Presence::Leaving {
             live.presence = Presence::Leaving;
@@ -153,5 +190,6 @@ impl Daemon {
     fn remove(&mut self, name: &TaskName) {
         self.tasks.remove(name);
         self.tell(Event::Removed(name.clone()));
+        self.relink();
     }
 }

@@ -12,11 +12,15 @@ use super::turn::Turn;
 use super::{Daemon, Handle, Stopped};
 use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
-use crate::engine::scheduler::{Event, Phase};
-use crate::task::{Inputs, Run, Schedule, Stale, Task, TaskName};
+use crate::engine::runner::{Order, Report};
+use crate::engine::scheduler::{Begin, Event, Phase};
+use crate::store::{Store, StoreError};
+use crate::task::{
+    Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName, Trigger,
+};
 
 /// As many as CTS judges a task's status by.
-pub const RECENT_RUNS: usize = 5;
+const RECENT_RUNS: usize = 5;
 /// A cron time is by the wall clock, which can be set, and which goes on while the machine sleeps.
 const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
 
@@ -32,10 +36,35 @@ pub struct Live {
     pub feeds: Feeds,
     /// As the scheduler last heard of them.
     pub inputs: Option<Inputs>,
+    /// Those that the infrastructure was last found or made to match.
+    pub applied_inputs: Option<Inputs>,
+    pub running: Option<Order>,
+    pub hold: Option<Arc<Hold>>,
+    pub drift: Option<Arc<Drift>>,
+    pub outputs: Option<Arc<Outputs>>,
+    /// Its first run since the start has not ended.
+    starting: bool,
     /// Newest first.
     runs: Vec<Arc<Run>>,
     /// They end when this is dropped.
-    _messengers: JoinSet<Result<(), Stopped>>,
+    messengers: Messengers,
+}
+
+type Messengers = JoinSet<Result<(), Stopped>>;
+
+/// What the store knows of a task when the daemon takes it on.
+#[derive(Default)]
+pub struct Memory {
+    runs: Vec<Run>,
+    hold: Option<Arc<Hold>>,
+    outputs: Option<Arc<Outputs>>,
+}
+
+/// Changes that were made outside Terraform.
+pub struct Drift {
+    pub since: Timestamp,
+    /// What would undo them.
+    pub plan: Plan,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,8 +81,39 @@ pub struct TaskStatus {
     pub task: Arc<Task>,
     pub phase: Phase,
     pub stale: Option<Stale>,
+    pub hold: Option<Arc<Hold>>,
+    pub drift: Option<Arc<Drift>>,
+    /// The dependencies that keep it queued.
+    pub waiting_for: Vec<TaskName>,
+    /// Its first run since the start has not ended.
+    pub starting: bool,
     /// The latest, newest first.
     pub runs: Vec<Arc<Run>>,
+}
+
+impl Memory {
+    pub async fn of_each(members: &[Member], store: &Store) -> Result<Vec<Self>, StoreError> {
+        let mut histories = store.recent_runs(RECENT_RUNS).await?;
+        let mut memories = Vec::new();
+        for Member { task, .. } in members {
+            memories.push(Self {
+                runs: histories.remove(task.name.as_str()).unwrap_or_default(),
+                hold: store.hold(&task.name).await?.filter(|hold| !hold.rejected),
+                outputs: store.applied(&task.name).await?.and_then(|applied| applied.outputs),
+            });
+        }
+        Ok(memories)
+    }
+
+    /// A task that was created enabled, and has never run, still waits for its first trigger.
+    pub fn begin(&self, member: &Member, trigger: Trigger) -> Begin {
+        match member.baseline {
+            Some(baseline) if self.runs.is_empty() && member.written_enabled => {
+                Begin::OnChange(baseline)
+            }
+            _ => Begin::Now(trigger),
+        }
+    }
 }
 
 impl Live {
@@ -61,18 +121,14 @@ impl Live {
         member: Member,
         presence: Presence,
         position: usize,
-        history: Vec<Run>,
+        memory: Memory,
         daemon: &Daemon,
     ) -> Self {
+        let begins_now = matches!(memory.begin(&member, Trigger::Start), Begin::Now(_));
         let Member { task, written_enabled, .. } = member;
-        let feeds = Feeds::open(&task, &daemon.engine.catalogs);
-        let mut messengers = JoinSet::new();
-        messengers.spawn(report_changes(task.name.clone(), feeds.clone(), daemon.handle()));
-        if let Some(schedule) = &task.schedule {
-            messengers.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.handle()));
-        }
-        let runs = history.into_iter().map(Arc::new).collect();
+        let (feeds, messengers) = watch(&task, daemon);
         Self {
+            starting: begins_now && task.enabled && presence == Presence::Listed,
             task,
             written_enabled,
             presence,
@@ -80,29 +136,69 @@ impl Live {
             requests: VecDeque::new(),
             feeds,
             inputs: None,
-            runs,
-            _messengers: messengers,
+            applied_inputs: None,
+            running: None,
+            hold: memory.hold,
+            drift: None,
+            outputs: memory.outputs,
+            runs: memory.runs.into_iter().map(Arc::new).collect(),
+            messengers,
         }
     }
 
-    pub fn remember(&mut self, run: Run) {
-        if run.is_news() {
-            self.runs.insert(0, Arc::new(run));
-            self.runs.truncate(RECENT_RUNS);
+    /// The new watches are opened before the old ones close, so those in common keep their answers.
+    pub fn redefine(&mut self, member: Member, daemon: &Daemon) {
+        (self.feeds, self.messengers) = watch(&member.task, daemon);
+        (self.task, self.written_enabled) = (member.task, member.written_enabled);
+    }
+
+    pub fn end_turn(&mut self, reports: Vec<Report>, drift: Option<Arc<Drift>>) {
+        let inputs = self.running.take().map(|order| order.inputs);
+        self.drift = drift;
+        for Report { run, is_news, hold, outputs } in reports {
+            if matches!(run.outcome, Outcome::Applied { .. }) {
+                (self.drift, self.outputs) = (None, outputs);
+            }
+            if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Unchanged) {
+                self.applied_inputs.clone_from(&inputs);
+            }
+            (self.hold, self.starting) = (hold, false);
+            if is_news {
+                self.runs.insert(0, Arc::new(run));
+                self.runs.truncate(RECENT_RUNS);
+            }
         }
     }
 
-    pub fn status(&self, phase: Phase) -> TaskStatus {
-        let (task, runs) = (self.task.clone(), self.runs.clone());
-        TaskStatus { task, phase, stale: self.feeds.stale(), runs }
+    pub fn status(&self, phase: Phase, waiting_for: Vec<TaskName>) -> TaskStatus {
+        TaskStatus {
+            task: self.task.clone(),
+            phase,
+            stale: self.feeds.stale(),
+            hold: self.hold.clone(),
+            drift: self.drift.clone(),
+            waiting_for,
+            starting: self.starting && self.task.enabled,
+            runs: self.runs.clone(),
+        }
     }
+}
+
+fn watch(task: &Task, daemon: &Daemon) -> (Feeds, Messengers) {
+    let feeds = Feeds::open(task, &daemon.engine.catalogs);
+    let mut messengers = JoinSet::new();
+    messengers.spawn(report_changes(task.name.clone(), feeds.clone(), daemon.handle()));
+    if let Some(schedule) = &task.schedule {
+        messengers.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.handle()));
+    }
+    (feeds, messengers)
 }
 
 async fn report_changes(name: TaskName, mut feeds: Feeds, daemon: Handle) -> Result<(), Stopped> {
     loop {
         feeds.changed().await;
         let name = name.clone();
-        daemon.ask(move |daemon| daemon.observe(&name)).await?;
+        daemon.ask(move |daemon| daemon.observe_in_order(&name)).await?;
     }
 }
 

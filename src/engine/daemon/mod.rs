@@ -4,27 +4,28 @@
 mod commands;
 mod handle;
 mod lifecycle;
+mod links;
 mod live;
+mod reload;
+mod steering;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::mpsc;
 
 pub use self::commands::{Apply, Refusal};
 pub use self::handle::{Handle, Stopped};
 pub use self::live::TaskStatus;
-use self::live::{Live, Presence};
+use self::live::{Live, Memory, Presence};
 use self::turn::Turn;
 use super::Engine;
 use super::roster::Member;
 pub use super::runner::Inspection;
-use super::scheduler::{Backoff, Begin, Event, Policy, Scheduler, Start};
+use super::scheduler::{Event, Policy, Scheduler};
 use crate::store::StoreError;
-use crate::task::{Run, TaskName, Trigger};
-
-const RETRY: Backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_secs(300) };
+use crate::task::{TaskName, Trigger};
 
 type Message = Box<dyn FnOnce(&mut Daemon) + Send>;
 
@@ -42,25 +43,18 @@ pub struct Daemon {
 impl Daemon {
     /// Starts to watch the catalogs, and runs each task as soon as its inputs are known.
     pub async fn new(engine: Engine, members: Vec<Member>) -> Result<Self, StoreError> {
-        let mut histories = engine.runner.store.recent_runs(live::RECENT_RUNS).await?;
-        let scheduler = Scheduler::new(engine.max_parallel_tasks, fastrand::Rng::new());
-        let (handle, inbox) = Handle::new(engine.max_parallel_tasks);
+        let memories = Memory::of_each(&members, &engine.runner.store).await?;
+        let slots = engine.config.max_parallel_tasks;
+        let (scheduler, (handle, inbox)) =
+            (Scheduler::new(slots, fastrand::Rng::new()), Handle::new(slots));
         let mut daemon =
             Self { engine, scheduler, tasks: BTreeMap::new(), added: 0, handle, inbox };
-        for member in members {
-            let (name, enabled) = (member.task.name.clone(), member.task.enabled);
-            let history = histories.remove(name.as_str()).unwrap_or_default();
-            let begin = match member.baseline {
-                Some(baseline) if history.is_empty() && member.written_enabled => {
-                    Begin::OnChange(baseline)
-                }
-                _ => Begin::Now(Trigger::Start),
-            };
-            daemon.add(member, Presence::Listed, history);
-            if enabled {
-                daemon.tell(Event::Enabled(name, begin));
-            }
+        let mut beginnings = Vec::new();
+        for (member, memory) in members.into_iter().zip(memories) {
+            beginnings.push((member.task.name.clone(), memory.begin(&member, Trigger::Start)));
+            daemon.add(member, Presence::Listed, memory);
         }
+        daemon.begin_in_order(beginnings);
         Ok(daemon)
     }
 
@@ -85,40 +79,63 @@ impl Daemon {
                 Some(message) = self.inbox.recv() => message(&mut self),
             }
         }
+        // Whoever still waits for the loop is told that it has ended.
+        let engine = self.engine.clone();
+        drop(self);
+        engine.wind_down().await;
     }
 
     /// The scheduler starts nothing for it until it hears that the task is enabled.
-    fn add(&mut self, member: Member, presence: Presence, history: Vec<Run>) {
-        let name = member.task.name.clone();
-        let policy = Policy { buffer: member.task.buffer, retry: Some(RETRY) };
-        self.added += 1;
-        let live = Live::new(member, presence, self.added, history, self);
+    fn add(&mut self, member: Member, presence: Presence, memory: Memory) {
+        let (name, position) = (member.task.name.clone(), self.next_position());
+        let live = Live::new(member, presence, position, memory, self);
         self.tasks.insert(name.clone(), live);
+        self.configure(&name);
+    }
+
+    fn next_position(&mut self) -> usize {
+        self.added += 1;
+        self.added
+    }
+
+    /// Tells the scheduler of the task as it now is.
+    fn configure(&mut self, name: &TaskName) {
+        let task = &self.tasks[name].task;
+        let policy = Policy {
+            buffer: task.buffer,
+            retry: Some(task.retry),
+            drift: task.drift.map(|drift| drift.interval),
+            lock: task.lock.clone(),
+            after: task.links.upstream.clone(),
+        };
+        if !task.enabled {
+            self.tell(Event::Disabled(name.clone()));
+        }
+        // A new definition must not run on the inputs of the old one.
+        self.tell(Event::Observed(name.clone(), None));
         self.tell(Event::Configured(name.clone(), policy));
-        self.observe(&name);
+        self.observe(name);
     }
 
     /// A run gets the inputs that the scheduler was told of, and no newer ones. Were it to apply a
     /// state that the scheduler never saw, a change back from that state would go unnoticed.
     fn observe(&mut self, name: &TaskName) {
-        let Some(live) = self.tasks.get_mut(name) else { return };
-        live.inputs = live.feeds.inputs();
-        if let Some(inputs) = &live.inputs {
-            let event = Event::Observed(name.clone(), inputs.trigger());
-            self.tell(event);
-        }
+        let Some(live) = self.tasks.get(name) else { return };
+        let inputs = live.feeds.inputs().and_then(|inputs| self.with_outputs(&live.task, inputs));
+        let event = Event::Observed(name.clone(), inputs.as_ref().map(|inputs| inputs.trigger()));
+        self.tasks.entry(name.clone()).and_modify(|live| live.inputs = inputs);
+        self.tell(event);
     }
 
     fn tell(&mut self, event: Event) {
-        for Start { task, trigger, force } in self.scheduler.handle(event, Instant::now()) {
-            let turn = Turn::begin(self, &task);
-            if trigger == Trigger::Request {
+        for start in self.scheduler.handle(event, Instant::now()) {
+            let turn = Turn::begin(self, &start).expect("the scheduler waits for a task's inputs");
+            if start.trigger == Trigger::Request {
                 // A turn that nobody waits for any more ends as it is dropped.
-                let requester =
-                    self.tasks.get_mut(&task).and_then(|live| live.requests.pop_front());
-                _ = requester.map(|requester| requester.send(turn));
+                let live = self.tasks.get_mut(&start.task);
+                _ = live.and_then(|live| live.requests.pop_front()).map(|waiter| waiter.send(turn));
             } else {
-                tokio::spawn(turn.converge(trigger, force));
+                tokio::spawn(turn.serve(start.trigger));
             }
         }
     }

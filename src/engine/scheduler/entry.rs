@@ -1,23 +1,21 @@
 //! What the scheduler knows of one task. A task is due at most once, so it is never queued twice.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::{Begin, Verdict};
-use crate::task::{BufferPeriod, Digest, Trigger};
+use crate::task::{Backoff, BufferPeriod, Digest, TaskName, Trigger};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub buffer: Option<BufferPeriod>,
     /// `None`: a failure is final.
     pub retry: Option<Backoff>,
-}
-
-/// The wait doubles with each failure, from `min` up to `max`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Backoff {
-    pub min: Duration,
-    pub max: Duration,
+    /// How long after an apply, or the last look, to look for drift.
+    pub drift: Option<Duration>,
+    pub lock: Option<String>,
+    /// All that the task depends on, directly or not.
+    pub after: BTreeSet<TaskName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,25 +25,24 @@ pub enum Phase {
     Queued,
     Running,
     Retrying { at: Instant },
+    Held,
 }
 
 #[derive(Default)]
 pub struct Entry {
-    pub policy: Policy,
+    policy: Policy,
     enabled: bool,
     /// Of the condition's data; `None` until every input has answered.
     digest: Option<Digest>,
-    /// What the first digest is compared with.
+    /// What the next digest is compared with, while there is none.
     baseline: Option<Digest>,
-    due: Option<Due>,
+    /// With the place in line that it had when it became due.
+    due: Option<(Due, u64)>,
     /// The place in line of each.
     requests: VecDeque<u64>,
-    /// Why, and with which digest.
-    running: Option<(Trigger, Option<Digest>)>,
-    /// Since the last run that succeeded.
-    failures: u32,
-    /// The start found nothing changed, and no apply has yet shown that to be true.
-    unchecked: bool,
+    running: Option<Running>,
+    standing: Standing,
+    upkeep: Option<Upkeep>,
 }
 
 /// Why the task is to run again, with the timer that it waits for.
@@ -56,158 +53,252 @@ enum Due {
     Queued { trigger: Trigger, place: u64 },
 }
 
+struct Running {
+    trigger: Trigger,
+    digest: Option<Digest>,
+    /// The policy may name another by the time that the run ends.
+    lock: Option<String>,
+}
+
+/// How the task's last run left it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Standing {
+    #[default]
+    Good,
+    /// This many times in a row.
+    Failed(u32),
+    Held,
+}
+
+/// Work for when there is nothing better to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Upkeep {
+    /// The start found nothing changed, and no apply has yet shown that to be true.
+    Check,
+    DriftAt(Instant),
+    Drift {
+        place: u64,
+    },
+}
+
 /// Lower goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Requested(u64),
     Queued(u64),
     Check,
+    Drift(u64),
 }
 
 impl Rank {
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::Requested(_))
+    }
+
     pub fn is_background(self) -> bool {
-        self == Self::Check
+        self >= Self::Check
     }
 }
 
-impl Backoff {
-    /// Up to a fifth shorter, so that tasks that fail together do not all come back together.
-    fn wait(self, failures: u32, jitter: &mut fastrand::Rng) -> Duration {
-        let full = self.min.saturating_mul(2u32.saturating_pow(failures - 1)).min(self.max);
-        full.mul_f64(1.0 - jitter.f64() / 5.0).max(self.min)
-    }
+/// Up to a fifth shorter, so that tasks that fail together do not all come back together.
+fn wait(Backoff { min, max }: Backoff, failures: u32, jitter: &mut fastrand::Rng) -> Duration {
+    let full = min.saturating_mul(2u32.saturating_pow(failures - 1)).min(max);
+    full.mul_f64(1.0 - jitter.f64() / 5.0).max(min)
 }
 
 impl Entry {
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn configure(&mut self, policy: Policy) {
+        if policy.drift != self.policy.drift {
+            self.upkeep.take_if(|upkeep| *upkeep != Upkeep::Check);
+        }
+        self.policy = policy;
+    }
+
     pub fn enable(&mut self, begin: Begin, now: Instant, place: u64) {
         self.enabled = true;
         match (begin, self.digest) {
-            (Begin::Now(trigger), _) => self.due = Some(Due::Queued { trigger, place }),
+            (Begin::Now(trigger), _) => self.queue(trigger, place),
             (Begin::OnChange(baseline), None) => self.baseline = Some(baseline),
-            (Begin::OnChange(baseline), Some(digest)) if baseline != digest => self.buffer(now),
+            (Begin::OnChange(baseline), Some(digest)) if baseline != digest => {
+                self.buffer(now, place)
+            }
             (Begin::OnChange(_), Some(_)) => {}
         }
     }
 
     pub fn disable(&mut self) {
-        (self.enabled, self.due, self.unchecked) = (false, None, false);
+        (self.enabled, self.due, self.upkeep) = (false, None, None);
     }
 
     pub fn request(&mut self, place: u64) {
         self.requests.push_back(place);
     }
 
-    pub fn observe(&mut self, digest: Digest, now: Instant) {
-        let before = self.digest.replace(digest).or(self.baseline.take());
-        if self.enabled && before.is_some_and(|before| before != digest) {
-            self.buffer(now);
+    pub fn observe(&mut self, digest: Option<Digest>, now: Instant, place: u64) {
+        let before = std::mem::replace(&mut self.digest, digest).or(self.baseline.take());
+        if digest.is_none() {
+            self.baseline = before;
+        } else if self.enabled && before.is_some() && before != digest {
+            self.buffer(now, place);
         }
     }
 
-    fn buffer(&mut self, now: Instant) {
-        let since = match self.due {
-            // That run will take the new data with it.
-            Some(Due::Queued { .. }) => return,
-            Some(Due::Buffering { since, .. }) => since,
-            // New data may be what mends a failure, so it does not wait for the back-off.
-            Some(Due::Retrying { .. }) | None => now,
-        };
-        let until = match self.policy.buffer {
-            Some(BufferPeriod { min, max }) => (now + min).min(since + max),
-            None => now,
-        };
-        self.due = Some(Due::Buffering { since, until });
-    }
-
-    /// As in CTS, a cron time that comes during a run is skipped.
+    /// As in CTS, a cron time that comes during a run is skipped; but not for a look for drift.
     pub fn tick(&mut self, place: u64) {
-        let queued = matches!(self.due, Some(Due::Queued { .. }));
-        if self.enabled && self.running.is_none() && !queued {
-            self.due = Some(Due::Queued { trigger: Trigger::Schedule, place });
+        let applying = self.running.as_ref().is_some_and(|run| run.trigger != Trigger::Drift);
+        if self.enabled && !applying {
+            self.queue(Trigger::Schedule, place);
         }
     }
 
     pub fn timer(&self) -> Option<Instant> {
-        match self.due? {
-            Due::Buffering { until: at, .. } | Due::Retrying { at } => Some(at),
-            Due::Queued { .. } => None,
+        let due = match self.due() {
+            Some(Due::Buffering { until: at, .. } | Due::Retrying { at }) => Some(at),
+            Some(Due::Queued { .. }) | None => None,
+        };
+        match self.upkeep {
+            Some(Upkeep::DriftAt(at)) => Some(due.map_or(at, |due| due.min(at))),
+            _ => due,
         }
     }
 
     pub fn expire_timers(&mut self, now: Instant, place: u64) {
-        let trigger = match self.due {
-            Some(Due::Buffering { until, .. }) if until <= now => Trigger::Change,
-            Some(Due::Retrying { at }) if at <= now => Trigger::Retry,
-            _ => return,
-        };
-        self.due = Some(Due::Queued { trigger, place });
+        match self.due() {
+            Some(Due::Buffering { until, .. }) if until <= now => {
+                self.queue(Trigger::Change, place)
+            }
+            Some(Due::Retrying { at }) if at <= now => self.queue(Trigger::Retry, place),
+            _ => {}
+        }
+        if matches!(self.upkeep, Some(Upkeep::DriftAt(at)) if at <= now) {
+            self.upkeep = Some(Upkeep::Drift { place });
+        }
     }
 
-    /// `None` unless it can start now.
+    /// `None` unless it could start now, were it the only task.
     pub fn rank(&self) -> Option<Rank> {
         if self.running.is_some() || self.digest.is_none() {
             return None;
         }
-        if let Some(place) = self.requests.front() {
-            return Some(Rank::Requested(*place));
+        match (self.requests.front(), self.due(), self.upkeep) {
+            (Some(place), ..) => Some(Rank::Requested(*place)),
+            (None, Some(Due::Queued { place, .. }), _) => Some(Rank::Queued(place)),
+            // Upkeep waits while the task is due: it would apply data that is still being buffered.
+            (None, None, Some(Upkeep::Check)) => Some(Rank::Check),
+            (None, None, Some(Upkeep::Drift { place })) => Some(Rank::Drift(place)),
+            _ => None,
         }
-        match self.due {
-            Some(Due::Queued { place, .. }) => Some(Rank::Queued(place)),
-            // A check would apply data that is still being buffered.
-            Some(_) => None,
-            None => self.unchecked.then_some(Rank::Check),
-        }
+    }
+
+    pub fn held_lock(&self) -> Option<&String> {
+        self.running.as_ref()?.lock.as_ref()
+    }
+
+    /// Whether `dependent` must wait for this task. Changes that come after it was queued do not
+    /// count, so a task that is never at rest starves none.
+    pub fn holds_back(&self, dependent: &Self) -> bool {
+        let queued = match dependent.due() {
+            Some(Due::Queued { place, .. }) => place,
+            _ => u64::MAX,
+        };
+        let due_first = self.due.is_some_and(|(_, since)| since <= queued);
+        self.running.is_some() || self.enabled && (due_first || self.standing != Standing::Good)
     }
 
     /// Starts what `rank` offered. Says why, and whether to apply regardless.
     pub fn start(&mut self) -> (Trigger, bool) {
-        let trigger = match self.due {
+        let trigger = match self.due() {
             _ if self.requests.pop_front().is_some() => Trigger::Request,
             Some(Due::Queued { trigger, .. }) => {
                 self.due = None;
                 trigger
             }
-            _ => Trigger::Check,
+            _ if self.upkeep.take() == Some(Upkeep::Check) => Trigger::Check,
+            _ => Trigger::Drift,
         };
-        self.running = Some((trigger, self.digest));
+        self.running =
+            Some(Running { trigger, digest: self.digest, lock: self.policy.lock.clone() });
         // After a failure, only an apply shows that the task is well again.
-        (trigger, trigger == Trigger::Check || self.failures > 0)
+        (trigger, trigger == Trigger::Check || matches!(self.standing, Standing::Failed(_)))
     }
 
-    pub fn finish(&mut self, verdict: Verdict, now: Instant, jitter: &mut fastrand::Rng) {
-        let Some((trigger, digest)) = self.running.take() else { return };
-        let waiting = matches!(self.due, Some(Due::Buffering { .. } | Due::Retrying { .. }));
-        if trigger == Trigger::Request
-            && verdict != Verdict::Untouched
-            && waiting
-            && digest == self.digest
-        {
+    pub fn finish(
+        &mut self,
+        verdict: Verdict,
+        now: Instant,
+        place: u64,
+        jitter: &mut fastrand::Rng,
+    ) {
+        let Some(Running { trigger, digest, .. }) = self.running.take() else { return };
+        if trigger == Trigger::Request && verdict != Verdict::Untouched && digest == self.digest {
             // The request has done what the timer was for.
-            self.due = None;
+            self.due.take_if(|(due, _)| !matches!(due, Due::Queued { .. }));
         }
-        match verdict {
-            Verdict::Untouched => {}
-            Verdict::Unchanged => self.unchecked |= self.enabled && trigger == Trigger::Start,
-            Verdict::Applied => (self.failures, self.unchecked) = (0, false),
-            Verdict::Failed => {
-                (self.failures, self.unchecked) = (self.failures.saturating_add(1), false);
-                if let (true, None, Some(backoff)) = (self.enabled, self.due, self.policy.retry) {
-                    let at = now + backoff.wait(self.failures, jitter);
-                    self.due = Some(Due::Retrying { at });
-                }
-            }
+        self.standing = match (verdict, self.standing) {
+            (Verdict::Untouched, standing) => standing,
+            (Verdict::Applied | Verdict::Unchanged | Verdict::Rejected, _) => Standing::Good,
+            (Verdict::Held, _) => Standing::Held,
+            (Verdict::Failed, Standing::Failed(times)) => Standing::Failed(times.saturating_add(1)),
+            (Verdict::Failed, _) => Standing::Failed(1),
+        };
+        let next_drift = self.policy.drift.map(|interval| Upkeep::DriftAt(now + interval));
+        self.upkeep = match verdict {
+            _ if !self.enabled => None,
+            Verdict::Unchanged if trigger == Trigger::Start => Some(Upkeep::Check),
+            Verdict::Unchanged => self.upkeep.or(next_drift),
+            Verdict::Untouched if trigger != Trigger::Drift => self.upkeep,
+            Verdict::Applied | Verdict::Untouched => next_drift,
+            Verdict::Failed | Verdict::Held | Verdict::Rejected => None,
+        };
+        if let (Standing::Failed(times), Some(backoff)) = (self.standing, self.policy.retry)
+            && self.enabled
+            && self.due.is_none()
+        {
+            self.due = Some((Due::Retrying { at: now + wait(backoff, times, jitter) }, place));
         }
     }
 
     pub fn phase(&self) -> Phase {
-        match self.due {
+        match self.due() {
             _ if self.running.is_some() => Phase::Running,
             _ if !self.requests.is_empty() => Phase::Queued,
             Some(Due::Buffering { .. }) => Phase::Buffering,
             Some(Due::Retrying { at }) => Phase::Retrying { at },
             Some(Due::Queued { .. }) => Phase::Queued,
-            None if self.unchecked => Phase::Queued,
+            None if self.standing == Standing::Held => Phase::Held,
+            None if self.upkeep == Some(Upkeep::Check) => Phase::Queued,
             None => Phase::Idle,
         }
+    }
+
+    fn due(&self) -> Option<Due> {
+        self.due.map(|(due, _)| due)
+    }
+
+    /// A task that is queued stays as it is: that run will take the newest data with it.
+    fn make_due(&mut self, due: Due, place: u64) {
+        self.due = match self.due {
+            queued @ Some((Due::Queued { .. }, _)) => queued,
+            Some((_, since)) => Some((due, since)),
+            None => Some((due, place)),
+        };
+    }
+
+    fn queue(&mut self, trigger: Trigger, place: u64) {
+        self.make_due(Due::Queued { trigger, place }, place);
+    }
+
+    /// New data may be what mends a failure, so it does not wait for the back-off.
+    fn buffer(&mut self, now: Instant, place: u64) {
+        let since = match self.due() {
+            Some(Due::Buffering { since, .. }) => since,
+            _ => now,
+        };
+        let until = self.policy.buffer.map_or(now, |it| (now + it.min).min(since + it.max));
+        self.make_due(Due::Buffering { since, until }, place);
     }
 }

@@ -5,17 +5,18 @@
 //! - no more than `slots` tasks run at once;
 //! - no change is lost, and any number of changes during a run give exactly one more;
 //! - a run waits for its buffer period, and no longer than the period's maximum;
-//! - a task that fails is tried again, and holds up no other.
+//! - a task that fails is tried again, and holds up none but those that depend on it;
+//! - tasks with one lock never overlap, and a task waits for those that it depends on.
 
 mod entry;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use self::entry::Entry;
-pub use self::entry::{Backoff, Phase, Policy};
+use self::entry::{Entry, Rank};
+pub use self::entry::{Phase, Policy};
 use crate::task::{Digest, TaskName, Trigger};
 
 pub struct Scheduler {
@@ -39,13 +40,15 @@ pub enum Event {
     Disabled(TaskName),
     /// Somebody wants a turn with the task, enabled or not, ahead of all that is merely due.
     Requested(TaskName),
-    /// Each of the task's inputs has answered, and its condition's data has this digest.
-    Observed(TaskName, Digest),
+    /// The digest of the task's condition's data; `None` until each of its inputs has answered.
+    Observed(TaskName, Option<Digest>),
     /// One of the task's cron times has come.
     Tick(TaskName),
     Finished(TaskName, Verdict),
     /// The time that `next_timer` gave has come.
     Timer,
+    /// This many tasks may run at once from now on.
+    Slots(usize),
     /// Start nothing more.
     Stop,
 }
@@ -65,7 +68,10 @@ pub enum Verdict {
     Applied,
     Unchanged,
     Failed,
-    /// A request ended without an attempt to apply.
+    Held,
+    /// The task is out of step by a person's choice.
+    Rejected,
+    /// The turn ended without an attempt to apply.
     Untouched,
 }
 
@@ -89,7 +95,7 @@ impl Scheduler {
         let place = self.places;
         match event {
             Event::Configured(task, policy) => {
-                self.entries.entry(task).or_default().policy = policy
+                self.entries.entry(task).or_default().configure(policy)
             }
             Event::Removed(task) => _ = self.entries.remove(&task),
             Event::Enabled(task, begin) => {
@@ -98,14 +104,15 @@ impl Scheduler {
             Event::Disabled(task) => self.update(&task, |entry, _| entry.disable()),
             Event::Requested(task) => self.update(&task, |entry, _| entry.request(place)),
             Event::Observed(task, digest) => {
-                self.update(&task, |entry, _| entry.observe(digest, now));
+                self.update(&task, |entry, _| entry.observe(digest, now, place));
             }
             Event::Tick(task) => self.update(&task, |entry, _| entry.tick(place)),
             Event::Finished(task, verdict) => {
                 self.running -= 1;
-                self.update(&task, |entry, jitter| entry.finish(verdict, now, jitter));
+                self.update(&task, |entry, jitter| entry.finish(verdict, now, place, jitter));
             }
             Event::Timer => {}
+            Event::Slots(slots) => self.slots = slots,
             Event::Stop => self.stopping = true,
         }
         for entry in self.entries.values_mut() {
@@ -120,6 +127,17 @@ impl Scheduler {
 
     pub fn phase(&self, task: &TaskName) -> Option<Phase> {
         self.entries.get(task).map(Entry::phase)
+    }
+
+    /// Those of its dependencies that keep the task from starting.
+    pub fn waiting_for(&self, task: &TaskName) -> Vec<TaskName> {
+        self.entries.get(task).into_iter().flat_map(|entry| self.blockers(entry)).cloned().collect()
+    }
+
+    fn blockers<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a TaskName> {
+        let blocks =
+            |name: &&TaskName| self.entries.get(name).is_some_and(|other| other.holds_back(entry));
+        entry.policy().after.iter().filter(blocks)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -138,13 +156,18 @@ impl Scheduler {
         }
         // Checks leave at least half of the slots free for real changes.
         let spare = self.running < (self.slots / 2).max(1);
-        let waiting = self.entries.iter_mut();
-        let (_, task, entry) = waiting
-            .filter_map(|(task, entry)| Some((entry.rank()?, task, entry)))
-            .filter(|(rank, ..)| spare || !rank.is_background())
-            .min_by_key(|(rank, ..)| *rank)?;
+        let locks: BTreeSet<&String> = self.entries.values().filter_map(Entry::held_lock).collect();
+        let may_start = |rank: Rank, entry: &Entry| {
+            (spare || !rank.is_background())
+                && entry.policy().lock.as_ref().is_none_or(|lock| !locks.contains(lock))
+                && (rank.is_request() || self.blockers(entry).next().is_none())
+        };
+        let candidates = self.entries.iter().filter_map(|(task, entry)| {
+            entry.rank().filter(|rank| may_start(*rank, entry)).map(|rank| (rank, task))
+        });
+        let task = candidates.min()?.1.clone();
+        let (trigger, force) = self.entries.get_mut(&task)?.start();
         self.running += 1;
-        let (trigger, force) = entry.start();
-        Some(Start { task: task.clone(), trigger, force })
+        Some(Start { task, trigger, force })
     }
 }

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::task::BufferPeriod;
+use crate::task::{Backoff, BufferPeriod};
 
 const SECOND: Duration = Duration::from_secs(1);
 const BUFFER: BufferPeriod =
@@ -14,7 +14,7 @@ const BUFFER: BufferPeriod =
 const RETRY: Backoff = Backoff { min: SECOND, max: Duration::from_secs(60) };
 
 fn policy(buffer: Option<BufferPeriod>) -> Policy {
-    Policy { buffer, retry: Some(RETRY) }
+    Policy { buffer, retry: Some(RETRY), ..Policy::default() }
 }
 
 /// A scheduler, with a model of the catalog, the runner and the infrastructure around it. It checks
@@ -76,6 +76,13 @@ impl World {
 
     fn tell(&mut self, event: Event) {
         for start in self.scheduler.handle(event, self.now) {
+            let policy = &self.tasks.iter().find(|task| task.name == start.task).unwrap().policy;
+            for other in &self.tasks {
+                let same_lock = policy.lock.is_some() && other.policy.lock == policy.lock;
+                let upstream =
+                    policy.after.contains(&other.name) && start.trigger != Trigger::Request;
+                assert!(other.running.is_none() || !(same_lock || upstream), "an overlap");
+            }
             let task = self.tasks.iter_mut().find(|task| task.name == start.task).unwrap();
             assert!(task.running.is_none(), "two runs of one task");
             match start.trigger {
@@ -94,7 +101,12 @@ impl World {
         }
         let running = self.tasks.iter().filter(|task| task.running.is_some()).count();
         assert!(running <= self.slots, "too many runs");
-        for task in self.tasks.iter().filter(|task| task.enabled && task.running.is_none()) {
+        for task in self.tasks.iter().filter(|task| {
+            task.enabled
+                && task.running.is_none()
+                && task.policy.lock.is_none()
+                && task.policy.after.is_empty()
+        }) {
             if let Some((first, last)) = task.changes {
                 let due =
                     task.policy.buffer.map_or(first, |it| (last + it.min).min(first + it.max));
@@ -109,7 +121,9 @@ impl World {
     /// `None` disables it.
     fn enable(&mut self, number: usize, trigger: Option<Trigger>) {
         let task = &mut self.tasks[number];
-        (task.enabled, task.changes) = (trigger.is_some(), None);
+        if std::mem::replace(&mut task.enabled, trigger.is_some()) != trigger.is_some() {
+            task.changes = None;
+        }
         let name = task.name.clone();
         self.tell(match trigger {
             Some(trigger) => Event::Enabled(name, Begin::Now(trigger)),
@@ -127,7 +141,7 @@ impl World {
         if task.catalog.replace(value).is_some_and(|before| before != value) {
             task.changes = Some((task.changes.map_or(now, |(first, _)| first), now));
         }
-        let event = Event::Observed(task.name.clone(), Digest::of(&value));
+        let event = Event::Observed(task.name.clone(), Some(Digest::of(&value)));
         self.tell(event);
     }
 
@@ -135,6 +149,9 @@ impl World {
         let task = &mut self.tasks[number];
         let Some((start, value)) = task.running.take() else { return };
         let verdict = match works {
+            _ if start.trigger == Trigger::Drift => {
+                return self.tell(Event::Finished(start.task, Verdict::Untouched));
+            }
             _ if !start.force && task.applied == Some(value) => Verdict::Unchanged,
             true => Verdict::Applied,
             false => Verdict::Failed,
@@ -254,14 +271,43 @@ fn a_task_with_a_baseline_waits_for_a_change_from_it() {
 }
 
 #[test]
+fn a_task_runs_after_its_dependency_and_is_not_starved_by_it() {
+    let dependent = Policy { after: ["t0".parse().unwrap()].into(), ..policy(None) };
+    let mut world = World::new(4, &[policy(None), dependent]);
+    world.change(1, 0);
+    world.change(0, 0);
+    world.finish(0, false);
+    assert_eq!(world.scheduler.waiting_for(&world.tasks[1].name), [world.tasks[0].name.clone()]);
+    world.wait(SECOND);
+    world.change(0, 1);
+    assert_eq!(world.triggers(1), []);
+    world.finish(0, true);
+    assert_eq!(world.triggers(1), [Trigger::Start]);
+}
+
+#[test]
+fn drift_is_looked_for_at_its_interval_whatever_else_finds_nothing_to_do() {
+    let mut world = World::new(4, &[Policy { drift: Some(10 * SECOND), ..policy(None) }]);
+    world.change(0, 0);
+    for _ in 0..9 {
+        world.finish(0, true);
+        world.tell(Event::Tick(world.tasks[0].name.clone()));
+        world.finish(0, true);
+        world.wait(3 * SECOND);
+    }
+    assert_eq!(world.triggers(0).iter().filter(|it| **it == Trigger::Drift).count(), 2);
+}
+
+#[test]
 fn nothing_starts_after_a_stop() {
     let mut world = World::settled(None);
     world.change(0, 1);
     world.tell(Event::Stop);
     let name = world.tasks[0].name.clone();
-    for event in
-        [Event::Observed(name.clone(), Digest::of(&2)), Event::Finished(name, Verdict::Applied)]
-    {
+    for event in [
+        Event::Observed(name.clone(), Some(Digest::of(&2))),
+        Event::Finished(name, Verdict::Applied),
+    ] {
         assert_eq!(world.scheduler.handle(event, world.now), []);
     }
     assert!(world.scheduler.is_idle());
@@ -292,7 +338,9 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 fn any_policy() -> impl Strategy<Value = Policy> {
-    any::<bool>().prop_map(|buffered| policy(buffered.then_some(BUFFER)))
+    let lock = prop::option::weighted(0.3, Just("firewall".to_owned()));
+    (any::<bool>(), lock)
+        .prop_map(|(buffered, lock)| Policy { lock, ..policy(buffered.then_some(BUFFER)) })
 }
 
 proptest! {
@@ -307,7 +355,10 @@ proptest! {
         applied_before in prop::collection::vec(prop::option::of(0..3u8), TASKS),
         steps in prop::collection::vec(step(), 0..80),
         broken in 0..TASKS,
+        last_depends_on_first: bool,
     ) {
+        let mut policies = policies;
+        policies[TASKS - 1].after.extend(last_depends_on_first.then(|| "t0".parse().unwrap()));
         let mut world = World::new(slots, &policies);
         world.tasks.iter_mut().zip(applied_before).for_each(|(task, value)| task.applied = value);
         for step in steps {
@@ -320,10 +371,13 @@ proptest! {
                 Step::Wait(millis) => world.wait(Duration::from_millis(millis)),
             }
         }
+        // A task waits for a dependency that has never had an answer.
+        world.change(0, 0);
         for broken in [Some(broken), None] {
             world.settle(broken);
             for (number, task) in world.tasks.iter().enumerate() {
-                if task.enabled && task.catalog.is_some() && Some(number) != broken {
+                let spared = Some(number) != broken && (broken != Some(0) || task.policy.after.is_empty());
+ if task.enabled && task.catalog.is_some() && spared {
                     prop_assert_eq!(task.applied, task.catalog, "a change was lost");
                     prop_assert_eq!(task.requests, 0, "a request was lost");
                 }

@@ -10,7 +10,7 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -112,7 +112,7 @@ pub async fn run(
         return Ok(Ended::Interrupted);
     }
     let stdout = stdout.map_or_else(|| output.file.try_clone(), Ok)?;
-    command.stdin(Stdio::null()).stdout(stdout).stderr(output.file.try_clone()?).process_group(0);
+    command.stdout(stdout).stderr(output.file.try_clone()?).process_group(0);
     interrupt_when_orphaned(&mut command);
     let mut child = command.spawn()?;
     let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));

@@ -1,0 +1,88 @@
+//! Tells whether a task has state, where that takes no Terraform: with the local and Consul backends.
+
+use std::io::Read;
+
+use flate2::read::GzDecoder;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::backend;
+use crate::config::{Backend, ConsulConfig, Endpoint, TerraformConfig, Token};
+use crate::consul::{Client, Request, Scope};
+use crate::task::{Secret, Task};
+
+/// A state that nothing was ever applied to is far smaller, so a larger one need not be read.
+const MAX_BLANK_BYTES: u64 = 4096;
+
+/// Whether this is the state of a new workspace, which some backends write when it is first opened.
+/// One whose resources were all destroyed has a higher serial.
+pub fn is_blank(text: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct State {
+        serial: u64,
+        #[serde(default)]
+        resources: Vec<IgnoredAny>,
+    }
+
+    let is_new = |state: State| state.serial <= 1 && state.resources.is_empty();
+    text.trim_ascii().is_empty() || serde_json::from_slice(text).is_ok_and(is_new)
+}
+
+/// A client for the Consul that a Consul backend talks to.
+pub fn consul_client(TerraformConfig { backend, consul, .. }: &TerraformConfig) -> Option<Client> {
+    if backend.kind != "consul" {
+        return None;
+    }
+    let mut config = ConsulConfig::clone(consul);
+    if let Some(address) = text(backend, "address") {
+        let configured_tls =
+            matches!(&config.endpoint, Endpoint::Url(url) if url.starts_with("https:"));
+        let scheme =
+            text(backend, "scheme").unwrap_or(if configured_tls { "https" } else { "http" });
+        config.endpoint = match address.split_once("://") {
+            Some(("unix", path)) => Endpoint::Unix(path.into()),
+            Some(_) => Endpoint::Url(address.trim_end_matches('/').to_owned()),
+            None => Endpoint::Url(format!("{scheme}://{address}")),
+        };
+    }
+    if let Some(token) = text(backend, "access_token") {
+        config.token = Some(Token::Value(Secret::new(token)));
+    }
+    Client::new(&config).ok()
+}
+
+/// `None` if there is no telling. Terraform then meets the same trouble, and reports it.
+pub async fn exists(backend: &Backend, consul: Option<&Client>, task: &Task) -> Option<bool> {
+    let start = if let Some(path) = backend::local_state(backend, task) {
+        match std::fs::File::open(path) {
+            Ok(file) => start_of(file)?,
+            Err(error) => return (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
+        }
+    } else {
+        let key = match (text(backend, "path")?, task.name.as_str()) {
+            (path, "default") => format!("kv/{path}"),
+            (path, workspace) => format!("kv/{path}-env:{workspace}"),
+        };
+        let scope = Scope {
+            datacenter: text(backend, "datacenter").map(str::to_owned),
+            ..Scope::default()
+        };
+        let reply =
+            consul?.send(&Request::get(key).within(&scope).param("raw", "true")).await.ok()?;
+        match reply.bytes() {
+            zipped @ [0x1f, 0x8b, ..] => start_of(GzDecoder::new(zipped))?,
+            plain => start_of(plain)?,
+        }
+    };
+    Some(!is_blank(&start))
+}
+
+fn start_of(reader: impl Read) -> Option<Vec<u8>> {
+    let mut start = Vec::new();
+    reader.take(MAX_BLANK_BYTES).read_to_end(&mut start).ok().map(|_| start)
+}
+
+fn text<'a>(backend: &'a Backend, key: &str) -> Option<&'a str> {
+    backend.arguments.get(key).and_then(Value::as_str).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,69 @@
+//! Builds an engine from a configuration, and another from a changed one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indicatif::{MultiProgress, ProgressDrawTarget};
+use tokio_util::task::TaskTracker;
+
+use super::{Engine, Runner, Stop};
+use crate::catalog::{CatalogError, Catalogs};
+use crate::config::Loaded;
+use crate::driver::terraform::{InstallError, Terraform};
+use crate::net::NetError;
+use crate::secrets::Secrets;
+use crate::store::Store;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AssemblyError {
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+    #[error(transparent)]
+    Secrets(#[from] NetError),
+    #[error(transparent)]
+    Install(#[from] InstallError),
+}
+
+impl Engine {
+    pub async fn new(
+        loaded: &Loaded,
+        store: Store,
+        stop: Stop,
+        progress: &MultiProgress,
+    ) -> Result<Self, AssemblyError> {
+        let Loaded { config, rules, paths, .. } = loaded;
+        let catalogs = Catalogs::new(&config.catalogs)?;
+        let runner = Runner {
+            driver: Arc::new(Terraform::new(&config.terraform, progress).await?),
+            store,
+            secrets: Secrets::new(config)?,
+            working_dir: config.working_dir.clone(),
+            notifications: TaskTracker::new(),
+        };
+        let (config, paths): (_, Arc<[PathBuf]>) = (Arc::new(config.clone()), paths.clone().into());
+        Ok(Self { config, paths, rules: rules.clone(), catalogs, runner, stop })
+    }
+
+    /// Keeps each part whose settings are the same, with its watches, leases and connections.
+    pub(super) async fn reconfigured(
+        &self,
+        Loaded { config, rules, .. }: &Loaded,
+    ) -> Result<Self, AssemblyError> {
+        let mut next = self.clone();
+        if config.catalogs != self.config.catalogs {
+            next.catalogs = Catalogs::new(&config.catalogs)?;
+        }
+        if config.terraform != self.config.terraform {
+            let unseen = MultiProgress::with_draw_target(ProgressDrawTarget::hidden());
+            next.runner.driver = Arc::new(Terraform::new(&config.terraform, &unseen).await?);
+        }
+        next.runner.secrets = self.runner.secrets.reconfigured(config)?;
+        Ok(Self { config: Arc::new(config.clone()), rules: rules.clone(), ..next })
+    }
+
+    /// Waits for the hooks that are still telling of the last runs.
+    pub(super) async fn wind_down(&self) {
+        self.runner.notifications.close();
+        self.stop.interrupt.run_until_cancelled(self.runner.notifications.wait()).await;
+    }
+}

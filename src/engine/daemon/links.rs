@@ -1,0 +1,65 @@
+//! Keeps the daemon's tasks in line with what they depend on.
+
+use std::sync::Arc;
+
+use super::Daemon;
+use crate::engine::scheduler::{Begin, Event};
+use crate::task::{Inputs, Links, Task, TaskName};
+
+impl Daemon {
+    /// All that the task depends on, each after its own dependencies.
+    pub(super) fn upstream(&self, name: &TaskName) -> Vec<Arc<Task>> {
+        let names = self.tasks.get(name).into_iter().flat_map(|live| &live.task.links.upstream);
+        let mut tasks: Vec<Arc<Task>> =
+            names.filter_map(|name| Some(self.tasks.get(name)?.task.clone())).collect();
+        tasks.sort_by_key(|task| task.links.depth());
+        tasks
+    }
+
+    pub(super) fn dependents(&self, name: &TaskName) -> Vec<TaskName> {
+        let tasks = self.tasks.values().map(|live| &live.task);
+        tasks.filter(|task| task.depends_on.contains(name)).map(|task| task.name.clone()).collect()
+    }
+
+    /// Lets the enabled ones run. A task holds back its dependents only once it is due, so it goes
+    /// before them.
+    pub(super) fn begin_in_order(&mut self, mut beginnings: Vec<(TaskName, Begin)>) {
+        beginnings.sort_by_key(|(name, _)| self.tasks[name].task.links.depth());
+        for (name, begin) in beginnings {
+            if self.tasks[&name].task.enabled {
+                self.tell(Event::Enabled(name, begin));
+            }
+        }
+    }
+
+    /// After a task has come or gone. A task starts or stops exporting its outputs at its next run.
+    pub(super) fn relink(&mut self) {
+        for (name, links) in Links::of_each(self.tasks.values().map(|live| &*live.task)) {
+            if let Some(live) = self.tasks.get_mut(&name).filter(|live| live.task.links != links) {
+                Arc::make_mut(&mut live.task).links = links;
+                self.configure(&name);
+            }
+        }
+    }
+
+    /// One change can wake a task and those that it depends on. They hear of it first.
+    pub(super) fn observe_in_order(&mut self, name: &TaskName) {
+        for task in self.upstream(name) {
+            self.observe(&task.name);
+        }
+        self.observe(name);
+    }
+
+    pub(super) fn observe_dependents(&mut self, name: &TaskName) {
+        if self.tasks.get(name).is_some_and(|live| live.task.links.exports_outputs) {
+            self.dependents(name).iter().for_each(|dependent| self.observe_in_order(dependent));
+        }
+    }
+
+    /// `inputs` with the outputs that the task takes; `None` until they are all known.
+    pub(super) fn with_outputs(&self, task: &Task, inputs: Inputs) -> Option<Inputs> {
+        let outputs =
+            |name: &TaskName| Some((name.clone(), self.tasks.get(name)?.outputs.clone()?));
+        Some(inputs.with_outputs(task.output_sources().iter().map(outputs).collect::<Option<_>>()?))
+    }
+}

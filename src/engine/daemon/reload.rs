@@ -1,0 +1,118 @@
+//! Takes a changed configuration. It is checked whole first, so a bad one changes nothing.
+//!
+//! Every task then compares itself with its last apply, and only those that differ run.
+
+use super::live::{Live, Memory, Presence};
+use super::{Daemon, Handle, Refusal};
+use crate::config::{self, Config};
+use crate::engine::roster::{self, Member};
+use crate::engine::scheduler::{Begin, Event};
+use crate::engine::{Engine, Phase};
+use crate::files::blocking;
+use crate::task::{TaskName, Trigger};
+
+impl Handle {
+    /// Reads the files that tfsync was started with again. The runs that follow are not waited for.
+    pub async fn reload(&self) -> Result<(), Refusal> {
+        let reloaded = self.detached(async |daemon| daemon.take_configuration().await).await;
+        match &reloaded {
+            Ok(()) => tracing::info!("configuration reloaded"),
+            Err(error) => {
+                tracing::error!(%error, "cannot reload; the configuration stays as it was")
+            }
+        }
+        reloaded
+    }
+
+    async fn take_configuration(&self) -> Result<(), Refusal> {
+        let _edit = self.edits.lock().await;
+        let engine = self.engine().await?;
+        let paths = engine.paths.clone();
+        let loaded = blocking(move || config::load(&paths)).await;
+        let loaded = loaded.map_err(|error| Refusal::Invalid(format!("{error:#}")))?;
+        check_fixed_settings(&engine.config, &loaded.config)?;
+        let next = engine
+            .reconfigured(&loaded)
+            .await
+            .map_err(|error| Refusal::Invalid(error.to_string()))?;
+        loaded.log_warnings();
+
+        let store = &next.runner.store;
+        let members = roster::gather(&loaded.config.tasks, &loaded.rules, store).await?;
+        let memories = Memory::of_each(&members, store).await?;
+        self.ask(move |daemon| {
+            daemon.reconfigure(next, members.into_iter().zip(memories).collect())
+        })
+        .await?
+    }
+}
+
+/// Some settings are used once, at start.
+fn check_fixed_settings(old: &Config, new: &Config) -> Result<(), Refusal> {
+    if old.working_dir != new.working_dir {
+        return Err(Refusal::Invalid("a change to `working_dir` needs a restart".to_owned()));
+    }
+    let ignored = [
+        ("the API", old.api != new.api),
+        ("the log", old.log != new.log),
+        ("service registration", old.registration != new.registration),
+    ];
+    for (what, _) in ignored.into_iter().filter(|(_, changed)| *changed) {
+        tracing::warn!("the new settings of {what} take effect at the next start");
+    }
+    Ok(())
+}
+
+impl Daemon {
+    fn reconfigure(
+        &mut self,
+        engine: Engine,
+        members: Vec<(Member, Memory)>,
+    ) -> Result<(), Refusal> {
+        let names: Vec<TaskName> =
+            members.iter().map(|(member, _)| member.task.name.clone()).collect();
+        let in_transit = |name: &&TaskName| {
+            self.tasks.get(name).is_some_and(|live| live.presence != Presence::Listed)
+        };
+        if let Some(name) = names.iter().find(in_transit) {
+            return Err(Refusal::Conflict(format!(
+                "task '{name}' is being created or deleted; reload when that has ended"
+            )));
+        }
+        let new_catalogs = engine.config.catalogs != self.engine.config.catalogs;
+        self.engine = engine;
+        self.tell(Event::Slots(self.engine.config.max_parallel_tasks));
+
+        let dropped =
+            |live: &&Live| live.presence == Presence::Listed && !names.contains(&live.task.name);
+        let dropped: Vec<TaskName> =
+            self.tasks.values().filter(dropped).map(|live| live.task.name.clone()).collect();
+        dropped.iter().for_each(|name| self.dismiss(name));
+
+        let mut beginnings = Vec::new();
+        for (member, memory) in members {
+            let (name, begin) = (member.task.name.clone(), memory.begin(&member, Trigger::Reload));
+            let Some(mut live) = self.tasks.remove(&name) else {
+                self.add(member, Presence::Listed, memory);
+                beginnings.push((name, begin));
+                continue;
+            };
+            let changed = live.task != member.task;
+            // An unchanged task keeps the buffer period that it is in.
+            if changed || self.scheduler.phase(&name) != Some(Phase::Buffering) {
+                beginnings.push((
+                    name.clone(),
+                    if changed { Begin::Now(Trigger::Reload) } else { begin },
+                ));
+            }
+            live.position = self.next_position();
+            if changed || new_catalogs {
+                live.redefine(member, self);
+            }
+            self.tasks.insert(name.clone(), live);
+            self.configure(&name);
+        }
+        self.begin_in_order(beginnings);
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! The runs that can change infrastructure, and what stands in their way.
+//!
+//! What was reviewed is what is applied: a run that a guard or a hook must see is planned into a
+//! file, and only that file is applied. Any other run is one `apply`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::report::{Conclusion, Report};
+use super::{Order, Prepared, RunError, Runner, hooks};
+use crate::driver::{DriverError, Intent};
+use crate::panos;
+use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Trigger};
+
+impl Runner {
+    /// Applies the task, unless `force` is off and nothing has changed, or unless it is held.
+    pub async fn converge(&self, order: &Order, trigger: Trigger, force: bool) -> Report {
+        let work = async { self.apply_if_due(&self.prepare(order).await?, trigger, force).await };
+        self.report(order, trigger, work).await
+    }
+
+    /// Applies the plan of `hold`. If that plan no longer holds, it plans again, and the result is
+    /// a new hold unless nothing calls for one any more.
+    pub async fn approve(&self, order: &Order, hold: &Hold) -> Report {
+        let work = async {
+            let run = self.prepare(order).await?;
+            self.store.set_hold(&order.task.name, None).await?;
+            if hold.digest == run.hold_digest() {
+                match self.apply(&run, Some(&hold.plan)).await {
+                    Err(RunError::Driver(DriverError::StalePlan)) => {}
+                    result => return result,
+                }
+            }
+            self.apply_if_due(&run, Trigger::Approval, true).await
+        };
+        self.report(order, Trigger::Approval, work).await
+    }
+
+    /// Discards the plan of `hold`. Those inputs are not planned again until somebody asks.
+    pub async fn reject(&self, order: &Order, hold: Hold) -> Report {
+        let work = async {
+            self.store
+                .set_hold(&order.task.name, Some(Arc::new(Hold { rejected: true, ..hold })))
+                .await?;
+            self.driver.discard_plan(&order.task)?;
+            Ok(Conclusion::Rejected)
+        };
+        self.report(order, Trigger::Request, work).await
+    }
+
+    /// Plans the inputs of the last apply, to see what has changed outside Terraform.
+    pub async fn check_drift(&self, order: &Order) -> Result<Option<Plan>, RunError> {
+        let check = async {
+            let plan = self.driver.plan(&self.prepare(order).await?.job).await;
+            self.driver.discard_plan(&order.task)?;
+            Ok(Some(plan?).filter(|plan| plan.changes_present))
+        };
+        order.within_timeout(check).await
+    }
+
+    /// Adds drift that `check_drift` found to the task's history, and tells the hooks.
+    pub async fn report_drift(&self, order: &Order, changes: Changes) -> Report {
+        self.report(order, Trigger::Drift, async { Ok(Conclusion::Drifted(changes)) }).await
+    }
+
+    /// Destroys the task's resources. Whoever asks for that has the last word, so no guard applies.
+    pub async fn destroy(&self, order: &Order) -> Report {
+        let work = async {
+            let Prepared { job, .. } = self.prepare(order).await?;
+            self.store.set_applied_digest(&job.task.name, None).await?;
+            let changes = self.driver.apply(&job, Intent::Destroy).await?;
+            panos::commit(&job.task, &job.cancel).await?;
+            Ok(Conclusion::Applied(changes, None))
+        };
+        self.report(order, Trigger::Destroy, work).await
+    }
+
+    async fn apply_if_due(
+        &self,
+        run: &Prepared<'_>,
+        trigger: Trigger,
+        force: bool,
+    ) -> Result<Conclusion, RunError> {
+        let (task, name) = (&run.job.task, &run.job.task.name);
+        let held = self.store.hold(name).await?;
+        match &held {
+            Some(hold)
+                if hold.digest != run.hold_digest() || trigger.is_asked_for() && hold.rejected => {}
+            Some(hold) if hold.rejected => return Ok(Conclusion::StillRejected),
+            // A run that is asked for plans again: the state may have been restored.
+            Some(hold) if !matches!(trigger, Trigger::Request | Trigger::Once) => {
+                return Ok(Conclusion::StillHeld(hold.clone()));
+            }
+            _ => {}
+        }
+        if held.is_some() {
+            self.store.set_hold(name, None).await?;
+            self.driver.discard_plan(task)?;
+        }
+        if !force && self.store.applied_digest(name).await? == Some(run.desired) {
+            if held.is_none() {
+                return Ok(Conclusion::Unchanged);
+            }
+            // The task's directory still has the inputs that were held.
+            self.driver.prepare(&run.job).await?;
+            return Ok(Conclusion::Released);
+        }
+
+        tracing::info!(task_name = %name, %trigger, "executing task");
+        let objection = self.objection(run).await?;
+        if objection.is_none()
+            && !task.guard.reads_plans()
+            && !hooks::has(task, HookEvent::BeforeApply)
+        {
+            return self.apply(run, None).await;
+        }
+        let plan = self.driver.plan(&run.job).await?;
+        match objection.or_else(|| task.guard.objects_to_plan(plan.changes)) {
+            Some(reason) if plan.changes_present => {
+                let (id, since, digest) =
+                    (Uuid::new_v4().to_string(), Timestamp::now(), run.hold_digest());
+                let hold = Arc::new(Hold { id, reason, since, plan, digest, rejected: false });
+                self.store.set_hold(name, Some(hold.clone())).await?;
+                Ok(Conclusion::Held(hold))
+            }
+            _ => self.apply(run, Some(&plan)).await,
+        }
+    }
+
+    /// What is known to be wrong with the run before any plan is made.
+    async fn objection(&self, run: &Prepared<'_>) -> Result<Option<String>, RunError> {
+        let before = self.store.applied(&run.job.task.name).await?;
+        if let Some(Applied { time, has_state: true, .. }) = before
+            && self.driver.has_state(&run.job).await? == Some(false)
+        {
+            return Ok(Some(format!(
+                "the task was applied at {time:.0} and its state is gone, so an apply would create \
+                 everything again; restore the state and run the task, or approve to start afresh"
+            )));
+        }
+        let instances = run.order.inputs.instance_count();
+        Ok(run.job.task.guard.objects_to_count(instances, before.map(|before| before.instances)))
+    }
+
+    /// Applies the saved plan that `planned` describes; or with none, plans and applies in one step.
+    async fn apply(
+        &self,
+        run: &Prepared<'_>,
+        planned: Option<&Plan>,
+    ) -> Result<Conclusion, RunError> {
+        let Prepared { order, job, desired } = run;
+        let name = &job.task.name;
+        let changes = match planned {
+            Some(plan) => {
+                let applied = self.apply_saved(run, plan).await;
+                self.driver.discard_plan(&job.task)?;
+                applied?
+            }
+            None => {
+                self.store.set_applied_digest(name, None).await?;
+                self.driver.apply(job, Intent::Converge).await?
+            }
+        };
+
+        // From here the infrastructure has these inputs, even if the rest fails and is tried again.
+        let outputs = match job.task.links.exports_outputs {
+            true => Some(Arc::new(self.driver.outputs(job).await?)),
+            false => None,
+        };
+        let applied = Applied {
+            time: Timestamp::now(),
+            module: job.task.module.clone(),
+            version: job.task.version.clone(),
+            instances: order.inputs.instance_count(),
+            has_state: self.driver.has_state(job).await? == Some(true),
+            outputs: outputs.clone(),
+        };
+        self.store.set_applied(name, applied).await?;
+        panos::commit(&job.task, &job.cancel).await?;
+        hooks::after_apply(order, changes).await?;
+        self.store.set_applied_digest(name, Some(*desired)).await?;
+        Ok(Conclusion::Applied(changes, outputs))
+    }
+
+    async fn apply_saved(&self, run: &Prepared<'_>, plan: &Plan) -> Result<Changes, RunError> {
+        let Prepared { order, job, .. } = run;
+        if plan.changes_present && hooks::has(&job.task, HookEvent::BeforeApply) {
+            let json = self.driver.plan_json(job).await?;
+            hooks::before_apply(order, plan.changes, &json).await?;
+        }
+        self.store.set_applied_digest(&job.task.name, None).await?;
+        Ok(self.driver.apply_plan(job).await?)
+    }
+}
+
+impl Prepared<'_> {
+    /// A hold stands for as long as this stays the same.
+    fn hold_digest(&self) -> Digest {
+        Digest::of(&(self.desired, self.job.task.guard))
+    }
+}

@@ -1,0 +1,157 @@
+//! Carries one run through render, driver and store. Every mode runs tasks through it.
+//!
+//! It converges rather than reacts: it compares a digest of all that a run depends on with that of
+//! the last successful apply. The stored digest is cleared before an apply and set only by success,
+//! so a half-failed apply stays due even if the catalog changes back.
+
+mod apply;
+mod hooks;
+mod report;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::hooks::HookError;
+pub use self::report::Report;
+use crate::driver::terraform::Terraform;
+use crate::driver::{DriverError, Intent, Job, Transcript, local_module_digest};
+use crate::files::blocking;
+use crate::panos::CommitError;
+use crate::render::{self, RenderError};
+use crate::secrets::{self, SecretError, Secrets};
+use crate::store::{Store, StoreError};
+use crate::task::{Digest, Inputs, Plan, Task};
+
+#[derive(Clone)]
+pub struct Runner {
+    pub driver: Arc<Terraform>,
+    pub store: Store,
+    pub secrets: Secrets,
+    /// The parent of the task directories.
+    pub working_dir: PathBuf,
+    /// Hooks that only tell. No run waits for them, but the process does before it exits.
+    pub notifications: TaskTracker,
+}
+
+/// What to run.
+#[derive(Clone)]
+pub struct Order {
+    pub task: Arc<Task>,
+    pub inputs: Inputs,
+    pub cancel: CancellationToken,
+    pub transcript: Transcript,
+}
+
+pub struct Inspection {
+    pub plan: Plan,
+    /// Of all that the plan was made from.
+    pub digest: Digest,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error(transparent)]
+    Driver(#[from] DriverError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error(transparent)]
+    Commit(#[from] CommitError),
+    #[error(transparent)]
+    Hook(#[from] HookError),
+    #[error("timed out after {0:?}, the task's `timeout`: {1}")]
+    TimedOut(Duration, Box<Self>),
+    #[error("cancelled: {0}")]
+    Cancelled(Box<Self>),
+}
+
+/// An order that is ready for the driver.
+struct Prepared<'a> {
+    order: &'a Order,
+    job: Job,
+    /// Of all that the run depends on.
+    desired: Digest,
+}
+
+impl Order {
+    /// `cancel` stops it, and its own time-out does not cancel `cancel`.
+    pub fn new(task: Arc<Task>, inputs: Inputs, cancel: &CancellationToken) -> Self {
+        Self { task, inputs, cancel: cancel.child_token(), transcript: Transcript::default() }
+    }
+
+    /// Cancels the order when its time is up, and lets `work` wind down.
+    async fn within_timeout<T>(
+        &self,
+        work: impl Future<Output = Result<T, RunError>>,
+    ) -> Result<T, RunError> {
+        let mut work = std::pin::pin!(work);
+        match tokio::time::timeout(self.task.timeout, &mut work).await {
+            Ok(Err(error)) if self.cancel.is_cancelled() => Err(RunError::Cancelled(error.into())),
+            Ok(result) => result,
+            Err(_) => {
+                self.cancel.cancel();
+                work.await.map_err(|error| RunError::TimedOut(self.task.timeout, error.into()))
+            }
+        }
+    }
+}
+
+impl Runner {
+    /// Plans the task, and changes nothing.
+    pub async fn inspect(&self, order: &Order, intent: Intent) -> Result<Inspection, RunError> {
+        let inspection = async {
+            let Prepared { job, desired, .. } = self.prepare(order).await?;
+            Ok(Inspection { plan: self.driver.inspect(&job, intent).await?, digest: desired })
+        };
+        order.within_timeout(inspection).await
+    }
+
+    /// Readies the task's directory, and has Terraform check what is in it.
+    pub async fn validate(&self, order: &Order) -> Result<(), RunError> {
+        let validation = async { Ok(self.driver.validate(&self.prepare(order).await?.job).await?) };
+        order.within_timeout(validation).await
+    }
+
+    /// What an inspection of `order` would give as its digest.
+    pub async fn digest(&self, order: &Order) -> Result<Digest, RunError> {
+        Ok(self.prepare(order).await?.desired)
+    }
+
+    /// Whether the last apply succeeded, and had all that `order` has.
+    pub async fn is_applied(&self, order: &Order) -> Result<bool, RunError> {
+        let desired = self.digest(order).await?;
+        Ok(self.store.applied_digest(&order.task.name).await? == Some(desired))
+    }
+
+    async fn prepare<'a>(&self, order: &'a Order) -> Result<Prepared<'a>, RunError> {
+        let Order { task, inputs, cancel, transcript } = order.clone();
+        let (runner, task) = (self.clone(), self.secrets.resolve(&task).await?);
+        let render = move || -> Result<(Job, Digest), RunError> {
+            inputs
+                .outputs()
+                .values()
+                .flat_map(|outputs| outputs.secrets())
+                .for_each(secrets::remember);
+            let root = render::root_module(&task, &inputs, &runner.driver.site(&task))?;
+            let desired = Digest::of(&(
+                // Keyed, so that the digest is no way to test a guess at a secret.
+                runner.store.key().expose(),
+                Vec::from_iter(root.files.iter().map(|file| (file.name, &file.text))),
+                Vec::from_iter(root.env.iter().map(|(name, value)| (name, value.expose()))),
+                inputs.trigger(),
+                local_module_digest(&task, &runner.working_dir),
+                (task.working_dir.to_string_lossy(), runner.driver.version().to_string()),
+            ));
+            Ok((Job { task, root: Arc::new(root), cancel, transcript }, desired))
+        };
+        let (job, desired) = blocking(render).await?;
+        Ok(Prepared { order, job, desired })
+    }
+}

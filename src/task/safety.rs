@@ -1,0 +1,146 @@
+//! The settings that make a task safe to leave alone.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Changes, Secret};
+
+/// The wait doubles with each failure, from `min` up to `max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    pub min: Duration,
+    pub max: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DriftPolicy {
+    pub interval: Duration,
+    pub repair: bool,
+}
+
+/// What holds a run for a person to look at. The default holds nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Guard {
+    pub min_instances: Option<usize>,
+    pub max_shrink_percent: Option<usize>,
+    pub max_destroy: Option<usize>,
+    pub approval: Approval,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Approval {
+    #[default]
+    Never,
+    /// Of a plan that deletes or replaces anything.
+    Destroy,
+    Always,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hook {
+    pub event: HookEvent,
+    pub action: HookAction,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookEvent {
+    BeforeApply,
+    AfterApply,
+    OnFailure,
+    OnHold,
+    OnDrift,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HookAction {
+    /// Run with no shell.
+    Command { program: String, args: Vec<String> },
+    /// A webhook's address is often its credential.
+    Url(Secret),
+}
+
+impl Guard {
+    /// Why `now` instances are too few, where the last apply had `before`.
+    pub fn objects_to_count(&self, now: usize, before: Option<usize>) -> Option<String> {
+        if let Some(min) = self.min_instances.filter(|min| now < *min) {
+            return Some(format!("the catalog has {now} instances, and min_instances is {min}"));
+        }
+        let (before, max) = (before?, self.max_shrink_percent?);
+        (before.saturating_sub(now) * 100 > before * max).then(|| {
+            format!(
+                "the instances would go from {before} to {now}, and max_shrink_percent is {max}"
+            )
+        })
+    }
+
+    /// Whether `objects_to_plan` can ever say anything.
+    pub fn reads_plans(&self) -> bool {
+        self.max_destroy.is_some() || self.approval != Approval::Never
+    }
+
+    /// Why a plan that changes something must wait.
+    pub fn objects_to_plan(&self, Changes { destroy, .. }: Changes) -> Option<String> {
+        let destroys = format!("the plan deletes or replaces {destroy} resources");
+        match (self.max_destroy, self.approval) {
+            (Some(max), _) if destroy > max => {
+                Some(format!("{destroys}, and max_destroy is {max}"))
+            }
+            (_, Approval::Destroy) if destroy > 0 => {
+                Some(format!("{destroys}, which needs approval"))
+            }
+            (_, Approval::Always) => Some("every change to this task needs approval".to_owned()),
+            _ => None,
+        }
+    }
+}
+
+impl std::fmt::Display for HookEvent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_may_be_reached_but_not_passed() {
+        let guard = Guard {
+            min_instances: Some(2),
+            max_shrink_percent: Some(50),
+            max_destroy: Some(1),
+            ..Guard::default()
+        };
+        for (now, before, holds) in [
+            (2, None, false),
+            (1, None, true),
+            (5, Some(10), false),
+            (4, Some(10), true),
+            (9, Some(0), false),
+        ] {
+            assert_eq!(guard.objects_to_count(now, before).is_some(), holds, "{before:?} to {now}");
+        }
+        for (destroy, holds) in [(1, false), (2, true)] {
+            assert_eq!(
+                guard.objects_to_plan(Changes { destroy, add: 9, change: 9 }).is_some(),
+                holds
+            );
+        }
+    }
+
+    #[test]
+    fn approval_is_asked_for_what_it_names() {
+        let asks = |approval, destroy| {
+            Guard { approval, ..Guard::default() }
+                .objects_to_plan(Changes { add: 1, change: 0, destroy })
+                .is_some()
+        };
+        assert!(!asks(Approval::Never, 1) && !asks(Approval::Destroy, 0));
+        assert!(asks(Approval::Destroy, 1) && asks(Approval::Always, 0));
+    }
+}
