@@ -20,6 +20,18 @@ impl RequestId {
     }
 }
 
+/// The reply that has nothing more to say.
+#[derive(Serialize, ToSchema)]
+pub struct Accepted {
+    request_id: RequestId,
+}
+
+impl Accepted {
+    pub fn reply() -> Json<Self> {
+        Json(Self { request_id: RequestId::fresh() })
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct ApiError {
     #[serde(skip)]

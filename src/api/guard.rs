@@ -16,7 +16,7 @@ use super::error::ApiError;
 use crate::config::ApiConfig;
 
 /// What needs no token.
-const PUBLIC: &[&str] = &["/v1/health"];
+const PUBLIC: &[&str] = &["/v1/health", "/v1/ready"];
 
 #[derive(Clone, Copy)]
 pub enum Guard {
@@ -26,6 +26,14 @@ pub enum Guard {
     Loopback,
     /// The handshake has checked the client, or the configuration waives that.
     Open,
+}
+
+/// An extension of each request that is let through.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Trusted,
+    /// Lacks the token, and is heard on public routes only.
+    Stranger,
 }
 
 impl Guard {
@@ -38,24 +46,31 @@ impl Guard {
     }
 }
 
-pub async fn check(State(guard): State<Guard>, request: Request, next: Next) -> Response {
+pub async fn check(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
     let forbidden = |why: &str| ApiError::new(StatusCode::FORBIDDEN, why).into_response();
     let headers = request.headers();
     let host = headers.get(HOST);
     if !headers.get_all(ORIGIN).iter().all(|origin| is_same_site(origin, host)) {
         return forbidden("requests from another site's pages are refused");
     }
+    let caller = match guard {
+        Guard::Token(hash) if !bears(headers, &hash) => Caller::Stranger,
+        _ => Caller::Trusted,
+    };
     match guard {
         Guard::Loopback if !host.is_none_or(is_loopback) => {
             forbidden("without `api_token`, the Host must be localhost or a loopback address")
         }
-        Guard::Token(hash) if !PUBLIC.contains(&request.uri().path()) && !bears(headers, &hash) => {
+        _ if caller == Caller::Stranger && !PUBLIC.contains(&request.uri().path()) => {
             let why = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, \
                        or set TFSYNC_TOKEN for the command line";
             let error = ApiError::new(StatusCode::UNAUTHORIZED, why);
             ([(WWW_AUTHENTICATE, "Bearer")], error).into_response()
         }
-        _ => next.run(request).await,
+        _ => {
+            request.extensions_mut().insert(caller);
+            next.run(request).await
+        }
     }
 }
 

@@ -6,10 +6,12 @@ mod error;
 mod extract;
 mod guard;
 mod object;
+mod ready;
 mod routes;
 mod runs;
 mod server;
 mod status;
+mod steering;
 mod tasks;
 
 pub use server::Server;

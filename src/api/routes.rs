@@ -14,12 +14,14 @@ use utoipa::{OpenApi, openapi};
 
 use super::error::ApiError;
 use super::guard::{self, Guard};
-use super::{runs, status, tasks};
+use super::{ready, runs, status, steering, tasks};
 use crate::engine::daemon::Handle;
 
 pub fn all(daemon: Handle, guard: Guard) -> Router {
     Router::new()
         .route("/v1/health", get(health))
+        .route("/v1/ready", get(ready::show))
+        .route("/v1/reload", post(steering::reload))
         .route("/v1/openapi.json", get(document))
         .route("/v1/status", get(status::summary))
         .route("/v1/status/", get(status::summary))
@@ -30,6 +32,10 @@ pub fn all(daemon: Handle, guard: Guard) -> Router {
         .route("/v1/tasks", get(tasks::list).post(tasks::create))
         .route("/v1/tasks/{name}", get(tasks::show).patch(tasks::update).delete(tasks::delete))
         .route("/v1/tasks/{name}/run", post(runs::start))
+        .route("/v1/tasks/{name}/sync", post(steering::sync))
+        .route("/v1/tasks/{name}/cancel", post(steering::cancel))
+        .route("/v1/tasks/{name}/approve", post(steering::approve))
+        .route("/v1/tasks/{name}/reject", post(steering::reject))
         .route("/v1/tasks/{name}/runs", get(runs::list))
         .route("/v1/tasks/{name}/runs/{id}", get(runs::show))
         .method_not_allowed_fallback(other_method)
@@ -56,6 +62,12 @@ pub fn all(daemon: Handle, guard: Guard) -> Router {
         runs::start,
         runs::list,
         runs::show,
+        ready::show,
+        steering::sync,
+        steering::cancel,
+        steering::approve,
+        steering::reject,
+        steering::reload,
     )
 )]
 struct Document;

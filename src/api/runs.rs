@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::error::{ApiError, Fault, RequestId};
 use super::extract::{Name, TaskPath};
 use crate::engine::daemon::Handle;
-use crate::task::Run;
+use crate::task::{Outcome, Run};
 
 #[derive(Serialize, ToSchema)]
 pub struct RunReply {
@@ -42,11 +42,26 @@ struct RunWithOutput {
     output: String,
 }
 
+impl RunReply {
+    pub fn of(run: Run) -> (StatusCode, Json<Self>) {
+        let status = match run.outcome {
+            Outcome::Failed { .. } => StatusCode::INTERNAL_SERVER_ERROR,
+            Outcome::Held { .. } | Outcome::Rejected => StatusCode::CONFLICT,
+            Outcome::Applied { .. } | Outcome::Unchanged | Outcome::Drifted { .. } => {
+                StatusCode::OK
+            }
+        };
+        let error = run.error().map(Fault::new);
+        (status, Json(Self { request_id: RequestId::fresh(), error, run }))
+    }
+}
+
 /// Apply a task now, and wait for the result
 #[utoipa::path(
     post, path = "/v1/tasks/{name}/run", operation_id = "run_task", params(TaskPath),
     responses(
         (status = 200, body = RunReply),
+        (status = 409, body = RunReply, description = "A guard holds the run; a disabled task has no `run`"),
         (status = 500, body = RunReply, description = "The run failed"),
         (status = "default", body = ApiError),
     ),
@@ -55,10 +70,7 @@ pub async fn start(
     State(daemon): State<Handle>,
     Name(name): Name,
 ) -> Result<(StatusCode, Json<RunReply>), ApiError> {
-    let run = daemon.run(name).await?;
-    let error = run.error().map(Fault::new);
-    let status = if error.is_some() { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
-    Ok((status, Json(RunReply { request_id: RequestId::fresh(), error, run })))
+    Ok(RunReply::of(daemon.run(name).await?))
 }
 
 /// A task's history

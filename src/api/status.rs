@@ -17,7 +17,7 @@ use super::extract::{Name, Params, TaskPath};
 use crate::driver::module_source;
 use crate::engine::Phase;
 use crate::engine::daemon::{Handle, TaskStatus};
-use crate::task::{Run, Stale, TaskName, Trigger};
+use crate::task::{Changes, Plan, Run, Stale, TaskName, Trigger};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -57,6 +57,40 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
     next_retry: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hold: Option<Hold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drift: Option<Pending>,
+    /// The dependencies that keep it queued.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    waiting_for: Vec<TaskName>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Hold {
+    id: String,
+    reason: String,
+    #[serde(flatten)]
+    pending: Pending,
+}
+
+/// A plan that has not been applied.
+#[derive(Serialize, ToSchema)]
+struct Pending {
+    #[schema(value_type = String, format = DateTime)]
+    since: Timestamp,
+    changes: Changes,
+    /// Only in the status of one task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<String>,
+}
+
+/// Whether an answer has the text of plans, which can be long.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Plans {
+    Counted,
+    Shown,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -123,7 +157,10 @@ pub async fn all(
     State(daemon): State<Handle>,
     query: Result<Params<Parameters>, ApiError>,
 ) -> Answer {
-    Ok(query.and_then(Selection::new).map_err(ApiError::bare)?.answer(daemon.statuses().await?))
+    Ok(query
+        .and_then(Selection::new)
+        .map_err(ApiError::bare)?
+        .answer(daemon.statuses().await?, Plans::Counted))
 }
 
 /// The status of one task, in a map of one
@@ -139,7 +176,10 @@ pub async fn one(
     let selection = query.and_then(Selection::new).map_err(ApiError::bare)?;
     let Name(name) = name.map_err(ApiError::bare)?;
     let found = daemon.status(name.clone()).await?;
-    Ok(selection.answer(vec![found.ok_or_else(|| ApiError::no_such_task(name.as_str()).bare())?]))
+    Ok(selection.answer(
+        vec![found.ok_or_else(|| ApiError::no_such_task(name.as_str()).bare())?],
+        Plans::Shown,
+    ))
 }
 
 struct Selection {
@@ -159,8 +199,8 @@ impl Selection {
         Ok(Self { events: include.is_some(), health })
     }
 
-    fn answer(&self, tasks: Vec<TaskStatus>) -> Json<BTreeMap<TaskName, Status>> {
-        let statuses = tasks.into_iter().map(|task| Status::new(task, self.events));
+    fn answer(&self, tasks: Vec<TaskStatus>, plans: Plans) -> Json<BTreeMap<TaskName, Status>> {
+        let statuses = tasks.into_iter().map(|task| Status::new(task, self.events, plans));
         let wanted = statuses.filter(|one| self.health.is_none_or(|health| health == one.status));
         Json(wanted.map(|one| (one.task_name.clone(), one)).collect())
     }
@@ -179,7 +219,12 @@ impl Health {
 }
 
 impl Status {
-    fn new(status: TaskStatus, with_events: bool) -> Self {
+    fn new(status: TaskStatus, with_events: bool, plans: Plans) -> Self {
+        let pending = |since, plan: &Plan| Pending {
+            since,
+            changes: plan.changes,
+            plan: (plans == Plans::Shown).then(|| plan.text.clone()),
+        };
         let TaskStatus { task, runs, .. } = &status;
         let providers = task.providers.iter().map(|provider| provider.id.clone()).collect();
         let config = EventConfig {
@@ -213,6 +258,13 @@ impl Status {
             phase,
             next_retry,
             stale: status.stale,
+            hold: status.hold.map(|hold| Hold {
+                id: hold.id.clone(),
+                reason: hold.reason.clone(),
+                pending: pending(hold.since, &hold.plan),
+            }),
+            drift: status.drift.map(|drift| pending(drift.since, &drift.plan)),
+            waiting_for: status.waiting_for,
         }
     }
 }

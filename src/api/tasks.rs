@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::error::{ApiError, RequestId};
+use super::error::{Accepted, ApiError, RequestId};
 use super::extract::{Body, Name, Params, TaskPath};
 use super::object::{TaskObject, TaskRequest};
 use crate::driver::Intent;
@@ -78,9 +78,22 @@ pub struct UpdateReply {
     inspect: Option<PlanReply>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DeleteParams {
+    /// Destroys the task's resources before the reply.
+    destroy: Option<bool>,
+    /// With `destroy=true`, `inspect` plans that and changes nothing.
+    run: Option<String>,
+    /// From that inspection. The answer is 409 if the inputs have moved since.
+    #[param(value_type = Option<String>)]
+    digest: Option<Digest>,
+}
+
 #[derive(Serialize, ToSchema)]
-pub struct Accepted {
+pub struct DestroyPlan {
     request_id: RequestId,
+    inspect: PlanReply,
 }
 
 /// Every task: those of the configuration, then those that were created
@@ -175,17 +188,37 @@ pub async fn update(
     Ok(Json(UpdateReply { inspect }))
 }
 
-/// Delete a task once any run of it has ended; its resources and state stay
+/// Delete a task once any run of it has ended; its resources stay unless `destroy=true`
 #[utoipa::path(
-    delete, path = "/v1/tasks/{name}", operation_id = "delete_task", params(TaskPath),
-    responses((status = 202, body = Accepted), (status = "default", body = ApiError)),
+    delete, path = "/v1/tasks/{name}", operation_id = "delete_task", params(TaskPath, DeleteParams),
+    responses(
+        (status = 200, body = DestroyPlan, description = "Inspected"),
+        (status = 202, body = Accepted),
+        (status = "default", body = ApiError),
+    ),
 )]
 pub async fn delete(
     State(daemon): State<Handle>,
     Name(name): Name,
-) -> Result<(StatusCode, Json<Accepted>), ApiError> {
-    daemon.delete(name).await?;
-    Ok((StatusCode::ACCEPTED, Json(Accepted { request_id: RequestId::fresh() })))
+    Params(DeleteParams { destroy, run, digest }): Params<DeleteParams>,
+) -> Result<Response, ApiError> {
+    match (destroy.unwrap_or(false), run.as_deref(), digest) {
+        (false, None, None) => daemon.delete(name).await?,
+        (false, ..) => return Err(ApiError::bad_request("`run` and `digest` need `destroy=true`")),
+        (true, None | Some("now"), digest) => daemon.destroy(name, digest).await?,
+        (true, Some("inspect"), None) => {
+            let inspect = daemon.inspect(name, Intent::Destroy).await?.into();
+            return Ok(
+                Json(DestroyPlan { request_id: RequestId::fresh(), inspect }).into_response()
+            );
+        }
+        (true, Some(_), _) => {
+            return Err(ApiError::bad_request(
+                "`run` takes only `now`, or `inspect` with no `digest`",
+            ));
+        }
+    }
+    Ok((StatusCode::ACCEPTED, Accepted::reply()).into_response())
 }
 
 async fn find(daemon: &Handle, name: TaskName) -> Result<TaskStatus, ApiError> {

@@ -1,0 +1,48 @@
+//! `/v1/ready`. Anybody may learn whether the daemon is ready, but not why, which names its tasks.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::guard::Caller;
+use crate::engine::daemon::{Handle, TaskStatus};
+
+#[derive(Serialize, ToSchema)]
+pub struct Readiness {
+    ready: bool,
+    /// Only for a caller who may use the rest of the API.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasons: Vec<String>,
+}
+
+/// Whether every enabled task has had its first run, and sees its catalog
+#[utoipa::path(
+    get, path = "/v1/ready", operation_id = "get_readiness", security(()),
+    responses((status = 200, body = Readiness), (status = 503, body = Readiness)),
+)]
+pub async fn show(
+    State(daemon): State<Handle>,
+    Extension(caller): Extension<Caller>,
+) -> (StatusCode, Json<Readiness>) {
+    let mut reasons = match daemon.statuses().await {
+        Ok(tasks) => tasks.iter().filter_map(reason).collect(),
+        Err(stopped) => vec![stopped.to_string()],
+    };
+    let ready = reasons.is_empty();
+    if caller == Caller::Stranger {
+        reasons.clear();
+    }
+    let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, Json(Readiness { ready, reasons }))
+}
+
+fn reason(TaskStatus { task, stale, starting, .. }: &TaskStatus) -> Option<String> {
+    match stale {
+        Some(stale) if task.enabled => {
+            Some(format!("task '{}' is stale: {}", task.name, stale.reason))
+        }
+        _ => starting.then(|| format!("task '{}' has not ended its first run", task.name)),
+    }
+}
