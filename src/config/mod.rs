@@ -82,14 +82,14 @@ impl Loaded {
 pub struct TaskRules(Arc<task::Context>);
 
 impl TaskRules {
-    /// Reads a `task` block in JSON as if the configuration held it.
-    pub fn decode(
-        &self,
-        block: &serde_json::Value,
-    ) -> Result<(Task, Vec<Diagnostic>), ConfigError> {
-        let tree = syntax::parse(syntax::Format::Json, "task", &format!("{block:#}"))?;
+    /// Reads a `task` block in JSON as if the configuration held it. Its warnings and errors
+    /// give no line, since nobody wrote it as text.
+    pub fn decode(&self, block: &serde_json::Value) -> Result<(Task, Vec<String>), String> {
+        let tree = syntax::parse(syntax::Format::Json, "task", &format!("{block:#}"));
+        let tree = tree.map_err(|error| error.brief())?;
         let report = Report::default();
         let task = task::decode(&tree, &self.0, &report);
-        report.finish(task.map(|task| task.value))
+        let (task, warnings) = report.finish(task).map_err(|errors| errors.brief())?;
+        Ok((task.value, warnings.iter().map(Diagnostic::brief).collect()))
     }
 }

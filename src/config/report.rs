@@ -69,6 +69,13 @@ fn is_error(diagnostic: &Diagnostic) -> bool {
 #[derive(Debug)]
 pub struct ConfigError(Vec<Diagnostic>);
 
+impl ConfigError {
+    /// A line for each, with no position.
+    pub fn brief(&self) -> String {
+        Vec::from_iter(self.0.iter().take(MAX_SHOWN).map(Diagnostic::brief)).join("\n")
+    }
+}
+
 impl From<Diagnostic> for ConfigError {
     fn from(error: Diagnostic) -> Self {
         Self(vec![error])

@@ -5,17 +5,24 @@
 
 use std::sync::Arc;
 
+use super::scheduler::Begin;
 use crate::config::TaskRules;
 use crate::store::{Created, Store, StoreError};
-use crate::task::{Digest, Links, Task};
+use crate::task::{Digest, Links, Task, Trigger};
 
 pub struct Member {
     /// Its `enabled` is what holds now.
     pub task: Arc<Task>,
     /// What its definition says.
     pub written_enabled: bool,
-    /// For a task that was created through the API, the digest of its condition's data then.
+    /// For a task that still waits for its first trigger, the digest of its condition's data.
     pub baseline: Option<Digest>,
+}
+
+impl Member {
+    pub fn begin(&self, trigger: Trigger) -> Begin {
+        self.baseline.map_or(Begin::Now(trigger), Begin::OnChange)
+    }
 }
 
 /// In the order of the configuration, then in that of creation.
@@ -25,12 +32,13 @@ pub async fn gather(
     store: &Store,
 ) -> Result<Vec<Member>, StoreError> {
     let (mut created, switches) = (store.created_tasks().await?, store.switches().await?);
+    let baselines = store.baselines().await?;
     let mut tasks = Vec::new();
     for task in configured {
         if created.remove(task.name.as_str()).is_some() && store.is_owned() {
             tracing::warn!(task_name = %task.name, "the configuration replaces the task that was created through the API");
             store.set_switch(&task.name, None).await?;
-            store.set_created(&task.name, None).await?;
+            store.set_created(&task.name, None, None).await?;
             tasks.push((task.clone(), None, None));
         } else {
             tasks.push((task.clone(), None, switches.get(task.name.as_str())));
@@ -39,11 +47,13 @@ pub async fn gather(
 
     let mut created: Vec<(String, Created)> = created.into_iter().collect();
     created.sort_by_key(|(_, created)| created.time);
-    for (task_name, Created { block, baseline, .. }) in created {
-        let decoded = rules.decode(&block).map_err(|error| format!("{error:#}"));
+    for (task_name, Created { block, .. }) in created {
+        let decoded = rules.decode(&block);
         let others = || tasks.iter().map(|(task, ..)| task);
         match decoded.and_then(|(task, _)| fit(task, others())) {
-            Ok(task) => tasks.push((task, Some(baseline), switches.get(&task_name))),
+            Ok(task) => {
+                tasks.push((task, baselines.get(&task_name).copied(), switches.get(&task_name)))
+            }
             Err(error) => tracing::error!(
                 %task_name, %error,
                 "a task that was created through the API does not fit the configuration; \

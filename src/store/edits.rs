@@ -13,6 +13,7 @@ use crate::task::{Digest, TaskName};
 
 const CREATED: &str = "created";
 const SWITCH: &str = "switch";
+pub(super) const BASELINE: &str = "baseline";
 
 /// A task that is not in the configuration.
 #[derive(Serialize, Deserialize)]
@@ -20,8 +21,6 @@ pub struct Created {
     pub time: Timestamp,
     /// A `task` block in JSON.
     pub block: serde_json::Value,
-    /// The digest of its condition's data then. Until it has run, it waits for another.
-    pub baseline: Digest,
 }
 
 /// A task was enabled or disabled.
@@ -41,9 +40,20 @@ impl Store {
         &self,
         task: &TaskName,
         created: Option<Created>,
+        baseline: Option<Digest>,
     ) -> Result<(), StoreError> {
         let task = task.to_string();
-        self.durably(move |connection| set_fact(connection, &task, CREATED, created)).await
+        self.durably(move |connection| {
+            set_fact(connection, &task, CREATED, created)?;
+            set_fact(connection, &task, BASELINE, baseline)
+        })
+        .await
+    }
+
+    /// For each task that was created without a run, the digest of its condition's data then. It is
+    /// gone once an apply has begun, or the task has been enabled or disabled.
+    pub async fn baselines(&self) -> Result<BTreeMap<String, Digest>, StoreError> {
+        self.of_every_task(BASELINE).await
     }
 
     pub async fn switches(&self) -> Result<BTreeMap<String, Switch>, StoreError> {
@@ -56,7 +66,11 @@ impl Store {
         switch: Option<Switch>,
     ) -> Result<(), StoreError> {
         let task = task.to_string();
-        self.durably(move |connection| set_fact(connection, &task, SWITCH, switch)).await
+        self.durably(move |connection| {
+            set_fact(connection, &task, SWITCH, switch)?;
+            set_fact(connection, &task, BASELINE, None::<Digest>)
+        })
+        .await
     }
 
     /// Removes all that is known of the task.

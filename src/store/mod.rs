@@ -91,7 +91,12 @@ impl Store {
         task: &TaskName,
         digest: Option<Digest>,
     ) -> Result<(), StoreError> {
-        self.set(task, "digest", digest).await
+        let task = task.to_string();
+        self.with(move |connection| {
+            set_fact(connection, &task, edits::BASELINE, None::<Digest>)?;
+            set_fact(connection, &task, "digest", digest)
+        })
+        .await
     }
 
     pub async fn applied(&self, task: &TaskName) -> Result<Option<Applied>, StoreError> {

@@ -92,3 +92,22 @@ fn a_task_whose_first_run_fails_is_not_created() {
     let no_module = posted("new", json!({ "module": "./none" }));
     daemon.call("POST", "/v1/tasks?run=inspect", no_module).expect(400);
 }
+
+#[test]
+fn a_first_apply_that_was_cut_off_is_made_good_even_if_the_catalog_changes_back() {
+    let world = World::new();
+    config(&world).write();
+    let mut daemon = world.start();
+    register(&world, &["a"]);
+    create(&daemon, "lazy", "").expect(201);
+    let gate = world.gate("lazy");
+    register(&world, &["b"]);
+    gate.wait_until_reached();
+    daemon.signal(Signal::KILL);
+    daemon.wait();
+
+    register(&world, &["a"]);
+    gate.open();
+    let _daemon = world.start();
+    world.expect("lazy", &["a"]);
+}

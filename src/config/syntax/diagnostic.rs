@@ -119,15 +119,19 @@ impl Diagnostic {
     pub fn place(&self) -> Option<(&str, usize)> {
         self.span.as_ref().map(|span| (span.source.name.as_str(), span.range.start))
     }
+
+    /// One line, with no position.
+    pub fn brief(&self) -> String {
+        let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+        format!("{}{help}", self.message).replace(char::is_control, " ")
+    }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if f.alternate() {
             let place = self.span.as_ref().map(|span| format!("{span}: ")).unwrap_or_default();
-            let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
-            let line = format!("{place}{}{help}", self.message);
-            return f.write_str(&line.replace(char::is_control, " "));
+            return write!(f, "{}{}", place.replace(char::is_control, " "), self.brief());
         }
         let level = match self.severity {
             Severity::Error => Level::ERROR,

@@ -51,7 +51,7 @@ impl Handle {
         self.detached(async move |daemon| {
             let _edit = daemon.edits.lock().await;
             daemon.must_be_removable(&name).await?;
-            daemon.engine().await?.runner.store.set_created(&name, None).await?;
+            daemon.engine().await?.runner.store.forget(&name).await?;
             Ok(daemon.ask(move |daemon| daemon.dismiss(&name)).await?)
         })
         .await
@@ -85,9 +85,9 @@ impl Handle {
 
     async fn decode(&self, block: &Value) -> Result<Task, Refusal> {
         let decoded = self.engine().await?.rules.decode(block);
-        let (task, warnings) = decoded.map_err(|error| Refusal::Invalid(format!("{error:#}")))?;
+        let (task, warnings) = decoded.map_err(Refusal::Invalid)?;
         for warning in warnings {
-            tracing::warn!(task_name = %task.name, "{warning:#}");
+            tracing::warn!(task_name = %task.name, "{warning}");
         }
         Ok(task)
     }
@@ -122,7 +122,9 @@ impl Handle {
         let _edit = self.edits.lock().await;
         let (name, enabled, baseline) =
             (task.name.clone(), task.enabled, turn.order.inputs.trigger());
-        store.set_created(&name, Some(Created { time: Timestamp::now(), block, baseline })).await?;
+        let (created, waits) =
+            (Created { time: Timestamp::now(), block }, enabled && matches!(apply, Apply::Later));
+        store.set_created(&name, Some(created), waits.then_some(baseline)).await?;
         tracing::info!(task_name = %name, "task created");
         Ok(self.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
@@ -174,7 +176,7 @@ impl Daemon {
         if !leaving || self.scheduler.phase(name) == Some(Phase::Running) {
             return;
         }
-        // Its name is free only once the store has forgotten it.
+        // Its name is free only once the store has forgotten its last run too.
         self.tell(Event::Removed(name.clone()));
         let (task_name, store, daemon) =
             (name.clone(), self.engine.runner.store.clone(), self.handle());

@@ -13,11 +13,9 @@ use super::{Daemon, Handle, Stopped};
 use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
 use crate::engine::runner::{Order, Report};
-use crate::engine::scheduler::{Begin, Event, Phase};
+use crate::engine::scheduler::{Event, Phase};
 use crate::store::{Store, StoreError};
-use crate::task::{
-    Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName, Trigger,
-};
+use crate::task::{Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName};
 
 /// As many as CTS judges a task's status by.
 const RECENT_RUNS: usize = 5;
@@ -104,16 +102,6 @@ impl Memory {
         }
         Ok(memories)
     }
-
-    /// A task that was created enabled, and has never run, still waits for its first trigger.
-    pub fn begin(&self, member: &Member, trigger: Trigger) -> Begin {
-        match member.baseline {
-            Some(baseline) if self.runs.is_empty() && member.written_enabled => {
-                Begin::OnChange(baseline)
-            }
-            _ => Begin::Now(trigger),
-        }
-    }
 }
 
 impl Live {
@@ -124,7 +112,7 @@ impl Live {
         memory: Memory,
         daemon: &Daemon,
     ) -> Self {
-        let begins_now = matches!(memory.begin(&member, Trigger::Start), Begin::Now(_));
+        let begins_now = member.baseline.is_none();
         let Member { task, written_enabled, .. } = member;
         let (feeds, messengers) = watch(&task, daemon);
         Self {

@@ -51,7 +51,7 @@ impl Daemon {
             Self { engine, scheduler, tasks: BTreeMap::new(), added: 0, handle, inbox };
         let mut beginnings = Vec::new();
         for (member, memory) in members.into_iter().zip(memories) {
-            beginnings.push((member.task.name.clone(), memory.begin(&member, Trigger::Start)));
+            beginnings.push((member.task.name.clone(), member.begin(Trigger::Start)));
             daemon.add(member, Presence::Listed, memory);
         }
         daemon.begin_in_order(beginnings);
@@ -133,7 +133,9 @@ impl Daemon {
             if start.trigger == Trigger::Request {
                 // A turn that nobody waits for any more ends as it is dropped.
                 let live = self.tasks.get_mut(&start.task);
-                _ = live.and_then(|live| live.requests.pop_front()).map(|waiter| waiter.send(turn));
+                if let Some(waiter) = live.and_then(|live| live.requests.pop_front()) {
+                    _ = waiter.send(turn);
+                }
             } else {
                 tokio::spawn(turn.serve(start.trigger));
             }

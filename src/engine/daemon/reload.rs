@@ -91,7 +91,7 @@ impl Daemon {
 
         let mut beginnings = Vec::new();
         for (member, memory) in members {
-            let (name, begin) = (member.task.name.clone(), memory.begin(&member, Trigger::Reload));
+            let (name, begin) = (member.task.name.clone(), member.begin(Trigger::Reload));
             let Some(mut live) = self.tasks.remove(&name) else {
                 self.add(member, Presence::Listed, memory);
                 beginnings.push((name, begin));
