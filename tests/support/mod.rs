@@ -10,10 +10,12 @@
 //! world.expect("lb", &["web-1"]);
 //! ```
 
+mod catalog;
 mod config;
 mod consul;
 mod daemon;
 mod http;
+mod listener;
 pub mod mirror;
 mod ports;
 mod process;
@@ -27,6 +29,7 @@ pub use config::{Config, TaskText, task};
 pub use consul::Consul;
 pub use daemon::Daemon;
 pub use http::{Http, Reply};
+pub use listener::Listener;
 pub use process::{Outcome, Process, Signal};
 pub use recorder::Gate;
 pub use vault::Vault;

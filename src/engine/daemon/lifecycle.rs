@@ -176,6 +176,9 @@ impl Daemon {
         if !leaving || self.scheduler.phase(name) == Some(Phase::Running) {
             return;
         }
+        if let Err(error) = self.engine.runner.driver.discard_plan(&self.tasks[name].task) {
+            tracing::error!(task_name = %name, %error, "cannot delete the task's saved plan");
+        }
         // Its name is free only once the store has forgotten its last run too.
         self.tell(Event::Removed(name.clone()));
         let (task_name, store, daemon) =

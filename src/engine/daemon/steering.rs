@@ -77,6 +77,9 @@ impl Handle {
 
     async fn sync_one(&self, name: &TaskName) -> Result<(), Refusal> {
         self.with_task(name.clone(), |live| live.feeds.clone()).await?.refresh().await?;
+        // Or a queued run could still start, after the answer, with the inputs from before.
+        let task = name.clone();
+        self.ask(move |daemon| daemon.observe_in_order(&task)).await?;
         // With nothing to do it needs no turn, and so waits for no slot or lock.
         let (order, phase) = self.order_now(name).await?;
         if matches!(phase, Phase::Idle | Phase::Queued)

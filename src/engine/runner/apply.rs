@@ -33,6 +33,7 @@ impl Runner {
                     result => return result,
                 }
             }
+            self.driver.discard_plan(&order.task)?;
             self.apply_if_due(&run, Trigger::Approval, true).await
         };
         self.report(order, Trigger::Approval, work).await
@@ -105,7 +106,10 @@ impl Runner {
             }
             // The task's directory still has the inputs that were held.
             self.driver.prepare(&run.job).await?;
-            return Ok(Conclusion::Released);
+            // No catalog brings back a state.
+            if self.lost_state(run).await?.is_none() {
+                return Ok(Conclusion::Released);
+            }
         }
 
         tracing::info!(task_name = %name, %trigger, "executing task");
@@ -131,17 +135,22 @@ impl Runner {
 
     /// What is known to be wrong with the run before any plan is made.
     async fn objection(&self, run: &Prepared<'_>) -> Result<Option<String>, RunError> {
-        let before = self.store.applied(&run.job.task.name).await?;
-        if let Some(Applied { time, has_state: true, .. }) = before
-            && self.driver.has_state(&run.job).await? == Some(false)
-        {
+        if let Some(time) = self.lost_state(run).await? {
             return Ok(Some(format!(
                 "the task was applied at {time:.0} and its state is gone, so an apply would create \
                  everything again; restore the state and run the task, or approve to start afresh"
             )));
         }
+        let before = self.store.applied(&run.job.task.name).await?;
         let instances = run.order.inputs.instance_count();
         Ok(run.job.task.guard.objects_to_count(instances, before.map(|before| before.instances)))
+    }
+
+    /// The time of the last apply, if it left a state that is now gone.
+    async fn lost_state(&self, run: &Prepared<'_>) -> Result<Option<Timestamp>, RunError> {
+        let before = self.store.applied(&run.job.task.name).await?;
+        let Some(Applied { time, has_state: true, .. }) = before else { return Ok(None) };
+        Ok((self.driver.has_state(&run.job).await? == Some(false)).then_some(time))
     }
 
     /// Applies the saved plan that `planned` describes; or with none, plans and applies in one step.
