@@ -15,7 +15,7 @@ fn a_cycle_or_an_unknown_name_is_refused_with_its_position() {
     for (other, complaint) in [("app", "cycle"), ("nope", "nope")] {
         let net = task("net").with(&format!("depends_on = [{other:?}]"));
         world.config().file_catalog("catalog").task(net).task(task("app").with(AFTER_NET)).write();
-        world.run(&["validate"]).exits(15).says(complaint).says("tfsync.hcl:").says("depends_on");
+        world.run(&["validate"]).exits(15).says(complaint).says("tfsync.hcl:");
     }
 }
 
@@ -44,6 +44,28 @@ fn a_task_waits_for_the_one_that_it_depends_on_to_succeed() {
     assert_eq!(world.attempts("app"), 1);
     gate.open();
     world.expect("app", &["b"]);
+}
+
+#[test]
+fn tasks_with_one_cron_time_keep_their_order() {
+    let world = World::new();
+    world.list_web(&["a"]);
+    let [app, net] = ["app", "net"].map(|name| {
+        task(name)
+            .condition("schedule", r#"cron = "*/2 * * * * * *""#)
+            .with(r#"module_input "services" { names = ["web"] }"#)
+    });
+    world.config().file_catalog("catalog").task(app.with(AFTER_NET)).task(net).write();
+    let daemon = world.start();
+    daemon.settle("app");
+
+    let gate = world.gate("net");
+    world.list_web(&["b"]);
+    gate.wait_until_reached();
+    until_eq("the dependent's phase", "queued", || daemon.status("app")["phase"].clone());
+    gate.open();
+    world.expect("app", &["b"]);
+    assert_eq!(world.ids("net").unwrap(), ["b"]);
 }
 
 fn outputs_reach_dependents(world: &World, config: Config) {

@@ -98,7 +98,10 @@ async fn each_task<T>(
     let mut results: BTreeMap<TaskName, Attempt<T>> = BTreeMap::new();
     let mut readable = BTreeMap::new();
     let (mut events, mut observations) = (Vec::new(), Vec::new());
-    for ((task, feeds), read) in tasks.iter().zip(&feeds).zip(reads) {
+    // A task holds back only the dependents that became due after it.
+    let mut in_order = Vec::from_iter(tasks.iter().zip(&feeds).zip(reads));
+    in_order.sort_by_key(|((task, _), _)| task.links.depth());
+    for ((task, feeds), read) in in_order {
         let name = &task.name;
         events.push(Event::Configured(name.clone(), policy(task)));
         events.push(Event::Enabled(name.clone(), Begin::Now(Trigger::Once)));

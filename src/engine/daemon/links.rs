@@ -1,6 +1,9 @@
 //! Keeps the daemon's tasks in line with what they depend on.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::ZonedDateTime;
 
 use super::Daemon;
 use crate::engine::scheduler::{Begin, Event};
@@ -48,6 +51,21 @@ impl Daemon {
             self.observe(&task.name);
         }
         self.observe(name);
+    }
+
+    /// Those that it depends on and that share this cron time go first, whichever clock rang first.
+    pub(super) fn tick_in_order(&mut self, name: &TaskName, time: &ZonedDateTime) {
+        let (just_before, time) = (time - Duration::from_secs(1), time.timestamp());
+        let shares = |task: &&Arc<Task>| {
+            let next = task.schedule.as_ref().and_then(|it| it.next_after(&just_before));
+            next.is_some_and(|next| next.timestamp() == time)
+        };
+        for name in self.upstream(name).iter().filter(shares).map(|task| &task.name).chain([name]) {
+            let live = self.tasks.get_mut(name);
+            if live.is_some_and(|live| live.last_tick.replace(time) != Some(time)) {
+                self.tell(Event::Tick(name.clone()));
+            }
+        }
     }
 
     pub(super) fn observe_dependents(&mut self, name: &TaskName) {

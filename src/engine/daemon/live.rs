@@ -40,6 +40,8 @@ pub struct Live {
     pub hold: Option<Arc<Hold>>,
     pub drift: Option<Arc<Drift>>,
     pub outputs: Option<Arc<Outputs>>,
+    /// The last of its cron times that the scheduler was told of.
+    pub last_tick: Option<Timestamp>,
     /// Its first run since the start has not ended.
     starting: bool,
     /// Newest first.
@@ -129,6 +131,7 @@ impl Live {
             hold: memory.hold,
             drift: None,
             outputs: memory.outputs,
+            last_tick: None,
             runs: memory.runs.into_iter().map(Arc::new).collect(),
             messengers,
         }
@@ -195,8 +198,8 @@ async fn report_ticks(name: TaskName, schedule: Schedule, daemon: Handle) -> Res
         while let Ok(left) = Duration::try_from(next.timestamp().duration_since(Timestamp::now())) {
             tokio::time::sleep(left.min(LOOK_AT_CLOCK)).await;
         }
-        let tick = Event::Tick(name.clone());
-        daemon.send(move |daemon| daemon.tell(tick))?;
+        let name = name.clone();
+        daemon.send(move |daemon| daemon.tick_in_order(&name, &next))?;
     }
     tracing::warn!(task_name = %name, cron = schedule.as_str(), "the schedule has no further times");
     Ok(())
