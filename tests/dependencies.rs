@@ -58,14 +58,18 @@ fn tasks_with_one_cron_time_keep_their_order() {
     world.config().file_catalog("catalog").task(app.with(AFTER_NET)).task(net).write();
     let daemon = world.start();
     daemon.settle("app");
+    // The change is to come between two cron times, and not between the two runs of one.
+    let last_run = || daemon.get("/v1/tasks/app/runs").json["runs"][0]["id"].clone();
+    let before = last_run();
+    until("a cron time has passed", || last_run() != before);
 
     let gate = world.gate("net");
     world.list_web(&["b"]);
     gate.wait_until_reached();
     until_eq("the dependent's phase", "queued", || daemon.status("app")["phase"].clone());
+    assert_eq!(world.attempts("app"), 1);
     gate.open();
     world.expect("app", &["b"]);
-    assert_eq!(world.ids("net").unwrap(), ["b"]);
 }
 
 fn outputs_reach_dependents(world: &World, config: Config) {

@@ -13,7 +13,7 @@ use super::{Daemon, Handle, Stopped};
 use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
 use crate::engine::runner::{Order, Report};
-use crate::engine::scheduler::{Event, Phase};
+use crate::engine::scheduler::Phase;
 use crate::store::{Store, StoreError};
 use crate::task::{Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName};
 
