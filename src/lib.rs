@@ -20,6 +20,7 @@ mod render;
 mod secrets;
 mod store;
 mod syslog;
+mod systemd;
 mod task;
 mod text;
 mod version;

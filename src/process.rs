@@ -114,6 +114,9 @@ pub async fn run(
     let stdout = stdout.map_or_else(|| output.file.try_clone(), Ok)?;
     command.stdout(stdout).stderr(output.file.try_clone()?).process_group(0);
     interrupt_when_orphaned(&mut command);
+    for name in crate::systemd::VARIABLES {
+        command.env_remove(name);
+    }
     let mut child = command.spawn()?;
     let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
     let signal_group = |signal: Signal| _ = group.map(|group| kill_process_group(group, signal));

@@ -23,6 +23,7 @@ mod hooks;
 mod inspect;
 mod install;
 mod modes;
+mod operating;
 mod panos;
 mod providers;
 mod registration;

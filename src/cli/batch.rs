@@ -9,7 +9,7 @@ use super::exit::{Code, Failure, OrExit};
 use super::output::say;
 use super::progress::Board;
 use super::setup;
-use crate::engine::batch::{self, Attempt};
+use crate::engine::batch::{self, Attempt, Setback};
 use crate::engine::roster::Member;
 use crate::store::Store;
 use crate::task::Task;
@@ -23,13 +23,15 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
         return Err(Code::Failed.because(reason));
     }
-    let engine = setup::engine(&loaded, store, &progress).await?;
+    let engine =
+        setup::engine(&loaded, store, setup::stop_on_signals_or_hangup()?, &progress).await?;
 
     let board = Board::new(&progress, "applying", tasks.len());
     let results = batch::once(&engine, &tasks, |event| board.show(event)).await;
     let rows = tasks.iter().zip(&results).map(|(task, result)| match result {
         Ok(changes) => (&task.name, "applied", changes.to_string()),
-        Err(_) => (&task.name, "failed", String::new()),
+        Err(Setback::Held(reason)) => (&task.name, "held", reason.clone()),
+        Err(Setback::Failed(_)) => (&task.name, "failed", String::new()),
     });
     board.close(rows.chain(disabled.iter().map(|task| (&task.name, "disabled", String::new()))));
     verdict(&tasks, &results)
@@ -40,13 +42,14 @@ pub async fn inspect(args: &Batch) -> Result<Code, Failure> {
     let loaded = setup::configure(&args.config, &progress)?;
     let store = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
     let (tasks, disabled) = select(setup::tasks(&loaded, &store).await?, &args.tasks)?;
-    let engine = setup::engine(&loaded, store, &progress).await?;
+    let engine =
+        setup::engine(&loaded, store, setup::stop_on_signals_or_hangup()?, &progress).await?;
 
     let board = Board::new(&progress, "planning", tasks.len());
     let results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
     progress.suspend(|| {
         for (task, result) in tasks.iter().zip(&results) {
-            let text = result.as_ref().map_or_else(String::as_str, |plan| &plan.text);
+            let text = result.as_ref().map_or_else(Setback::to_string, |plan| plan.text.clone());
             say(&format!("==> Task '{}'\n\n{}\n", task.name, text.trim()));
         }
         for task in &disabled {
@@ -79,8 +82,12 @@ fn select(all: Vec<Member>, names: &[String]) -> Result<(Tasks, Tasks), Failure>
 }
 
 fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, Failure> {
-    let failed = tasks.iter().zip(results).filter(|(_, result)| result.is_err());
-    let failed: Vec<&str> = failed.map(|(task, _)| task.name.as_str()).collect();
+    let failed =
+        tasks.iter().zip(results).filter_map(|(task, result)| match result.as_ref().err()? {
+            held @ Setback::Held(_) => Some(format!("{} ({held})", task.name)),
+            Setback::Failed(_) => Some(task.name.to_string()),
+        });
+    let failed: Vec<String> = failed.collect();
     if failed.is_empty() {
         return Ok(Code::Success);
     }

@@ -78,7 +78,7 @@ async fn task_names(command: &str) -> Option<Vec<String>> {
     let answer = tokio::time::timeout(PATIENCE, client.get("/v1/tasks")).await.ok()?.ok()?;
     let tasks = answer["tasks"].as_array()?.iter().filter(|task| match command {
         "enable" => task["enabled"] == false,
-        "disable" | "run" => task["enabled"] == true,
+        "disable" | "run" | "sync" | "approve" => task["enabled"] == true,
         _ => true,
     });
     // A shell puts a candidate on the command line unquoted, so only a valid name may be one.

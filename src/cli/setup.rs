@@ -42,9 +42,9 @@ pub async fn tasks(loaded: &Loaded, store: &Store) -> Result<Vec<Member>, Failur
 pub async fn engine(
     loaded: &Loaded,
     store: Store,
+    stop: Stop,
     progress: &MultiProgress,
 ) -> Result<Engine, Failure> {
-    let stop = stop_on_signals().or_exit(Code::Failed)?;
     match stop.drain.run_until_cancelled(Engine::new(loaded, store, stop.clone(), progress)).await {
         Some(Err(AssemblyError::Install(error))) => Err(Code::NoTerraform.because(error)),
         Some(engine) => engine.or_exit(Code::BadConfiguration),
@@ -52,8 +52,21 @@ pub async fn engine(
     }
 }
 
+/// A terminal that closes may hang up twice, so that never interrupts an apply.
+pub fn stop_on_signals_or_hangup() -> Result<Stop, Failure> {
+    let stop = stop_on_signals().or_exit(Code::Failed)?;
+    let (mut hangup, drain) =
+        (signal(SignalKind::hangup()).or_exit(Code::Failed)?, stop.drain.clone());
+    tokio::spawn(async move {
+        hangup.recv().await;
+        tracing::info!("hung up; stopping when the running tasks end");
+        drain.cancel();
+    });
+    Ok(stop)
+}
+
 /// The first signal lets running applies finish; the second interrupts them.
-fn stop_on_signals() -> std::io::Result<Stop> {
+pub fn stop_on_signals() -> std::io::Result<Stop> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut quit = signal(SignalKind::quit())?;

@@ -60,18 +60,19 @@ fn decode(tree: &Node, host: &Host, report: &Report) -> Option<TaskFile> {
     let name: Option<Parsed<TaskName>> = block.require("name");
     let mut task = Values::new();
     task.extend(name.iter().map(|Parsed(name)| ("name".to_owned(), name.as_str().into())));
-    copy::<String>(&mut block, &mut task, &["description", "module", "version"]);
+    copy::<String>(&mut block, &mut task, &["description", "module", "version", "timeout", "lock"]);
     copy::<bool>(&mut block, &mut task, &["enabled"]);
-    copy::<Vec<String>>(&mut block, &mut task, &["providers"]);
+    copy::<Vec<String>>(&mut block, &mut task, &["providers", "depends_on"]);
     copy::<BTreeMap<String, String>>(&mut block, &mut task, &["variables"]);
     for key in ["condition", "module_input"] {
         let kinds = labelled(&mut block, key);
         task.extend((!kinds.is_empty()).then(|| (key.to_owned(), kinds.into())));
     }
-    let buffer = block.block("buffer_period");
-    if buffer.is_written() {
-        task.insert("buffer_period".to_owned(), buffer_period(buffer).into());
-    }
+    nested(&mut block, &mut task, "buffer_period", |from, to| {
+        copy::<bool>(from, to, &["enabled"]);
+        copy::<String>(from, to, &["min", "max"]);
+    });
+    safety(&mut block, &mut task);
 
     let mut file_values = Values::new();
     for path in block.get::<Vec<_>>("variable_files").unwrap_or_default() {
@@ -90,7 +91,7 @@ fn labelled(task: &mut Block, key: &'static str) -> Values {
         let texts = ["regexp", "path", "cron", "datacenter", "namespace", "filter"];
         copy::<String>(&mut block, &mut object, &texts);
         copy::<bool>(&mut block, &mut object, &["recurse", "use_as_module_input"]);
-        copy::<Vec<String>>(&mut block, &mut object, &["names"]);
+        copy::<Vec<String>>(&mut block, &mut object, &["names", "ignore_changes"]);
         let maps = ["node_meta", "cts_user_defined_meta"];
         copy::<BTreeMap<String, String>>(&mut block, &mut object, &maps);
         if kinds.insert(label.key.replace('-', "_"), with_rest(object, block).into()).is_some() {
@@ -101,11 +102,38 @@ fn labelled(task: &mut Block, key: &'static str) -> Values {
     kinds
 }
 
-fn buffer_period(mut block: Block) -> Values {
-    let mut object = Values::new();
-    copy::<bool>(&mut block, &mut object, &["enabled"]);
-    copy::<String>(&mut block, &mut object, &["min", "max"]);
-    with_rest(object, block)
+fn safety(block: &mut Block, task: &mut Values) {
+    nested(block, task, "retry", |from, to| copy::<String>(from, to, &["min", "max"]));
+    nested(block, task, "drift", |from, to| {
+        copy::<String>(from, to, &["interval"]);
+        copy::<bool>(from, to, &["repair"]);
+    });
+    nested(block, task, "guard", |from, to| {
+        copy::<usize>(from, to, &["min_instances", "max_shrink_percent", "max_destroy"]);
+        copy::<String>(from, to, &["approval"]);
+    });
+    let mut hooks = BTreeMap::<&str, Vec<Values>>::new();
+    for label in block.labelled("hook") {
+        let (mut from, mut to) = (Block::new("`hook`", [&label.node], block.report), Values::new());
+        copy::<Vec<String>>(&mut from, &mut to, &["command"]);
+        copy::<String>(&mut from, &mut to, &["url", "timeout"]);
+        hooks.entry(&label.key).or_default().push(with_rest(to, from));
+    }
+    task.extend((!hooks.is_empty()).then(|| ("hook".to_owned(), serde_json::json!(hooks))));
+}
+
+/// Copies the block `key` if it is written, with `typed` for the keys that are known.
+fn nested(
+    from: &mut Block,
+    to: &mut Values,
+    key: &'static str,
+    typed: fn(&mut Block, &mut Values),
+) {
+    let (mut block, mut object) = (from.block(key), Values::new());
+    if block.is_written() {
+        typed(&mut block, &mut object);
+        to.insert(key.to_owned(), with_rest(object, block).into());
+    }
 }
 
 /// Copies those of `keys` that are set, each as a `T`.

@@ -17,7 +17,15 @@ use crate::driver::Intent;
 use crate::task::{Changes, Inputs, Outcome, Plan, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
-pub type Attempt<T> = Result<T, String>;
+pub type Attempt<T> = Result<T, Setback>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Setback {
+    #[error("held: {0}")]
+    Held(String),
+    #[error("{0}")]
+    Failed(String),
+}
 
 /// Told as it happens, for a person who is watching.
 pub enum Progress<'a> {
@@ -35,7 +43,8 @@ pub async fn once(
         let run = engine.runner.converge(&order, Trigger::Once, true).await.run;
         match run.outcome {
             Outcome::Applied { changes } => Ok(changes),
-            _ => Err(run.error().unwrap_or_default()),
+            Outcome::Held { reason, .. } => Err(Setback::Held(reason)),
+            _ => Err(Setback::Failed(run.error().unwrap_or_default())),
         }
     };
     let policy = |task: &Task| Policy {
@@ -78,9 +87,9 @@ async fn with_outputs(engine: &Engine, task: &Task, inputs: Inputs) -> Attempt<I
     Ok(inputs.with_outputs(all))
 }
 
-fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> String {
+fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> Setback {
     tracing::error!(%task_name, %error, "task failed");
-    error.to_string()
+    Setback::Failed(error.to_string())
 }
 
 async fn each_task<T>(
@@ -146,7 +155,7 @@ async fn each_task<T>(
         Some(other) if !engine.stop.drain.is_cancelled() => {
             Err(failed(name, &format!("not run, because task '{other}' did not succeed")))
         }
-        _ => Err("not run, because tfsync was stopped".to_owned()),
+        _ => Err(Setback::Failed("not run, because tfsync was stopped".to_owned())),
     };
     tasks
         .iter()

@@ -19,7 +19,9 @@ pub use links::Links;
 pub use name::TaskName;
 pub use query::{Pattern, Query, Selector, Subject, Variable};
 pub use run::{Applied, Changes, Hold, Outcome, Plan, Run, Trigger};
-pub use safety::{Approval, Backoff, DriftPolicy, Guard, Hook, HookAction, HookEvent};
+pub use safety::{
+    Approval, Backoff, DEFAULT_TIMEOUT, DriftPolicy, Guard, Hook, HookAction, HookEvent,
+};
 pub use schedule::Schedule;
 pub use secret::Secret;
 pub use snapshot::{Data, Health, Instance, Snapshot, Stale};

@@ -6,6 +6,8 @@ use serde::Serialize;
 
 use super::{Changes, Secret};
 
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+
 /// The wait doubles with each failure, from `min` up to `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
@@ -61,6 +63,10 @@ pub enum HookAction {
     Command { program: String, args: Vec<String> },
     /// A webhook's address is often its credential.
     Url(Secret),
+}
+
+impl Backoff {
+    pub const DEFAULT: Self = Self { min: Duration::from_secs(1), max: Duration::from_secs(300) };
 }
 
 impl Guard {

@@ -4,6 +4,7 @@
 //! A new key is a field here and a line in `shown`; it reaches the configuration's decoder as it is.
 
 mod posted;
+mod safety;
 mod shown;
 
 use std::collections::BTreeMap;
@@ -48,6 +49,20 @@ pub struct TaskObject {
     #[schema(value_type = Option<Object>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     arguments: Option<serde_json::Map<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    depends_on: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lock: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry: Option<safety::Retry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drift: Option<safety::Drift>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    guard: Option<safety::Guard>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hook: Option<safety::Hooks>,
     /// Accepted only if empty.
     #[schema(write_only)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +94,14 @@ struct ModuleInput {
     services: Option<Services>,
     #[serde(skip_serializing_if = "Option::is_none")]
     consul_kv: Option<ConsulKv>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outputs: Option<Outputs>,
 }
+
+/// Those of the tasks in `depends_on`.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Outputs {}
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -92,6 +114,9 @@ struct Services {
     filter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cts_user_defined_meta: Option<BTreeMap<String, Option<String>>>,
+    /// In a condition only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ignore_changes: Option<Vec<String>>,
     /// Left out of a reply if it is `consul`.
     #[serde(skip_serializing_if = "Option::is_none")]
     catalog: Option<String>,

@@ -46,6 +46,9 @@ impl TaskObject {
                 *kinds = std::mem::take(kinds).into_iter().map(labelled).collect();
             }
         }
+        if let Some(hooks) = &self.hook {
+            block["hook"] = hooks.to_blocks()?;
+        }
         remove(block.get_mut("buffer_period"), |_, value| value == "0s");
         let scheduled = self.condition.schedule.is_some();
         remove(Some(&mut block), |key, value| match key {

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use super::safety::{Drift, Guard, Hooks, Retry};
 use super::{
-    BufferPeriod, CatalogServices, Condition, ConsulKv, ModuleInput, Schedule, Services, TaskObject,
+    BufferPeriod, CatalogServices, Condition, ConsulKv, ModuleInput, Outputs, Schedule, Services,
+    TaskObject,
 };
 use crate::secrets::holds_secret;
-use crate::task::{Feed, Input, OwnBuffer, Selector, Subject, Task};
+use crate::task::{DEFAULT_TIMEOUT, Feed, Input, OwnBuffer, Selector, Subject, Task};
 
-const HIDDEN: &str = "(hidden)";
+pub const HIDDEN: &str = "(hidden)";
 
 impl TaskObject {
     pub fn of(task: &Task) -> Self {
@@ -37,10 +39,19 @@ impl TaskObject {
             module_input: Some(ModuleInput {
                 services: others.services,
                 consul_kv: others.consul_kv,
+                outputs: task.takes_outputs.then_some(Outputs {}),
             }),
             buffer_period: buffer.map(BufferPeriod::of),
             variables: Some(variables.collect()),
             arguments: Some(task.arguments.clone()).filter(|arguments| !arguments.is_empty()),
+            depends_on: (!task.depends_on.is_empty())
+                .then(|| task.depends_on.iter().map(ToString::to_string).collect()),
+            timeout: (task.timeout != DEFAULT_TIMEOUT).then(|| as_in_go(task.timeout)),
+            lock: task.lock.clone(),
+            retry: Retry::of(task.retry),
+            drift: task.drift.map(Drift::of),
+            guard: Guard::of(task.guard),
+            hook: Hooks::of(&task.hooks),
             ..Self::default()
         }
     }
@@ -84,6 +95,8 @@ impl Condition {
                     regexp,
                     filter: text(filter),
                     cts_user_defined_meta: Some(meta.collect()),
+                    ignore_changes: Some(input.ignore_changes.clone())
+                        .filter(|all| !all.is_empty()),
                     catalog,
                     datacenter,
                     namespace,
@@ -121,7 +134,7 @@ impl BufferPeriod {
     }
 }
 
-fn as_in_go(time: Duration) -> String {
+pub fn as_in_go(time: Duration) -> String {
     let (hours, minutes) = (time.as_secs() / 3600, time.as_secs() / 60 % 60);
     let seconds = Duration::new(time.as_secs() % 60, time.subsec_nanos());
     let decimal = seconds.as_nanos() as f64 / 1e9;

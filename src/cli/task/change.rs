@@ -13,6 +13,7 @@ use super::{Approval, Target, connect};
 use crate::cli::client::{Client, ClientError, Connection};
 use crate::cli::output::complain;
 use crate::config::task_file::{self, TaskFile};
+use crate::engine::daemon::Refusal;
 use crate::render;
 use crate::task::TaskName;
 
@@ -26,7 +27,7 @@ pub async fn create(
         task_file::read(path.ok_or_else(missing)?).unable_to("read task file")?;
     warnings.iter().for_each(|warning| complain(&format!("{warning}\n")));
     let body = request(&file)?;
-    let shown = without_variables(body.clone());
+    let shown = without_secrets(body.clone());
     let (name, client) = (&file.name, &connect(connection)?);
     let change = Change { client, name, method: Method::POST, path: "/v1/tasks".to_owned(), body };
 
@@ -97,6 +98,25 @@ pub async fn delete(target: &Target, approval: Approval) -> Result<(), Problem> 
     Ok(())
 }
 
+pub async fn destroy(target: &Target, approval: Approval) -> Result<(), Problem> {
+    let (name, client) = &target.open()?;
+    let path = format!("/v1/tasks/{name}?destroy=true");
+    let change = Change { client, name, method: Method::DELETE, path, body: Value::Null };
+    loop {
+        heading(&format!("Inspecting changes to resource if destroying '{name}'...\n"));
+        let (plan, _) = change.inspect("inspect").await?;
+        detail(&format!("{}\n\n", plan.plan.trim()));
+        if !change.ask(approval, "Deleting")? {
+            return Ok(());
+        }
+        heading(&format!("Destroying the resources of '{name}'...\n"));
+        if change.apply(&plan, approval).await.unable_to(format!("destroy '{name}'"))?.is_some() {
+            heading(&format!("Task '{name}' has been destroyed and deleted."));
+            return Ok(());
+        }
+    }
+}
+
 /// The body that creates the task.
 fn request(file: &TaskFile) -> Result<Value, Problem> {
     let mut task = Value::Object(file.task.clone());
@@ -112,8 +132,12 @@ fn request(file: &TaskFile) -> Result<Value, Problem> {
     Ok(json!({"task": task}))
 }
 
-/// For printing: any variable may be a secret, whether it comes from a file or not.
-fn without_variables(mut body: Value) -> Value {
+/// For printing: any variable may be a secret, whether it comes from a file or not, and so may
+/// a hook's URL or arguments.
+fn without_secrets(mut body: Value) -> Value {
+    if let Some(Value::Object(hooks)) = body["task"].get_mut("hook") {
+        hooks.values_mut().for_each(|value| *value = "(sensitive)".into());
+    }
     if let Some(Value::Object(variables)) = body["task"].get_mut("variables") {
         variables.values_mut().for_each(|value| *value = "(sensitive)".into());
     }
@@ -143,8 +167,11 @@ struct Inspection {
 
 impl Change<'_> {
     async fn send(&self, query: &str) -> Result<Value, ClientError> {
+        let query = if self.path.contains('?') { &query.replacen('?', "&", 1) } else { query };
         let path = format!("{}{query}", self.path);
-        self.client.call(self.method.clone(), &path, Some(&self.body)).await
+        self.client
+            .call(self.method.clone(), &path, Some(&self.body).filter(|body| !body.is_null()))
+            .await
     }
 
     /// The plan, which the answer has under `key`, and the answer.
@@ -177,7 +204,9 @@ impl Change<'_> {
         };
         let digest = utf8_percent_encode(digest, NON_ALPHANUMERIC);
         match self.send(&format!("?run=now&digest={digest}")).await {
-            Err(ClientError::Refused { status: StatusCode::CONFLICT, message }) => {
+            Err(ClientError::Refused { status: StatusCode::CONFLICT, message })
+                if message == Refusal::Moved.to_string() =>
+            {
                 heading("The catalog has moved since that plan, so nothing was applied.");
                 detail(&format!("{message}\n\n"));
                 Ok(None)

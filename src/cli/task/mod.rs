@@ -3,6 +3,7 @@
 
 mod change;
 mod dialogue;
+mod steer;
 mod view;
 
 use std::path::PathBuf;
@@ -38,8 +39,11 @@ pub enum TaskCommand {
     },
     /// Stop a task from running; its infrastructure stays
     Disable(Target),
-    /// Remove a task; its infrastructure and state stay
+    /// Remove a task; its infrastructure and state stay, unless -destroy is given
     Delete {
+        /// Show the plan that destroys its infrastructure, and apply that first
+        #[arg(long, switch = false)]
+        destroy: bool,
         #[command(flatten)]
         approval: Approval,
         #[command(flatten)]
@@ -61,6 +65,29 @@ pub enum TaskCommand {
         #[command(flatten)]
         viewer: Viewer,
     },
+    /// Wait until the catalog as it is now has been applied
+    Sync {
+        #[arg(value_name = "TASK", required = true)]
+        names: Vec<TaskName>,
+        #[command(flatten)]
+        viewer: Viewer,
+    },
+    /// Interrupt a task's run, which is then retried
+    Cancel {
+        #[arg(value_name = "TASK")]
+        name: TaskName,
+        #[command(flatten)]
+        viewer: Viewer,
+    },
+    /// Show why a task is held and its plan, then apply exactly that
+    Approve {
+        #[command(flatten)]
+        approval: Approval,
+        #[command(flatten)]
+        decision: Decision,
+    },
+    /// Turn down the plan that a task is held with
+    Reject(Decision),
     /// Print Terraform's output from a run
     Logs {
         #[arg(value_name = "TASK")]
@@ -88,6 +115,18 @@ pub struct Target {
     words: Vec<String>,
     #[command(flatten)]
     connection: Connection,
+}
+
+// Which hold is approved or rejected.
+#[derive(Args)]
+pub struct Decision {
+    #[arg(value_name = "TASK")]
+    name: TaskName,
+    /// Fail unless this is still the task's hold
+    #[arg(long, value_name = "HOLD-ID")]
+    id: Option<String>,
+    #[command(flatten)]
+    viewer: Viewer,
 }
 
 // The flags of a command that prints a result.
@@ -120,7 +159,16 @@ impl TaskCommand {
             }
             Self::Enable { approval, target } => change::enable(&target, approval).await,
             Self::Disable(target) => change::disable(&target).await,
-            Self::Delete { approval, target } => change::delete(&target, approval).await,
+            Self::Delete { destroy: false, approval, target } => {
+                change::delete(&target, approval).await
+            }
+            Self::Delete { destroy: true, approval, target } => {
+                change::destroy(&target, approval).await
+            }
+            Self::Sync { names, viewer } => steer::sync(&names, &viewer).await,
+            Self::Cancel { name, viewer } => steer::cancel(&name, &viewer).await,
+            Self::Approve { approval, decision } => steer::approve(&decision, approval).await,
+            Self::Reject(decision) => steer::reject(&decision).await,
             Self::List(viewer) => view::list(&viewer).await,
             Self::Status { name: None, viewer } => view::statuses(&viewer).await,
             Self::Status { name: Some(name), viewer } => view::status(&name, &viewer).await,

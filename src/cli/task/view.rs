@@ -11,22 +11,28 @@ use super::dialogue::{Problem, UnableTo};
 use super::{Viewer, connect};
 use crate::cli::client::Client;
 use crate::cli::output::{self, say, table};
-use crate::task::{Outcome, Run, TaskName};
+use crate::task::{Changes, Outcome, Run, TaskName};
 
 /// How much of a run's ID a table shows.
 const SHORT_ID: usize = 8;
 const MAX_NOTE: usize = 80;
 
 pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
-    let answer = connect(&viewer.connection)?.get("/v1/tasks").await.unable_to("list the tasks")?;
+    let client = connect(&viewer.connection)?;
+    let answer = client.get("/v1/tasks").await.unable_to("list the tasks")?;
+    let statuses = client.get("/v1/status/tasks").await.unable_to("get the status")?;
     let rows = answer["tasks"].as_array().into_iter().flatten().map(|task| {
         let kinds = task["condition"].as_object().into_iter().flat_map(|kinds| kinds.keys());
         let condition = kinds.map(|kind| kind.replace('_', "-")).collect::<Vec<_>>().join(", ");
         let [name, enabled, module, description] =
             ["name", "enabled", "module", "description"].map(|key| cell(&task[key]));
-        [name, enabled, condition, module, note(&description)]
+        let concerns = concerns(&statuses[&name]).join("; ");
+        [name, enabled, condition, module, note(&description), concerns]
     });
-    viewer.show(&answer, &table(["NAME", "ENABLED", "CONDITION", "MODULE", "DESCRIPTION"], rows));
+    viewer.show(
+        &answer,
+        &table(["NAME", "ENABLED", "CONDITION", "MODULE", "DESCRIPTION", "NOTE"], rows),
+    );
     Ok(())
 }
 
@@ -42,7 +48,20 @@ pub async fn status(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
     let answer = client.get(&format!("{path}?include=events")).await;
     let answer = answer.unable_to(format!("get the status of '{name}'"))?;
     let runs = run_table(&history(&client, name).await?);
-    viewer.show(&answer, &format!("{}\n\n{runs}", status_table(&answer)));
+    let mut parts = vec![status_table(&answer), runs];
+    let task = &answer[name.as_str()];
+    if let Some(plan) = task["drift"]["plan"].as_str() {
+        parts.push(format!(
+            "Drifted since {}. This would undo it:\n\n{}",
+            cell(&task["drift"]["since"]),
+            plan.trim()
+        ));
+    }
+    if let Some(plan) = task["hold"]["plan"].as_str() {
+        let [id, since, reason] = ["id", "since", "reason"].map(|key| cell(&task["hold"][key]));
+        parts.push(format!("Hold {id}, since {since}: {reason}\n\n{}", plan.trim()));
+    }
+    viewer.show(&answer, &parts.join("\n\n"));
     Ok(())
 }
 
@@ -69,7 +88,7 @@ pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<
 }
 
 impl Viewer {
-    fn show(&self, answer: &Value, text: &str) {
+    pub(super) fn show(&self, answer: &Value, text: &str) {
         if self.json { output::json(answer) } else { say(text) }
     }
 }
@@ -98,14 +117,29 @@ fn choose<'a>(runs: &'a [Run], id: Option<&str>) -> Result<&'a Run, String> {
 fn status_table(answer: &Value) -> String {
     let rows = answer.as_object().into_iter().flatten().map(|(name, task)| {
         let last = &task["events"][0];
-        let reasons =
-            [&task["hold"]["reason"], &task["stale"]["reason"], &last["error"]["message"]];
-        let reason = reasons.into_iter().find_map(Value::as_str).unwrap_or_default();
+        let mut notes = concerns(task);
+        // The error of a held run is the hold's reason again.
+        notes
+            .extend(last["error"]["message"].as_str().filter(|_| task["hold"].is_null()).map(note));
         let ended = last["end_time"].as_str().and_then(|text| text.parse().ok()).map(time);
         let [status, enabled, phase] = ["status", "enabled", "phase"].map(|key| cell(&task[key]));
-        [name.clone(), status, enabled, phase, ended.unwrap_or_default(), note(reason)]
+        [name.clone(), status, enabled, phase, ended.unwrap_or_default(), notes.join("; ")]
     });
     table(["NAME", "STATUS", "ENABLED", "PHASE", "LAST RUN", "NOTE"], rows)
+}
+
+/// What in a task's status needs a person's eye.
+fn concerns(status: &Value) -> Vec<String> {
+    let reason = |key: &str| status[key]["reason"].as_str().map(note);
+    let drift = Changes::deserialize(&status["drift"]["changes"]).ok();
+    let awaited = Vec::<String>::deserialize(&status["waiting_for"]).ok();
+    let all = [
+        reason("hold").map(|why| format!("held: {why}")),
+        reason("stale").map(|why| format!("stale: {why}")),
+        drift.map(|changes| format!("drifted {changes}")),
+        awaited.map(|tasks| format!("waiting for {}", note(&tasks.join(", ")))),
+    ];
+    all.into_iter().flatten().collect()
 }
 
 fn run_table(runs: &[Run]) -> String {

@@ -6,11 +6,11 @@ use crate::config::Report;
 use crate::config::decode::{Block, FromNode, Keyword, Spanned, unknown};
 use crate::config::syntax::{Diagnostic, Entry, Node};
 use crate::task::{
-    Approval, Backoff, DriftPolicy, Guard, Hook, HookAction, HookEvent, Input, Secret, Variable,
+    Approval, Backoff, DEFAULT_TIMEOUT, DriftPolicy, Guard, Hook, HookAction, HookEvent, Input,
+    Secret, Variable,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(3600);
-const RETRY: Backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_secs(300) };
+const RETRY: Backoff = Backoff::DEFAULT;
 const DRIFT_INTERVAL: Duration = Duration::from_secs(3600);
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -45,7 +45,7 @@ fn lasting(block: &mut Block, key: &'static str) -> Option<Duration> {
 }
 
 pub fn timeout(task: &mut Block) -> Duration {
-    lasting(task, "timeout").unwrap_or(TIMEOUT)
+    lasting(task, "timeout").unwrap_or(DEFAULT_TIMEOUT)
 }
 
 pub fn retry(mut block: Block) -> Backoff {

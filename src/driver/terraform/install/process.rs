@@ -27,6 +27,9 @@ pub async fn output(
     size_limit: u64,
 ) -> Result<String, ProcessError> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    for name in crate::systemd::VARIABLES {
+        command.env_remove(name);
+    }
     let mut child = command.spawn()?;
     let run = async {
         let (stdout, stderr) = tokio::try_join!(

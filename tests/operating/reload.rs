@@ -1,0 +1,82 @@
+//! Reading the configuration again.
+
+use serde_json::json;
+
+use super::{ALWAYS, catalog, config, next_hold, post, world};
+use crate::support::{Daemon, Signal, task, until_eq};
+
+/// The runs that a reload has caused, once all that is due has been done.
+fn reload_runs(daemon: &Daemon, task: &str) -> usize {
+    post(daemon, &format!("/v1/tasks/{task}/sync"), 200);
+    let runs = daemon.get(&format!("/v1/tasks/{task}/runs")).expect(200);
+    runs["runs"].as_array().unwrap().iter().filter(|run| run["trigger"] == "reload").count()
+}
+
+#[test]
+fn a_hangup_runs_only_what_was_added_or_changed() {
+    let world = world();
+    config(&world).task(task("same")).task(task("changed")).task(task("gone")).write();
+    let daemon = world.start();
+    world.run(&["task", "sync", "same", "changed", "gone"]).succeeds();
+
+    let changed = task("changed").services(&["db"]);
+    config(&world).task(task("same")).task(changed).task(task("added")).write();
+    daemon.signal(Signal::HUP);
+    world.expect("changed", &[]);
+    world.expect("added", &["a"]);
+    until_eq("the removed task's status", 404, || daemon.get("/v1/tasks/gone").status);
+    assert_eq!(["same", "changed"].map(|task| reload_runs(&daemon, task)), [0, 1]);
+}
+
+#[test]
+fn a_changed_catalog_or_guard_takes_effect() {
+    let world = world();
+    config(&world).task(task("lb").with(ALWAYS)).write();
+    let daemon = world.start();
+    next_hold(&daemon, "lb", "");
+    config(&world).task(task("lb")).write();
+    post(&daemon, "/v1/reload", 200);
+    world.expect("lb", &["a"]);
+
+    catalog(&world, "other.json", &["b"]);
+    world.config().file_catalog("other.json").task(task("lb")).write();
+    post(&daemon, "/v1/reload", 200);
+    world.expect("lb", &["b"]);
+    catalog(&world, "other.json", &["c"]);
+    world.expect("lb", &["c"]);
+}
+
+#[test]
+fn a_bad_file_changes_nothing() {
+    let world = world();
+    config(&world).task(task("lb")).write();
+    let daemon = world.start();
+    config(&world).task(task("new").with("colour = 1").with("flavour = 2")).write();
+    let errors = post(&daemon, "/v1/reload", 400).to_string();
+    assert!(errors.contains("colour") && errors.contains("flavour"), "{errors}");
+    daemon.signal(Signal::HUP);
+    until_eq("the refusals", 2, || daemon.log().matches("cannot reload").count());
+    catalog(&world, "catalog.json", &["b"]);
+    world.expect("lb", &["b"]);
+    daemon.get("/v1/tasks/new").expect(404);
+}
+
+#[test]
+fn what_the_api_created_or_disabled_stays_so() {
+    let world = world();
+    config(&world).task(task("lb")).write();
+    let daemon = world.start();
+    daemon.settle("lb");
+    daemon.call("PATCH", "/v1/tasks/lb", json!({"enabled": false})).expect(200);
+    let condition = json!({"services": {"names": ["web"]}});
+    let made = json!({"task": {"name": "made", "module": "./module", "condition": condition}});
+    daemon.call("POST", "/v1/tasks", made).expect(201);
+
+    config(&world).task(task("lb").with(r#"description = "edited""#)).write();
+    post(&daemon, "/v1/reload", 200);
+    catalog(&world, "catalog.json", &["b"]);
+    world.expect("made", &["b"]);
+    let lb = &daemon.get("/v1/tasks/lb").json["task"];
+    assert!(lb["description"] == "edited" && lb["enabled"] == false, "{lb}");
+    assert_eq!((world.runs("lb"), world.runs("made")), (1, 1));
+}
