@@ -92,6 +92,10 @@ impl OutputFile {
         if !self.unfinished_line.is_empty() {
             sink(&format!("{}\n", String::from_utf8_lossy(&self.unfinished_line)));
         }
+        self.release();
+    }
+
+    pub fn release(self) {
         // The text may hold secrets. And a process that the child left running, with its output
         // inherited, must not keep the lock.
         let _ = self.file.set_len(0);

@@ -45,6 +45,11 @@ pub enum DriverError {
     #[error("cannot move the state from the task's previous backend to its new one: {0}")]
     Migration(Box<Self>),
     #[error(
+        "an earlier apply could not write its state, and left it in {}. Nothing is applied until \
+         the backend has taken that file, or you have moved it away: {source}", .file.display()
+    )]
+    UnsavedState { file: std::path::PathBuf, source: Box<Self> },
+    #[error(
         "{} was not generated for this task, and would be overwritten; \
          give the task a `working_dir` of its own", .0.display()
     )]

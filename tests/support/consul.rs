@@ -1,4 +1,4 @@
-//! A real Consul agent in development mode, on loopback.
+//! A real Consul agent on loopback: in development mode, or a server that keeps its data.
 
 use serde_json::{Value, json};
 
@@ -12,6 +12,8 @@ pub struct Consul {
     /// Sends the management token, if there is one.
     pub http: Http,
     name: String,
+    /// The flags that make it a development agent or a server.
+    role: Vec<String>,
     world: World,
 }
 
@@ -27,6 +29,32 @@ impl Consul {
 
     /// `name` tells the agents of one world apart; `extra` is more of Consul's configuration.
     pub fn start_with(world: &World, name: &str, extra: &str, token: Option<&str>) -> Self {
+        let mut consul = Self::configure(world, name, extra, token);
+        consul.restart();
+        consul
+    }
+
+    /// A cluster whose servers keep their data when they are killed.
+    pub fn servers<const N: usize>(world: &World) -> [Self; N] {
+        let first = world.port("server0-serf");
+        let mut servers = std::array::from_fn(|index| {
+            let name = format!("server{index}");
+            let mut extra =
+                format!("bootstrap_expect = {N}\nperformance {{ raft_multiplier = 1 }}\n");
+            if index > 0 {
+                extra +=
+                    &format!("retry_join = [\"127.0.0.1:{first}\"]\nretry_interval = \"1s\"\n");
+            }
+            let role = vec!["-server".into(), format!("-node={name}"), format!("-data-dir={name}")];
+            let mut server = Self { role, ..Self::configure(world, &name, &extra, None) };
+            server.launch();
+            server
+        });
+        servers.iter_mut().for_each(Self::wait_for_leader);
+        servers
+    }
+
+    fn configure(world: &World, name: &str, extra: &str, token: Option<&str>) -> Self {
         let port = world.port(name);
         let [serf, server] = ["serf", "server"].map(|kind| world.port(&format!("{name}-{kind}")));
         let mut http = Http::new(port);
@@ -45,23 +73,31 @@ impl Consul {
         }
         world.write(format!("{name}.d/1-base.hcl"), config);
         world.write(format!("{name}.d/2-extra.hcl"), extra);
-        let mut consul = Self { process: None, http, name: name.to_owned(), world: world.clone() };
-        consul.restart();
-        consul
+        let role = vec!["-dev".into(), "-node=n0".into()];
+        Self { process: None, http, name: name.to_owned(), role, world: world.clone() }
     }
 
-    /// Kills the agent. Its data is lost.
+    /// Kills the agent. In development mode its data is lost.
     pub fn stop(&mut self) {
         self.process = None;
     }
 
-    /// Starts an empty agent on the same ports, and waits until it leads.
+    /// Starts the agent again on the same ports, and waits until there is a leader.
     pub fn restart(&mut self) {
         self.stop();
+        self.launch();
+        self.wait_for_leader();
+    }
+
+    fn launch(&mut self) {
         let mut command = self.world.command(tools::CONSUL.path());
-        command.args(["agent", "-dev", "-node=n0", "-bind=127.0.0.1", "-log-level=warn"]);
+        command.args(["agent", "-bind=127.0.0.1", "-log-level=warn"]).args(&self.role);
         command.arg(format!("-config-dir={}.d", self.name));
-        let process = self.process.insert(self.world.spawn(&self.name, &mut command));
+        self.process = Some(self.world.spawn(&self.name, &mut command));
+    }
+
+    fn wait_for_leader(&mut self) {
+        let process = self.process.as_mut().unwrap();
         until("Consul is up", || {
             assert_eq!(process.exit_code(), None, "Consul has exited");
             self.http.get("/v1/catalog/nodes").json[0].is_object()

@@ -101,8 +101,10 @@ impl World {
         command
     }
 
+    /// The binary that Cargo built, unless `TFSYNC_TEST_BINARY` has the absolute path of another.
     pub fn tfsync(&self, args: &[&str]) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_tfsync"));
+        let other = std::env::var_os("TFSYNC_TEST_BINARY");
+        let mut command = self.command(other.unwrap_or(env!("CARGO_BIN_EXE_tfsync").into()));
         command.args(args);
         command
     }

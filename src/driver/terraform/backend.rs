@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::session::{Place, Session, Workspace};
+use super::session::{Place, Push, Session, Workspace};
 use super::{DATA_DIR, Terraform, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Job};
@@ -106,7 +106,8 @@ pub async fn adopt(terraform: &Terraform, job: &Job) -> Result<(), DriverError> 
         {
             let file = new.dir.path().join("moved.tfstate");
             files::write_whole(&file, &state, 0o600)?;
-            new.session.push_state(&file).await?;
+            // The empty state of a new workspace has a lineage of its own.
+            new.session.push_state(&file, Push::Forced).await?;
             let (from, to) = (&previous.kind, &current.kind);
             tracing::info!(task_name = %task.name, %from, %to, "moved the state to the new backend");
         }

@@ -9,6 +9,7 @@ mod environment;
 mod inspect;
 mod install;
 mod output;
+mod rescue;
 mod root;
 mod scratch;
 mod session;
@@ -99,10 +100,8 @@ impl Terraform {
 
     /// `None` where it would take Terraform to tell.
     pub async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
-        if !self.is_initialised(job) {
-            // The state may have to move first.
-            self.prepare(job).await?;
-        }
+        // The state may have to be moved or saved first.
+        self.prepare(job).await?;
         Ok(state::exists(&self.config.backend, self.consul.as_ref(), &job.task).await)
     }
 
@@ -139,15 +138,14 @@ impl Terraform {
     /// Brings the task's directory to where Terraform can plan in it.
     pub async fn prepare(&self, job: &Job) -> Result<(), DriverError> {
         let (task, root) = (job.task.clone(), job.root.clone());
-        blocking(move || -> Result<(), DriverError> {
-            root::claim(&task)?;
-            Ok(root::write(&task.working_dir, &root)?)
-        })
-        .await?;
+        let session = Session::new(self, job, Place::Owned);
+        root::claim(&task)?;
+        session.wait_until_vacant().await?;
+        blocking(move || root::write(&task.working_dir, &root)).await?;
         if !self.is_initialised(job) {
             self.init(job, Workspace::Default).await?;
         }
-        Ok(())
+        rescue::save_state(&session, &job.task).await
     }
 
     async fn init(&self, job: &Job, workspace: Workspace) -> Result<(), DriverError> {

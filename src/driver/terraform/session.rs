@@ -44,6 +44,13 @@ pub enum Workspace {
     Default,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Push {
+    /// Terraform refuses to replace a later state, or one of another lineage.
+    IfNewer,
+    Forced,
+}
+
 /// How a command ended, where that is no error.
 struct Finished {
     code: i32,
@@ -138,10 +145,18 @@ impl<'a> Session<'a> {
         self.read(&["state", "pull"], Workspace::Task).await
     }
 
-    /// Forced, since the empty state of a new workspace has a lineage of its own.
-    pub async fn push_state(&self, file: &Path) -> Result<(), DriverError> {
-        let args = ["state", "push", "-force", &file.to_string_lossy()];
+    pub async fn push_state(&self, file: &Path, push: Push) -> Result<(), DriverError> {
+        let force: &[&str] = if push == Push::Forced { &["-force"] } else { &[] };
+        let file = file.to_string_lossy();
+        let args = [&["state", "push"], force, &[&file]].concat();
         self.run(&args, Workspace::Task, None).await.map(drop)
+    }
+
+    /// Waits for a Terraform that an earlier tfsync left in the directory.
+    pub async fn wait_until_vacant(&self) -> Result<(), DriverError> {
+        let interrupted = || DriverError::Interrupted("the wait for an earlier Terraform".into());
+        self.output_file().await?.ok_or_else(interrupted)?.release();
+        Ok(())
     }
 
     /// Runs a command whose standard output is data, and may hold secrets: it is not recorded.

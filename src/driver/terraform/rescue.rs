@@ -1,0 +1,47 @@
+//! Saves state that Terraform could not write to its backend.
+//!
+//! Terraform leaves such state in a file and then ignores it, so its next apply would build again
+//! what the last one built. The file is pushed first, never by force, and nothing is planned or
+//! applied until the backend has it.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::session::{Push, Session};
+use crate::driver::DriverError;
+use crate::files::{self, cannot};
+use crate::task::Task;
+
+const UNSAVED: &str = "errored.tfstate";
+
+pub async fn save_state(session: &Session<'_>, task: &Task) -> Result<(), DriverError> {
+    let file = session.dir().join(UNSAVED);
+    if !file.exists() {
+        return Ok(());
+    }
+    // State holds secrets, and Terraform lets anyone read this file.
+    fs::set_permissions(&file, Permissions::from_mode(0o600)).map_err(cannot("protect", &file))?;
+    if let Err(error) = session.push_state(Path::new(UNSAVED), Push::IfNewer).await
+        && !is_saved(session, &file).await
+    {
+        return Err(DriverError::UnsavedState { file, source: error.into() });
+    }
+    tracing::info!(task_name = %task.name, "saved the state that an earlier apply could not write");
+    Ok(files::remove_if_present(&file)?)
+}
+
+/// A push raises the serial, so Terraform refuses to repeat one that was cut off after its write.
+async fn is_saved(session: &Session<'_>, file: &Path) -> bool {
+    #[derive(Deserialize, PartialEq)]
+    struct State {
+        resources: Value,
+    }
+
+    let parse = |text: Vec<u8>| serde_json::from_slice::<State>(&text).ok();
+    let Some(unsaved) = fs::read(file).ok().and_then(parse) else { return false };
+    session.pull_state().await.ok().and_then(parse) == Some(unsaved)
+}
