@@ -16,6 +16,7 @@ mod deploy;
 mod drift;
 mod driver;
 mod examples;
+mod faults;
 mod file_catalog;
 mod guards;
 mod harness;

@@ -178,6 +178,10 @@ fn interpret(
 }
 
 fn refusal(status: StatusCode, body: &[u8], token: Option<&Secret>) -> Error {
+    /// What an agent says when it has lost the server that it forwards to.
+    const NO_SERVER: [&str; 3] =
+        ["No known Consul servers", "rpc error getting client", "rpc error making call: EOF"];
+
     let mut text = String::from_utf8_lossy(body).into_owned();
     if let Some(token) = token.map(Secret::expose).filter(|token| !token.is_empty()) {
         text = text.replace(token, "(token)");
@@ -188,7 +192,8 @@ fn refusal(status: StatusCode, body: &[u8], token: Option<&Secret>) -> Error {
         leaderless()
     } else if text.contains("ACL not found") {
         Error::Unavailable("Consul does not know the token: it is deleted, expired or wrong".into())
-    } else if matches!(status.as_u16(), 429 | 502..=504) || text.contains("No known Consul servers")
+    } else if matches!(status.as_u16(), 429 | 502..=504)
+        || NO_SERVER.iter().any(|it| text.contains(it))
     {
         Error::Unavailable(Error::Refused { status, text }.to_string())
     } else {

@@ -29,8 +29,13 @@ pub struct Store(Arc<Database>);
 
 struct Database {
     path: PathBuf,
-    connection: Mutex<Connection>,
+    files: Mutex<Files>,
     key: Secret,
+    is_owned: bool,
+}
+
+struct Files {
+    connection: Connection,
     /// While it is open, this process owns the working directory.
     lock: Option<std::fs::File>,
 }
@@ -73,7 +78,7 @@ impl Store {
 
     /// Whether this process may write to it.
     pub fn is_owned(&self) -> bool {
-        self.0.lock.is_some()
+        self.0.is_owned
     }
 
     /// Random, and the same for the life of the store; for digests that cover secrets.
@@ -238,8 +243,9 @@ impl Store {
     ) -> Result<T, StoreError> {
         let database = self.0.clone();
         blocking(move || {
-            let mut connection = database.connection.lock().unwrap_or_else(PoisonError::into_inner);
-            work(&mut connection).map_err(|error| open::explain(&database.path, error))
+            let mut files = database.files.lock().unwrap_or_else(PoisonError::into_inner);
+            open::restore_if_removed(&database.path, &mut files)?;
+            work(&mut files.connection).map_err(|error| open::explain(&database.path, error))
         })
         .await
     }

@@ -2,13 +2,13 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Mutex;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Database, StoreError};
+use super::{Database, Files, StoreError};
 use crate::files::{self, FileError, cannot};
 use crate::task::Secret;
 
@@ -28,6 +28,10 @@ const SCHEMA: &str = "
         run TEXT NOT NULL, output TEXT NOT NULL);
     CREATE INDEX runs_by_task ON runs (task, idle, number);";
 
+/// A commit reaches the kernel but not the disk. That survives a kill; after a power cut the last
+/// ones may be missing, which is safe, since a start checks every task.
+const JOURNAL: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
+
 pub fn owned(working_dir: &Path) -> Result<Database, StoreError> {
     files::create_dir(working_dir, 0o750)?;
     let lock = lock(working_dir)?;
@@ -37,15 +41,35 @@ pub fn owned(working_dir: &Path) -> Result<Database, StoreError> {
     let sqlite = |error| explain(&path, error);
     let connection = Connection::open(&path).map_err(sqlite)?;
     let is_new = check(&connection, &path)?;
-    // A commit reaches the kernel but not the disk. That survives a kill; after a power cut the
-    // last ones may be missing, which is safe, since a start checks every task.
-    connection
-        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-        .map_err(sqlite)?;
+    connection.execute_batch(JOURNAL).map_err(sqlite)?;
     if is_new {
         create(&connection).map_err(sqlite)?;
     }
     database(connection, &path, Some(lock))
+}
+
+/// Takes the working directory again if it was removed, and writes the store back from the files
+/// that are still open. Otherwise a second tfsync could start there, and the next start would not
+/// know that any task had state to lose.
+pub fn restore_if_removed(path: &Path, open: &mut Files) -> Result<(), StoreError> {
+    let (Some(held), Some(working_dir)) = (&mut open.lock, path.parent()) else { return Ok(()) };
+    if held.metadata().is_ok_and(|lock| lock.nlink() == 0) {
+        files::create_dir(working_dir, 0o750)?;
+        *held = lock(working_dir)?;
+    }
+    if !matches!(path.try_exists(), Ok(false)) {
+        return Ok(());
+    }
+    let sqlite = |error| explain(path, error);
+    let copy = tempfile::NamedTempFile::new_in(working_dir).map_err(cannot("write", path))?;
+    open.connection.execute("VACUUM INTO ?1", [&*copy.path().to_string_lossy()]).map_err(sqlite)?;
+    for side in ["wal", "shm"] {
+        files::remove_if_present(&working_dir.join(format!("{STORE_FILE}-{side}")))?;
+    }
+    copy.persist(path).map_err(|failure| cannot("write", path)(failure.error))?;
+    open.connection = Connection::open(path).map_err(sqlite)?;
+    tracing::warn!(path = %path.display(), "the store was removed, and has been written again");
+    open.connection.execute_batch(JOURNAL).map_err(sqlite)
 }
 
 pub fn visited(working_dir: &Path) -> Result<Database, StoreError> {
@@ -136,5 +160,6 @@ fn database(
 ) -> Result<Database, StoreError> {
     let key = connection.query_row("SELECT key FROM secret", [], |row| row.get::<_, String>(0));
     let key = Secret::new(key.map_err(|error| explain(path, error))?);
-    Ok(Database { path: path.to_owned(), connection: Mutex::new(connection), key, lock })
+    let (is_owned, files) = (lock.is_some(), Mutex::new(Files { connection, lock }));
+    Ok(Database { path: path.to_owned(), files, key, is_owned })
 }

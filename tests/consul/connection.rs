@@ -1,53 +1,11 @@
 //! The ways to reach an agent, and to lose it.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::sync::atomic::Ordering;
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
 
 use super::config;
-use crate::support::{Consul, World, task};
-
-/// Stands between tfsync and the agent. While `cut`, it swallows all and closes nothing.
-#[derive(Default)]
-struct Relay {
-    cut: AtomicBool,
-    heard: Mutex<String>,
-}
-
-impl Relay {
-    fn start(port: u16, consul: &Consul) -> Arc<Self> {
-        let relay = Arc::new(Self::default());
-        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
-        let (shared, address) = (relay.clone(), consul.address());
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let Ok(agent) = TcpStream::connect(&address) else { return };
-                for (from, to) in [(&client, &agent), (&agent, &client)] {
-                    let [from, to] = [from, to].map(|stream| stream.try_clone().unwrap());
-                    let relay = shared.clone();
-                    thread::spawn(move || relay.pass(from, to));
-                }
-            }
-        });
-        relay
-    }
-
-    fn pass(&self, mut from: TcpStream, mut to: TcpStream) {
-        let mut buffer = [0; 8192];
-        while let Ok(length @ 1..) = from.read(&mut buffer) {
-            let bytes = &buffer[..length];
-            self.heard.lock().unwrap().push_str(&String::from_utf8_lossy(bytes));
-            if !self.cut.load(Ordering::SeqCst) && to.write_all(bytes).is_err() {
-                break;
-            }
-        }
-        let _ = to.shutdown(Shutdown::Both);
-    }
-}
+use crate::support::{Consul, Relay, World, task, until};
 
 #[test]
 fn a_silent_cut_is_noticed_and_the_change_that_it_swallowed_arrives_afterwards() {
@@ -66,6 +24,7 @@ fn a_silent_cut_is_noticed_and_the_change_that_it_swallowed_arrives_afterwards()
     relay.cut.store(true, Ordering::SeqCst);
     consul.register("web", "b");
     daemon.expect_log("the catalog is lost");
+    until("tfsync is not ready", || daemon.get("/v1/ready").status == 503);
     relay.cut.store(false, Ordering::SeqCst);
     world.expect("lb", &["a", "b"]);
     assert_eq!(world.attempts("lb"), 2);

@@ -33,10 +33,19 @@ impl World {
 
     /// Starts the daemon and waits for nothing.
     pub fn launch(&self, file: &str, flags: &[&str]) -> Daemon {
+        self.launch_through(&[], file, flags)
+    }
+
+    /// As [`World::launch`], with tfsync's command line added to `wrapper`, which must `exec` it.
+    pub fn launch_through(&self, wrapper: &[&str], file: &str, flags: &[&str]) -> Daemon {
         let name = file.replace('/', "-");
         let log = format!("{name}.log");
         let log_start = self.read(&log).len();
         let mut command = self.tfsync(&["start", &format!("-config-file={file}")]);
+        if let [program, args @ ..] = wrapper {
+            let tfsync = std::mem::replace(&mut command, self.command(program));
+            command.args(args).arg(tfsync.get_program()).args(tfsync.get_args());
+        }
         let process = self.spawn(&name, command.args(flags));
         Daemon { process, http: Http::new(self.port(file)), log, log_start, world: self.clone() }
     }

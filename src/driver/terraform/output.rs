@@ -50,7 +50,9 @@ fn hints(errors: &str) -> Vec<String> {
             name = &found[1]
         )
     });
-    let locked = errors.contains("Error acquiring the state lock").then(|| {
+    // The Consul backend says the latter, since it locks as soon as it opens a workspace.
+    let locked = ["Error acquiring the state lock", "failed to lock state"];
+    let locked = locked.iter().any(|words| errors.contains(words)).then(|| {
         "tfsync never forces a lock. It tries again until the holder lets go, or until you run \
          `force-unlock` in the task's directory."
     });
