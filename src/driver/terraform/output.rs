@@ -52,10 +52,10 @@ fn hints(errors: &str) -> Vec<String> {
     });
     // The Consul backend says the latter, since it locks as soon as it opens a workspace.
     let locked = ["Error acquiring the state lock", "failed to lock state"];
-    let locked = locked.iter().any(|words| errors.contains(words)).then(|| {
+    let locked = locked.iter().any(|words| errors.contains(words)).then_some(
         "tfsync never forces a lock. It tries again until the holder lets go, or until you run \
-         `force-unlock` in the task's directory."
-    });
+         `force-unlock` in the task's directory.",
+    );
     undeclared.chain(locked.map(str::to_owned)).collect()
 }
 
