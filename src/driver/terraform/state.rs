@@ -70,7 +70,7 @@ pub async fn exists(backend: &Backend, consul: Option<&Client>, task: &Task) -> 
         };
         // A server that has just restarted answers an ordinary read before it has replayed its log.
         let request = Request::get(key).within(&scope).param("raw", "true");
-        let reply = consul?.send(&request.param("consistent", "true")).await.ok()?;
+        let reply = consul?.send(&request.consistent()).await.ok()?;
         match reply.bytes() {
             zipped @ [0x1f, 0x8b, ..] => start_of(GzDecoder::new(zipped))?,
             plain => start_of(plain)?,
