@@ -10,6 +10,7 @@ pub struct Feeds(Vec<Subscription>);
 
 #[derive(Clone)]
 struct Subscription {
+    catalog: String,
     variable: Variable,
     role: Role,
     user_meta: StringMap,
@@ -21,6 +22,7 @@ impl Feeds {
     pub fn open(task: &Task, catalogs: &Catalogs) -> Self {
         let subscriptions = task.inputs.iter().flat_map(|input| {
             input.feeds.iter().map(|feed| Subscription {
+                catalog: feed.query.catalog.clone(),
                 variable: input.variable,
                 role: input.role,
                 user_meta: feed.user_meta.clone(),
@@ -48,6 +50,13 @@ impl Feeds {
     /// Of the watch that has been stale the longest.
     pub fn stale(&self) -> Option<Stale> {
         self.0.iter().filter_map(|one| one.watch.current().stale).min_by_key(|stale| stale.since)
+    }
+
+    pub fn stale_in(&self, catalog: &str) -> impl Iterator<Item = Stale> {
+        self.0
+            .iter()
+            .filter(move |one| one.catalog == catalog)
+            .filter_map(|one| one.watch.current().stale)
     }
 
     /// Waits for news from any watch. Safe to cancel.

@@ -1,13 +1,14 @@
 //! The way into the daemon's loop from outside it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+use tokio::sync::{Mutex, Semaphore, broadcast, mpsc, oneshot, watch};
 
 use super::live::{Live, Presence};
 use super::{Daemon, Message, TaskStatus};
 use crate::engine::Phase;
-use crate::task::TaskName;
+use crate::task::{Run, Stale, TaskName};
 
 #[derive(Clone)]
 pub struct Handle {
@@ -16,7 +17,28 @@ pub struct Handle {
     pub(super) inspections: Arc<Semaphore>,
     /// Held from a write to the store until the loop has heard of it, so that both see one order.
     pub(super) edits: Arc<Mutex<()>>,
+    /// Touched whenever a status may have changed.
+    pub(super) activity: watch::Sender<()>,
+    pub(super) ended_runs: broadcast::Sender<EndedRun>,
 }
+
+/// A run that went into its task's history.
+#[derive(Clone)]
+pub struct EndedRun {
+    pub task: TaskName,
+    pub run: Arc<Run>,
+    /// If it applied a change of the catalog, how long that took from when tfsync first saw it.
+    pub lag: Option<Duration>,
+}
+
+pub struct CatalogStatus {
+    pub name: String,
+    /// Of the query to it that has been stale the longest.
+    pub stale: Option<Stale>,
+}
+
+/// How far a listener may fall behind before it misses runs.
+const ENDED_RUNS: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("tfsync is stopping")]
@@ -26,7 +48,28 @@ impl Handle {
     pub(super) fn new(inspections: usize) -> (Self, mpsc::UnboundedReceiver<Message>) {
         let (inbox, receiver) = mpsc::unbounded_channel();
         let inspections = Arc::new(Semaphore::new(inspections.min(Semaphore::MAX_PERMITS)));
-        (Self { inbox, inspections, edits: Arc::default() }, receiver)
+        let (activity, ended_runs) = (watch::Sender::new(()), broadcast::Sender::new(ENDED_RUNS));
+        (Self { inbox, inspections, edits: Arc::default(), activity, ended_runs }, receiver)
+    }
+
+    /// Wakes whenever `statuses` or `catalogs` may have something new to say.
+    pub fn activity(&self) -> watch::Receiver<()> {
+        self.activity.subscribe()
+    }
+
+    pub fn ended_runs(&self) -> broadcast::Receiver<EndedRun> {
+        self.ended_runs.subscribe()
+    }
+
+    pub async fn catalogs(&self) -> Result<Vec<CatalogStatus>, Stopped> {
+        self.ask(|daemon| {
+            let status = |name: &String| {
+                let stale = daemon.tasks.values().flat_map(|live| live.feeds.stale_in(name));
+                CatalogStatus { name: name.clone(), stale: stale.min_by_key(|stale| stale.since) }
+            };
+            daemon.engine.config.catalogs.keys().map(status).collect()
+        })
+        .await
     }
 
     /// In the order of the configuration, then in that of creation.

@@ -2,20 +2,24 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::{Timestamp, ZonedDateTime};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::turn::Turn;
-use super::{Daemon, Handle, Stopped};
+use super::{Daemon, EndedRun, Handle, Stopped};
+use crate::driver::Transcript;
 use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
 use crate::engine::runner::{Order, Report};
 use crate::engine::scheduler::Phase;
 use crate::store::{Store, StoreError};
-use crate::task::{Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName};
+use crate::task::{
+    Digest, Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName, Trigger,
+    Variable,
+};
 
 /// As many as CTS judges a task's status by.
 const RECENT_RUNS: usize = 5;
@@ -36,7 +40,11 @@ pub struct Live {
     pub inputs: Option<Inputs>,
     /// Those that the infrastructure was last found or made to match.
     pub applied_inputs: Option<Inputs>,
-    pub running: Option<Order>,
+    /// Of their condition's data.
+    digest: Option<Digest>,
+    /// When that first changed since a run last took it.
+    pub changed_at: Option<Instant>,
+    pub running: Option<Running>,
     pub hold: Option<Arc<Hold>>,
     pub drift: Option<Arc<Drift>>,
     pub outputs: Option<Arc<Outputs>>,
@@ -48,6 +56,23 @@ pub struct Live {
     runs: Vec<Arc<Run>>,
     /// They end when this is dropped.
     messengers: Messengers,
+}
+
+/// A turn in progress.
+pub struct Running {
+    pub order: Order,
+    pub trigger: Trigger,
+    pub since: Timestamp,
+    pub changed_at: Option<Instant>,
+}
+
+/// What may be shown of it.
+#[derive(Clone)]
+pub struct Progress {
+    pub trigger: Trigger,
+    pub since: Timestamp,
+    /// It grows as Terraform prints.
+    pub transcript: Transcript,
 }
 
 type Messengers = JoinSet<Result<(), Stopped>>;
@@ -81,6 +106,9 @@ pub struct TaskStatus {
     pub task: Arc<Task>,
     pub phase: Phase,
     pub stale: Option<Stale>,
+    /// In the catalog now; `None` before it has answered, or if the task watches no services.
+    pub instances: Option<usize>,
+    pub progress: Option<Progress>,
     pub hold: Option<Arc<Hold>>,
     pub drift: Option<Arc<Drift>>,
     /// The dependencies that keep it queued.
@@ -127,6 +155,8 @@ impl Live {
             feeds,
             inputs: None,
             applied_inputs: None,
+            digest: None,
+            changed_at: None,
             running: None,
             hold: memory.hold,
             drift: None,
@@ -143,29 +173,54 @@ impl Live {
         (self.task, self.written_enabled) = (member.task, member.written_enabled);
     }
 
-    pub fn end_turn(&mut self, reports: Vec<Report>, drift: Option<Arc<Drift>>) {
-        let inputs = self.running.take().map(|order| order.inputs);
+    pub fn observe(&mut self, inputs: Option<Inputs>, digest: Option<Digest>) {
+        if self.task.enabled && self.digest.is_some() && self.digest != digest {
+            self.changed_at.get_or_insert_with(Instant::now);
+        }
+        (self.inputs, self.digest) = (inputs, digest);
+    }
+
+    pub fn end_turn(&mut self, reports: Vec<Report>, drift: Option<Arc<Drift>>, daemon: &Handle) {
+        let Some(Running { order, mut changed_at, .. }) = self.running.take() else { return };
         self.drift = drift;
         for Report { run, is_news, hold, outputs } in reports {
+            let mut lag = None;
             if matches!(run.outcome, Outcome::Applied { .. }) {
                 (self.drift, self.outputs) = (None, outputs);
+                lag = changed_at.map(|time| time.elapsed());
             }
             if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Unchanged) {
-                self.applied_inputs.clone_from(&inputs);
+                (self.applied_inputs, changed_at) = (Some(order.inputs.clone()), None);
             }
             (self.hold, self.starting) = (hold, false);
             if is_news {
-                self.runs.insert(0, Arc::new(run));
+                let (task, run) = (self.task.name.clone(), Arc::new(run));
+                self.runs.insert(0, run.clone());
                 self.runs.truncate(RECENT_RUNS);
+                _ = daemon.ended_runs.send(EndedRun { task, run, lag });
             }
         }
+        // A change that the turn did not apply goes on waiting.
+        self.changed_at = changed_at.or(self.changed_at);
     }
 
     pub fn status(&self, phase: Phase, waiting_for: Vec<TaskName>) -> TaskStatus {
+        let watches_services =
+            self.task.inputs.iter().any(|input| input.variable == Variable::Services);
         TaskStatus {
             task: self.task.clone(),
             phase,
             stale: self.feeds.stale(),
+            instances: self
+                .inputs
+                .as_ref()
+                .filter(|_| watches_services)
+                .map(Inputs::instance_count),
+            progress: self.running.as_ref().map(|Running { order, trigger, since, .. }| Progress {
+                trigger: *trigger,
+                since: *since,
+                transcript: order.transcript.clone(),
+            }),
             hold: self.hold.clone(),
             drift: self.drift.clone(),
             waiting_for,

@@ -16,7 +16,7 @@ use std::time::Instant;
 use tokio::sync::mpsc;
 
 pub use self::commands::{Apply, Refusal};
-pub use self::handle::{Handle, Stopped};
+pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
 pub use self::live::TaskStatus;
 use self::live::{Live, Memory, Presence};
 use self::turn::Turn;
@@ -122,12 +122,13 @@ impl Daemon {
     fn observe(&mut self, name: &TaskName) {
         let Some(live) = self.tasks.get(name) else { return };
         let inputs = live.feeds.inputs().and_then(|inputs| self.with_outputs(&live.task, inputs));
-        let event = Event::Observed(name.clone(), inputs.as_ref().map(|inputs| inputs.trigger()));
-        self.tasks.entry(name.clone()).and_modify(|live| live.inputs = inputs);
-        self.tell(event);
+        let digest = inputs.as_ref().map(|inputs| inputs.trigger());
+        self.tasks.entry(name.clone()).and_modify(|live| live.observe(inputs, digest));
+        self.tell(Event::Observed(name.clone(), digest));
     }
 
     fn tell(&mut self, event: Event) {
+        self.handle.activity.send_replace(());
         for start in self.scheduler.handle(event, Instant::now()) {
             let turn = Turn::begin(self, &start).expect("the scheduler waits for a task's inputs");
             if start.trigger == Trigger::Request {

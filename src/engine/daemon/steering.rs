@@ -21,11 +21,13 @@ impl Handle {
 
     /// Interrupts the run in progress, which then counts as failed and is tried again.
     pub async fn cancel(&self, name: TaskName) -> Result<(), Refusal> {
-        let running = self.with_task(name.clone(), |live| live.running.clone()).await?;
-        let order =
+        let running = self
+            .with_task(name.clone(), |live| live.running.as_ref().map(|it| it.order.cancel.clone()))
+            .await?;
+        let run =
             running.ok_or_else(|| Refusal::Conflict(format!("task '{name}' is not running")))?;
         tracing::info!(task_name = %name, "cancelling the run");
-        order.cancel.cancel();
+        run.cancel();
         Ok(())
     }
 

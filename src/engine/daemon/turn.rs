@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::live::Drift;
+use super::live::{Drift, Running};
 use super::{Daemon, Handle};
 use crate::engine::Runner;
 use crate::engine::runner::{Order, Report};
@@ -31,7 +31,9 @@ impl Turn {
             _ => live.inputs.clone(),
         };
         let order = Order::new(live.task.clone(), inputs?, &daemon.engine.stop.interrupt);
-        live.running = Some(order.clone());
+        let changed_at = live.changed_at.take_if(|_| start.trigger != Trigger::Drift);
+        let (trigger, since) = (start.trigger, Timestamp::now());
+        live.running = Some(Running { order: order.clone(), trigger, since, changed_at });
         let (runner, drift) = (daemon.engine.runner.clone(), live.drift.clone());
         Some(Self {
             runner,
@@ -96,7 +98,7 @@ impl Drop for Turn {
         };
         let _ = self.daemon.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
-                live.end_turn(reports, drift);
+                live.end_turn(reports, drift, &daemon.handle);
             }
             // They must have the new outputs before the scheduler lets them go.
             daemon.observe_dependents(&name);
