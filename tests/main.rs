@@ -23,6 +23,7 @@ mod harness;
 mod hooks;
 mod inspect;
 mod install;
+mod metrics;
 mod modes;
 mod operating;
 mod panos;

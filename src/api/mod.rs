@@ -5,6 +5,7 @@
 mod error;
 mod extract;
 mod guard;
+mod metrics;
 mod object;
 mod ready;
 mod routes;

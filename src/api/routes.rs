@@ -14,11 +14,15 @@ use utoipa::{OpenApi, openapi};
 
 use super::error::ApiError;
 use super::guard::{self, Guard};
-use super::{ready, runs, status, steering, tasks};
+use super::{metrics, ready, runs, status, steering, tasks};
 use crate::engine::daemon::Handle;
 
 pub fn all(daemon: Handle, guard: Guard) -> Router {
     Router::new()
+        .route(
+            "/metrics",
+            get(metrics::show).layer(axum::Extension(metrics::Totals::follow(&daemon))),
+        )
         .route("/v1/health", get(health))
         .route("/v1/ready", get(ready::show))
         .route("/v1/reload", post(steering::reload))
@@ -51,6 +55,7 @@ pub fn all(daemon: Handle, guard: Guard) -> Router {
     paths(
         health,
         document,
+        metrics::show,
         status::summary,
         status::all,
         status::one,

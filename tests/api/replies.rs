@@ -160,7 +160,8 @@ fn the_openapi_document_is_whole_and_its_routes_are_served() {
     for (path, methods) in document["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
             let reply = daemon.call(&method.to_uppercase(), path, Value::Null);
-            assert!(reply.status != 405 && reply.json.is_object(), "{method} {path}");
+            let is_answer = reply.json.is_object() || path == "/metrics" && reply.status == 200;
+            assert!(reply.status != 405 && is_answer, "{method} {path}");
         }
     }
 }

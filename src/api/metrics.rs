@@ -1,0 +1,210 @@
+//! `/metrics`, for Prometheus. Runs are counted as they end; the rest is read at each scrape, so a
+//! task that is deleted leaves no series behind.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use tokio::sync::broadcast::error::RecvError;
+
+use super::error::ApiError;
+use crate::engine::Phase;
+use crate::engine::daemon::{CatalogStatus, EndedRun, Handle, TaskStatus};
+use crate::task::{Outcome, Stale, TaskName};
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const SECONDS: [f64; 11] = [0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
+const RESULTS: [&str; 6] = ["applied", "unchanged", "held", "rejected", "drifted", "failed"];
+
+type OneLabel = [(&'static str, String); 1];
+type Histograms = Family<OneLabel, Histogram, fn() -> Histogram>;
+
+/// What has been counted since the start.
+#[derive(Clone)]
+pub struct Totals {
+    runs: Family<[(&'static str, String); 2], Counter>,
+    durations: Histograms,
+    lags: Histograms,
+    /// Those that have series here.
+    tasks: Arc<Mutex<BTreeSet<TaskName>>>,
+}
+
+impl Totals {
+    /// Counts from now on, for as long as the daemon runs.
+    pub fn follow(daemon: &Handle) -> Self {
+        let histograms = || Histograms::new_with_constructor(|| Histogram::new(SECONDS));
+        let (runs, tasks) = Default::default();
+        let totals = Self { runs, durations: histograms(), lags: histograms(), tasks };
+        let (counting, mut ended, daemon) = (totals.clone(), daemon.ended_runs(), daemon.clone());
+        tokio::spawn(async move {
+            loop {
+                match ended.recv().await {
+                    Ok(run) => {
+                        // Tasks that come and go must not pile up where nobody scrapes.
+                        if counting.count(&run)
+                            && let Ok(tasks) = daemon.statuses().await
+                        {
+                            counting.keep_only(&tasks);
+                        }
+                    }
+                    Err(RecvError::Lagged(runs)) => tracing::warn!(runs, "the metrics missed runs"),
+                    Err(RecvError::Closed) => return,
+                }
+            }
+        });
+        totals
+    }
+
+    /// Says whether the task is new here.
+    fn count(&self, EndedRun { task, run, lag }: &EndedRun) -> bool {
+        let result = match run.outcome {
+            Outcome::Applied { .. } => "applied",
+            Outcome::Unchanged => "unchanged",
+            Outcome::Held { .. } => "held",
+            Outcome::Rejected => "rejected",
+            Outcome::Drifted { .. } => "drifted",
+            Outcome::Failed { .. } => "failed",
+        };
+        self.runs.get_or_create(&of_result(task, result)).inc();
+        if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Failed { .. }) {
+            self.durations.get_or_create(&of(task)).observe(run.duration().as_secs_f64());
+        }
+        if let Some(lag) = lag {
+            self.lags.get_or_create(&of(task)).observe(lag.as_secs_f64());
+        }
+        self.tasks().insert(task.clone())
+    }
+
+    /// Each task gets its counters at zero, or Prometheus would miss its first failure.
+    fn keep_only(&self, statuses: &[TaskStatus]) {
+        let present: BTreeSet<TaskName> =
+            statuses.iter().map(|one| one.task.name.clone()).collect();
+        let mut known = self.tasks();
+        for gone in known.difference(&present) {
+            RESULTS.iter().for_each(|result| _ = self.runs.remove(&of_result(gone, result)));
+            self.durations.remove(&of(gone));
+            self.lags.remove(&of(gone));
+        }
+        for task in &present {
+            RESULTS
+                .iter()
+                .for_each(|result| drop(self.runs.get_or_create(&of_result(task, result))));
+        }
+        *known = present;
+    }
+
+    fn tasks(&self) -> MutexGuard<'_, BTreeSet<TaskName>> {
+        self.tasks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn of(task: &TaskName) -> OneLabel {
+    [("task", task.to_string())]
+}
+
+fn of_result(task: &TaskName, result: &str) -> [(&'static str, String); 2] {
+    [("task", task.to_string()), ("result", result.to_owned())]
+}
+
+/// Metrics in the OpenMetrics text format
+#[utoipa::path(
+    get, path = "/metrics", operation_id = "get_metrics",
+    responses((status = 200, body = String, content_type = "application/openmetrics-text")),
+)]
+pub async fn show(
+    State(daemon): State<Handle>,
+    Extension(totals): Extension<Totals>,
+) -> Result<impl IntoResponse, ApiError> {
+    let (tasks, catalogs) = (daemon.statuses().await?, daemon.catalogs().await?);
+    totals.keep_only(&tasks);
+    let mut registry = Registry::with_prefix("tfsync");
+    registry.register("runs", "Runs that have ended, by result", totals.runs);
+    registry.register("run_duration_seconds", "Of runs that applied or failed", totals.durations);
+    registry.register(
+        "change_to_applied_seconds",
+        "From a change of the catalog to the end of the apply that took it",
+        totals.lags,
+    );
+    describe_tasks(&mut registry, &tasks);
+    describe_catalogs(&mut registry, &catalogs);
+
+    let mut text = String::new();
+    encode(&mut text, &registry)
+        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(([(CONTENT_TYPE, OPENMETRICS)], text))
+}
+
+fn describe_tasks(registry: &mut Registry, tasks: &[TaskStatus]) {
+    let mut each = |name: &str, help: &str, value: fn(&TaskStatus) -> Option<i64>| {
+        let values = tasks.iter().filter_map(|one| Some((of(&one.task.name), value(one)?)));
+        registry.register(name, help, gauges(values));
+    };
+    each("task_enabled", "1 if the task is enabled", |one| Some(one.task.enabled.into()));
+    each("task_failing", "1 if its last run failed", |one| {
+        Some(
+            one.runs
+                .first()
+                .is_some_and(|run| matches!(run.outcome, Outcome::Failed { .. }))
+                .into(),
+        )
+    });
+    each("task_held", "1 if a plan waits for a person", |one| Some(one.hold.is_some().into()));
+    each("task_drifted", "1 if drift was found and not repaired", |one| {
+        Some(one.drift.is_some().into())
+    });
+    each("task_stale", "1 if a catalog cannot answer for it", |one| {
+        Some(one.stale.is_some().into())
+    });
+    each("task_instances", "Instances in the catalog now", |one| one.instances?.try_into().ok());
+
+    let mut total = |name: &str, help: &str, phase: Phase| {
+        let count = tasks.iter().filter(|one| one.phase == phase).count();
+        let gauge: Gauge = Gauge::default();
+        gauge.set(count.try_into().unwrap_or(i64::MAX));
+        registry.register(name, help, gauge);
+    };
+    total(
+        "queue_depth",
+        "Tasks that wait for a slot, a lock, a dependency or their inputs",
+        Phase::Queued,
+    );
+    total("running_tasks", "Tasks that are running", Phase::Running);
+}
+
+fn describe_catalogs(registry: &mut Registry, catalogs: &[CatalogStatus]) {
+    // At least 1, so that 0 always means fresh.
+    let age = |stale: &Stale| Timestamp::now().duration_since(stale.since).as_secs().max(1);
+    let ages: BTreeMap<OneLabel, i64> = catalogs
+        .iter()
+        .map(|one| ([("catalog", label_text(&one.name))], one.stale.as_ref().map_or(0, age)))
+        .collect();
+    registry.register(
+        "catalog_stale_seconds",
+        "For how long a query to it has had no answer; 0 if none",
+        gauges(ages),
+    );
+}
+
+/// A catalog's name can be any text, and the encoder writes a label's value as it is given.
+fn label_text(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "_")
+}
+
+fn gauges(values: impl IntoIterator<Item = (OneLabel, i64)>) -> Family<OneLabel, Gauge> {
+    let family = Family::<OneLabel, Gauge>::default();
+    for (labels, value) in values {
+        family.get_or_create(&labels).set(value);
+    }
+    family
+}

@@ -1,0 +1,49 @@
+//! `/metrics`, and the alert rules that read it.
+
+use serde_json::Value;
+
+use crate::support::{Daemon, Outcome, World, task, tools, until};
+
+#[track_caller]
+fn expect_line(daemon: &Daemon, line: &str) {
+    until(line, || daemon.get("/metrics").text.lines().any(|found| found == line));
+}
+
+#[test]
+fn metrics_follow_runs_holds_and_the_catalog() {
+    let world = World::new();
+    let list = |ids: &[&str]| {
+        let blocks = ids.iter().map(|id| format!("service {{ name = \"web\" id = {id:?} }}\n"));
+        world.write("catalog.hcl", String::from_iter(blocks));
+    };
+    list(&["a", "b"]);
+    let lb = task("lb").with("guard { min_instances = 2 }");
+    world.config().file_catalog("catalog.hcl").task(lb).write();
+    let daemon = world.start();
+    expect_line(&daemon, r#"tfsync_runs_total{task="lb",result="applied"} 1"#);
+    expect_line(&daemon, r#"tfsync_runs_total{task="lb",result="failed"} 0"#);
+
+    list(&["a", "b", "c"]);
+    expect_line(&daemon, r#"tfsync_change_to_applied_seconds_count{task="lb"} 1"#);
+    expect_line(&daemon, r#"tfsync_run_duration_seconds_count{task="lb"} 2"#);
+    expect_line(&daemon, r#"tfsync_task_instances{task="lb"} 3"#);
+    expect_line(&daemon, r#"tfsync_catalog_stale_seconds{catalog="file"} 0"#);
+
+    list(&["a"]);
+    expect_line(&daemon, r#"tfsync_task_held{task="lb"} 1"#);
+    world.write("catalog.hcl", "service {");
+    expect_line(&daemon, r#"tfsync_task_stale{task="lb"} 1"#);
+    let metrics = daemon.get("/metrics").text;
+    assert!(!metrics.contains(r#"{catalog="file"} 0"#), "{metrics}");
+
+    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/monitoring/alerts.yml");
+    Outcome::of(world.command(tools::PROMTOOL.path()).args(["check", "rules", rules])).succeeds();
+    let text = std::fs::read_to_string(rules).unwrap();
+    for name in regex::Regex::new(r"tfsync_\w+").unwrap().find_iter(&text) {
+        let served = |line: &str| line.split(['{', ' ']).next() == Some(name.as_str());
+        assert!(metrics.lines().any(served), "an alert reads {name:?}, which is not served");
+    }
+
+    daemon.call("DELETE", "/v1/tasks/lb", Value::Null).expect(202);
+    until("its series are gone", || !daemon.get("/metrics").text.contains(r#"task="lb""#));
+}
