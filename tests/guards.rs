@@ -163,3 +163,78 @@ fn lost_state_stays_held_when_the_catalog_changes_back() {
     hold_after(&daemon, &first, "state is gone");
     assert_eq!(world.attempts("lb"), 1);
 }
+
+fn reload(daemon: &Daemon) {
+    daemon.call("POST", "/v1/reload", Value::Null).expect(200);
+}
+
+#[test]
+fn rejecting_a_plan_does_not_lose_a_newer_change() {
+    let world = World::new();
+    world.list_web(&["a"]);
+    let lb = task("lb").with("guard { min_instances = 2 }");
+    world.config().file_catalog("catalog").buffer("1h", "1h").task(lb).write();
+    let daemon = world.start();
+    let id = hold_after(&daemon, &Value::Null, "min_instances");
+
+    world.list_web(&["a", "b"]);
+    until_some("the change is seen", || {
+        (daemon.status("lb")["phase"] == "buffering").then_some(())
+    });
+    assert!(decide(&daemon, "reject", &id).status < 300);
+    assert_eq!(daemon.status("lb")["phase"], "buffering");
+}
+
+#[test]
+fn a_task_that_a_reload_removes_and_brings_back_keeps_its_guard() {
+    let world = guarded("max_shrink_percent = 30", &["a", "b", "c"]);
+    let daemon = world.start();
+    daemon.settle("lb");
+    let with_the_task = world.read("tfsync.hcl");
+    world.config().file_catalog("catalog").write();
+    reload(&daemon);
+
+    world.list_web(&["a"]);
+    world.write("tfsync.hcl", with_the_task);
+    reload(&daemon);
+    assert_eq!(sync(&daemon).status, 409);
+    hold_after(&daemon, &Value::Null, "from 3 to 1");
+}
+
+#[test]
+fn with_the_state_gone_neither_sync_nor_destroy_reports_success() {
+    let world = guarded("", &["a"]);
+    let daemon = world.start();
+    daemon.settle("lb");
+    assert_eq!(fs::metadata(world.path(STATE)).unwrap().permissions().mode() & 0o777, 0o600);
+    world.remove("sync-tasks/lb");
+
+    assert_eq!(sync(&daemon).status, 409);
+    let id = hold_after(&daemon, &Value::Null, "state is gone");
+    let refusal = daemon.call("DELETE", "/v1/tasks/lb?destroy=true", Value::Null).expect(500);
+    assert!(refusal.to_string().contains("nothing would be destroyed"), "{refusal}");
+    assert_eq!(daemon.status("lb")["hold"]["id"], id);
+}
+
+#[test]
+fn a_reload_neither_rebuilds_a_destroyed_task_nor_runs_one_outside_its_schedule() {
+    let world = World::new();
+    world.list_web(&["a"]);
+    let yearly = task("yearly")
+        .condition("schedule", r#"cron = "0 0 1 1 * 2099""#)
+        .with(r#"module_input "services" { names = ["web"] }"#);
+    world.config().file_catalog("catalog").task(task("lb")).task(yearly).write();
+    let daemon = world.start();
+    daemon.settle("yearly");
+    world.list_web(&["b"]);
+    world.expect("lb", &["b"]);
+    daemon.call("DELETE", "/v1/tasks/lb?destroy=true", Value::Null).expect(202);
+    until_some("it is gone", || daemon.status("lb").is_null().then_some(()));
+
+    reload(&daemon);
+    assert_eq!(daemon.status("lb")["enabled"], false);
+    assert_eq!(
+        (daemon.status("yearly")["phase"].as_str(), world.attempts("yearly")),
+        (Some("idle"), 1)
+    );
+}

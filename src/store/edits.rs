@@ -31,6 +31,14 @@ pub struct Switch {
     pub written: bool,
 }
 
+/// How much of a task the store is to lose.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Forget {
+    All,
+    /// For a task that will be back: what its guards compare with stays, and so does its switch.
+    History,
+}
+
 impl Store {
     pub async fn created_tasks(&self) -> Result<BTreeMap<String, Created>, StoreError> {
         self.of_every_task(CREATED).await
@@ -73,11 +81,16 @@ impl Store {
         .await
     }
 
-    /// Removes all that is known of the task.
-    pub async fn forget(&self, task: &TaskName) -> Result<(), StoreError> {
+    pub async fn forget(&self, task: &TaskName, what: Forget) -> Result<(), StoreError> {
         let task = task.to_string();
         self.durably(move |connection| {
-            connection.execute("DELETE FROM facts WHERE task = ?1", [&task])?;
+            let facts = match what {
+                Forget::All => "DELETE FROM facts WHERE task = ?1",
+                Forget::History => {
+                    "DELETE FROM facts WHERE task = ?1 AND fact IN ('digest', 'hold')"
+                }
+            };
+            connection.execute(facts, [&task])?;
             connection.execute("DELETE FROM runs WHERE task = ?1", [&task]).map(drop)
         })
         .await

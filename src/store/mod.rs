@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-pub use self::edits::{Created, Switch};
+pub use self::edits::{Created, Forget, Switch};
 use crate::files::{FileError, blocking};
 use crate::task::{Applied, Digest, Hold, InputIndex, Outcome, Run, Secret, TaskName};
 

@@ -67,7 +67,9 @@ impl Terraform {
 
     /// Plans and applies in one step.
     pub async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {
-        self.in_task_dir(job, |session| session.apply(intent).boxed()).await
+        let applied = self.in_task_dir(job, |session| session.apply(intent).boxed()).await;
+        state::make_private(&self.config.backend, &job.task);
+        applied
     }
 
     /// Makes the task's saved plan, which holds secrets in clear until it is discarded.
@@ -86,7 +88,9 @@ impl Terraform {
     pub async fn apply_plan(&self, job: &Job) -> Result<Changes, DriverError> {
         let saved = existing_plan(&job.task)?;
         self.prepare(job).await?;
-        Session::new(self, job, Place::Owned).apply_plan(&saved).await
+        let applied = Session::new(self, job, Place::Owned).apply_plan(&saved).await;
+        state::make_private(&self.config.backend, &job.task);
+        applied
     }
 
     pub fn discard_plan(&self, task: &Task) -> Result<(), DriverError> {
@@ -102,7 +106,12 @@ impl Terraform {
     pub async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
         // The state may have to be moved or saved first.
         self.prepare(job).await?;
-        Ok(state::exists(&self.config.backend, self.consul.as_ref(), &job.task).await)
+        Ok(self.sees_state(&job.task).await)
+    }
+
+    /// As `has_state`, but it only looks: state that has yet to move is not seen.
+    pub async fn sees_state(&self, task: &Task) -> Option<bool> {
+        state::exists(&self.config.backend, self.consul.as_ref(), task).await
     }
 
     /// Checks that the module and its providers can be installed, and fit the root module.

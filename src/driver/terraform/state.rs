@@ -1,6 +1,7 @@
 //! Tells whether a task has state, where that takes no Terraform: with the local and Consul backends.
 
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 
 use flate2::read::GzDecoder;
 use serde::Deserialize;
@@ -77,6 +78,14 @@ pub async fn exists(backend: &Backend, consul: Option<&Client>, task: &Task) -> 
         }
     };
     Some(!is_blank(&start))
+}
+
+/// Local state can hold secrets, and Terraform lets anyone read it and its backup.
+pub fn make_private(backend: &Backend, task: &Task) {
+    let Some(state) = backend::local_state(backend, task) else { return };
+    for file in [state.with_added_extension("backup"), state] {
+        let _ = std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o600));
+    }
 }
 
 fn start_of(reader: impl Read) -> Option<Vec<u8>> {

@@ -129,7 +129,7 @@ impl Handle {
         let enabled = begin.is_some();
         let state = |live: &mut Live| (live.task.enabled, live.written_enabled, live.presence);
         let (was, written, presence) = self.with_task(name.clone(), state).await?;
-        if was == enabled || presence == Presence::Leaving {
+        if was == enabled || presence.is_leaving() {
             return Ok(());
         }
         let store = self.engine().await?.runner.store;
@@ -177,8 +177,7 @@ impl Handle {
         self.order_now(name).await?;
         let ((requester, turn), task) = (oneshot::channel(), name.clone());
         self.send(move |daemon| {
-            let live =
-                daemon.tasks.get_mut(&task).filter(|live| live.presence != Presence::Leaving);
+            let live = daemon.tasks.get_mut(&task).filter(|live| !live.presence.is_leaving());
             if let Some(live) = live {
                 live.requests.push_back(requester);
                 daemon.observe_in_order(&task);

@@ -1,5 +1,6 @@
 //! The way into the daemon's loop from outside it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -109,7 +110,13 @@ impl Daemon {
     fn status(&self, live: &Live) -> Option<TaskStatus> {
         let phase = self.scheduler.phase(&live.task.name).unwrap_or(Phase::Idle);
         let waiting_for = match phase {
-            Phase::Queued => self.scheduler.waiting_for(&live.task.name),
+            Phase::Queued => {
+                let silent =
+                    |name: &&TaskName| self.tasks.get(name).is_none_or(|it| it.outputs.is_none());
+                let mut names = BTreeSet::from_iter(self.scheduler.waiting_for(&live.task.name));
+                names.extend(live.task.output_sources().iter().filter(silent).cloned());
+                Vec::from_iter(names)
+            }
             _ => Vec::new(),
         };
         (live.presence != Presence::Arriving).then(|| live.status(phase, waiting_for))

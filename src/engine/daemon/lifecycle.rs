@@ -14,7 +14,7 @@ use crate::engine::feeds::Feeds;
 use crate::engine::roster::{self, Member};
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event, Phase};
-use crate::store::Created;
+use crate::store::{Created, Forget};
 use crate::task::{Digest, Outcome, Task, TaskName, Trigger};
 
 impl Handle {
@@ -38,7 +38,7 @@ impl Handle {
             if admitted.is_err() {
                 // The turn ended before this message, so the task is idle.
                 let (name, store) = (task.name.clone(), daemon.engine().await?.runner.store);
-                let _ = store.forget(&name).await;
+                let _ = store.forget(&name, Forget::All).await;
                 daemon.ask(move |daemon| daemon.remove(&name)).await?;
             }
             admitted.map(|()| task)
@@ -51,8 +51,11 @@ impl Handle {
         self.detached(async move |daemon| {
             let _edit = daemon.edits.lock().await;
             daemon.must_be_removable(&name).await?;
-            daemon.engine().await?.runner.store.forget(&name).await?;
-            Ok(daemon.ask(move |daemon| daemon.dismiss(&name)).await?)
+            let engine = daemon.engine().await?;
+            let configured = engine.config.tasks.iter().any(|task| task.name == name);
+            let what = if configured { Forget::History } else { Forget::All };
+            engine.runner.store.forget(&name, what).await?;
+            Ok(daemon.ask(move |daemon| daemon.dismiss(&name, Presence::Deleted(what))).await?)
         })
         .await
     }
@@ -105,7 +108,7 @@ impl Handle {
         }
         let mut turn = self.turn(&task.name).await?;
         let store = turn.runner.store.clone();
-        store.forget(&task.name).await?;
+        store.forget(&task.name, Forget::All).await?;
         turn.runner.validate(&turn.order).await.map_err(|error| match error {
             RunError::Store(error) => error.into(),
             _ => Refusal::Invalid(error.to_string()),
@@ -160,10 +163,10 @@ impl Daemon {
         Ok((task.clone(), self.tasks[&task.name].feeds.clone()))
     }
 
-    pub(super) fn dismiss(&mut self, name: &TaskName) {
+    pub(super) fn dismiss(&mut self, name: &TaskName, leaving: Presence) {
         let Some(live) = self.tasks.get_mut(name) else { return };
-        if live.presence != Presence::Leaving {
-            live.presence = Presence::Leaving;
+        if !live.presence.is_leaving() {
+            live.presence = leaving;
             live.requests.clear();
             self.tell(Event::Disabled(name.clone()));
             self.sweep(name);
@@ -172,19 +175,20 @@ impl Daemon {
 
     /// Removes the task if it is leaving and no longer runs.
     pub(super) fn sweep(&mut self, name: &TaskName) {
-        let leaving = self.tasks.get(name).is_some_and(|live| live.presence == Presence::Leaving);
-        if !leaving || self.scheduler.phase(name) == Some(Phase::Running) {
+        let Some(presence) = self.tasks.get(name).map(|live| live.presence) else { return };
+        if !presence.is_leaving() || self.scheduler.phase(name) == Some(Phase::Running) {
             return;
         }
         if let Err(error) = self.engine.runner.driver.discard_plan(&self.tasks[name].task) {
             tracing::error!(task_name = %name, %error, "cannot delete the task's saved plan");
         }
+        let Presence::Deleted(what) = presence else { return self.remove(name) };
         // Its name is free only once the store has forgotten its last run too.
         self.tell(Event::Removed(name.clone()));
         let (task_name, store, daemon) =
             (name.clone(), self.engine.runner.store.clone(), self.handle());
         tokio::spawn(async move {
-            match store.forget(&task_name).await {
+            match store.forget(&task_name, what).await {
                 Ok(()) => tracing::info!(%task_name, "task deleted"),
                 Err(error) => tracing::error!(%task_name, %error, "cannot forget the task's runs"),
             }

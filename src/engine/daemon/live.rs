@@ -15,7 +15,7 @@ use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
 use crate::engine::runner::{Order, Report};
 use crate::engine::scheduler::Phase;
-use crate::store::{Store, StoreError};
+use crate::store::{Forget, Store, StoreError};
 use crate::task::{
     Digest, Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName, Trigger,
     Variable,
@@ -98,7 +98,16 @@ pub enum Presence {
     Arriving,
     Listed,
     /// It has been deleted, and goes when its run ends.
-    Leaving,
+    Deleted(Forget),
+    /// It is no longer in the configuration, and goes when its run ends. The store keeps all that it
+    /// knows, as it would over a restart.
+    Dropped,
+}
+
+impl Presence {
+    pub fn is_leaving(self) -> bool {
+        matches!(self, Self::Deleted(_) | Self::Dropped)
+    }
 }
 
 #[derive(Clone)]
@@ -202,6 +211,11 @@ impl Live {
         }
         // A change that the turn did not apply goes on waiting.
         self.changed_at = changed_at.or(self.changed_at);
+    }
+
+    /// Whether a person has chosen to leave it out of step.
+    pub fn is_rejected(&self) -> bool {
+        self.runs.first().is_some_and(|run| run.outcome == Outcome::Rejected)
     }
 
     pub fn status(&self, phase: Phase, waiting_for: Vec<TaskName>) -> TaskStatus {

@@ -72,7 +72,9 @@ impl Daemon {
         let names: Vec<TaskName> =
             members.iter().map(|(member, _)| member.task.name.clone()).collect();
         let in_transit = |name: &&TaskName| {
-            self.tasks.get(name).is_some_and(|live| live.presence != Presence::Listed)
+            self.tasks.get(name).is_some_and(|live| {
+                matches!(live.presence, Presence::Arriving | Presence::Deleted(_))
+            })
         };
         if let Some(name) = names.iter().find(in_transit) {
             return Err(Refusal::Conflict(format!(
@@ -87,7 +89,8 @@ impl Daemon {
             |live: &&Live| live.presence == Presence::Listed && !names.contains(&live.task.name);
         let dropped: Vec<TaskName> =
             self.tasks.values().filter(dropped).map(|live| live.task.name.clone()).collect();
-        dropped.iter().for_each(|name| self.dismiss(name));
+
+        dropped.iter().for_each(|name| self.tell(Event::Disabled(name.clone())));
 
         let mut beginnings = Vec::new();
         for (member, memory) in members {
@@ -97,9 +100,14 @@ impl Daemon {
                 beginnings.push((name, begin));
                 continue;
             };
-            let changed = live.task != member.task;
-            // An unchanged task keeps the buffer period that it is in.
-            if changed || self.scheduler.phase(&name) != Some(Phase::Buffering) {
+            let returns = std::mem::replace(&mut live.presence, Presence::Listed).is_leaving();
+            let changed = returns || live.task != member.task;
+            // An unchanged task keeps to its buffer period, its back-off and its schedule.
+            let waits = matches!(
+                self.scheduler.phase(&name),
+                Some(Phase::Buffering | Phase::Retrying { .. })
+            );
+            if changed || !(waits || live.task.schedule.is_some()) {
                 beginnings.push((
                     name.clone(),
                     if changed { Begin::Now(Trigger::Reload) } else { begin },
@@ -112,6 +120,7 @@ impl Daemon {
             self.tasks.insert(name.clone(), live);
             self.configure(&name);
         }
+        dropped.iter().for_each(|name| self.dismiss(name, Presence::Dropped));
         self.begin_in_order(beginnings);
         Ok(())
     }

@@ -66,11 +66,13 @@ impl Handle {
         .await
     }
 
-    /// Syncs the enabled tasks that `name` depends on, each after its own dependencies.
+    /// Syncs the tasks that `name` depends on, each after its own dependencies; but not those that a
+    /// person has disabled or rejected.
     pub(super) async fn sync_upstream(&self, name: &TaskName) -> Result<(), Refusal> {
         let name = name.clone();
         for task in self.ask(move |daemon| daemon.upstream(&name)).await? {
-            if task.enabled {
+            if task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await?
+            {
                 self.sync_one(&task.name).await?;
             }
         }

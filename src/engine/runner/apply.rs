@@ -69,7 +69,13 @@ impl Runner {
     /// Destroys the task's resources. Whoever asks for that has the last word, so no guard applies.
     pub async fn destroy(&self, order: &Order) -> Report {
         let work = async {
-            let Prepared { job, .. } = self.prepare(order).await?;
+            let run = self.prepare(order).await?;
+            if self.lost_state(&run).await?.is_some() {
+                return Err(RunError::NoStateToDestroy);
+            }
+            let job = run.job;
+            self.store.set_hold(&job.task.name, None).await?;
+            self.driver.discard_plan(&job.task)?;
             self.store.set_applied_digest(&job.task.name, None).await?;
             let changes = self.driver.apply(&job, Intent::Destroy).await?;
             panos::commit(&job.task, &job.cancel).await?;
@@ -101,14 +107,14 @@ impl Runner {
             self.driver.discard_plan(task)?;
         }
         if !force && self.store.applied_digest(name).await? == Some(run.desired) {
-            if held.is_none() {
+            if held.is_none() && trigger != Trigger::Sync {
                 return Ok(Conclusion::Unchanged);
             }
-            // The task's directory still has the inputs that were held.
+            // After a hold, the task's directory still has the inputs that were held.
             self.driver.prepare(&run.job).await?;
-            // No catalog brings back a state.
+            // No catalog brings back a state, and a sync vouches for it.
             if self.lost_state(run).await?.is_none() {
-                return Ok(Conclusion::Released);
+                return Ok(held.map_or(Conclusion::Unchanged, |_| Conclusion::Released));
             }
         }
 

@@ -68,6 +68,10 @@ pub enum RunError {
     Hook(#[from] HookError),
     #[error("timed out after {0:?}, the task's `timeout`: {1}")]
     TimedOut(Duration, Box<Self>),
+    #[error(
+        "the task's state is gone, so nothing would be destroyed; restore it, or delete the task without destroying"
+    )]
+    NoStateToDestroy,
     #[error("cancelled: {0}")]
     Cancelled(Box<Self>),
 }
@@ -124,10 +128,11 @@ impl Runner {
         Ok(self.prepare(order).await?.desired)
     }
 
-    /// Whether the last apply succeeded, and had all that `order` has.
+    /// Whether the last apply succeeded, had all that `order` has, and its state is still there.
     pub async fn is_applied(&self, order: &Order) -> Result<bool, RunError> {
         let desired = self.digest(order).await?;
-        Ok(self.store.applied_digest(&order.task.name).await? == Some(desired))
+        Ok(self.store.applied_digest(&order.task.name).await? == Some(desired)
+            && self.driver.sees_state(&order.task).await != Some(false))
     }
 
     async fn prepare<'a>(&self, order: &'a Order) -> Result<Prepared<'a>, RunError> {

@@ -15,7 +15,7 @@ pub struct Report {
     pub run: Run,
     /// Whether it went into the task's history.
     pub is_news: bool,
-    /// With `Outcome::Held`.
+    /// The one that stands after the run.
     pub hold: Option<Arc<Hold>>,
     /// With `Outcome::Applied`, if another task takes them.
     pub outputs: Option<Arc<Outputs>>,
@@ -62,7 +62,12 @@ impl Runner {
             Ok(Conclusion::Rejected | Conclusion::StillRejected) => (Outcome::Rejected, None, None),
             Ok(Conclusion::Drifted(changes)) => (Outcome::Drifted { changes }, None, None),
             Err(error) => {
-                (Outcome::Failed { error: mask(&error.to_string()).into_owned() }, None, None)
+                {
+                    // A run can fail before it comes to a hold, which then still stands.
+                    let hold = self.store.hold(&order.task.name).await.ok().flatten();
+                    let error = mask(&error.to_string()).into_owned();
+                    (Outcome::Failed { error }, hold.filter(|hold| !hold.rejected), None)
+                }
             }
         };
         let (id, end_time, inputs) = (Uuid::new_v4(), Timestamp::now(), InputDiff::default());

@@ -147,9 +147,13 @@ impl Entry {
         }
     }
 
-    /// As in CTS, a cron time that comes during a run is skipped; but not for a look for drift.
+    /// As in CTS, a cron time that comes during a run is skipped; but not for a look for drift
+    /// or a request, which may apply nothing.
     pub fn tick(&mut self, place: u64) {
-        let applying = self.running.as_ref().is_some_and(|run| run.trigger != Trigger::Drift);
+        let applying = self
+            .running
+            .as_ref()
+            .is_some_and(|run| !matches!(run.trigger, Trigger::Drift | Trigger::Request));
         if self.enabled && !applying {
             self.queue(Trigger::Schedule, place);
         }
@@ -234,7 +238,8 @@ impl Entry {
         jitter: &mut fastrand::Rng,
     ) {
         let Some(Running { trigger, digest, .. }) = self.running.take() else { return };
-        if trigger == Trigger::Request && verdict != Verdict::Untouched && digest == self.digest {
+        let converged = !matches!(verdict, Verdict::Untouched | Verdict::Rejected);
+        if trigger == Trigger::Request && converged && digest == self.digest {
             // The request has done what the timer was for.
             self.due.take_if(|(due, _)| !matches!(due, Due::Queued { .. }));
         }
