@@ -1,12 +1,27 @@
 //! `/metrics`, and the alert rules that read it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{Daemon, Outcome, World, task, tools, until};
+use crate::support::{Daemon, Http, Process, World, task, tools, until};
 
 #[track_caller]
 fn expect_line(daemon: &Daemon, line: &str) {
     until(line, || daemon.get("/metrics").text.lines().any(|found| found == line));
+}
+
+/// A real Prometheus that scrapes the daemon and evaluates `rules`.
+fn prometheus(world: &World, rules: &str) -> (Process, Http) {
+    let target = format!("127.0.0.1:{}", world.port("tfsync.hcl"));
+    let config = json!({
+        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+        "rule_files": [rules],
+        "scrape_configs": [{ "job_name": "tfsync", "static_configs": [{ "targets": [target] }] }],
+    });
+    world.write("prometheus.yml", config.to_string());
+    let port = world.port("prometheus");
+    let mut command = world.command(tools::PROMETHEUS.path());
+    command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
+    (world.spawn("prometheus", &mut command), Http::new(port))
 }
 
 #[test]
@@ -37,7 +52,8 @@ fn metrics_follow_runs_holds_and_the_catalog() {
     assert!(!metrics.contains(r#"{catalog="file"} 0"#), "{metrics}");
 
     let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/monitoring/alerts.yml");
-    Outcome::of(world.command(tools::PROMTOOL.path()).args(["check", "rules", rules])).succeeds();
+    let (_prometheus, api) = prometheus(&world, rules);
+    until("the alert is raised", || api.get("/api/v1/alerts").text.contains("TfsyncTaskHeld"));
     let text = std::fs::read_to_string(rules).unwrap();
     for name in regex::Regex::new(r"tfsync_\w+").unwrap().find_iter(&text) {
         let served = |line: &str| line.split(['{', ' ']).next() == Some(name.as_str());
