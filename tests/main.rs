@@ -11,6 +11,7 @@ mod backends;
 mod cli;
 mod compatibility;
 mod consul;
+mod dashboard;
 mod dependencies;
 mod deploy;
 mod drift;

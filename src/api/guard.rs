@@ -15,9 +15,6 @@ use subtle::ConstantTimeEq;
 use super::error::ApiError;
 use crate::config::ApiConfig;
 
-/// What needs no token.
-const PUBLIC: &[&str] = &["/v1/health", "/v1/ready"];
-
 #[derive(Clone, Copy)]
 pub enum Guard {
     /// Its hash, so that a comparison does not even give away its length.
@@ -61,7 +58,7 @@ pub async fn check(State(guard): State<Guard>, mut request: Request, next: Next)
         Guard::Loopback if !host.is_none_or(is_loopback) => {
             forbidden("without `api_token`, the Host must be localhost or a loopback address")
         }
-        _ if caller == Caller::Stranger && !PUBLIC.contains(&request.uri().path()) => {
+        _ if caller == Caller::Stranger && !is_public(request.uri().path()) => {
             let why = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, \
                        or set TFSYNC_TOKEN for the command line";
             let error = ApiError::new(StatusCode::UNAUTHORIZED, why);
@@ -72,6 +69,11 @@ pub async fn check(State(guard): State<Guard>, mut request: Request, next: Next)
             next.run(request).await
         }
     }
+}
+
+/// What needs no token: the probes, and the dashboard's files.
+fn is_public(path: &str) -> bool {
+    matches!(path, "/v1/health" | "/v1/ready" | "/ui") || path.starts_with("/ui/")
 }
 
 /// The scheme is not compared, since a proxy in front may have added TLS.

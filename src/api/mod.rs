@@ -3,6 +3,7 @@
 //! `server` keeps the connections, `guard` decides who is heard, and `routes` says who answers.
 
 mod error;
+mod events;
 mod extract;
 mod guard;
 mod metrics;
@@ -14,5 +15,6 @@ mod server;
 mod status;
 mod steering;
 mod tasks;
+mod ui;
 
 pub use server::Server;

@@ -14,7 +14,7 @@ use utoipa::{OpenApi, openapi};
 
 use super::error::ApiError;
 use super::guard::{self, Guard};
-use super::{metrics, ready, runs, status, steering, tasks};
+use super::{events, metrics, ready, runs, status, steering, tasks, ui};
 use crate::engine::daemon::Handle;
 
 pub fn all(daemon: Handle, guard: Guard) -> Router {
@@ -42,6 +42,11 @@ pub fn all(daemon: Handle, guard: Guard) -> Router {
         .route("/v1/tasks/{name}/reject", post(steering::reject))
         .route("/v1/tasks/{name}/runs", get(runs::list))
         .route("/v1/tasks/{name}/runs/{id}", get(runs::show))
+        .route("/v1/tasks/{name}/output", get(events::output))
+        .route("/v1/events", get(events::all))
+        .route("/ui", get(ui::page))
+        .route("/ui/", get(ui::to_page))
+        .route("/ui/{file}", get(ui::file))
         .method_not_allowed_fallback(other_method)
         .route_layer(middleware::from_fn(refuse_head))
         .fallback(other_path)
@@ -67,6 +72,8 @@ pub fn all(daemon: Handle, guard: Guard) -> Router {
         runs::start,
         runs::list,
         runs::show,
+        events::all,
+        events::output,
         ready::show,
         steering::sync,
         steering::cancel,

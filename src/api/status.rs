@@ -6,8 +6,8 @@ use std::time::Instant;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
+use jiff::{Timestamp, Unit};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
@@ -219,6 +219,11 @@ impl Health {
 }
 
 impl Status {
+    /// Without events or the text of plans.
+    pub fn brief(status: TaskStatus) -> Self {
+        Self::new(status, false, Plans::Counted)
+    }
+
     fn new(status: TaskStatus, with_events: bool, plans: Plans) -> Self {
         let pending = |since, plan: &Plan| Pending {
             since,
@@ -241,7 +246,9 @@ impl Status {
             Phase::Held => ("held", None),
             Phase::Retrying { at } => {
                 let wait = at.saturating_duration_since(Instant::now());
-                ("retrying", Timestamp::now().checked_add(wait).ok())
+                // Rounded, or the gap between reading two clocks would make each answer differ.
+                let at = Timestamp::now().checked_add(wait);
+                ("retrying", at.and_then(|at| at.round(Unit::Millisecond)).ok())
             }
         };
         Self {

@@ -10,6 +10,7 @@
 //! world.expect("lb", &["web-1"]);
 //! ```
 
+mod browser;
 mod catalog;
 mod config;
 mod consul;
@@ -26,6 +27,7 @@ mod vault;
 mod wait;
 mod world;
 
+pub use browser::Browser;
 pub use config::{Config, TaskText, task};
 pub use consul::Consul;
 pub use daemon::Daemon;

@@ -130,7 +130,7 @@ pub(super) fn cache() -> PathBuf {
         .join("tfsync-tests")
 }
 
-fn on_path(program: impl AsRef<Path>) -> Option<PathBuf> {
+pub(super) fn on_path(program: impl AsRef<Path>) -> Option<PathBuf> {
     let path = env::var_os("PATH")?;
     env::split_paths(&path).map(|dir| dir.join(&program)).find(|file| file.is_file())
 }

@@ -1,0 +1,156 @@
+// The list of tasks: the most pressing first. Only rows that changed are drawn or moved.
+
+import { button, byId, distance, draw, h } from "./dom.js";
+import { health, state, tone } from "./views.js";
+
+/** @typedef {{task: Task, rank: number, item: HTMLElement, link: HTMLElement}} Row */
+
+/** @type {Record<string, number>} */
+const RANKS = { held: 0, failing: 1, rejected: 1, stale: 2, drifted: 2, disabled: 4 };
+const ORDINARY = 3;
+
+/** @type {Record<string, (task: Task) => boolean>} */
+const GROUPS = {
+  all: () => true,
+  held: (task) => health(task) === "held",
+  failing: (task) => ["failing", "rejected"].includes(health(task)),
+  running: (task) => task.phase === "running",
+  stale: (task) => task.enabled && Boolean(task.stale),
+  drifted: (task) => Boolean(task.drift),
+  disabled: (task) => !task.enabled,
+};
+
+/** In the daemon's order. @type {Map<string, Row>} */
+const rows = new Map();
+const list = byId("tasks");
+const filter = /** @type {HTMLInputElement} */ (byId("filter"));
+let group = "all";
+/** @type {HTMLElement[]} */
+let visible = [];
+/** The list is one stop for the Tab key. @type {HTMLElement | undefined} */
+let tabStop;
+
+/** @param {string} name */
+export const find = (name) => rows.get(name)?.task;
+
+export const first = () => visible[0]?.dataset.task;
+
+/** @param {Task} task */
+export function put(task) {
+  const name = task.task_name;
+  let row = rows.get(name);
+  if (!row) {
+    const href = `#${new URLSearchParams({ task: name })}`;
+    const link = h("a", { href, "data-task": name, tabindex: "-1" });
+    row = { task, rank: -1, link, item: h("li", {}, link) };
+    rows.set(name, row);
+  }
+  row.task = task;
+  draw(row.link, task, () => cells(task));
+}
+
+/** @param {(name: string) => boolean} gone */
+export function remove(gone) {
+  for (const [name, row] of rows) {
+    if (!gone(name)) continue;
+    row.item.remove();
+    rows.delete(name);
+  }
+}
+
+/** @param {Task} task */
+function cells(task) {
+  const runs = task.runs.toReversed();
+  const ticks = runs.map((run) => h("i", { class: tone(run.result), title: run.result }));
+  const label = `Last runs: ${runs.map((run) => run.result).join(", ") || "none"}`;
+  return [
+    h("span", { class: "name", title: task.task_name }, task.task_name),
+    state(task),
+    h("span", { class: "number" }, String(task.instances ?? "–")),
+    h("span", { class: "ticks", role: "img", "aria-label": label }, ...ticks),
+    h("span", { class: "number quiet" }, task.runs[0] ? distance(task.runs[0].end_time) : "–"),
+  ];
+}
+
+/** Brings the order, the filter and the counts up to date. */
+export function arrange() {
+  const focused = list.querySelector(":focus");
+  for (const row of rows.values()) {
+    const rank = RANKS[health(row.task)] ?? ORDINARY;
+    if (rank !== row.rank) row.item.remove();
+    row.rank = rank;
+  }
+  const words = filter.value.toLowerCase().split(/\s+/);
+  const sorted = [...rows.values()].sort((a, b) => a.rank - b.rank);
+  let next = list.firstElementChild;
+  visible = [];
+  for (const { task, item, link } of sorted) {
+    if (item === next) next = item.nextElementSibling;
+    else list.insertBefore(item, next);
+    const text = `${task.task_name} ${health(task)} ${task.phase}`.toLowerCase();
+    const shown = GROUPS[group](task) && words.every((word) => text.includes(word));
+    item.toggleAttribute("hidden", !shown);
+    if (shown) visible.push(link);
+  }
+  if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+  if (!tabStop || !visible.includes(tabStop)) setTabStop(visible[0]);
+  summarise(sorted.map((row) => row.task));
+}
+
+/** @param {Task[]} tasks */
+function summarise(tasks) {
+  const part = visible.length < tasks.length ? `${visible.length} of ` : "";
+  const count = `${part}${tasks.length} ${tasks.length === 1 ? "task" : "tasks"}`;
+  draw(byId("count"), count, () => [count]);
+
+  const sizes = Object.entries(GROUPS).map(([name, has]) => ({
+    name,
+    size: tasks.filter(has).length,
+  }));
+  draw(byId("groups"), [sizes, group], () =>
+    sizes.map(({ name, size }) => {
+      const choose = () => {
+        group = name;
+        arrange();
+      };
+      const figure = h("b", { class: size ? tone(name) : "quiet" }, String(size));
+      return button(name, { "aria-pressed": String(name === group) }, choose, figure, name);
+    }),
+  );
+  const pressing = sizes.filter(({ name, size }) => size && ["held", "failing"].includes(name));
+  document.title = [...pressing.map(({ name, size }) => `${size} ${name}`), "tfsync"].join(" · ");
+}
+
+/** @param {string | undefined} name */
+export function mark(name) {
+  list.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  rows.get(name ?? "")?.link.setAttribute("aria-current", "true");
+}
+
+/** @param {HTMLElement | undefined} link */
+function setTabStop(link) {
+  tabStop?.setAttribute("tabindex", "-1");
+  link?.setAttribute("tabindex", "0");
+  tabStop = link;
+}
+
+filter.addEventListener("input", arrange);
+list.addEventListener("focusin", ({ target }) => setTabStop(/** @type {HTMLElement} */ (target)));
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const at = visible.indexOf(/** @type {HTMLElement} */ (event.target));
+  /** @type {Record<string, HTMLElement | undefined>} */
+  let targets = { "/": filter, Escape: tabStop };
+  if (event.target instanceof HTMLInputElement) {
+    targets = event.target === filter ? { ArrowDown: visible[0], Enter: visible[0] } : {};
+  } else if (at >= 0) {
+    const [up, down] = [visible[at - 1], visible[at + 1]];
+    const ends = { Home: visible[0], End: visible.at(-1) };
+    targets = { ...targets, ...ends, ArrowUp: up ?? filter, k: up, ArrowDown: down, j: down };
+  }
+  const target = targets[event.key];
+  if (!target) return;
+  event.preventDefault();
+  target.focus();
+});

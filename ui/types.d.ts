@@ -1,0 +1,52 @@
+// The parts of the API's replies that the page reads. Times are RFC 3339.
+
+type Result = "applied" | "unchanged" | "held" | "rejected" | "drifted" | "failed";
+type Changes = { add: number; change: number; destroy: number };
+type Stale = { since: string; reason: string };
+type Catalog = { name: string; stale: Stale | null };
+type Pending = { since: string; changes: Changes; plan?: string };
+type Hold = Pending & { id: string; reason: string };
+type KeyList = { count: number; keys: string[] };
+type BriefRun = { id: string; trigger: string; result: Result; end_time: string };
+
+type Run = BriefRun & {
+  start_time: string;
+  inputs: Record<string, Record<"added" | "removed" | "changed", KeyList>>;
+  changes?: Changes;
+  error?: string;
+  reason?: string;
+  output?: string;
+};
+
+type Task = {
+  task_name: string;
+  status: "successful" | "errored" | "critical" | "unknown";
+  phase: "idle" | "buffering" | "queued" | "running" | "retrying" | "held";
+  enabled: boolean;
+  instances: number | null;
+  running: { trigger: string; since: string } | null;
+  runs: BriefRun[];
+  stale?: Stale;
+  next_retry?: string;
+  hold?: Hold;
+  drift?: Pending;
+  waiting_for?: string[];
+};
+
+type Replies = {
+  runs: Run[];
+  run: Run;
+  inspect: { plan: string; changes_present: boolean };
+};
+
+type Events = {
+  task: Task;
+  removed: { task_name: string };
+  catalogs: { catalogs: Catalog[] };
+  ready: { time: string };
+  output: { since: string; text: string };
+  append: { text: string };
+};
+
+type Listeners = { [Kind in keyof Events]?: (data: Events[Kind]) => void };
+type Child = Node | string | false | null | undefined;

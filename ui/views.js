@@ -1,0 +1,159 @@
+// How tasks, runs and plans are put into words and colours.
+
+import { distance, duration, h } from "./dom.js";
+
+/** @type {Record<string, string>} */
+const TRIGGERS = {
+  start: "tfsync started",
+  check: "A check after the start",
+  change: "The catalog changed",
+  schedule: "On schedule",
+  retry: "A retry after a failure",
+  once: "tfsync run",
+  enable: "The task was enabled",
+  request: "Somebody asked for it",
+  sync: "Somebody waited for a sync",
+  reload: "The configuration was reloaded",
+  approval: "A hold was decided",
+  drift: "A check for drift",
+  destroy: "The task is being destroyed",
+};
+
+/** @type {Record<string, string>} */
+const TONES = {
+  healthy: "good",
+  applied: "good",
+  held: "warn",
+  stale: "warn",
+  drifted: "warn",
+  failing: "bad",
+  failed: "bad",
+  rejected: "bad",
+  running: "busy",
+};
+
+/** @param {string} word */
+export const tone = (word) => TONES[word] ?? "quiet";
+
+/** @param {string} trigger */
+export const why = (trigger) => TRIGGERS[trigger] ?? trigger;
+
+/** @param {string} word */
+export const badge = (word) => h("span", { class: `badge ${tone(word)}` }, word);
+
+/** The most pressing thing to say of a task. @param {Task} task */
+export function health(task) {
+  if (!task.enabled) return "disabled";
+  if (task.hold) return "held";
+  const last = task.runs[0]?.result;
+  if (last === "failed") return "failing";
+  if (last === "rejected") return "rejected";
+  if (task.stale) return "stale";
+  if (task.drift) return "drifted";
+  return last ? "healthy" : "new";
+}
+
+/** Its health, and its phase where that adds something. @param {Task} task */
+export function state(task) {
+  const busy = task.phase !== "idle" && task.phase !== "held";
+  const phase = busy && h("span", { class: `phase ${tone(task.phase)}` }, task.phase);
+  return h("span", { class: "state" }, badge(health(task)), phase);
+}
+
+/** @param {Changes} changes */
+export function counts({ add, change, destroy }) {
+  const title = `${add} to add, ${change} to change, ${destroy} to destroy`;
+  return h(
+    "span",
+    { class: "counts", title },
+    h("span", { class: add ? "add" : "quiet" }, `+${add}`),
+    h("span", { class: change ? "change" : "quiet" }, `~${change}`),
+    h("span", { class: destroy ? "remove" : "quiet" }, `−${destroy}`),
+  );
+}
+
+/** @type {[RegExp, string][]} */
+const LINES = [
+  [/^\s*(-\/\+|\+\/-|~) /, "change"],
+  [/^\s*\+ /, "add"],
+  [/^\s*- /, "remove"],
+  [/^(│ )?Error: /, "remove strong"],
+  [/^\s*# \(/, "quiet"],
+  [/^(\s*# |Plan: |(Apply|Destroy) complete|No changes)/, "strong"],
+];
+
+/** Terraform's text, with an element for each stretch of one colour. @param {string} text */
+export function coloured(text) {
+  const all = document.createDocumentFragment();
+  /** @type {HTMLElement | undefined} */
+  let stretch;
+  for (const line of text.split(/(?<=\n)/)) {
+    const kind = LINES.find(([pattern]) => pattern.test(line))?.[1] ?? "";
+    if (stretch?.className !== kind) stretch = all.appendChild(h("span", { class: kind }));
+    stretch.append(line);
+  }
+  return all;
+}
+
+/** What comes before the plan's actions is folded, so that they are seen first. @param {string} text */
+export function terminal(text) {
+  const start = Math.max(0, text.search(/^\w+ will perform the following actions:$/m));
+  const before = text.slice(0, start);
+  const label = `${before.split("\n").length - 1} earlier lines`;
+  const fold = before && h("details", {}, h("summary", {}, label), coloured(before));
+  return h("pre", { tabindex: "0" }, fold, coloured(text.slice(start)));
+}
+
+/** What came, went and changed since the last successful apply. @param {Run["inputs"]} inputs */
+function inputChanges(inputs) {
+  /** @param {KeyList} list @param {string} kind @param {string} sign */
+  const items = ({ count, keys }, kind, sign) => [
+    ...keys.map((key) => h("li", { class: `key ${kind}` }, `${sign} ${key}`)),
+    count > keys.length && h("li", { class: `key ${kind}` }, `${sign} ${count - keys.length} more`),
+  ];
+  return Object.entries(inputs).flatMap(([variable, { added, removed, changed }]) => [
+    h(
+      "h4",
+      {},
+      `${variable}: ${added.count} came, ${removed.count} went, ${changed.count} changed`,
+    ),
+    h(
+      "ul",
+      { class: "keys" },
+      ...items(removed, "remove", "−"),
+      ...items(added, "add", "+"),
+      ...items(changed, "change", "~"),
+    ),
+  ]);
+}
+
+/** @param {Run} run */
+export const took = (run) => Date.parse(run.end_time) - Date.parse(run.start_time);
+
+/** @param {Run} run @returns {Child[]} */
+export function runReport(run) {
+  const ms = took(run);
+  const length = ms < 10_000 ? `${(ms / 1000).toFixed(1)}s` : duration(ms);
+  const problem = run.error ?? run.reason;
+  // A hold shows the same plan above.
+  const folded = run.result === "held";
+  return [
+    h(
+      "header",
+      {},
+      badge(run.result),
+      h("h3", {}, why(run.trigger)),
+      run.changes && counts(run.changes),
+      h("span", { class: "aside" }, distance(run.end_time), ` ago, took ${length}`),
+    ),
+    problem && h("p", { class: `note ${tone(run.result)}` }, problem),
+    ...inputChanges(run.inputs),
+    run.output &&
+      h(
+        "details",
+        folded ? {} : { open: "" },
+        h("summary", {}, "Plan and output"),
+        terminal(run.output),
+      ),
+  ];
+}
