@@ -31,5 +31,6 @@ mod panos;
 mod providers;
 mod registration;
 mod rendering;
+mod review;
 mod secrets;
 mod store;

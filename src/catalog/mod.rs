@@ -10,6 +10,7 @@ mod consul;
 mod file;
 mod outages;
 mod publisher;
+mod saved;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use self::consul::ConsulCatalog;
 use self::file::Files;
 use self::outages::Outages;
 use self::publisher::{Failure, Publisher};
+pub use self::saved::Saved;
 use self::watch::Readers;
 pub use self::watch::Watch;
 use crate::config::CatalogConfig;
@@ -41,6 +43,7 @@ enum Source {
     Consul(ConsulCatalog),
 
     File(Files),
+    Saved(Arc<Saved>),
 }
 
 /// What is known of a query.
@@ -69,6 +72,14 @@ impl Catalogs {
             by_name.insert(name.clone(), Catalog { source, outages: Outages::new(name) });
         }
         Ok(Self { by_name: Arc::new(by_name), readers: Readers::default() })
+    }
+
+    /// Catalogs of these names that answer from `saved` alone.
+    pub fn saved<'a>(names: impl Iterator<Item = &'a String>, saved: Saved) -> Self {
+        let source = Source::Saved(Arc::new(saved));
+        let catalog = |name: &str| Catalog { source: source.clone(), outages: Outages::new(name) };
+        let by_name = names.map(|name| (name.clone(), catalog(name))).collect();
+        Self { by_name: Arc::new(by_name), readers: Readers::default() }
     }
 
     /// Starts to read in the background, unless an equal query is being watched already.
@@ -106,6 +117,7 @@ impl Source {
             Self::Consul(consul) => consul.serve(catalogs, query, publisher).await,
 
             Self::File(files) => files.serve(query, publisher).await,
+            Self::Saved(saved) => saved.serve(query, publisher).await,
         }
     }
 }

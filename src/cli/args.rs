@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand};
+use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use super::task::TaskCommand;
 
@@ -35,7 +35,12 @@ pub enum Command {
     /// Apply each task once, and exit
     Run(Batch),
     /// Print each task's plan, change nothing, and exit
-    Inspect(Batch),
+    Inspect(Inspect),
+    /// Write each task's root module, and run nothing
+    Render(Render),
+    /// Save what the tasks see of the catalogs
+    #[command(subcommand)]
+    Catalog(CatalogCommand),
     /// Check the configuration, with no network, Terraform or write
     Validate(ConfigFlags),
     /// See and change the tasks of a running daemon
@@ -64,6 +69,8 @@ pub struct Start {
     /// Inspect only this task; may be repeated
     #[arg(long, value_name = "TASK")]
     pub inspect_task: Vec<String>,
+    #[command(flatten)]
+    pub review: ReviewFlags,
     #[arg(long, hide = true)]
     pub client_type: Option<String>,
     #[arg(long, hide = true, switch = false)]
@@ -82,6 +89,57 @@ pub struct Batch {
     /// Only these tasks [default: all]
     #[arg(value_name = "TASK")]
     pub tasks: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    pub batch: Batch,
+    #[command(flatten)]
+    pub review: ReviewFlags,
+}
+
+#[derive(Args, Default, PartialEq)]
+pub struct ReviewFlags {
+    /// How an inspection prints its report [default: text]
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// End an inspection with 2 if there are changes, and 3 if a guard would hold one
+    #[arg(long, switch = false)]
+    pub detailed_exitcode: bool,
+    #[command(flatten)]
+    pub snapshot: SnapshotFlag,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Args, Default, PartialEq)]
+pub struct SnapshotFlag {
+    /// Inspect or render with this file from `catalog export` in place of the catalogs
+    #[arg(long, value_name = "FILE")]
+    pub catalog_snapshot: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Render {
+    #[command(flatten)]
+    pub batch: Batch,
+    /// Gets a directory for each task
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    #[command(flatten)]
+    pub snapshot: SnapshotFlag,
+}
+
+#[derive(Subcommand)]
+pub enum CatalogCommand {
+    /// Print a snapshot, as JSON, for -catalog-snapshot
+    Export(ConfigFlags),
 }
 
 #[derive(Args)]

@@ -1,4 +1,4 @@
-//! `tfsync run` and `tfsync inspect`.
+//! `tfsync run`, and what the commands that go through the tasks once have in common.
 
 use std::sync::Arc;
 
@@ -6,7 +6,6 @@ use indicatif::MultiProgress;
 
 use super::args::Batch;
 use super::exit::{Code, Failure, OrExit};
-use super::output::say;
 use super::progress::Board;
 use super::setup;
 use crate::engine::batch::{self, Attempt, Setback};
@@ -23,8 +22,8 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
         return Err(Code::Failed.because(reason));
     }
-    let engine =
-        setup::engine(&loaded, store, setup::stop_on_signals_or_hangup()?, &progress).await?;
+    let (catalogs, stop) = (setup::catalogs(&loaded, None)?, setup::stop_on_signals_or_hangup()?);
+    let engine = setup::engine(&loaded, catalogs, store, stop, &progress).await?;
 
     let board = Board::new(&progress, "applying", tasks.len());
     let results = batch::once(&engine, &tasks, |event| board.show(event)).await;
@@ -37,38 +36,10 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
     verdict(&tasks, &results)
 }
 
-pub async fn inspect(args: &Batch) -> Result<Code, Failure> {
-    let progress = MultiProgress::new();
-    let loaded = setup::configure(&args.config, &progress)?;
-    let store = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    let (tasks, disabled) = select(setup::tasks(&loaded, &store).await?, &args.tasks)?;
-    let engine =
-        setup::engine(&loaded, store, setup::stop_on_signals_or_hangup()?, &progress).await?;
-
-    let board = Board::new(&progress, "planning", tasks.len());
-    let results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
-    progress.suspend(|| {
-        for (task, result) in tasks.iter().zip(&results) {
-            let text = result.as_ref().map_or_else(Setback::to_string, |plan| plan.text.clone());
-            say(&format!("==> Task '{}'\n\n{}\n", task.name, text.trim()));
-        }
-        for task in &disabled {
-            say(&format!("==> Task '{}' is disabled, and was not inspected\n", task.name));
-        }
-    });
-    let rows = tasks.iter().zip(&results).map(|(task, result)| match result {
-        Ok(plan) if plan.changes_present => (&task.name, "would change", plan.changes.to_string()),
-        Ok(_) => (&task.name, "no changes", String::new()),
-        Err(_) => (&task.name, "failed", String::new()),
-    });
-    board.close(rows.chain(disabled.iter().map(|task| (&task.name, "disabled", String::new()))));
-    verdict(&tasks, &results)
-}
-
 type Tasks = Vec<Arc<Task>>;
 
 /// The named tasks, or all: the enabled ones, and the others.
-fn select(all: Vec<Member>, names: &[String]) -> Result<(Tasks, Tasks), Failure> {
+pub fn select(all: Vec<Member>, names: &[String]) -> Result<(Tasks, Tasks), Failure> {
     let all: Tasks = all.into_iter().map(|member| member.task).collect();
     let known = || all.iter().map(|task| task.name.as_str());
     if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {
@@ -81,7 +52,7 @@ fn select(all: Vec<Member>, names: &[String]) -> Result<(Tasks, Tasks), Failure>
     Ok(all.into_iter().filter(named).partition(|task| task.enabled))
 }
 
-fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, Failure> {
+pub fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, Failure> {
     let failed =
         tasks.iter().zip(results).filter_map(|(task, result)| match result.as_ref().err()? {
             held @ Setback::Held(_) => Some(format!("{} ({held})", task.name)),

@@ -23,7 +23,8 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     let server = Server::bind(&config.api).await.or_exit(Code::Failed)?;
     let tasks = setup::tasks(&loaded, &store).await?;
     let stop = setup::stop_on_signals().or_exit(Code::Failed)?;
-    let engine = setup::engine(&loaded, store, stop.clone(), &progress).await?;
+    let catalogs = setup::catalogs(&loaded, None)?;
+    let engine = setup::engine(&loaded, catalogs, store, stop.clone(), &progress).await?;
 
     let daemon = Daemon::new(engine, tasks).await.or_exit(Code::Failed)?;
     let serving = server.serve(daemon.handle());

@@ -1,4 +1,4 @@
-//! How a command ends. The codes are CTS's.
+//! How a command ends. The codes are CTS's, but for those of `-detailed-exitcode`.
 
 use std::fmt::Display;
 
@@ -7,6 +7,9 @@ pub enum Code {
     Success = 0,
     /// `task` without a known subcommand, or completion that cannot be installed or removed.
     Other = 1,
+    WouldChange = 2,
+    /// A guard would hold a change.
+    WouldHold = 3,
     /// A task failed, or the daemon could not start.
     Failed = 11,
     MissingArgument = 13,

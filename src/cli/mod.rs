@@ -11,13 +11,14 @@ mod exit;
 mod output;
 mod parse;
 mod progress;
+mod review;
 mod setup;
 mod task;
 
 use std::path::Path;
 use std::process::ExitCode;
 
-use self::args::{Batch, Cli, Command, ConfigFlags, Start};
+use self::args::{Batch, CatalogCommand, Cli, Command, ConfigFlags, ReviewFlags, Start};
 use self::exit::{Code, Failure, OrExit};
 use self::output::{complain, emit, say};
 use crate::config;
@@ -38,7 +39,9 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
     match cli.command {
         Some(Command::Start(args)) => block_on(start(args)),
         Some(Command::Run(args)) => block_on(batch::run(&args)),
-        Some(Command::Inspect(args)) => block_on(batch::inspect(&args)),
+        Some(Command::Inspect(args)) => block_on(review::inspect(&args.batch, &args.review)),
+        Some(Command::Render(args)) => block_on(review::render(&args)),
+        Some(Command::Catalog(CatalogCommand::Export(flags))) => block_on(review::export(&flags)),
         Some(Command::Validate(flags)) => validate(&flags),
         Some(Command::Task(command)) => block_on(async { Ok(command.execute().await) }),
         Some(Command::Completions { shell }) => {
@@ -82,7 +85,11 @@ async fn start(args: Start) -> Result<Code, Failure> {
 
     let batch = Batch { config: args.config, tasks: args.inspect_task };
     if args.inspect || !batch.tasks.is_empty() {
-        batch::inspect(&batch).await
+        review::inspect(&batch, &args.review).await
+    } else if args.review != ReviewFlags::default() {
+        // Whoever wrote these meant to look, and must not get an apply.
+        Err(Code::BadFlag
+            .because("-format, -detailed-exitcode and -catalog-snapshot need -inspect"))
     } else if args.once {
         batch::run(&batch).await
     } else {

@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::ConfigFlags;
 use super::exit::{Code, Failure, OrExit};
+use crate::catalog::{Catalogs, Saved};
 use crate::config::{self, Loaded};
 use crate::engine::roster::{self, Member};
 use crate::engine::{AssemblyError, Engine, Stop};
@@ -39,13 +40,27 @@ pub async fn tasks(loaded: &Loaded, store: &Store) -> Result<Vec<Member>, Failur
     roster::gather(&loaded.config.tasks, &loaded.rules, store).await.or_exit(Code::Failed)
 }
 
+/// The configured catalogs, or a snapshot in their place.
+pub fn catalogs(loaded: &Loaded, snapshot: Option<&Path>) -> Result<Catalogs, Failure> {
+    let configured = &loaded.config.catalogs;
+    match snapshot {
+        Some(path) => Ok(Catalogs::saved(
+            configured.keys(),
+            Saved::read(path).or_exit(Code::BadConfiguration)?,
+        )),
+        None => Catalogs::new(configured).or_exit(Code::BadConfiguration),
+    }
+}
+
 pub async fn engine(
     loaded: &Loaded,
+    catalogs: Catalogs,
     store: Store,
     stop: Stop,
     progress: &MultiProgress,
 ) -> Result<Engine, Failure> {
-    match stop.drain.run_until_cancelled(Engine::new(loaded, store, stop.clone(), progress)).await {
+    let engine = Engine::new(loaded, catalogs, store, stop.clone(), progress);
+    match stop.drain.run_until_cancelled(engine).await {
         Some(Err(AssemblyError::Install(error))) => Err(Code::NoTerraform.because(error)),
         Some(engine) => engine.or_exit(Code::BadConfiguration),
         None => Err(Code::Failed.because("stopped before Terraform was installed")),

@@ -54,6 +54,8 @@ pub enum DriverError {
          give the task a `working_dir` of its own", .0.display()
     )]
     NotOurs(std::path::PathBuf),
+    #[error("{} has files that `render` did not write; choose another -out", .0.display())]
+    NotACopy(std::path::PathBuf),
     #[error(transparent)]
     File(#[from] FileError),
 }

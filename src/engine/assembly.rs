@@ -27,12 +27,12 @@ pub enum AssemblyError {
 impl Engine {
     pub async fn new(
         loaded: &Loaded,
+        catalogs: Catalogs,
         store: Store,
         stop: Stop,
         progress: &MultiProgress,
     ) -> Result<Self, AssemblyError> {
         let Loaded { config, rules, paths, .. } = loaded;
-        let catalogs = Catalogs::new(&config.catalogs)?;
         let runner = Runner {
             driver: Arc::new(Terraform::new(&config.terraform, progress).await?),
             store,

@@ -11,10 +11,9 @@ use futures_util::stream::FuturesUnordered;
 
 use super::Engine;
 use super::feeds::Feeds;
-use super::runner::Order;
+use super::runner::{Order, Review};
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
-use crate::driver::Intent;
-use crate::task::{Changes, Inputs, Outcome, Plan, Task, TaskName, Trigger};
+use crate::task::{Changes, Outcome, Outputs, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
 pub type Attempt<T> = Result<T, Setback>;
@@ -40,6 +39,7 @@ pub async fn once(
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<Changes>> {
     let apply = async |order: Order| {
+        let order = with_outputs(engine, order, async |_, _| Ok(None)).await?;
         let run = engine.runner.converge(&order, Trigger::Once, true).await.run;
         match run.outcome {
             Outcome::Applied { changes } => Ok(changes),
@@ -62,32 +62,49 @@ pub async fn inspect(
     engine: &Engine,
     tasks: &[Arc<Task>],
     watch: impl Fn(Progress),
-) -> Vec<Attempt<Plan>> {
+) -> Vec<Attempt<Review>> {
+    // A fresh checkout has no store, but reaches the same backend.
+    let from_state = async |source: &TaskName, order: &Order| {
+        let Some(source) = engine.config.tasks.iter().find(|task| task.name == *source) else {
+            return Ok(None);
+        };
+        engine.runner.outputs_in_state(source, order).await.map_err(|error| {
+            let reason = format!("cannot read the outputs of task '{}': {error}", source.name);
+            failed(&order.task.name, &reason)
+        })
+    };
     let plan = async |order: Order| {
         tracing::info!(task_name = %order.task.name, "inspecting task");
-        let inspection = engine.runner.inspect(&order, Intent::Converge).await;
-        inspection
-            .map(|inspection| inspection.plan)
-            .map_err(|error| failed(&order.task.name, &error))
+        let order = with_outputs(engine, order, &from_state).await?;
+        engine.runner.review(&order).await.map_err(|error| failed(&order.task.name, &error))
     };
     each_task(engine, tasks, |_| Policy::default(), plan, watch).await
 }
 
-/// `inputs` with the outputs that the task takes, as their tasks last stored them.
-async fn with_outputs(engine: &Engine, task: &Task, inputs: Inputs) -> Attempt<Inputs> {
-    let mut all = BTreeMap::new();
-    for name in task.output_sources() {
+/// `order` with the outputs that its task takes: as their tasks last stored them, or `otherwise`.
+async fn with_outputs(
+    engine: &Engine,
+    order: Order,
+    otherwise: impl AsyncFn(&TaskName, &Order) -> Attempt<Option<Outputs>>,
+) -> Attempt<Order> {
+    let (name, mut all) = (&order.task.name, BTreeMap::new());
+    for source in order.task.output_sources() {
         let applied =
-            engine.runner.store.applied(name).await.map_err(|error| failed(&task.name, &error))?;
-        let missing = || {
-            failed(&task.name, &format!("the outputs of task '{name}' are not known; run it first"))
+            engine.runner.store.applied(source).await.map_err(|error| failed(name, &error))?;
+        let outputs = match applied.and_then(|applied| applied.outputs) {
+            Some(stored) => Some(stored),
+            None => otherwise(source, &order).await?.map(Arc::new),
         };
-        all.insert(name.clone(), applied.and_then(|applied| applied.outputs).ok_or_else(missing)?);
+        all.insert(source.clone(), outputs.ok_or_else(|| unknown_outputs(name, source))?);
     }
-    Ok(inputs.with_outputs(all))
+    Ok(Order { inputs: order.inputs.with_outputs(all), ..order })
 }
 
-fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> Setback {
+pub(super) fn unknown_outputs(task_name: &TaskName, source: &TaskName) -> Setback {
+    failed(task_name, &format!("the outputs of task '{source}' are not known; run it first"))
+}
+
+pub(super) fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> Setback {
     tracing::error!(%task_name, %error, "task failed");
     Setback::Failed(error.to_string())
 }
@@ -137,13 +154,8 @@ async fn each_task<T>(
             let inputs = feeds.inputs().unwrap_or_else(|| first.clone());
             let work = &work;
             watch(Progress::Started(&start.task));
-            running.push(async move {
-                let attempt = async {
-                    let inputs = with_outputs(engine, task, inputs).await?;
-                    work(Order::new(Arc::clone(task), inputs, &engine.stop.interrupt)).await
-                };
-                (start.task, attempt.await)
-            });
+            let order = Order::new(Arc::clone(task), inputs, &engine.stop.interrupt);
+            running.push(async move { (start.task, work(order).await) });
         }
         let Some((name, result)) = running.next().await else { break };
         watch(Progress::Ended(&name));

@@ -7,6 +7,7 @@ mod assembly;
 pub mod batch;
 pub mod daemon;
 mod feeds;
+pub mod offline;
 pub mod roster;
 mod runner;
 mod scheduler;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
+pub use self::runner::Review;
 use self::runner::Runner;
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;

@@ -28,6 +28,7 @@ pub enum Data {
 
 /// One instance of a service, with the attributes of `var.services` that come from the catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Instance {
     pub id: String,
     pub name: String,

@@ -15,6 +15,7 @@ pub const VAULT: Tool = Tool::new("vault", "vault=1.21.4");
 pub const POSTGRES: Tool = Tool::new("postgres", "postgresql=18.6");
 pub const NGINX: Tool = Tool::new("nginx", "nginx=1.31.1");
 pub const PROMETHEUS: Tool = Tool::new("prometheus", "prometheus=2.34.0");
+pub const ACTIONLINT: Tool = Tool::new("actionlint", "actionlint=1.7.12");
 const LOCAL_PROVIDER: &str = "terraform-provider-local=2.9.0";
 pub const VAULT_PROVIDER: &str = "terraform-provider-vault=5.9.0";
 

@@ -3,13 +3,15 @@
 
 use std::path::Path;
 
+use serde::Deserialize;
+
 use super::backend::{self, Probe};
 use super::scratch::{self, Scratch};
 use super::session::{Place, Session, Workspace};
-use super::{Terraform, output, root};
+use super::{Terraform, output, rescue, root, state};
 use crate::driver::{DriverError, Intent, Job};
 use crate::files::{self, blocking, cannot};
-use crate::task::Plan;
+use crate::task::{Outputs, Plan};
 
 pub async fn inspect(
     terraform: &Terraform,
@@ -23,6 +25,41 @@ pub async fn inspect(
         Err(error) if !output::asks_for_init(&error) => Err(error),
         Ok(None) | Err(_) => in_scratch(terraform, job, &args).await,
     }
+}
+
+pub async fn lacks_state(terraform: &Terraform, job: &Job) -> Result<bool, DriverError> {
+    let exists = state::exists(&terraform.config.backend, terraform.consul.as_ref(), &job.task);
+    // A run would first save a state that an apply left behind, or move one from another backend.
+    if exists.await != Some(false) || rescue::is_due(&job.task) {
+        return Ok(false);
+    }
+    Ok(state(terraform, job).await?.is_none_or(|text| state::is_blank(&text)))
+}
+
+pub async fn last_outputs(
+    terraform: &Terraform,
+    job: &Job,
+) -> Result<Option<Outputs>, DriverError> {
+    #[derive(Deserialize)]
+    struct State {
+        #[serde(default)]
+        outputs: RootOutputs,
+    }
+    #[derive(Default, Deserialize)]
+    struct RootOutputs {
+        tfsync: Option<Output>,
+    }
+    #[derive(Deserialize)]
+    struct Output {
+        value: Outputs,
+    }
+
+    let Some(text) = state(terraform, job).await?.filter(|text| !state::is_blank(text)) else {
+        return Ok(None);
+    };
+    let State { outputs } = serde_json::from_slice(&text)
+        .map_err(|source| DriverError::Unreadable { command: "state pull", source })?;
+    Ok(outputs.tfsync.map(|output| output.value))
 }
 
 /// Where only values have changed, the task's own directory gives the truest plan, with no `init`.

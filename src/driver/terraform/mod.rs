@@ -23,6 +23,7 @@ use semver::Version;
 
 use self::install::Binary;
 pub use self::install::InstallError;
+pub use self::root::write_copy;
 use self::session::{Place, Session, Workspace};
 use super::{DriverError, Intent, Job, module_source};
 use crate::config::{Distribution, TerraformConfig};
@@ -121,6 +122,16 @@ impl Terraform {
 
     pub async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError> {
         inspect::inspect(self, job, intent).await
+    }
+
+    /// Whether `has_state` would say no. Like `inspect`, it touches nothing.
+    pub async fn lacks_state(&self, job: &Job) -> Result<bool, DriverError> {
+        inspect::lacks_state(self, job).await
+    }
+
+    /// The outputs that the task's state has for its dependents. It touches nothing.
+    pub async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError> {
+        inspect::last_outputs(self, job).await
     }
 
     /// Runs `command` in the task's directory, and again after an `init` if it asks for one.

@@ -87,6 +87,16 @@ fn says(error: &DriverError, words: &Regex) -> bool {
         if words.is_match(diagnostics) && !diagnostics.contains("provisioner error"))
 }
 
+/// A plan without the advice to apply its file, which is temporary and not for people to apply.
+pub fn without_footer(plan: &str) -> String {
+    static FOOTER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"(?ms)\n*(?:^[─-]+\n+)?^(?:Saved the plan|This plan was saved) to:.*?^ +\w+ apply "[^\n]*"#,
+        )
+    });
+    FOOTER.replace(plan, "").into_owned()
+}
+
 /// The counts in the closing line of an apply.
 pub fn applied_changes(output: &str) -> Changes {
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {

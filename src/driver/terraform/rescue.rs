@@ -18,6 +18,10 @@ use crate::task::Task;
 
 const UNSAVED: &str = "errored.tfstate";
 
+pub fn is_due(task: &Task) -> bool {
+    task.working_dir.join(UNSAVED).exists()
+}
+
 pub async fn save_state(session: &Session<'_>, task: &Task) -> Result<(), DriverError> {
     let file = session.dir().join(UNSAVED);
     if !file.exists() {

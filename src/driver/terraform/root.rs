@@ -36,6 +36,18 @@ pub fn write(dir: &Path, root: &RootModule) -> Result<(), FileError> {
     unused_names(root).try_for_each(|name| files::remove_if_present(&dir.join(name)))
 }
 
+/// Writes a root module for people to read. It replaces an earlier such copy, and nothing else.
+pub fn write_copy(dir: &Path, root: &RootModule) -> Result<(), DriverError> {
+    let mark = dir.join(".tfsync-render");
+    let is_empty = !std::fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some());
+    if dir.join(OWN_DIR).exists() || !(is_empty || mark.exists()) {
+        return Err(DriverError::NotACopy(dir.to_owned()));
+    }
+    files::create_dir(dir, 0o750)?;
+    files::write_whole(&mark, b"", 0o640)?;
+    Ok(write(dir, root)?)
+}
+
 /// Whether what is in `dir` differs from `root` at most in the values of its variables.
 pub fn has_same_configuration(dir: &Path, root: &RootModule) -> bool {
     let mut configuration = root.files.iter().filter(|file| !file.is_values());

@@ -131,7 +131,11 @@ impl<'a> Session<'a> {
         } else {
             Changes::default()
         };
-        Ok(Plan { text: mask(&text).into_owned(), changes_present, changes })
+        Ok(Plan {
+            text: mask(&output::without_footer(&text)).into_owned(),
+            changes_present,
+            changes,
+        })
     }
 
     /// Asks without creating it.

@@ -119,7 +119,7 @@ impl Runner {
         }
 
         tracing::info!(task_name = %name, %trigger, "executing task");
-        let objection = self.objection(run).await?;
+        let objection = self.objection(run, self.lost_state(run).await?).await?;
         if objection.is_none()
             && !task.guard.reads_plans()
             && !hooks::has(task, HookEvent::BeforeApply)
@@ -139,9 +139,14 @@ impl Runner {
         }
     }
 
-    /// What is known to be wrong with the run before any plan is made.
-    async fn objection(&self, run: &Prepared<'_>) -> Result<Option<String>, RunError> {
-        if let Some(time) = self.lost_state(run).await? {
+    /// What is known to be wrong with the run before any plan is made. `lost` is the time of an
+    /// apply whose state is gone.
+    pub(super) async fn objection(
+        &self,
+        run: &Prepared<'_>,
+        lost: Option<Timestamp>,
+    ) -> Result<Option<String>, RunError> {
+        if let Some(time) = lost {
             return Ok(Some(format!(
                 "the task was applied at {time:.0} and its state is gone, so an apply would create \
                  everything again; restore the state and run the task, or approve to start afresh"

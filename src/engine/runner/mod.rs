@@ -7,6 +7,7 @@
 mod apply;
 mod hooks;
 mod report;
+mod review;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use self::hooks::HookError;
 pub use self::report::Report;
+pub use self::review::Review;
 use crate::driver::terraform::Terraform;
 use crate::driver::{DriverError, Intent, Job, Transcript, local_module_digest};
 use crate::files::blocking;

@@ -1,0 +1,175 @@
+//! A catalog that was saved to a file, to be reviewed against where the real one is out of reach.
+//!
+//! The file says which questions it has the whole answer to. Any query that follows from those is
+//! answered, and any other is an error: a service that was not exported is unknown, not empty.
+
+mod kv;
+mod services;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use self::kv::Keys;
+use self::services::{Listing, Services};
+use super::publisher::{Failure, Publisher};
+use crate::task::{Data, Query, Subject};
+use crate::text;
+
+const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 128 << 20;
+
+/// The file's content. An instance or a key is there once, however many tasks see it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Saved {
+    version: u64,
+    #[serde(default)]
+    services: Vec<Services>,
+    #[serde(default)]
+    catalog_services: Vec<Listing>,
+    #[serde(default)]
+    consul_kv: Vec<Keys>,
+}
+
+/// Where a query looks.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Scope {
+    catalog: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    datacenter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SavedError {
+    #[error(transparent)]
+    Read(#[from] text::ReadError),
+    #[error("cannot use the catalog snapshot {}: {reason}", .path.display())]
+    Invalid { path: PathBuf, reason: String },
+}
+
+impl Default for Saved {
+    fn default() -> Self {
+        let (services, catalog_services, consul_kv) = Default::default();
+        Self { version: VERSION, services, catalog_services, consul_kv }
+    }
+}
+
+impl Saved {
+    pub fn read(path: &Path) -> Result<Self, SavedError> {
+        Self::parse(&text::read(path, MAX_BYTES)?)
+            .map_err(|reason| SavedError::Invalid { path: path.to_owned(), reason })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        #[serde(expecting = "the object that `tfsync catalog export` prints")]
+        struct Versioned {
+            version: u64,
+        }
+
+        // First, since another version's fields would only be called unknown.
+        let Versioned { version } = from_json(text)?;
+        if version != VERSION {
+            return Err(format!(
+                "it has version {version}, and this tfsync reads version {VERSION}; \
+                 upgrade tfsync, or export the catalog again with this one"
+            ));
+        }
+        let mut saved: Self = from_json(text)?;
+        saved.services.iter_mut().try_for_each(Services::tidy)?;
+        saved.catalog_services.iter_mut().for_each(Listing::tidy);
+        saved.consul_kv.iter().try_for_each(Keys::check)?;
+        Ok(saved)
+    }
+
+    /// Records `data` as the whole answer to `query`.
+    pub fn add(&mut self, query: &Query, data: &Data) {
+        let from = Scope::of(query);
+        match (&query.subject, data) {
+            (Subject::Services { select, filter }, Data::Services(instances)) => {
+                let group = Services::new(from, filter.clone());
+                entry(&mut self.services, group, Services::is_like).add(select, instances);
+            }
+            (Subject::CatalogServices { regexp, node_meta }, Data::CatalogServices(tags)) => {
+                let listing = Listing::new(from, regexp, node_meta, tags);
+                entry(&mut self.catalog_services, listing, Listing::is_like);
+            }
+            (Subject::Kv { path, recurse }, Data::Kv(values)) => {
+                let keys = entry(&mut self.consul_kv, Keys::new(from), |a, b| a.from == b.from);
+                keys.add(path, *recurse, values);
+            }
+            // No catalog answers so. Were one to, the query would stay unanswered.
+            _ => {}
+        }
+    }
+
+    fn answer(&self, query: &Query) -> Result<Data, String> {
+        let from = Scope::of(query);
+        let answer = match &query.subject {
+            Subject::Services { select, filter } => {
+                let none = Services::new(Scope::of(query), filter.clone());
+                self.services.iter().find(|one| one.is_like(&none)).unwrap_or(&none).answer(select)
+            }
+            Subject::CatalogServices { regexp, node_meta } => {
+                let mut listings = self.catalog_services.iter().filter(|one| one.from == from);
+                let found = listings.find_map(|one| one.answer(regexp, node_meta));
+                found.ok_or_else(|| format!("the list of services that match `{regexp}`"))
+            }
+            Subject::Kv { path, recurse } => {
+                let none = Keys::new(Scope::of(query));
+                let keys = self.consul_kv.iter().find(|one| one.from == from);
+                keys.unwrap_or(&none).answer(path, *recurse)
+            }
+        };
+        answer.map_err(|what| {
+            let within = |noun, name: &Option<String>| {
+                name.as_ref().map(|name| format!(" in {noun} {name:?}")).unwrap_or_default()
+            };
+            format!(
+                "the snapshot does not have {what}{}{}; run `tfsync catalog export` with this \
+                 configuration, or add that to the file",
+                within("datacenter", &from.datacenter),
+                within("namespace", &from.namespace),
+            )
+        })
+    }
+
+    pub(super) async fn serve(self: Arc<Self>, query: Query, mut publisher: Publisher) {
+        loop {
+            let read = publisher.begin();
+            match self.answer(&query) {
+                Ok(data) => publisher.publish(read, data),
+                Err(reason) => publisher.fail(read, Failure::Query(reason)),
+            }
+            publisher.refresh_wanted().await;
+        }
+    }
+}
+
+impl Scope {
+    fn of(query: &Query) -> Self {
+        let Query { catalog, datacenter, namespace, .. } = query.clone();
+        Self { catalog, datacenter, namespace }
+    }
+}
+
+/// The item that is like `new`, which is added if there is none.
+fn entry<T>(items: &mut Vec<T>, new: T, is_like: impl Fn(&T, &T) -> bool) -> &mut T {
+    let at = items.iter().position(|item| is_like(item, &new)).unwrap_or_else(|| {
+        items.push(new);
+        items.len() - 1
+    });
+    &mut items[at]
+}
+
+fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_json::from_str(text).map_err(|error| error.to_string())
+}

@@ -1,0 +1,145 @@
+//! The services in a saved catalog, and which queries they are the whole answer to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Scope;
+use crate::task::{Data, Health, Instance, Pattern, Selector, StringMap};
+
+/// The instances that one scope has, as seen through one filter.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Services {
+    from: Scope,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filter: Option<String>,
+    /// Every service that matches one of these is in `instances`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    regexps: BTreeSet<String>,
+    /// By service. One that was asked for and has none is there too.
+    instances: BTreeMap<String, Vec<Instance>>,
+}
+
+/// The answer to one `catalog-services` query.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    pub from: Scope,
+    regexp: String,
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    node_meta: StringMap,
+    /// By service.
+    tags: Tags,
+}
+
+type Tags = BTreeMap<String, Vec<String>>;
+
+/// Whether all that `wanted` matches is sure to match `exported`.
+fn covers(exported: &str, wanted: &Pattern) -> bool {
+    exported == wanted.as_str() || ["", ".*", "^.*$", ".+", "^.+$"].contains(&exported)
+}
+
+impl Services {
+    pub fn new(from: Scope, filter: Option<String>) -> Self {
+        Self { from, filter, regexps: BTreeSet::new(), instances: BTreeMap::new() }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.from == other.from && self.filter == other.filter
+    }
+
+    pub fn add(&mut self, select: &Selector, instances: &BTreeMap<String, Arc<Instance>>) {
+        let mut by_name = BTreeMap::<String, Vec<Instance>>::new();
+        for instance in instances.values() {
+            by_name.entry(instance.name.clone()).or_default().push(Instance::clone(instance));
+        }
+        self.instances.append(&mut by_name);
+        match select {
+            Selector::Regexp(pattern) => _ = self.regexps.insert(pattern.to_string()),
+            Selector::Names(names) => {
+                for name in names {
+                    self.instances.entry(name.clone()).or_default();
+                }
+            }
+        }
+    }
+
+    /// Completes what was written by hand, and refuses what no catalog could say.
+    pub fn tidy(&mut self) -> Result<(), String> {
+        let mut keys = BTreeSet::new();
+        for (name, instances) in &mut self.instances {
+            for instance in instances {
+                for field in [&mut instance.id, &mut instance.name] {
+                    if field.is_empty() {
+                        field.clone_from(name);
+                    }
+                }
+                instance.tags.sort();
+                let key = instance.key();
+                if instance.name != *name {
+                    let other = &instance.name;
+                    return Err(format!("{key:?} is listed under {name:?}, but named {other:?}"));
+                }
+                if !keys.insert(key) {
+                    let key = instance.key();
+                    return Err(format!("{key:?} is there twice; give each its own `id`"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The error names what is missing.
+    pub fn answer(&self, select: &Selector) -> Result<Data, String> {
+        let filtered = self.filter.as_ref().map(|filter| format!(" with the filter `{filter}`"));
+        let filtered = filtered.unwrap_or_default();
+        let services = self.instances.iter();
+        let chosen: Vec<_> = match select {
+            Selector::Regexp(pattern) if self.regexps.iter().any(|one| covers(one, pattern)) => {
+                services.filter(|(name, _)| pattern.is_match(name)).collect()
+            }
+            Selector::Regexp(pattern) => {
+                return Err(format!("all the services that match `{pattern}`{filtered}"));
+            }
+            // Catalogs look a name up without regard to case.
+            Selector::Names(names) => {
+                let lower = |name: &String| name.to_ascii_lowercase();
+                let known: BTreeSet<String> = self.instances.keys().map(lower).collect();
+                if let Some(name) = names.iter().find(|name| !known.contains(&lower(name))) {
+                    return Err(format!("the service {name:?}{filtered}"));
+                }
+                let wanted: BTreeSet<String> = names.iter().map(lower).collect();
+                services.filter(|(name, _)| wanted.contains(&lower(name))).collect()
+            }
+        };
+        // So that a status which was edited has the effect that it would have in the catalog.
+        let any_status = self.filter.as_ref().is_some_and(|text| text.contains("Checks.Status"));
+        let instances = chosen.into_iter().flat_map(|(_, instances)| instances);
+        let given = instances.filter(|one| any_status || one.status == Health::Passing);
+        Ok(Data::Services(given.map(|one| (one.key(), Arc::new(one.clone()))).collect()))
+    }
+}
+
+impl Listing {
+    pub fn new(from: Scope, regexp: &Pattern, node_meta: &StringMap, tags: &Tags) -> Self {
+        Self { from, regexp: regexp.to_string(), node_meta: node_meta.clone(), tags: tags.clone() }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.from == other.from && self.regexp == other.regexp && self.node_meta == other.node_meta
+    }
+
+    pub fn tidy(&mut self) {
+        self.tags.values_mut().for_each(|tags| tags.sort());
+    }
+
+    pub fn answer(&self, regexp: &Pattern, node_meta: &StringMap) -> Option<Data> {
+        (covers(&self.regexp, regexp) && self.node_meta == *node_meta).then(|| {
+            let mut tags = self.tags.clone();
+            tags.retain(|name, _| regexp.is_match(name));
+            Data::CatalogServices(tags)
+        })
+    }
+}

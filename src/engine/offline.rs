@@ -1,0 +1,65 @@
+//! What can be done with tasks and catalogs alone: no Terraform runs, and no secret is read.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::batch::{Attempt, failed, unknown_outputs};
+use super::feeds::Feeds;
+use crate::catalog::{CatalogError, Catalogs, Saved};
+use crate::config::Backend;
+use crate::driver::{module_source, terraform};
+use crate::render::{self, Site};
+use crate::store::Store;
+use crate::task::Task;
+
+/// All that the tasks' queries see. A disabled task's are there if they can be read, so that a
+/// change which enables it can be reviewed.
+pub async fn export(catalogs: &Catalogs, tasks: &[Arc<Task>]) -> Result<Saved, CatalogError> {
+    let watches = tasks.iter().flat_map(|task| {
+        let feeds = task.inputs.iter().flat_map(|input| &input.feeds);
+        feeds.map(move |feed| (task, &feed.query, catalogs.watch(&feed.query)))
+    });
+    let watches = Vec::from_iter(watches);
+    let reads = join_all(watches.iter().map(|(.., watch)| watch.refresh())).await;
+    let mut saved = Saved::default();
+    for ((task, query, watch), read) in watches.iter().zip(reads) {
+        match read {
+            Ok(()) => watch.current().snapshot.iter().for_each(|it| saved.add(query, it.data())),
+            Err(error) if task.enabled => return Err(error),
+            Err(error) => {
+                tracing::warn!(task_name = %task.name, %error, "a disabled task's query is left out");
+            }
+        }
+    }
+    Ok(saved)
+}
+
+/// Writes each task's root module into a directory of its name in `out`.
+pub async fn render(
+    catalogs: &Catalogs,
+    store: &Store,
+    backend: &Backend,
+    tasks: &[Arc<Task>],
+    out: &Path,
+) -> Vec<Attempt<()>> {
+    let one = async |task: &Arc<Task>| {
+        let name = &task.name;
+        let feeds = Feeds::open(task, catalogs);
+        feeds.refresh().await.map_err(|error| failed(name, &error))?;
+        let inputs = feeds.inputs().ok_or_else(|| failed(name, &"the catalog gave no answer"))?;
+        let mut outputs = BTreeMap::new();
+        for source in task.output_sources() {
+            let applied = store.applied(source).await.map_err(|error| failed(name, &error))?;
+            let stored = applied.and_then(|applied| applied.outputs);
+            outputs.insert(source.clone(), stored.ok_or_else(|| unknown_outputs(name, source))?);
+        }
+        let site = Site { backend, source: module_source(task), sensitive_variables: true };
+        let root = render::root_module(task, &inputs.with_outputs(outputs), &site);
+        let root = root.map_err(|error| failed(name, &error))?;
+        terraform::write_copy(&out.join(name.as_str()), &root).map_err(|error| failed(name, &error))
+    };
+    join_all(tasks.iter().map(one)).await
+}

@@ -1,0 +1,54 @@
+//! What a run would do, and whether a guard would let it. Nothing here writes or takes a lock.
+
+use std::sync::Arc;
+
+use super::{Order, RunError, Runner};
+use crate::driver::Intent;
+use crate::task::{Applied, Inputs, Outputs, Plan, Task};
+
+pub struct Review {
+    pub plan: Plan,
+    /// Why a run would wait for approval.
+    pub hold: Option<String>,
+    /// Why a guard that might hold it could not be judged.
+    pub unjudged: Option<&'static str>,
+}
+
+const NO_BASELINE: &str = "max_shrink_percent was not judged: it needs the number of instances at \
+                           the last apply, and no store here has that";
+
+impl Runner {
+    /// Plans the task, and judges the plan as a run would.
+    pub async fn review(&self, order: &Order) -> Result<Review, RunError> {
+        let review = async {
+            let (run, guard) = (self.prepare(order).await?, order.task.guard);
+            let plan = self.driver.inspect(&run.job, Intent::Converge).await?;
+            if !plan.changes_present {
+                return Ok(Review { plan, hold: None, unjudged: None });
+            }
+            let before = self.store.applied(&order.task.name).await?;
+            let lost = match before {
+                Some(Applied { time, has_state: true, .. }) => {
+                    self.driver.lacks_state(&run.job).await?.then_some(time)
+                }
+                _ => None,
+            };
+            let objection = self.objection(&run, lost).await?;
+            let hold = objection.or_else(|| guard.objects_to_plan(plan.changes));
+            let unjudged = guard.max_shrink_percent.is_some() && before.is_none();
+            Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
+        };
+        order.within_timeout(review).await
+    }
+
+    /// What the last apply of `source` left in its state for dependents such as that of `order`.
+    pub async fn outputs_in_state(
+        &self,
+        source: &Task,
+        order: &Order,
+    ) -> Result<Option<Outputs>, RunError> {
+        let order = Order::new(Arc::new(source.clone()), Inputs::default(), &order.cancel);
+        let read = async { Ok(self.driver.last_outputs(&self.prepare(&order).await?.job).await?) };
+        order.within_timeout(read).await
+    }
+}
