@@ -9,6 +9,7 @@ use super::backend::{self, Probe};
 use super::scratch::{self, Scratch};
 use super::session::{Place, Session, Workspace};
 use super::{Terraform, output, rescue, root, state};
+use crate::config::Backend;
 use crate::driver::{DriverError, Intent, Job};
 use crate::files::{self, blocking, cannot};
 use crate::task::{Outputs, Plan};
@@ -69,8 +70,9 @@ async fn in_place(
     mut args: Vec<String>,
 ) -> Result<Option<Plan>, DriverError> {
     let session = Session::new(terraform, job, Place::Visited);
-    let usable =
-        terraform.is_initialised(job) && root::has_same_configuration(session.dir(), &job.root);
+    let usable = !locks_to_read(&terraform.config.backend)
+        && terraform.is_initialised(job)
+        && root::has_same_configuration(session.dir(), &job.root);
     // Even a plan would create a workspace that is missing.
     if !usable || !session.has_workspace().await? {
         return Ok(None);
@@ -112,13 +114,27 @@ async fn state(terraform: &Terraform, job: &Job) -> Result<Option<Vec<u8>>, Driv
     for backend in [Some(current.clone()), backend::previous(current, &job.task)].iter().flatten() {
         let state = match backend::local_state(backend, &job.task) {
             Some(file) => read_if_present(&file)?,
-            None => Probe::open(terraform, job, backend).await?.state().await?,
+            None => Probe::open(terraform, job, &without_locks(backend)).await?.state().await?,
         };
         if state.is_some() {
             return Ok(state);
         }
     }
     Ok(None)
+}
+
+/// The Consul backend locks a workspace as it opens it, whatever `-lock` says. That would fail
+/// during an apply, and could make one fail.
+fn locks_to_read(backend: &Backend) -> bool {
+    backend.kind == "consul"
+}
+
+fn without_locks(backend: &Backend) -> Backend {
+    let mut unlocked = backend.clone();
+    if locks_to_read(backend) {
+        unlocked.arguments.insert("lock".to_owned(), false.into());
+    }
+    unlocked
 }
 
 fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, DriverError> {
