@@ -4,6 +4,7 @@
 //! module here is private; `docs/architecture.md` says how they fit together.
 
 mod api;
+mod builtin;
 mod catalog;
 mod cli;
 mod config;

@@ -26,6 +26,7 @@ mod inspect;
 mod install;
 mod metrics;
 mod modes;
+mod modules;
 mod operating;
 mod panos;
 mod providers;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
+use super::module::ModuleCommand;
 use super::task::TaskCommand;
 
 /// Keeps infrastructure in step with a service catalog by running Terraform or OpenTofu.
@@ -46,6 +47,9 @@ pub enum Command {
     /// See and change the tasks of a running daemon
     #[command(subcommand)]
     Task(TaskCommand),
+    /// Start a Terraform module of your own
+    #[command(subcommand)]
+    Module(ModuleCommand),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
     /// Print the manual page

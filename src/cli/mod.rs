@@ -8,6 +8,7 @@ mod client;
 mod complete;
 mod daemon;
 mod exit;
+mod module;
 mod output;
 mod parse;
 mod progress;
@@ -44,6 +45,7 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
         Some(Command::Catalog(CatalogCommand::Export(flags))) => block_on(review::export(&flags)),
         Some(Command::Validate(flags)) => validate(&flags),
         Some(Command::Task(command)) => block_on(async { Ok(command.execute().await) }),
+        Some(Command::Module(command)) => command.execute(),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::tree(), args::program(), &mut script);

@@ -16,6 +16,7 @@ use tera::{Context, Tera};
 pub use self::literal::expression;
 use self::literal::{Attribute, Name};
 use self::providers::ProviderBlock;
+use crate::builtin;
 use crate::config::Backend;
 use crate::task::{Inputs, Secret, Task, Values};
 
@@ -27,8 +28,7 @@ const NESTED_PROVIDER_ARGUMENTS: &str = "providers_override.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";
 const TASK_VALUES: &str = "variables.auto.tfvars";
 
-/// Every name that a root module's file can have, so that a driver can remove those left over.
-pub const FILE_NAMES: [&str; 7] = [
+const FILE_NAMES: [&str; 7] = [
     MAIN,
     VARIABLES,
     CATALOG_VALUES,
@@ -37,6 +37,11 @@ pub const FILE_NAMES: [&str; 7] = [
     TASK_VARIABLES,
     TASK_VALUES,
 ];
+
+/// Every path that a root module's file can have, so that a driver can remove those left over.
+pub fn file_names() -> impl Iterator<Item = &'static str> {
+    FILE_NAMES.into_iter().chain(builtin::FILE_NAMES)
+}
 
 static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
     let mut tera = Tera::new();
@@ -54,7 +59,7 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
 /// What the driver decides about a root module.
 pub struct Site<'a> {
     pub backend: &'a Backend,
-    /// The task's module, as Terraform is to find it from the root.
+    /// The task's module, as Terraform is to find it from the root, unless it is built in.
     pub source: String,
     /// Whether Terraform knows `sensitive` on a variable, as it does from 0.14.
     pub sensitive_variables: bool,
@@ -67,6 +72,7 @@ pub struct RootModule {
 }
 
 pub struct File {
+    /// Its path from the root.
     pub name: &'static str,
     pub text: String,
     pub secrecy: Secrecy,
@@ -154,6 +160,9 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
         files.push(configuration(TASK_VARIABLES, Secrecy::Public)?);
         files.push(values(TASK_VALUES, &task_values, Secrecy::Private)?);
     }
+    for &(name, text) in builtin::find(&task.module).iter().flat_map(|module| module.files) {
+        files.push(File { name, text: text.to_owned(), secrecy: Secrecy::Public });
+    }
     let env = task.providers.iter().flat_map(|provider| provider.env.clone()).collect();
     Ok(RootModule { files, env })
 }
@@ -174,7 +183,11 @@ fn context(
     let requirements = task.providers.iter();
     let requirements: Values =
         requirements.filter_map(|one| Some((one.name.clone(), one.requirement.clone()?))).collect();
-    let mut module = Values::from_iter([("source".to_owned(), json!(site.source))]);
+    let source = match builtin::find(&task.module) {
+        Some(_) => format!("./{}", builtin::DIR),
+        None => site.source.clone(),
+    };
+    let mut module = Values::from_iter([("source".to_owned(), json!(source))]);
     module.extend(task.version.iter().map(|version| ("version".to_owned(), json!(version))));
     module.extend(task.arguments.clone());
     let description = task.description.split(char::is_control).filter(|line| !line.is_empty());

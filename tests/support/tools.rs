@@ -16,6 +16,9 @@ pub const POSTGRES: Tool = Tool::new("postgres", "postgresql=18.6");
 pub const NGINX: Tool = Tool::new("nginx", "nginx=1.31.1");
 pub const PROMETHEUS: Tool = Tool::new("prometheus", "prometheus=2.34.0");
 pub const ACTIONLINT: Tool = Tool::new("actionlint", "actionlint=1.7.12");
+pub const MOTO: Tool = Tool::new("moto_server", "moto=5.1.22");
+pub const AWS_PROVIDER: &str = "terraform-provider-aws=6.46.0";
+pub const DNS_PROVIDER: &str = "terraform-provider-dns=3.5.0";
 const LOCAL_PROVIDER: &str = "terraform-provider-local=2.9.0";
 pub const VAULT_PROVIDER: &str = "terraform-provider-vault=5.9.0";
 
@@ -72,6 +75,14 @@ pub fn mirror_of(package: &str) -> PathBuf {
             )
         },
     )
+}
+
+/// A program that conda-forge lacks, from Debian's `package`.
+pub fn debian(program: &str, package: &str) -> PathBuf {
+    let system = Some(Path::new("/usr/sbin").join(program)).filter(|path| path.is_file());
+    on_path(program).or(system).unwrap_or_else(|| {
+        panic!("this test needs `{program}`: run `apt-get install {package}`, or put it on PATH")
+    })
 }
 
 /// The first conda client on `PATH`.

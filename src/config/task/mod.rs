@@ -14,10 +14,11 @@ pub use services::ServiceBlocks;
 pub use variables::file as variable_file;
 
 use super::catalog::Catalogs;
-use super::decode::{Block, Parsed, Spanned};
+use super::decode::{Block, Parsed, Spanned, unknown};
 use super::provider::Providers;
 use super::syntax::Node;
 use super::{Host, Report, buffer, enterprise};
+use crate::builtin;
 use crate::task::{BufferPeriod, Links, Task, TaskName, Written};
 
 pub struct Context {
@@ -95,6 +96,15 @@ fn module(block: &mut Block, host: &Host) -> Option<String> {
     let is_local = ["./", "../", "/"].iter().any(|start| source.starts_with(start));
     if source.trim().is_empty() {
         block.report.add(span.error("expected the source of a Terraform module"));
+    } else if let Some(name) = source.strip_prefix(builtin::PREFIX) {
+        if builtin::find(&source).is_none() {
+            let known = builtin::ALL.each_ref().map(|module| module.name);
+            let message = format!("there is no built-in module `{name}`");
+            block.report.add(unknown(&span, message, name, &known));
+        } else if block.has("version") {
+            let error = span.error("a built-in module has the version of tfsync");
+            block.report.add(error.help("remove the task's `version`"));
+        }
     } else if is_local && !host.path(&source).is_dir() {
         let warning =
             span.warning(format!("there is no directory {}", host.path(&source).display()));

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::OWN_DIR;
 use crate::driver::DriverError;
 use crate::files::{self, FileError};
-use crate::render::{FILE_NAMES, RootModule, Secrecy};
+use crate::render::{RootModule, Secrecy, file_names};
 use crate::task::Task;
 
 /// Takes the task's directory for tfsync, unless that would overwrite what a person wrote.
@@ -16,7 +16,7 @@ pub fn claim(task: &Task) -> Result<(), DriverError> {
     }
     let main = std::fs::read_to_string(dir.join("main.tf")).unwrap_or_default();
     let left_by_cts = main.contains(&format!("module \"{}\"", task.name));
-    let in_the_way = FILE_NAMES.iter().map(|name| dir.join(name)).find(|path| path.exists());
+    let in_the_way = file_names().map(|name| dir.join(name)).find(|path| path.exists());
     if let Some(path) = in_the_way.filter(|_| !left_by_cts) {
         return Err(DriverError::NotOurs(path));
     }
@@ -31,7 +31,9 @@ pub fn write(dir: &Path, root: &RootModule) -> Result<(), FileError> {
             Secrecy::Public => 0o640,
             Secrecy::Private => 0o600,
         };
-        files::write_whole(&dir.join(file.name), file.text.as_bytes(), mode)?;
+        let path = dir.join(file.name);
+        files::create_dir(path.parent().unwrap_or(dir), 0o750)?;
+        files::write_whole(&path, file.text.as_bytes(), mode)?;
     }
     unused_names(root).try_for_each(|name| files::remove_if_present(&dir.join(name)))
 }
@@ -56,5 +58,5 @@ pub fn has_same_configuration(dir: &Path, root: &RootModule) -> bool {
 }
 
 fn unused_names(root: &RootModule) -> impl Iterator<Item = &'static str> {
-    FILE_NAMES.into_iter().filter(|name| root.files.iter().all(|file| file.name != *name))
+    file_names().filter(|name| root.files.iter().all(|file| file.name != *name))
 }

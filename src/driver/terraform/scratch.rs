@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 use super::backend::{LOCAL_STATE, LOCAL_WORKSPACES};
 use super::{DATA_DIR, LOCK_FILE, OWN_DIR};
 use crate::files::{self, FileError, cannot};
-use crate::render::FILE_NAMES;
+use crate::render::file_names;
 
 /// `providers/HOST/NAMESPACE/NAME/VERSION/PLATFORM` is one installed provider.
 const PROVIDER_DEPTH: usize = 5;
@@ -43,7 +43,11 @@ impl Scratch {
             dir.push(step);
         }
         let own = [DATA_DIR, OWN_DIR, LOCK_FILE, LOCAL_WORKSPACES, LOCAL_STATE];
-        link_entries(&real, &dir, |name| !own.iter().chain(&FILE_NAMES).any(|own| name == *own))?;
+        // A directory that holds a rendered file is left out whole, or writing would follow its link.
+        let is_own = |name: &std::ffi::OsStr| {
+            own.into_iter().chain(file_names()).any(|own| Path::new(own).starts_with(name))
+        };
+        link_entries(&real, &dir, |name| !is_own(name))?;
         reuse_providers(&real, &dir)?;
         Ok(Self { root, dir })
     }

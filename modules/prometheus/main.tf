@@ -1,0 +1,43 @@
+# Targets for Prometheus's file discovery, one for each instance.
+
+variable "labels" {
+  description = "Labels for every target."
+  type        = map(string)
+  default     = {}
+
+  validation {
+    condition     = alltrue([for name in keys(var.labels) : can(regex("^[A-Za-z_]\\w*$", name))])
+    error_message = "A label's name has letters, digits and underscores, and starts with no digit."
+  }
+}
+
+variable "meta_labels" {
+  description = "Labels to take from each instance's meta: the label's name, and the key to read."
+  type        = map(string)
+  default     = {}
+
+  validation {
+    condition     = alltrue([for name in keys(var.meta_labels) : can(regex("^[A-Za-z_]\\w*$", name))])
+    error_message = "A label's name has letters, digits and underscores, and starts with no digit."
+  }
+}
+
+locals {
+  groups = [
+    for key, one in var.services : jsonencode({
+      targets = [local.endpoints[key]]
+      labels = merge(
+        {
+          service            = one.name
+          node               = one.node
+          datacenter         = one.node_datacenter
+          __meta_tfsync_tags = ",${join(",", one.tags)},"
+        },
+        var.labels,
+        { for label, name in var.meta_labels : label => one.meta[name] if can(one.meta[name]) },
+      )
+    }) if can(local.endpoints[key])
+  ]
+
+  content = "[${join(",", [for group in local.groups : "\n  ${group}"])}\n]\n"
+}

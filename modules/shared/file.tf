@@ -1,0 +1,90 @@
+# Keeps `local.content` in the file at `path`. The modules that write a file link to this one.
+
+terraform {
+  required_version = ">= 1.4"
+}
+
+variable "path" {
+  description = "The file to write. A relative path starts where Terraform runs."
+  type        = string
+
+  validation {
+    condition     = can(regex("[^/]$", var.path))
+    error_message = "The path must name a file."
+  }
+}
+
+variable "file_mode" {
+  description = "The file's permissions, in octal."
+  type        = string
+  default     = "0644"
+
+  validation {
+    condition     = can(regex("^0?[0-7]{3}$", var.file_mode))
+    error_message = "The mode must be octal, in quotes, such as \"0640\"."
+  }
+}
+
+variable "check_command" {
+  description = "A shell command that must accept the file $CANDIDATE before it replaces the live one."
+  type        = string
+  default     = ""
+}
+
+variable "reload_command" {
+  description = "A shell command to run once $FILE is live."
+  type        = string
+  default     = ""
+}
+
+locals {
+  # HOST:PORT of each instance that has both.
+  endpoints = {
+    for key, one in local.instances :
+    key => one.kind == "ipv6" ? "[${one.host}]:${one.port}" : "${one.host}:${one.port}" if one.port != 0
+  }
+
+  # While the file is right, the stamp of its last write keeps the plan empty. If it is missing or
+  # was edited, a new stamp makes Terraform write it again.
+  stamp_path = "${dirname(var.path)}/.${basename(var.path)}.stamp"
+  stamp      = try(filesha256(var.path) == sha256(local.content) ? file(local.stamp_path) : timestamp(), timestamp())
+
+  # Linux limits one variable to 128 KiB, and all of them to about 2 MiB.
+  packed    = base64gzip(local.content)
+  part_size = 100000
+  parts = {
+    for index, start in range(0, length(local.packed), local.part_size) :
+    "TFSYNC_PART_${index}" => substr(local.packed, start, local.part_size)
+  }
+}
+
+resource "terraform_data" "file" {
+  # The plan shows the instances, because Terraform's diff of a long text takes quadratic memory.
+  triggers_replace = {
+    path      = var.path
+    mode      = var.file_mode
+    sha256    = sha256(local.content)
+    stamp     = local.stamp
+    instances = { for key, one in var.services : key => try(local.endpoints[key], "left out: no usable address and port") }
+  }
+
+  # A failure taints the resource, so the next run does it all again.
+  provisioner "local-exec" {
+    interpreter = ["/bin/sh"]
+    command     = "${path.module}/write.sh"
+    environment = merge(local.parts, {
+      FILE              = var.path
+      TFSYNC_MODE       = var.file_mode
+      TFSYNC_PARTS      = length(local.parts)
+      TFSYNC_CHECK      = var.check_command
+      TFSYNC_RELOAD     = var.reload_command
+      TFSYNC_STAMP      = local.stamp
+      TFSYNC_STAMP_FILE = local.stamp_path
+    })
+  }
+}
+
+output "skipped" {
+  description = "The keys of the instances that have no usable address and port."
+  value       = [for key, one in var.services : key if !can(local.endpoints[key])]
+}

@@ -1,0 +1,50 @@
+//! The modules of `modules/`, compiled in, for `module = "builtin:NAME"`.
+//!
+//! They become part of the task's root module, so whatever writes, compares or digests that
+//! covers them too.
+
+pub const PREFIX: &str = "builtin:";
+
+/// Where the files go in the task's directory.
+pub const DIR: &str = "tfsync-module";
+
+const MAIN: &str = "tfsync-module/main.tf";
+const INSTANCES: Source =
+    ("tfsync-module/instances.tf", include_str!("../modules/shared/instances.tf"));
+const POOLS: Source = ("tfsync-module/pools.tf", include_str!("../modules/shared/pools.tf"));
+const FILE: Source = ("tfsync-module/file.tf", include_str!("../modules/shared/file.tf"));
+const WRITE: Source = ("tfsync-module/write.sh", include_str!("../modules/shared/write.sh"));
+
+/// Every path that one of them uses.
+pub const FILE_NAMES: [&str; 5] = [MAIN, INSTANCES.0, POOLS.0, FILE.0, WRITE.0];
+
+/// A file's path from the task's directory, and its text.
+type Source = (&'static str, &'static str);
+
+pub struct Module {
+    pub name: &'static str,
+    pub files: &'static [Source],
+}
+
+macro_rules! module {
+    ($name:literal, $($shared:ident),+) => {
+        Module {
+            name: $name,
+            files: &[(MAIN, include_str!(concat!("../modules/", $name, "/main.tf"))), $($shared),+],
+        }
+    };
+}
+
+pub static ALL: [Module; 5] = [
+    module!("aws-target-group", INSTANCES),
+    module!("dns", INSTANCES),
+    module!("haproxy", INSTANCES, POOLS, FILE, WRITE),
+    module!("nginx", INSTANCES, POOLS, FILE, WRITE),
+    module!("prometheus", INSTANCES, FILE, WRITE),
+];
+
+/// The one that a task's `module` names.
+pub fn find(source: &str) -> Option<&'static Module> {
+    let name = source.strip_prefix(PREFIX)?;
+    ALL.iter().find(|module| module.name == name)
+}
