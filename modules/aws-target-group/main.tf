@@ -52,5 +52,5 @@ resource "aws_lb_target_group_attachment" "target" {
 
 output "skipped" {
   description = "The keys of the instances that have no port, or no address of the target group's kind."
-  value       = [for key, one in var.services : key if !can(local.usable[key])]
+  value       = [for key, one in local.instances : key if one.kind != var.ip_address_type || one.port == 0]
 }

@@ -63,5 +63,5 @@ output "names" {
 
 output "skipped" {
   description = "The keys of the instances that have no IP address."
-  value       = [for key, one in var.services : key if try(local.instances[key].kind, "name") == "name"]
+  value       = [for key, one in local.instances : key if !contains(["ipv4", "ipv6"], one.kind)]
 }

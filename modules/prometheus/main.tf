@@ -23,9 +23,11 @@ variable "meta_labels" {
 }
 
 locals {
+  targets = [for key, endpoint in local.endpoints : merge(var.services[key], { endpoint = endpoint })]
+
   groups = [
-    for key, one in var.services : jsonencode({
-      targets = [local.endpoints[key]]
+    for one in local.targets : jsonencode({
+      targets = [one.endpoint]
       labels = merge(
         {
           service            = one.name
@@ -36,7 +38,7 @@ locals {
         var.labels,
         { for label, name in var.meta_labels : label => one.meta[name] if can(one.meta[name]) },
       )
-    }) if can(local.endpoints[key])
+    })
   ]
 
   content = "[${join(",", [for group in local.groups : "\n  ${group}"])}\n]\n"

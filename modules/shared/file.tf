@@ -41,8 +41,10 @@ locals {
   # HOST:PORT of each instance that has both.
   endpoints = {
     for key, one in local.instances :
-    key => one.kind == "ipv6" ? "[${one.host}]:${one.port}" : "${one.host}:${one.port}" if one.port != 0
+    key => one.kind == "ipv6" ? "[${one.host}]:${one.port}" : "${one.host}:${one.port}"
+    if one.kind != "unusable" && one.port != 0
   }
+  skipped = [for key, one in local.instances : key if one.kind == "unusable" || one.port == 0]
 
   # While the file is right, the stamp of its last write keeps the plan empty. If it is missing or
   # was edited, a new stamp makes Terraform write it again.
@@ -65,7 +67,7 @@ resource "terraform_data" "file" {
     mode      = var.file_mode
     sha256    = sha256(local.content)
     stamp     = local.stamp
-    instances = { for key, one in var.services : key => try(local.endpoints[key], "left out: no usable address and port") }
+    instances = merge(local.endpoints, { for key in local.skipped : key => "left out: no usable address and port" })
   }
 
   # A failure taints the resource, so the next run does it all again.
@@ -86,5 +88,5 @@ resource "terraform_data" "file" {
 
 output "skipped" {
   description = "The keys of the instances that have no usable address and port."
-  value       = [for key, one in var.services : key if !can(local.endpoints[key])]
+  value       = local.skipped
 }

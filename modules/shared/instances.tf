@@ -14,28 +14,38 @@ variable "services" {
   }))
 }
 
+# Each step carries along what the next needs. Terraform walks all of a collection that is named in
+# `try`, `can` or `lookup`, so looking an instance up that way in a loop takes quadratic time.
 locals {
-  addresses = {
-    for key, one in var.services : key => lower(trim(one.address != "" ? one.address : one.node_address, "[]"))
+  written = {
+    for key, one in var.services : key => {
+      service = lower(one.name)
+      address = lower(trim(one.address != "" ? one.address : one.node_address, "[]"))
+      port    = one.port > 0 && one.port < 65536 ? one.port : 0
+    }
   }
 
-  # The canonical form, so that two spellings of an address are one.
-  ips = {
-    for key, address in local.addresses :
-    key => try(cidrhost("${address}/${length(split(":", address)) > 1 ? 128 : 32}", 0), "")
+  # The canonical form, so that two spellings of an IP address are one.
+  parsed = {
+    for key, one in local.written : key => merge(one, {
+      ip = try(cidrhost("${one.address}/${length(split(":", one.address)) > 1 ? 128 : 32}", 0), "")
+    })
   }
 
   # The last label starts with a letter, or a mistyped IP address would pass for a name.
-  host_name = "^([a-z0-9_][a-z0-9_-]{0,62}\\.)*[a-z][a-z0-9_-]{0,62}\\.?$"
+  host_name = "^([a-z0-9_][a-z0-9_-]*\\.)*[a-z][a-z0-9_-]*\\.?$"
 
-  # Those with a usable address. A `port` of 0 means none.
+  # `kind` is ipv4, ipv6, name or unusable. A `port` of 0 means none.
   instances = {
-    for key, ip in local.ips : key => {
-      service = lower(var.services[key].name)
-      kind    = ip == "" ? "name" : length(split(":", ip)) > 1 ? "ipv6" : "ipv4"
-      host    = ip == "" ? local.addresses[key] : ip
-      port    = var.services[key].port > 0 && var.services[key].port < 65536 ? var.services[key].port : 0
+    for key, one in local.parsed : key => {
+      service = one.service
+      host    = one.ip == "" ? one.address : one.ip
+      port    = one.port
+      kind = (
+        one.ip == "" ? (length(one.address) < 255 && can(regex(local.host_name, one.address)) ? "name" : "unusable") :
+        one.ip == "0.0.0.0" || one.ip == "::" ? "unusable" :
+        length(split(":", one.ip)) > 1 ? "ipv6" : "ipv4"
+      )
     }
-    if ip == "" ? can(regex(local.host_name, local.addresses[key])) : ip != "0.0.0.0" && ip != "::"
   }
 }

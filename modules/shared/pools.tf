@@ -20,6 +20,9 @@ locals {
   }
 
   # The keys of each pool's instances.
-  pools  = { for name in local.pool_names : local.safe[name] => try(local.members[name], []) }
+  pools = {
+    for name, members in merge({ for name in local.pool_names : name => [] }, local.members) : local.safe[name] => members
+  }
+
   header = "# Written by Terraform from the service catalog. Edits are overwritten.\n"
 }
