@@ -31,9 +31,9 @@ locals {
       labels = merge(
         {
           service            = one.name
-          node               = one.node
-          datacenter         = one.node_datacenter
-          __meta_tfsync_tags = ",${join(",", one.tags)},"
+          node               = try(one.node, "")
+          datacenter         = try(one.node_datacenter, "")
+          __meta_tfsync_tags = ",${join(",", try(one.tags, []))},"
         },
         var.labels,
         { for label, name in var.meta_labels : label => one.meta[name] if can(one.meta[name]) },

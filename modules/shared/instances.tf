@@ -1,17 +1,9 @@
 # Turns the catalog's text into values that are safe in any syntax. Every module links to this file.
 
+# It has no type, because converting to map(object) takes time quadratic in the number of instances.
 variable "services" {
-  description = "The instances, from tfsync."
-  type = map(object({
-    name            = string
-    address         = string
-    port            = optional(number, 0)
-    tags            = optional(list(string), [])
-    meta            = optional(map(string), {})
-    node            = optional(string, "")
-    node_address    = optional(string, "")
-    node_datacenter = optional(string, "")
-  }))
+  description = "The instances, by key. Each has a name, an address and a port, and may have the rest that tfsync passes."
+  type        = any
 }
 
 # Each step carries along what the next needs. Terraform walks all of a collection that is named in
@@ -20,7 +12,7 @@ locals {
   written = {
     for key, one in var.services : key => {
       service = lower(one.name)
-      address = lower(trim(one.address != "" ? one.address : one.node_address, "[]"))
+      address = lower(trim(one.address != "" ? one.address : try(one.node_address, ""), "[]"))
       port    = one.port > 0 && one.port < 65536 ? one.port : 0
     }
   }

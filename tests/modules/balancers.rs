@@ -9,7 +9,7 @@ use crate::support::{Http, Listener, TaskText, World, tools, until, until_eq};
 
 /// It sends every request to the service `web`, as the file `NAME.pools` lists it.
 pub struct Balancer {
-    name: &'static str,
+    pub name: &'static str,
     dir: PathBuf,
     start: String,
     check: String,
@@ -18,10 +18,15 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    pub fn task(&self, reload: &str) -> TaskText {
-        let Self { name, dir, check, .. } = self;
+    /// For `check_command`.
+    pub fn check(&self) -> String {
+        format!("cd {:?}; {}", self.dir, self.check)
+    }
+
+    fn task(&self, reload: &str) -> TaskText {
+        let Self { name, dir, .. } = self;
         let path = dir.join(format!("{name}.pools"));
-        let check = format!("cd {dir:?}; {check}");
+        let check = self.check();
         let arguments = format!(
             "path = {path:?}\nservice_names = [\"web\"]\n\
              check_command = {check:?}\nreload_command = {reload:?}"

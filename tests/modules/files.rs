@@ -95,24 +95,44 @@ fn a_module_works_from_its_directory_with_opentofu_and_keeps_labels_as_text() {
 
 #[cfg(feature = "slow-tests")]
 #[test]
-fn ten_thousand_instances_give_a_valid_file() {
+fn plain_terraform_writes_a_valid_file_of_ten_thousand_instances() {
+    use super::balancers::{haproxy, nginx};
+    use crate::support::{Outcome, tools};
+
     let world = World::new();
     let mut random = fastrand::Rng::with_seed(1);
-    // Random ids, so that the text does not compress to a single part.
+    // Random keys, so that the text does not compress to a single part.
     let one = |n: u16| {
         let id = format!("{:032x}", random.u128(..));
-        instance(&format!("web{}", n % 10), &id, "127.0.0.1", 30_000 + n)
+        (
+            id.clone(),
+            instance(
+                &format!("web{}", "x".repeat(usize::from(n % 10))),
+                &id,
+                "127.0.0.1",
+                30_000 + n,
+            ),
+        )
     };
-    world.list_services((0..10_000).map(one).collect());
-    let [haproxy, nginx] =
-        [super::balancers::haproxy, super::balancers::nginx].map(|it| it(&world));
-    let config = world.config().file_catalog("catalog").task(builtin("prometheus", PATH));
-    config.task(haproxy.task("")).task(nginx.task("")).write();
-    for name in ["prometheus", "haproxy", "nginx"] {
-        world.run(&["run", name]).succeeds();
-    }
-    assert_eq!(groups(&world).as_array().unwrap().len(), 10_000);
-    for file in ["haproxy.pools", "nginx.pools"] {
-        assert_eq!(world.read(file).matches("    server ").count(), 10_000);
+    let values = json!({ "services": serde_json::Map::from_iter((0..10_000).map(one)) });
+    let values = world.write("values.tfvars.json", values.to_string());
+    let write = |name: &str, check: &str| {
+        let module = json!({
+            "source": module_dir(name), "services": "${var.services}", "path": "../written",
+            "check_command": check,
+        });
+        let root = json!({ "variable": { "services": {} }, "module": { name: module } });
+        world.write(format!("{name}/main.tf.json"), root.to_string());
+        let values = format!("-var-file={}", values.display());
+        for args in [&["init"][..], &["apply", "-auto-approve", &values]] {
+            let mut terraform = world.command(tools::TERRAFORM.path());
+            Outcome::of(terraform.current_dir(world.path(name)).args(args)).succeeds();
+        }
+        world.read("written")
+    };
+    let groups: Vec<Value> = serde_json::from_str(&write("prometheus", "")).unwrap();
+    assert_eq!(groups.len(), 10_000);
+    for balancer in [haproxy(&world), nginx(&world)] {
+        assert_eq!(write(balancer.name, &balancer.check()).matches("    server ").count(), 10_000);
     }
 }
