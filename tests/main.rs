@@ -11,11 +11,13 @@ mod backends;
 mod cli;
 mod compatibility;
 mod consul;
+#[cfg(feature = "slow-tests")]
 mod dashboard;
 mod dependencies;
 mod deploy;
 mod drift;
 mod driver;
+mod events;
 mod examples;
 mod faults;
 mod file_catalog;
