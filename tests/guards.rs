@@ -177,6 +177,12 @@ fn rejecting_a_plan_does_not_lose_a_newer_change() {
     let daemon = world.start();
     let id = hold_after(&daemon, &Value::Null, "min_instances");
 
+    let inspection = daemon.call("PATCH", "/v1/tasks/lb?run=inspect", json!({ "enabled": true }));
+    assert!(
+        inspection.json["inspect"]["hold"].to_string().contains("min_instances"),
+        "{inspection:?}"
+    );
+
     world.list_web(&["a", "b"]);
     until_some("the change is seen", || {
         (daemon.status("lb")["phase"] == "buffering").then_some(())

@@ -81,6 +81,8 @@ export class Detail {
     };
     const newest = task.runs[0]?.id;
     const id = this.#pinned ?? newest;
+    // The next hold is a new question, not a replacement of one that has ended.
+    if (!task.hold && !task.running) this.#hold = undefined;
     const hold = task.hold?.id === this.#decided ? undefined : task.hold?.id;
     this.#fetch(
       "runs",
@@ -292,6 +294,7 @@ export class Detail {
       const title = inspection.changes_present ? "What a run would do" : "Nothing to change";
       draw(part, inspection, () => [
         h("header", {}, badge("inspected"), h("h3", {}, title)),
+        ...(inspection.hold ? [h("p", { class: "note warn" }, `Held: ${inspection.hold}`)] : []),
         terminal(inspection.plan),
       ]);
     } else if (running) {

@@ -36,7 +36,7 @@ type Task = {
 type Replies = {
   runs: Run[];
   run: Run;
-  inspect: { plan: string; changes_present: boolean };
+  inspect: { plan: string; changes_present: boolean; hold?: string };
 };
 
 type Events = {

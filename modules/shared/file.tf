@@ -38,6 +38,8 @@ variable "reload_command" {
 }
 
 locals {
+  path = pathexpand(var.path)
+
   # HOST:PORT of each instance that has both.
   endpoints = {
     for key, one in local.instances :
@@ -48,8 +50,8 @@ locals {
 
   # While the file is right, the stamp of its last write keeps the plan empty. If it is missing or
   # was edited, a new stamp makes Terraform write it again.
-  stamp_path = "${dirname(var.path)}/.${basename(var.path)}.stamp"
-  stamp      = try(filesha256(var.path) == sha256(local.content) ? file(local.stamp_path) : timestamp(), timestamp())
+  stamp_path = "${dirname(local.path)}/.${basename(local.path)}.stamp"
+  stamp      = try(filesha256(local.path) == sha256(local.content) ? file(local.stamp_path) : timestamp(), timestamp())
 
   # Linux limits one variable to 128 KiB, and all of them to about 2 MiB.
   packed    = base64gzip(local.content)
@@ -63,10 +65,11 @@ locals {
 resource "terraform_data" "file" {
   # The plan shows the instances, because Terraform's diff of a long text takes quadratic memory.
   triggers_replace = {
-    path      = var.path
+    path      = local.path
     mode      = var.file_mode
     sha256    = sha256(local.content)
     stamp     = local.stamp
+    commands  = sha256(jsonencode([var.check_command, var.reload_command]))
     instances = merge(local.endpoints, { for key in local.skipped : key => "left out: no usable address and port" })
   }
 
@@ -75,7 +78,7 @@ resource "terraform_data" "file" {
     interpreter = ["/bin/sh"]
     command     = "${path.module}/write.sh"
     environment = merge(local.parts, {
-      FILE              = var.path
+      FILE              = local.path
       TFSYNC_MODE       = var.file_mode
       TFSYNC_PARTS      = length(local.parts)
       TFSYNC_CHECK      = var.check_command

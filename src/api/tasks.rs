@@ -61,6 +61,9 @@ pub struct TaskReply {
 struct PlanReply {
     changes_present: bool,
     plan: String,
+    /// Why a guard would hold the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hold: Option<String>,
     /// For `run=now&digest=`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
@@ -250,7 +253,8 @@ impl Update {
 }
 
 impl From<Inspection> for PlanReply {
-    fn from(Inspection { plan, digest }: Inspection) -> Self {
-        Self { changes_present: plan.changes_present, plan: plan.text, digest: Some(digest) }
+    fn from(Inspection { review, digest }: Inspection) -> Self {
+        let (plan, hold) = (review.plan, review.hold);
+        Self { changes_present: plan.changes_present, plan: plan.text, hold, digest: Some(digest) }
     }
 }

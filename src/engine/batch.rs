@@ -13,6 +13,7 @@ use super::Engine;
 use super::feeds::Feeds;
 use super::runner::{Order, Review};
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
+use crate::driver::Intent;
 use crate::task::{Changes, Outcome, Outputs, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
@@ -76,7 +77,12 @@ pub async fn inspect(
     let plan = async |order: Order| {
         tracing::info!(task_name = %order.task.name, "inspecting task");
         let order = with_outputs(engine, order, &from_state).await?;
-        engine.runner.review(&order).await.map_err(|error| failed(&order.task.name, &error))
+        engine
+            .runner
+            .inspect(&order, Intent::Converge)
+            .await
+            .map(|it| it.review)
+            .map_err(|error| failed(&order.task.name, &error))
     };
     each_task(engine, tasks, |_| Policy::default(), plan, watch).await
 }

@@ -38,6 +38,10 @@ fn a_failed_check_keeps_the_live_file_and_a_failed_reload_is_tried_again() {
     world.remove("down");
     world.run(&["run"]).succeeds();
     assert!(world.read("loaded").contains("127.0.0.1:80"));
+
+    let mistyped = builtin("prometheus", &format!("{PATH}\nreload_command = \"exit 1\""));
+    world.config().file_catalog("catalog").task(mistyped).write();
+    world.run(&["run"]).fails().says("reload_command failed");
 }
 
 #[test]

@@ -114,7 +114,7 @@ impl Services {
                 services.filter(|(name, _)| wanted.contains(&lower(name))).collect()
             }
         };
-        // So that a status which was edited has the effect that it would have in the catalog.
+        // An edited status counts as it would in the catalog; but only Consul can evaluate a filter.
         let any_status = self.filter.as_ref().is_some_and(|text| text.contains("Checks.Status"));
         let instances = chosen.into_iter().flat_map(|(_, instances)| instances);
         let given = instances.filter(|one| any_status || one.status == Health::Passing);

@@ -130,9 +130,15 @@ impl Fold {
 /// Terraform starts with a line for each resource that it reads, which would crowd out the plan.
 fn after_refresh(plan: &str) -> &str {
     let marks = [": Refreshing state...", ": Reading...", ": Still reading...", ": Read complete"];
-    let lines = plan.split_inclusive('\n');
-    let progress = lines.take_while(|line| marks.iter().any(|mark| line.contains(mark)));
-    &plan[progress.map(str::len).sum::<usize>()..]
+    let (mut read, mut start) = (0, 0);
+    for line in plan.split_inclusive('\n') {
+        read += line.len();
+        // The plan's own lines are indented, whatever text they quote.
+        if !line.starts_with(' ') && marks.iter().any(|mark| line.contains(mark)) {
+            start = read;
+        }
+    }
+    &plan[start..]
 }
 
 /// Text for a table's cell or an HTML element, where it means nothing but itself.

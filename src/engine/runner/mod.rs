@@ -20,13 +20,13 @@ use self::hooks::HookError;
 pub use self::report::Report;
 pub use self::review::Review;
 use crate::driver::terraform::Terraform;
-use crate::driver::{DriverError, Intent, Job, Transcript, local_module_digest};
+use crate::driver::{DriverError, Job, Transcript, local_module_digest};
 use crate::files::blocking;
 use crate::panos::CommitError;
 use crate::render::{self, RenderError};
 use crate::secrets::{self, SecretError, Secrets};
 use crate::store::{Store, StoreError};
-use crate::task::{Digest, Inputs, Plan, Task};
+use crate::task::{Digest, Inputs, Task};
 
 #[derive(Clone)]
 pub struct Runner {
@@ -49,7 +49,7 @@ pub struct Order {
 }
 
 pub struct Inspection {
-    pub plan: Plan,
+    pub review: Review,
     /// Of all that the plan was made from.
     pub digest: Digest,
 }
@@ -110,15 +110,6 @@ impl Order {
 }
 
 impl Runner {
-    /// Plans the task, and changes nothing.
-    pub async fn inspect(&self, order: &Order, intent: Intent) -> Result<Inspection, RunError> {
-        let inspection = async {
-            let Prepared { job, desired, .. } = self.prepare(order).await?;
-            Ok(Inspection { plan: self.driver.inspect(&job, intent).await?, digest: desired })
-        };
-        order.within_timeout(inspection).await
-    }
-
     /// Readies the task's directory, and has Terraform check what is in it.
     pub async fn validate(&self, order: &Order) -> Result<(), RunError> {
         let validation = async { Ok(self.driver.validate(&self.prepare(order).await?.job).await?) };

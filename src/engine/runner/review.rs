@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Order, RunError, Runner};
+use super::{Inspection, Order, Prepared, RunError, Runner};
 use crate::driver::Intent;
 use crate::task::{Applied, Inputs, Outputs, Plan, Task};
 
@@ -18,27 +18,33 @@ const NO_BASELINE: &str = "max_shrink_percent was not judged: it needs the numbe
                            the last apply, and no store here has that";
 
 impl Runner {
-    /// Plans the task, and judges the plan as a run would.
-    pub async fn review(&self, order: &Order) -> Result<Review, RunError> {
-        let review = async {
-            let (run, guard) = (self.prepare(order).await?, order.task.guard);
-            let plan = self.driver.inspect(&run.job, Intent::Converge).await?;
-            if !plan.changes_present {
-                return Ok(Review { plan, hold: None, unjudged: None });
-            }
-            let before = self.store.applied(&order.task.name).await?;
-            let lost = match before {
-                Some(Applied { time, has_state: true, .. }) => {
-                    self.driver.lacks_state(&run.job).await?.then_some(time)
-                }
-                _ => None,
+    /// Plans the task and judges the plan as a run would, and changes nothing.
+    pub async fn inspect(&self, order: &Order, intent: Intent) -> Result<Inspection, RunError> {
+        let inspection = async {
+            let run = self.prepare(order).await?;
+            let plan = self.driver.inspect(&run.job, intent).await?;
+            let review = match intent {
+                Intent::Converge if plan.changes_present => self.judge(&run, plan).await?,
+                _ => Review { plan, hold: None, unjudged: None },
             };
-            let objection = self.objection(&run, lost).await?;
-            let hold = objection.or_else(|| guard.objects_to_plan(plan.changes));
-            let unjudged = guard.max_shrink_percent.is_some() && before.is_none();
-            Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
+            Ok(Inspection { review, digest: run.desired })
         };
-        order.within_timeout(review).await
+        order.within_timeout(inspection).await
+    }
+
+    async fn judge(&self, run: &Prepared<'_>, plan: Plan) -> Result<Review, RunError> {
+        let Task { name, guard, .. } = &*run.job.task;
+        let before = self.store.applied(name).await?;
+        let lost = match before {
+            Some(Applied { time, has_state: true, .. }) => {
+                self.driver.lacks_state(&run.job).await?.then_some(time)
+            }
+            _ => None,
+        };
+        let objection = self.objection(run, lost).await?;
+        let hold = objection.or_else(|| guard.objects_to_plan(plan.changes));
+        let unjudged = guard.max_shrink_percent.is_some() && before.is_none();
+        Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
     }
 
     /// What the last apply of `source` left in its state for dependents such as that of `order`.
