@@ -108,14 +108,14 @@ impl OutputFile {
 pub async fn run(
     mut command: Command,
     mut output: OutputFile,
-    stdout: Option<File>,
+    stdout: Option<&File>,
     cancel: &CancellationToken,
     mut sink: impl FnMut(&str),
 ) -> io::Result<Ended> {
     if cancel.is_cancelled() {
         return Ok(Ended::Interrupted);
     }
-    let stdout = stdout.map_or_else(|| output.file.try_clone(), Ok)?;
+    let stdout = stdout.unwrap_or(&output.file).try_clone()?;
     command.stdout(stdout).stderr(output.file.try_clone()?).process_group(0);
     interrupt_when_orphaned(&mut command);
     for name in crate::systemd::VARIABLES {

@@ -66,12 +66,13 @@ fn each_task_has_a_workspace_in_postgresql_that_outlives_its_directory() {
     world.write("catalog.hcl", r#"service { name = "web" id = "web-1" }"#);
     let backend = format!("backend \"pg\" {{ conn_str = {:?} }}", postgres.url);
     let config = world.config().file_catalog("catalog.hcl").driver(&backend);
-    config.task(task("a")).task(task("b")).write();
+    // They start together, and so race to create the schema and their workspaces.
+    config.task(task("a")).task(task("b")).task(task("c")).task(task("d")).write();
 
     world.run(&["run"]).succeeds();
     let sql = "select name from terraform_remote_state.states \
                where data like '%module.' || name || '%' order by name";
-    assert_eq!(postgres.query(&world, sql).succeeds().stdout, "a\nb\n");
+    assert_eq!(postgres.query(&world, sql).succeeds().stdout, "a\nb\nc\nd\n");
 
     world.remove("sync-tasks");
     world.run(&["run", "a"]).succeeds();

@@ -81,6 +81,18 @@ pub fn refuses_plan(error: &DriverError) -> bool {
     says(error, &REFUSES)
 }
 
+/// The `pg` backend creates its schema without a lock, and gives up at once if another workspace is
+/// being created or locked in the same instant.
+pub fn is_postgres_collision(error: &DriverError) -> bool {
+    static COLLIDES: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"unique\s+constraint\s+"pg_(namespace|class|type)_|pq:\s+(schema|relation|type)\s+\S+\s+already\s+exists|locked\s+for\s+workspace\s+creation"#,
+        )
+    });
+    // A provider's error names its resource, and comes after work has begun.
+    says(error, &COLLIDES) && !error.to_string().contains("with module.")
+}
+
 fn says(error: &DriverError, words: &Regex) -> bool {
     // A provisioner's output is quoted in its error, and may say anything.
     matches!(error, DriverError::Failed { diagnostics, .. }

@@ -3,6 +3,7 @@
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use tokio::process::Command;
 
@@ -17,6 +18,8 @@ use crate::task::{Changes, Outputs, Plan};
 
 /// How much of one command's output is kept, and so the longest plan that is shown whole.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
+/// How often a command is tried again after colliding with another.
+const COLLISIONS: usize = 8;
 const QUIET: [&str; 2] = ["-no-color", "-input=false"];
 
 pub struct Session<'a> {
@@ -168,17 +171,37 @@ impl<'a> Session<'a> {
         let temporary = std::env::temp_dir();
         let unusable = || cannot("use a temporary file in", &temporary);
         let mut file = tempfile::tempfile().map_err(unusable())?;
-        self.run(args, workspace, Some(file.try_clone().map_err(unusable())?)).await?;
+        self.run(args, workspace, Some(&file)).await?;
         let mut data = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut data)).map_err(unusable())?;
         Ok(data)
     }
 
+    /// Tries again where the command only collided with another task's, and so has done nothing.
     async fn run(
         &self,
         args: &[&str],
         workspace: Workspace,
-        stdout: Option<std::fs::File>,
+        stdout: Option<&std::fs::File>,
+    ) -> Result<Finished, DriverError> {
+        for _ in 0..COLLISIONS {
+            match self.run_once(args, workspace, stdout).await {
+                Err(error)
+                    if self.backend.kind == "pg" && output::is_postgres_collision(&error) =>
+                {
+                    tokio::time::sleep(Duration::from_millis(fastrand::u64(50..500))).await;
+                }
+                result => return result,
+            }
+        }
+        self.run_once(args, workspace, stdout).await
+    }
+
+    async fn run_once(
+        &self,
+        args: &[&str],
+        workspace: Workspace,
+        stdout: Option<&std::fs::File>,
     ) -> Result<Finished, DriverError> {
         let Terraform { binary, config, .. } = self.terraform;
         let Job { task, cancel, transcript, .. } = self.job;
