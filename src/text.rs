@@ -22,7 +22,8 @@ pub enum Fault {
     Encoding(usize),
 }
 
-/// The text of a file of at most `limit` bytes, with no byte order mark and with `\n` for `\r\n`.
+/// The text of a file of at most `limit` bytes, with no byte order mark and with `\n` for every
+/// kind of line end. A lone `\r` counts, or one comment would swallow a whole catalog.
 pub fn read(path: &Path, limit: u64) -> Result<String, ReadError> {
     let read = || {
         let mut bytes = Vec::new();
@@ -46,7 +47,7 @@ fn decode(bytes: &[u8]) -> Result<String, Fault> {
     // UTF-16 without a mark, and a file that a crash left full of zeros, are both valid UTF-8.
     match text.split_once('\0') {
         Some((before, _)) => Err(fault_after(before.as_bytes())),
-        None => Ok(text.replace("\r\n", "\n")),
+        None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
     }
 }
 
@@ -69,7 +70,7 @@ mod tests {
 
     #[test]
     fn every_encoding_reads_like_a_clean_file() {
-        let marked = "\u{feff}é = 1\r\n🙂\r\n";
+        let marked = "\u{feff}é = 1\r\n🙂\r";
         let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
         for bytes in [marked.as_bytes(), &marked.as_bytes()[3..], &little, &big] {
