@@ -14,9 +14,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use rustix::process::kill_process;
+use rustix::process::{Pid, kill_process};
 
-use self::support::{Consul, Daemon, Signal, World, task, until_some};
+use self::support::{Consul, Daemon, Signal, World, proc, task, until_some};
 use self::usage::Usage;
 
 const TASKS: usize = 20;
@@ -151,7 +151,8 @@ impl Soak {
                         // The runs ended before one was caught.
                         self.change();
                     }
-                    kill_process(usage::children(daemon).pop()?, Signal::KILL).ok()
+                    let child = proc::children(daemon).pop()?;
+                    kill_process(Pid::from_raw(child.cast_signed())?, Signal::KILL).ok()
                 });
             }
             Victim::Consul => {

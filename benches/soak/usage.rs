@@ -1,9 +1,8 @@
-//! What `/proc` says of the daemon: its memory, its open files and its children.
+//! The daemon's memory and open files, and whether they grow.
 
 use std::fmt::{self, Display};
-use std::fs;
 
-use rustix::process::Pid;
+use crate::support::proc;
 
 /// What a process may gain without leaking: SQLite's cache and the allocator's arenas fill slowly.
 const SLACK: Usage = Usage { memory_kib: 4096, files: 4 };
@@ -17,8 +16,8 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(process: u32) -> Self {
-        let files = fs::read_dir(format!("/proc/{process}/fd")).unwrap().count();
-        Self { memory_kib: field(process, "RssAnon:").unwrap(), files }
+        let files = proc::open_files(process).unwrap();
+        Self { memory_kib: proc::status(process, "RssAnon:").unwrap(), files }
     }
 
     fn median(samples: &[Self]) -> Self {
@@ -46,20 +45,4 @@ pub fn assert_flat(life: &[Usage]) {
     println!("one daemon over {} faults: from {early} to {late}", life.len());
     assert!(late.memory_kib <= early.memory_kib + SLACK.memory_kib, "memory grows");
     assert!(late.files <= early.files + SLACK.files, "open files grow");
-}
-
-pub fn children(parent: u32) -> Vec<Pid> {
-    let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
-    names
-        .filter_map(|name| name.to_str()?.parse().ok())
-        .filter(|process| field(*process, "PPid:") == Some(parent as usize))
-        // One that has ended and is not reaped yet has no memory, and to kill it is no fault.
-        .filter(|process| field(*process, "VmRSS:").is_some())
-        .filter_map(|process| Pid::from_raw(process.cast_signed()))
-        .collect()
-}
-
-fn field(process: u32, name: &str) -> Option<usize> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
 }

@@ -19,6 +19,7 @@ mod http;
 mod listener;
 pub mod mirror;
 mod ports;
+pub mod proc;
 mod process;
 mod recorder;
 mod relay;
