@@ -130,3 +130,37 @@ fn arguments_variable_files_and_task_env_reach_the_module() {
         assert!(main.contains(line), "no {line:?} in:\n{main}");
     }
 }
+
+#[test]
+fn a_large_input_travels_in_parts_and_arrives_as_one_map() {
+    let world = World::new();
+    let module = r#"
+        variable "services" {}
+        variable "catalog_services" {}
+        resource "terraform_data" "seen" {
+          input = [
+            length(var.services), var.services["s600.local.dc1"].port,
+            var.services == tomap(var.services),
+            length(var.catalog_services), var.catalog_services["s600"][0],
+          ]
+        }"#;
+    world.write("count/main.tf", module);
+    let service = |n: u16| json!({ "name": format!("s{n}"), "port": n, "tags": [format!("t{n}")] });
+    world.write(
+        "catalog.json",
+        json!({ "services": Vec::from_iter((1..=601).map(service)) }).to_string(),
+    );
+    let lb = task("lb").module("./count").condition("catalog-services", r#"regexp = "^s""#);
+    let lb = lb.with(r#"module_input "services" { regexp = "^s" }"#);
+    world.config().file_catalog("catalog.json").task(lb).write();
+    world.run(&["run"]).succeeds();
+
+    assert_eq!(world.read("sync-tasks/lb/main.tf").matches("merge(var.").count(), 2);
+    let state = world.read("sync-tasks/lb/terraform.tfstate.d/lb/terraform.tfstate");
+    let state: Value = serde_json::from_str(&state).unwrap();
+    let seen = &state["resources"][0]["instances"][0]["attributes"]["input"]["value"];
+    assert_eq!(*seen, json!([601, 600, true, 601, "t600"]));
+
+    world.write("count/main.tf", r#"variable "services" {}"#);
+    world.run(&["run"]).fails().says(r#"variable "catalog_services" { type = any }"#);
+}

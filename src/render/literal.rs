@@ -120,7 +120,7 @@ fn write_string(out: &mut String, text: &str) {
 }
 
 /// Terraform would keep one of two such keys and drop the other without a word.
-fn refuse_colliding_keys(entries: &Values) -> Result<(), RenderError> {
+pub fn refuse_colliding_keys(entries: &Values) -> Result<(), RenderError> {
     if entries.keys().all(|key| key.is_ascii()) {
         return Ok(());
     }

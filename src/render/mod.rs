@@ -16,6 +16,7 @@ use tera::{Context, Tera};
 pub use self::literal::expression;
 use self::literal::{Attribute, Name};
 use self::providers::ProviderBlock;
+use self::variables::Fed;
 use crate::builtin;
 use crate::config::Backend;
 use crate::task::{Inputs, Secret, Task, Values};
@@ -131,11 +132,11 @@ impl File {
 }
 
 pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModule, RenderError> {
-    let catalog_values = variables::catalog_values(inputs)?;
+    let (fed, catalog_values) = variables::fed(inputs)?;
     let providers = task.providers.iter().map(|provider| ProviderBlock::new(provider, task));
     let providers: Vec<ProviderBlock> = providers.collect::<Result<_, _>>()?;
     let task_values = variables::task_values(task, inputs)?;
-    let context = context(task, site, &catalog_values, &task_values, &providers)?;
+    let context = context(task, site, &fed, &task_values, &providers)?;
 
     let configuration = |name: &'static str, secrecy: Secrecy| -> Result<File, RenderError> {
         Ok(File { name, text: TEMPLATES.render(name, &context)?, secrecy })
@@ -172,14 +173,12 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
 fn context(
     task: &Task,
     site: &Site,
-    catalog_values: &Values,
+    fed: &[Fed],
     task_values: &Values,
     providers: &[ProviderBlock],
 ) -> Result<Context, RenderError> {
-    let names = |values: &Values| -> Result<Vec<Name>, RenderError> {
-        values.keys().map(|name| Name::new(name)).collect()
-    };
-    let (fed, task_variables) = (names(catalog_values)?, names(task_values)?);
+    let task_variables = task_values.keys().map(|name| Name::new(name));
+    let task_variables: Vec<Name> = task_variables.collect::<Result<_, _>>()?;
     let requirements = task.providers.iter();
     let requirements: Values =
         requirements.filter_map(|one| Some((one.name.clone(), one.requirement.clone()?))).collect();
@@ -203,7 +202,6 @@ fn context(
         "providers": providers,
         "sensitive_variables": site.sensitive_variables,
         "module": Attribute::all(&module, 1)?,
-        "passed": Vec::from_iter(fed.iter().chain(&task_variables)),
         "fed": fed,
         "exports_outputs": task.links.exports_outputs,
         "task_variables": task_variables,

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::RenderError;
+use super::literal::refuse_colliding_keys;
 use crate::task::{Inputs, Instance, StringMap, Task, Values, Variable};
 
 #[derive(Serialize)]
@@ -13,23 +14,62 @@ struct Service<'a> {
     cts_user_defined_meta: &'a StringMap,
 }
 
+/// Terraform's conversion of a map to its declared type takes time that grows with the square of
+/// its size. So a larger map than this travels as a list of small ones, which the root module joins.
+const MAX_WHOLE: usize = 500;
+const PART: usize = 50;
+
+/// A variable of the module that a catalog feeds.
+#[derive(Serialize)]
+pub struct Fed {
+    name: &'static str,
+    /// The root variable that carries it.
+    root: String,
+    in_parts: bool,
+}
+
+/// Each fed variable, and the values of the root variables that carry them.
+pub fn fed(inputs: &Inputs) -> Result<(Vec<Fed>, Values), RenderError> {
+    let (mut fed, mut values) = (Vec::new(), Values::new());
+    for (variable, entries) in catalog_values(inputs)? {
+        let name = variable.name();
+        // A map of strings needs no conversion.
+        let in_parts = entries.len() > MAX_WHOLE && variable != Variable::ConsulKv;
+        let (root, value) = if in_parts {
+            refuse_colliding_keys(&entries).map_err(|error| error.within(name))?;
+            (format!("tfsync_{name}_parts"), parts(entries))
+        } else {
+            (name.to_owned(), entries.into())
+        };
+        values.insert(root.clone(), value);
+        fed.push(Fed { name, root, in_parts });
+    }
+    Ok((fed, values))
+}
+
+fn parts(entries: Values) -> Value {
+    let mut entries = entries.into_iter();
+    let next = || Some(Values::from_iter(entries.by_ref().take(PART))).filter(|it| !it.is_empty());
+    std::iter::from_fn(next).collect()
+}
+
 /// `services` is always there, since every module declares it; the others only when fed.
-pub fn catalog_values(inputs: &Inputs) -> Result<Values, RenderError> {
+fn catalog_values(inputs: &Inputs) -> Result<Vec<(Variable, Values)>, RenderError> {
     let services = inputs.services().into_iter().map(|(key, (instance, meta))| {
-        (key, json!(Service { instance, cts_user_defined_meta: meta }))
+        (key.to_owned(), json!(Service { instance, cts_user_defined_meta: meta }))
     });
-    let mut values = Values::new();
-    values.insert(Variable::Services.name().to_owned(), services.collect());
+    let mut values = vec![(Variable::Services, services.collect())];
     if inputs.feeds(Variable::CatalogServices) {
-        let name = Variable::CatalogServices.name();
-        values.insert(name.to_owned(), json!(inputs.catalog_services()));
+        let services = inputs.catalog_services().into_iter();
+        let services = services.map(|(name, tags)| (name.to_owned(), json!(tags)));
+        values.push((Variable::CatalogServices, services.collect()));
     }
     if inputs.feeds(Variable::ConsulKv) {
         let entries = inputs.kv().into_iter().map(|(key, bytes)| match str::from_utf8(bytes) {
-            Ok(text) => Ok((key, text)),
+            Ok(text) => Ok((key.to_owned(), text.into())),
             Err(_) => Err(RenderError::NotText(key.to_owned())),
         });
-        values.insert(Variable::ConsulKv.name().to_owned(), entries.collect::<Result<Value, _>>()?);
+        values.push((Variable::ConsulKv, entries.collect::<Result<_, _>>()?));
     }
     Ok(values)
 }

@@ -37,7 +37,9 @@ pub fn diagnostics(output: &str) -> String {
 
 fn hints(errors: &str) -> Vec<String> {
     static UNDECLARED: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"= var\.(services|catalog_services|consul_kv)\s+An\s+argument\s+named\s"#)
+        pattern(
+            r#"(\w+) = (?:var\.(?:services|catalog_services|consul_kv)|merge\(var\.tfsync_\S+)\s+An\s+argument\s+named\s"#,
+        )
     });
     let undeclared = UNDECLARED.captures_iter(errors).map(|found| {
         let when = match &found[1] {
