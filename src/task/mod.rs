@@ -3,6 +3,7 @@
 mod definition;
 mod digest;
 mod inputs;
+mod labels;
 mod links;
 mod name;
 mod query;
@@ -15,6 +16,7 @@ mod snapshot;
 pub use definition::{BufferPeriod, Feed, Input, OwnBuffer, Provider, Role, Task, Written};
 pub use digest::Digest;
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};
+pub use labels::Labels;
 pub use links::Links;
 pub use name::TaskName;
 pub use query::{Pattern, Query, Selector, Subject, Variable};

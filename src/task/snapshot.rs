@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Digest, StringMap};
+use super::{Digest, Labels};
 
 /// Data with its digest, computed once however many tasks share it.
 #[derive(Debug)]
@@ -35,7 +35,7 @@ pub struct Instance {
     pub kind: String,
     pub address: String,
     pub port: u16,
-    pub meta: StringMap,
+    pub meta: Labels,
     /// Sorted by bytes, duplicates kept.
     pub tags: Vec<String>,
     pub namespace: String,
@@ -44,8 +44,8 @@ pub struct Instance {
     pub node_id: String,
     pub node_address: String,
     pub node_datacenter: String,
-    pub node_tagged_addresses: StringMap,
-    pub node_meta: StringMap,
+    pub node_tagged_addresses: Labels,
+    pub node_meta: Labels,
 }
 
 /// From best to worst, so the status of several checks is their maximum.

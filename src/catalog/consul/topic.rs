@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use crate::consul::{Error, Filtering, Reply, Request, Scope};
-use crate::task::{Data, Health, Instance, Pattern, StringMap};
+use crate::task::{Data, Health, Instance, Labels, Pattern, StringMap};
 
 pub type Instances = BTreeMap<String, Arc<Instance>>;
 
@@ -111,8 +111,8 @@ struct Node {
     node: String,
     address: String,
     datacenter: String,
-    tagged_addresses: Option<StringMap>,
-    meta: Option<StringMap>,
+    tagged_addresses: Option<Labels>,
+    meta: Option<Labels>,
 }
 
 #[derive(Default, Deserialize)]
@@ -126,7 +126,7 @@ struct Service {
     address: String,
     port: u16,
     tags: Option<Vec<String>>,
-    meta: Option<StringMap>,
+    meta: Option<Labels>,
 }
 
 #[derive(Deserialize)]

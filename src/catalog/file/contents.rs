@@ -64,7 +64,9 @@ impl Contents {
             Subject::CatalogServices { regexp, node_meta } => {
                 let mut services = BTreeMap::<String, BTreeSet<String>>::new();
                 for (_, instance) in instances {
-                    let has = |(key, value)| instance.node_meta.get(key) == Some(value);
+                    let has = |(key, value): (&String, &String)| {
+                        instance.node_meta.get(key) == Some(value)
+                    };
                     if regexp.is_match(&instance.name) && node_meta.iter().all(has) {
                         services
                             .entry(instance.name.clone())
@@ -118,8 +120,8 @@ impl<'a> Nodes<'a> {
         if let Some(node) = node {
             instance.node_id = node.id.clone();
             instance.node_address = node.address.clone();
-            instance.node_meta = node.meta.clone();
-            instance.node_tagged_addresses = node.tagged_addresses.clone();
+            instance.node_meta = node.meta.clone().into();
+            instance.node_tagged_addresses = node.tagged_addresses.clone().into();
             if instance.address.is_empty() {
                 instance.address = node.address.clone();
             }

@@ -89,7 +89,7 @@ impl Service {
             kind: fields.text("kind")?.unwrap_or_default(),
             address: fields.text("address")?.unwrap_or_default(),
             port: fields.one("port")?.map(port).transpose()?.unwrap_or_default(),
-            meta: fields.map("meta")?,
+            meta: fields.map("meta")?.into(),
             tags,
             namespace: fields.text("namespace")?.unwrap_or_default(),
             status: fields.one("status")?.map(health).transpose()?.unwrap_or_default(),
