@@ -149,6 +149,19 @@ pub async fn run(
     Ok(if interrupted && !status.success() { Ended::Interrupted } else { Ended::Exited(status) })
 }
 
+#[expect(unsafe_code, reason = "set after exec, it would miss the threads that exist by then")]
+pub fn lower_priority(command: &mut Command) {
+    // Not the lowest, or on a busy machine it would hardly get to obey an interrupt.
+    const NICENESS: i32 = 10;
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe {
+        command.pre_exec(|| {
+            _ = rustix::process::nice(NICENESS);
+            Ok(())
+        });
+    }
+}
+
 /// Linux sends the signal when the spawning *thread* ends. That is one of the runtime's workers,
 /// which live as long as the process; never spawn from a blocking thread.
 #[cfg(target_os = "linux")]

@@ -1,6 +1,8 @@
 //! The daemon and `run`: what runs when, and how each ends.
 
-use crate::support::{Consul, World, task, until, until_eq};
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Consul, World, task, tools, until, until_eq};
 
 fn with_web() -> (World, Consul) {
     let world = World::new();
@@ -178,6 +180,36 @@ fn a_restart_applies_what_was_missed_and_checks_the_rest() {
     let daemon = world.start();
     world.expect("lb", &["a", "b"]);
     until_eq("db's last trigger", "check", || daemon.status("db")["events"][0]["trigger"].clone());
+}
+
+#[test]
+fn the_check_after_a_restart_gives_way_to_a_change_and_is_made_later() {
+    let (world, consul) = with_web();
+    // A stand-in for a slow device: while the file `slow` is there, a plan never ends.
+    let script = format!(
+        "#!/bin/sh\n[ \"$1\" = plan ] && [ -e {slow:?} ] && nice >{slow:?}.nice && exec sleep 600\n\
+         exec {real:?} \"$@\"\n",
+        slow = world.path("slow"),
+        real = tools::TERRAFORM.path(),
+    );
+    let shim = world.write("bin/terraform", script);
+    std::fs::set_permissions(shim, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let config = world.config().terraform_dir(world.path("bin")).text("max_parallel_tasks = 1");
+    config.consul(&consul).task(task("db").services(&["db"])).task(task("lb")).write();
+    world.run(&["run"]).succeeds();
+
+    world.write("slow", "");
+    let daemon = world.start();
+    until("a check is under way", || {
+        world.read("slow.nice").trim().parse().is_ok_and(|n: i32| n >= 10)
+    });
+    consul.register("web", "b");
+    world.expect("lb", &["a", "b"]);
+
+    world.remove("slow");
+    consul.register("web", "c");
+    until_eq("db's last trigger", "check", || daemon.status("db")["events"][0]["trigger"].clone());
+    assert_eq!(daemon.status("db")["status"], "successful");
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub enum Outcome {
     Applied {
         changes: Changes,
     },
-    /// All was as at the last successful apply, so Terraform was not started.
+    /// All was as at the last successful apply, so nothing was applied.
     Unchanged,
     /// It was planned, and waits for a person.
     Held {
@@ -145,6 +145,11 @@ impl Trigger {
     /// Whether a person or a script is waiting for this run.
     pub fn is_asked_for(self) -> bool {
         matches!(self, Self::Request | Self::Sync | Self::Once)
+    }
+
+    /// Whether the run only looks, unless it finds something, and so can give way to any other.
+    pub fn is_background(self) -> bool {
+        matches!(self, Self::Check | Self::Drift)
     }
 }
 

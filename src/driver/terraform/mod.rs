@@ -82,6 +82,16 @@ impl Terraform {
         plan.await
     }
 
+    /// A plan that is only read. It holds no state lock, so however it ends it leaves none behind.
+    pub async fn look(&self, job: &Job) -> Result<Plan, DriverError> {
+        let aside = scratch::private_dir()?;
+        let plan = self.in_task_dir(job, |session| {
+            let file = aside.path().join("plan");
+            async move { session.plan(&file, &["-lock=false".to_owned()]).await }.boxed()
+        });
+        plan.await
+    }
+
     pub async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError> {
         Session::new(self, job, Place::Owned).plan_json(&existing_plan(&job.task)?).await
     }

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use super::{Terraform, environment, output};
 use crate::config::Backend;
 use crate::driver::transcript::Clipped;
-use crate::driver::{DriverError, Intent, Job};
+use crate::driver::{DriverError, Intent, Job, Priority};
 use crate::files::{self, cannot};
 use crate::process::{self, Ended, OutputFile};
 use crate::secrets::mask;
@@ -259,6 +259,9 @@ impl<'a> Session<'a> {
         environment::set(command.args(args).stdin(Stdio::null()), consul, self.job);
         let workspace = if workspace == Workspace::Task { task.name.as_str() } else { "default" };
         command.env("TF_WORKSPACE", workspace);
+        if self.job.priority == Priority::Low {
+            process::lower_priority(&mut command);
+        }
         if config.persist_log && matches!(self.place, Place::Owned) {
             command.env("TF_LOG", "TRACE").env("TF_LOG_PATH", self.dir().join("terraform.log"));
         }

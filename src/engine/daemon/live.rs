@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::{Timestamp, ZonedDateTime};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::turn::Turn;
 use super::{Daemon, EndedRun, Handle, Stopped};
@@ -64,6 +65,7 @@ pub struct Running {
     pub trigger: Trigger,
     pub since: Timestamp,
     pub changed_at: Option<Instant>,
+    pub give_way: CancellationToken,
 }
 
 /// What may be shown of it.

@@ -141,5 +141,8 @@ impl Daemon {
                 tokio::spawn(turn.serve(start.trigger));
             }
         }
+        let looks = self.scheduler.in_the_way();
+        let looks = looks.iter().filter_map(|name| self.tasks.get(name)?.running.as_ref());
+        looks.for_each(|look| look.give_way.cancel());
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 
 use super::live::{Drift, Running};
 use super::{Daemon, Handle};
 use crate::engine::Runner;
-use crate::engine::runner::{Order, Report};
+use crate::engine::runner::{Order, Report, RunError};
 use crate::engine::scheduler::{Event, Start, Verdict};
-use crate::task::{Run, Trigger};
+use crate::task::{Plan, Run, Trigger};
 
 /// Dropping it tells the scheduler, so no way out of a run can leave a task stuck.
 pub struct Turn {
@@ -19,21 +20,29 @@ pub struct Turn {
     pub force: bool,
     reports: Vec<Report>,
     drift: Option<Arc<Drift>>,
+    /// Ends a look in the background, and nothing else.
+    give_way: CancellationToken,
+    gave_way: bool,
     daemon: Handle,
 }
 
 impl Turn {
     pub fn begin(daemon: &mut Daemon, start: &Start) -> Option<Self> {
         let live = daemon.tasks.get_mut(&start.task)?;
-        let inputs = match start.trigger {
-            // What the catalog has done since is not drift, and may be waiting for a cron time.
-            Trigger::Drift => live.applied_inputs.clone().or_else(|| live.inputs.clone()),
-            _ => live.inputs.clone(),
-        };
-        let order = Order::new(live.task.clone(), inputs?, &daemon.engine.stop.interrupt);
-        let changed_at = live.changed_at.take_if(|_| start.trigger != Trigger::Drift);
         let (trigger, since) = (start.trigger, Timestamp::now());
-        live.running = Some(Running { order: order.clone(), trigger, since, changed_at });
+        // What the catalog has done since is not drift, and may be waiting for a cron time.
+        let applied = live.applied_inputs.clone().filter(|_| trigger.is_background());
+        let inputs = applied.or_else(|| live.inputs.clone())?;
+        let order = Order::new(live.task.clone(), inputs, &daemon.engine.stop.interrupt);
+        let changed_at = live.changed_at.take_if(|_| !trigger.is_background());
+        let give_way = daemon.engine.stop.drain.child_token();
+        live.running = Some(Running {
+            order: order.clone(),
+            trigger,
+            since,
+            changed_at,
+            give_way: give_way.clone(),
+        });
         let (runner, drift) = (daemon.engine.runner.clone(), live.drift.clone());
         Some(Self {
             runner,
@@ -41,15 +50,28 @@ impl Turn {
             force: start.force,
             reports: Vec::new(),
             drift,
+            give_way,
+            gave_way: false,
             daemon: daemon.handle(),
         })
     }
 
     /// Does what the scheduler found due.
     pub async fn serve(mut self, trigger: Trigger) {
-        match trigger {
-            Trigger::Drift => self.look_for_drift().await,
-            _ => _ = self.converge(trigger, self.force).await,
+        let since = Timestamp::now();
+        if !trigger.is_background() {
+            self.converge(trigger, self.force).await;
+            return;
+        }
+        match (self.look().await, trigger) {
+            (None, _) => self.gave_way = true,
+            (Some(found), Trigger::Drift) => self.heed_drift(found).await,
+            (Some(Ok(None)), _) => {
+                let report = self.runner.report_checked(&self.order, since).await;
+                self.note(report);
+            }
+            // Should the plan have failed, the apply says why, and is tried until it heals.
+            (Some(_), _) => _ = self.converge(trigger, true).await,
         }
     }
 
@@ -65,8 +87,20 @@ impl Turn {
         run
     }
 
-    async fn look_for_drift(&mut self) {
-        let plan = match self.runner.check_drift(&self.order).await {
+    /// Plans, which unlike an apply can be cut short at no risk. `None` if it had to give way.
+    async fn look(&self) -> Option<Result<Option<Plan>, RunError>> {
+        let order = Order { cancel: self.order.cancel.child_token(), ..self.order.clone() };
+        let mut plan = std::pin::pin!(self.runner.check_drift(&order));
+        let found = self.give_way.run_until_cancelled(&mut plan).await;
+        if found.is_none() {
+            order.cancel.cancel();
+            _ = plan.await;
+        }
+        found
+    }
+
+    async fn heed_drift(&mut self, found: Result<Option<Plan>, RunError>) {
+        let plan = match found {
             Ok(Some(plan)) => plan,
             Ok(None) => return self.drift = None,
             // Not a failed run: the retry would apply, which a task that only reports must not.
@@ -94,6 +128,7 @@ impl Drop for Turn {
         let verdict = match reports.last() {
             _ if std::thread::panicking() => Verdict::Failed,
             Some(report) => (&report.run).into(),
+            None if self.gave_way => Verdict::Deferred,
             None => Verdict::Untouched,
         };
         let _ = self.daemon.send(move |daemon| {

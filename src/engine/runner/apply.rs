@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::report::{Conclusion, Report};
 use super::{Order, Prepared, RunError, Runner, hooks};
-use crate::driver::{DriverError, Intent};
+use crate::driver::{DriverError, Intent, Job, Priority};
 use crate::panos;
 use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Trigger};
 
@@ -54,9 +54,8 @@ impl Runner {
     /// Plans the inputs of the last apply, to see what has changed outside Terraform.
     pub async fn check_drift(&self, order: &Order) -> Result<Option<Plan>, RunError> {
         let check = async {
-            let plan = self.driver.plan(&self.prepare(order).await?.job).await;
-            self.driver.discard_plan(&order.task)?;
-            Ok(Some(plan?).filter(|plan| plan.changes_present))
+            let job = Job { priority: Priority::Low, ..self.prepare(order).await?.job };
+            Ok(Some(self.driver.look(&job).await?).filter(|plan| plan.changes_present))
         };
         order.within_timeout(check).await
     }
@@ -64,6 +63,11 @@ impl Runner {
     /// Adds drift that `check_drift` found to the task's history, and tells the hooks.
     pub async fn report_drift(&self, order: &Order, changes: Changes) -> Report {
         self.report(order, Trigger::Drift, async { Ok(Conclusion::Drifted(changes)) }).await
+    }
+
+    /// Adds to the task's history that the check which began `since` found nothing to change.
+    pub async fn report_checked(&self, order: &Order, since: Timestamp) -> Report {
+        self.conclude(order, Trigger::Check, since, Ok(Conclusion::Unchanged)).await
     }
 
     /// Destroys the task's resources. Whoever asks for that has the last word, so no guard applies.

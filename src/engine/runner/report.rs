@@ -42,10 +42,19 @@ impl Runner {
         work: impl Future<Output = Result<Conclusion, RunError>>,
     ) -> Report {
         let start_time = Timestamp::now();
-        let result = order.within_timeout(work).await;
+        self.conclude(order, trigger, start_time, order.within_timeout(work).await).await
+    }
+
+    pub(super) async fn conclude(
+        &self,
+        order: &Order,
+        trigger: Trigger,
+        start_time: Timestamp,
+        result: Result<Conclusion, RunError>,
+    ) -> Report {
         let is_news = match result {
             // As in CTS, every cron time leaves a trace.
-            Ok(Conclusion::Unchanged) => trigger == Trigger::Schedule,
+            Ok(Conclusion::Unchanged) => matches!(trigger, Trigger::Schedule | Trigger::Check),
             Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected) => false,
             _ => true,
         };
@@ -62,12 +71,10 @@ impl Runner {
             Ok(Conclusion::Rejected | Conclusion::StillRejected) => (Outcome::Rejected, None, None),
             Ok(Conclusion::Drifted(changes)) => (Outcome::Drifted { changes }, None, None),
             Err(error) => {
-                {
-                    // A run can fail before it comes to a hold, which then still stands.
-                    let hold = self.store.hold(&order.task.name).await.ok().flatten();
-                    let error = mask(&error.to_string()).into_owned();
-                    (Outcome::Failed { error }, hold.filter(|hold| !hold.rejected), None)
-                }
+                // A run can fail before it comes to a hold, which then still stands.
+                let hold = self.store.hold(&order.task.name).await.ok().flatten();
+                let error = mask(&error.to_string()).into_owned();
+                (Outcome::Failed { error }, hold.filter(|hold| !hold.rejected), None)
             }
         };
         let (id, end_time, inputs) = (Uuid::new_v4(), Timestamp::now(), InputDiff::default());

@@ -56,8 +56,6 @@ enum Due {
 struct Running {
     trigger: Trigger,
     digest: Option<Digest>,
-    /// The policy may name another by the time that the run ends.
-    lock: Option<String>,
 }
 
 /// How the task's last run left it.
@@ -73,7 +71,7 @@ enum Standing {
 /// Work for when there is nothing better to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Upkeep {
-    /// The start found nothing changed, and no apply has yet shown that to be true.
+    /// The start found nothing changed, and Terraform has yet to show that to be true.
     Check,
     DriftAt(Instant),
     Drift {
@@ -147,13 +145,13 @@ impl Entry {
         }
     }
 
-    /// As in CTS, a cron time that comes during a run is skipped; but not for a look for drift
-    /// or a request, which may apply nothing.
+    /// As in CTS, a cron time that comes during a run is skipped; but not for a look in the
+    /// background or a request, which may apply nothing.
     pub fn tick(&mut self, place: u64) {
         let applying = self
             .running
             .as_ref()
-            .is_some_and(|run| !matches!(run.trigger, Trigger::Drift | Trigger::Request));
+            .is_some_and(|run| !run.trigger.is_background() && run.trigger != Trigger::Request);
         if self.enabled && !applying {
             self.queue(Trigger::Schedule, place);
         }
@@ -183,11 +181,9 @@ impl Entry {
         }
     }
 
-    /// `None` unless it could start now, were it the only task.
+    /// `None` unless it could start now, were nothing running.
     pub fn rank(&self) -> Option<Rank> {
-        if self.running.is_some() || self.digest.is_none() {
-            return None;
-        }
+        self.digest?;
         match (self.requests.front(), self.due(), self.upkeep) {
             (Some(place), ..) => Some(Rank::Requested(*place)),
             (None, Some(Due::Queued { place, .. }), _) => Some(Rank::Queued(place)),
@@ -198,11 +194,7 @@ impl Entry {
         }
     }
 
-    pub fn held_lock(&self) -> Option<&String> {
-        self.running.as_ref()?.lock.as_ref()
-    }
-
-    /// Whether `dependent` must wait for this task. Changes that come after it was queued do not
+    /// Whether `dependent` must wait for a run of this task. Changes that come after it was queued do not
     /// count, so a task that is never at rest starves none.
     pub fn holds_back(&self, dependent: &Self) -> bool {
         let queued = match dependent.due() {
@@ -210,7 +202,7 @@ impl Entry {
             _ => u64::MAX,
         };
         let due_first = self.due.is_some_and(|(_, since)| since <= queued);
-        self.running.is_some() || self.enabled && (due_first || self.standing != Standing::Good)
+        self.enabled && (due_first || self.standing != Standing::Good)
     }
 
     /// Starts what `rank` offered. Says why, and whether to apply regardless.
@@ -224,10 +216,9 @@ impl Entry {
             _ if self.upkeep.take() == Some(Upkeep::Check) => Trigger::Check,
             _ => Trigger::Drift,
         };
-        self.running =
-            Some(Running { trigger, digest: self.digest, lock: self.policy.lock.clone() });
+        self.running = Some(Running { trigger, digest: self.digest });
         // After a failure, only an apply shows that the task is well again.
-        (trigger, trigger == Trigger::Check || matches!(self.standing, Standing::Failed(_)))
+        (trigger, matches!(self.standing, Standing::Failed(_)))
     }
 
     pub fn finish(
@@ -237,14 +228,14 @@ impl Entry {
         place: u64,
         jitter: &mut fastrand::Rng,
     ) {
-        let Some(Running { trigger, digest, .. }) = self.running.take() else { return };
+        let Some(Running { trigger, digest }) = self.running.take() else { return };
         let converged = !matches!(verdict, Verdict::Untouched | Verdict::Rejected);
         if trigger == Trigger::Request && converged && digest == self.digest {
             // The request has done what the timer was for.
             self.due.take_if(|(due, _)| !matches!(due, Due::Queued { .. }));
         }
         self.standing = match (verdict, self.standing) {
-            (Verdict::Untouched, standing) => standing,
+            (Verdict::Untouched | Verdict::Deferred, standing) => standing,
             (Verdict::Applied | Verdict::Unchanged | Verdict::Rejected, _) => Standing::Good,
             (Verdict::Held, _) => Standing::Held,
             (Verdict::Failed, Standing::Failed(times)) => Standing::Failed(times.saturating_add(1)),
@@ -254,6 +245,8 @@ impl Entry {
         self.upkeep = match verdict {
             _ if !self.enabled => None,
             Verdict::Unchanged if trigger == Trigger::Start => Some(Upkeep::Check),
+            Verdict::Deferred if trigger == Trigger::Check => Some(Upkeep::Check),
+            Verdict::Deferred => Some(Upkeep::Drift { place }),
             Verdict::Unchanged => self.upkeep.or(next_drift),
             Verdict::Untouched if trigger != Trigger::Drift => self.upkeep,
             Verdict::Applied | Verdict::Untouched => next_drift,

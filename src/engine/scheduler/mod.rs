@@ -6,7 +6,10 @@
 //! - no change is lost, and any number of changes during a run give exactly one more;
 //! - a run waits for its buffer period, and no longer than the period's maximum;
 //! - a task that fails is tried again, and holds up none but those that depend on it;
-//! - tasks with one lock never overlap, and a task waits for those that it depends on.
+//! - tasks with one lock never overlap, and a task waits for those that it depends on;
+//! - a look in the background (the check after a start, or for drift) gives way to any real run.
+//!
+//! An event costs the logarithm of the number of tasks, and a pass over those that are kept waiting.
 
 mod entry;
 #[cfg(test)]
@@ -21,12 +24,22 @@ use crate::task::{Digest, TaskName, Trigger};
 
 pub struct Scheduler {
     entries: BTreeMap<TaskName, Entry>,
+    /// The tasks that want to run, the most urgent first.
+    line: BTreeSet<(Rank, TaskName)>,
+    timers: BTreeSet<(Instant, TaskName)>,
+    running: BTreeMap<TaskName, Seat>,
     slots: usize,
-    running: usize,
     /// Counts up, so that the task that has waited longest goes first.
     places: u64,
     jitter: fastrand::Rng,
     stopping: bool,
+}
+
+/// What a run in progress takes from the others.
+struct Seat {
+    rank: Rank,
+    /// The policy may name another by the time that the run ends.
+    lock: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +86,8 @@ pub enum Verdict {
     Rejected,
     /// The turn ended without an attempt to apply.
     Untouched,
+    /// A look in the background gave way, and is still to be made.
+    Deferred,
 }
 
 /// The caller runs the task, and reports `Event::Finished` whatever happens.
@@ -87,7 +102,8 @@ pub struct Start {
 
 impl Scheduler {
     pub fn new(slots: usize, jitter: fastrand::Rng) -> Self {
-        Self { entries: BTreeMap::new(), slots, running: 0, places: 0, jitter, stopping: false }
+        let (entries, line, timers, running) = Default::default();
+        Self { entries, line, timers, running, slots, places: 0, jitter, stopping: false }
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Start> {
@@ -95,34 +111,38 @@ impl Scheduler {
         let place = self.places;
         match event {
             Event::Configured(task, policy) => {
-                self.entries.entry(task).or_default().configure(policy)
+                self.entries.entry(task.clone()).or_default();
+                self.update(&task, |entry, _| entry.configure(policy));
             }
-            Event::Removed(task) => _ = self.entries.remove(&task),
+            Event::Removed(task) => {
+                self.update(&task, |entry, _| *entry = Entry::default());
+                self.entries.remove(&task);
+            }
             Event::Enabled(task, begin) => {
                 self.update(&task, |entry, _| entry.enable(begin, now, place));
             }
-            Event::Disabled(task) => self.update(&task, |entry, _| entry.disable()),
-            Event::Requested(task) => self.update(&task, |entry, _| entry.request(place)),
+            Event::Disabled(task) => _ = self.update(&task, |entry, _| entry.disable()),
+            Event::Requested(task) => _ = self.update(&task, |entry, _| entry.request(place)),
             Event::Observed(task, digest) => {
                 self.update(&task, |entry, _| entry.observe(digest, now, place));
             }
-            Event::Tick(task) => self.update(&task, |entry, _| entry.tick(place)),
+            Event::Tick(task) => _ = self.update(&task, |entry, _| entry.tick(place)),
             Event::Finished(task, verdict) => {
-                self.running -= 1;
+                self.running.remove(&task);
                 self.update(&task, |entry, jitter| entry.finish(verdict, now, place, jitter));
             }
             Event::Timer => {}
             Event::Slots(slots) => self.slots = slots,
             Event::Stop => self.stopping = true,
         }
-        for entry in self.entries.values_mut() {
-            entry.expire_timers(now, place);
+        while let Some((_, task)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+            self.update(&task, |entry, _| entry.expire_timers(now, place));
         }
         std::iter::from_fn(|| self.start_next()).collect()
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.entries.values().filter_map(Entry::timer).min()
+        self.timers.first().map(|(at, _)| *at)
     }
 
     pub fn phase(&self, task: &TaskName) -> Option<Phase> {
@@ -131,43 +151,85 @@ impl Scheduler {
 
     /// Those of its dependencies that keep the task from starting.
     pub fn waiting_for(&self, task: &TaskName) -> Vec<TaskName> {
-        self.entries.get(task).into_iter().flat_map(|entry| self.blockers(entry)).cloned().collect()
+        let Some(entry) = self.entries.get(task) else { return Vec::new() };
+        let waits = |name: &&TaskName| self.running.contains_key(name) || self.lags(name, entry);
+        entry.policy().after.iter().filter(waits).cloned().collect()
     }
 
-    fn blockers<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a TaskName> {
-        let blocks =
-            |name: &&TaskName| self.entries.get(name).is_some_and(|other| other.holds_back(entry));
-        entry.policy().after.iter().filter(blocks)
+    /// The looks in the background without which a real run could start now. The caller ends them
+    /// early, with `Verdict::Deferred`.
+    pub fn in_the_way(&self) -> Vec<TaskName> {
+        let is_full = self.running.len() >= self.slots;
+        let delays = |look: &TaskName| {
+            let real = self.line.iter().take_while(|(rank, _)| !rank.is_background());
+            real.filter(|(rank, task)| self.is_its_time(*rank, task)).any(|(rank, task)| {
+                let obstacles = Vec::from_iter(self.obstacles(*rank, task));
+                obstacles.iter().all(|(_, seat)| seat.rank.is_background())
+                    && (is_full || obstacles.iter().any(|(name, _)| *name == look))
+            })
+        };
+        let looks = self.running.iter().filter(|(_, seat)| seat.rank.is_background());
+        looks.map(|(task, _)| task).filter(|look| delays(look)).cloned().collect()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.running == 0
+        self.running.is_empty()
     }
 
-    fn update(&mut self, task: &TaskName, change: impl FnOnce(&mut Entry, &mut fastrand::Rng)) {
-        if let Some(entry) = self.entries.get_mut(task) {
-            change(entry, &mut self.jitter);
-        }
+    /// Every change to an entry goes through here, which keeps `line` and `timers` true to it.
+    fn update<T>(
+        &mut self,
+        task: &TaskName,
+        change: impl FnOnce(&mut Entry, &mut fastrand::Rng) -> T,
+    ) -> Option<T> {
+        let entry = self.entries.get_mut(task)?;
+        entry.rank().map(|rank| self.line.remove(&(rank, task.clone())));
+        entry.timer().map(|at| self.timers.remove(&(at, task.clone())));
+        let result = change(entry, &mut self.jitter);
+        self.line.extend(entry.rank().map(|rank| (rank, task.clone())));
+        self.timers.extend(entry.timer().map(|at| (at, task.clone())));
+        Some(result)
     }
 
     fn start_next(&mut self) -> Option<Start> {
-        if self.stopping || self.running >= self.slots {
+        if self.stopping || self.running.len() >= self.slots {
             return None;
         }
-        // Checks leave at least half of the slots free for real changes.
-        let spare = self.running < (self.slots / 2).max(1);
-        let locks: BTreeSet<&String> = self.entries.values().filter_map(Entry::held_lock).collect();
-        let may_start = |rank: Rank, entry: &Entry| {
-            (spare || !rank.is_background())
-                && entry.policy().lock.as_ref().is_none_or(|lock| !locks.contains(lock))
-                && (rank.is_request() || self.blockers(entry).next().is_none())
-        };
-        let candidates = self.entries.iter().filter_map(|(task, entry)| {
-            entry.rank().filter(|rank| may_start(*rank, entry)).map(|rank| (rank, task))
-        });
-        let task = candidates.min()?.1.clone();
-        let (trigger, force) = self.entries.get_mut(&task)?.start();
-        self.running += 1;
+        // Looks in the background leave at least half of the slots free.
+        let spare = self.running.len() < (self.slots / 2).max(1);
+        let mut line = self.line.iter().take_while(|(rank, _)| spare || !rank.is_background());
+        let (rank, task) = line
+            .find(|(rank, task)| {
+                self.is_its_time(*rank, task) && self.obstacles(*rank, task).next().is_none()
+            })?
+            .clone();
+        let lock = self.entries[&task].policy().lock.clone();
+        self.running.insert(task.clone(), Seat { rank, lock });
+        let (trigger, force) = self.update(&task, |entry, _| entry.start())?;
         Some(Start { task, trigger, force })
+    }
+
+    /// Whether all that the task depends on has had its turn, and is well.
+    fn is_its_time(&self, rank: Rank, task: &TaskName) -> bool {
+        let entry = &self.entries[task];
+        rank.is_request() || !entry.policy().after.iter().any(|name| self.lags(name, entry))
+    }
+
+    fn lags(&self, dependency: &TaskName, dependent: &Entry) -> bool {
+        self.entries.get(dependency).is_some_and(|entry| entry.holds_back(dependent))
+    }
+
+    /// The runs in progress that the task may not overlap.
+    fn obstacles<'a>(
+        &'a self,
+        rank: Rank,
+        task: &'a TaskName,
+    ) -> impl Iterator<Item = (&'a TaskName, &'a Seat)> {
+        let Policy { lock, after, .. } = self.entries[task].policy();
+        self.running.iter().filter(move |(other, seat)| {
+            *other == task
+                || lock.is_some() && seat.lock == *lock
+                || !rank.is_request() && after.contains(*other)
+        })
     }
 }

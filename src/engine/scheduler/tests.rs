@@ -99,11 +99,18 @@ impl World {
             task.starts.push((start.trigger, self.now));
             task.running = Some((start, task.catalog.expect("a run before its inputs")));
         }
+        if let Some(look) = self.scheduler.in_the_way().pop() {
+            let task = self.tasks.iter_mut().find(|task| task.name == look).unwrap();
+            assert!(task.running.take().unwrap().0.trigger.is_background(), "an apply gave way");
+            return self.tell(Event::Finished(look, Verdict::Deferred));
+        }
+        let is_real = |(start, _): &&(Start, u8)| !start.trigger.is_background();
         let running = self.tasks.iter().filter(|task| task.running.is_some()).count();
+        let real = self.tasks.iter().flat_map(|task| &task.running).filter(is_real).count();
         assert!(running <= self.slots, "too many runs");
         for task in self.tasks.iter().filter(|task| {
             task.enabled
-                && task.running.is_none()
+                && !task.running.iter().any(|run| is_real(&run))
                 && task.policy.lock.is_none()
                 && task.policy.after.is_empty()
         }) {
@@ -111,8 +118,8 @@ impl World {
                 let due =
                     task.policy.buffer.map_or(first, |it| (last + it.min).min(first + it.max));
                 assert!(
-                    self.now < due || running == self.slots,
-                    "a change waits beside a free slot"
+                    self.now < due || real == self.slots,
+                    "a change waits beside a slot that is free, or only looks"
                 );
             }
         }
@@ -256,6 +263,20 @@ fn after_a_restart_changed_tasks_go_first_and_the_others_are_checked() {
     world.settle(None);
     assert_eq!(world.triggers(0), [Trigger::Start, Trigger::Check]);
     assert_eq!(world.triggers(1), [Trigger::Start]);
+}
+
+#[test]
+fn a_check_gives_way_to_a_change_that_needs_its_lock_and_is_made_afterwards() {
+    let locked = Policy { lock: Some("firewall".to_owned()), ..policy(None) };
+    let mut world = World::new(4, &[locked.clone(), locked]);
+    world.tasks[0].applied = Some(0);
+    world.change(0, 0);
+    world.finish(0, true);
+    assert_eq!(world.triggers(0), [Trigger::Start, Trigger::Check]);
+    world.change(1, 0);
+    assert_eq!(world.triggers(1), [Trigger::Start]);
+    world.finish(1, true);
+    assert_eq!(world.triggers(0), [Trigger::Start, Trigger::Check, Trigger::Check]);
 }
 
 #[test]
