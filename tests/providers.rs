@@ -1,6 +1,10 @@
 //! Provider settings against a real schema. The provider `hashicorp/vault` has a repeated block, a
 //! nested block and a map within it, and sends them all to a server, which here writes them down.
 
+mod cache;
+#[cfg(target_os = "linux")]
+mod warm;
+
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{self, Sender};
@@ -9,6 +13,19 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::support::{World, task, tools};
+
+/// For the recorder: a use of the provider `local`, by a relative path.
+const USES_LOCAL: &str = r#"
+terraform {
+  required_providers {
+    local = { source = "registry.terraform.io/hashicorp/local" }
+  }
+}
+resource "local_file" "ids" {
+  filename = "ids.txt"
+  content  = join(",", [for it in var.services : it.id])
+}
+"#;
 
 const MODULE: &str = r#"
 terraform {

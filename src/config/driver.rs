@@ -1,5 +1,7 @@
 //! The `driver "terraform"` block: the binary, the backend and the providers' requirements.
 
+use std::path::Path;
+
 use super::catalog::Catalogs;
 use super::consul::Consul;
 use super::decode::{self, Block, Keyword, Spanned, unknown};
@@ -39,7 +41,13 @@ impl Keyword for InstallSource {
     const WORDS: &[(&str, Self)] = &[("releases", Self::Releases), ("conda", Self::Conda)];
 }
 
-pub fn decode(root: &mut Block, consul: &Consul, catalogs: &Catalogs, host: &Host) -> Driver {
+pub fn decode(
+    root: &mut Block,
+    consul: &Consul,
+    catalogs: &Catalogs,
+    working_dir: &Path,
+    host: &Host,
+) -> Driver {
     let (report, drivers) = (root.report, root.once("driver"));
     let (labels, others): (Vec<_>, Vec<_>) = root
         .labels(drivers)
@@ -63,6 +71,8 @@ pub fn decode(root: &mut Block, consul: &Consul, catalogs: &Catalogs, host: &Hos
         install: install(&mut block, host),
         log: block.get("log").unwrap_or(false),
         persist_log: block.get("persist_log").unwrap_or(false),
+        warm_providers: block.get("warm_providers").unwrap_or(false),
+        working_dir: working_dir.to_owned(),
         backend: backend(&mut block, consul, catalogs),
         consul: consul.config.clone().into(),
     };

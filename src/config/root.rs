@@ -51,7 +51,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
 
     let consul = consul::decode(root.block("consul"), root.text("id"), host);
     let catalogs = Catalogs::decode(&mut root, &consul, host);
-    let driver = driver::decode(&mut root, &consul, &catalogs, host);
+    let driver = driver::decode(&mut root, &consul, &catalogs, &working_dir, host);
     let context = task::Context {
         host: host.clone(),
         working_dir,

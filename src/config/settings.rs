@@ -147,6 +147,10 @@ pub struct TerraformConfig {
     pub log: bool,
     /// Keep Terraform's trace log in each task's directory.
     pub persist_log: bool,
+    /// Keep providers running between a task's runs.
+    pub warm_providers: bool,
+    /// The top-level one, where tasks share providers.
+    pub working_dir: PathBuf,
     pub backend: Backend,
     /// The agent and credentials for a Consul backend, be it this one or the one before.
     pub consul: Box<ConsulConfig>,

@@ -148,7 +148,7 @@ impl<'a> Probe<'a> {
         files::write_whole(&dir.path().join("backend.tf.json"), module.as_bytes(), 0o600)?;
         let session = Session::new(terraform, job, Place::Scratch(dir.path().to_owned()));
         let session = session.with_backend(backend);
-        session.init(Workspace::Default).await?;
+        session.init(Workspace::Default, None).await?;
         Ok(Self { dir, session })
     }
 

@@ -104,7 +104,10 @@ async fn in_scratch(
         .await?
     };
     let session = Session::new(terraform, job, Place::Scratch(scratch.dir().to_owned()));
-    session.init(Workspace::Task).await?;
+    match &terraform.cache {
+        Some(cache) => cache.init_aside(&session, job, scratch.outside()).await?,
+        None => session.init(Workspace::Task, None).await?,
+    }
     session.plan(&scratch.outside().join("plan"), args).await
 }
 

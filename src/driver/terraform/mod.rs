@@ -9,6 +9,7 @@ mod environment;
 mod inspect;
 mod install;
 mod output;
+mod providers;
 mod rescue;
 mod root;
 mod scratch;
@@ -23,6 +24,7 @@ use semver::Version;
 
 use self::install::Binary;
 pub use self::install::InstallError;
+use self::providers::{Cache, Warm};
 pub use self::root::write_copy;
 use self::session::{Place, Session, Workspace};
 use super::{DriverError, Intent, Job, module_source};
@@ -44,6 +46,9 @@ pub struct Terraform {
     config: TerraformConfig,
     /// With the Consul backend.
     consul: Option<crate::consul::Client>,
+    /// From 0.14, which brought the lock file.
+    cache: Option<Cache>,
+    warm: Option<Warm>,
 }
 
 impl Terraform {
@@ -54,7 +59,14 @@ impl Terraform {
     ) -> Result<Self, InstallError> {
         let binary = install::ensure(&config.install, progress).await?;
         tracing::info!(path = %binary.path.display(), version = %binary.version, "found the binary");
-        Ok(Self { binary, config: config.clone(), consul: state::consul_client(config) })
+        Ok(Self {
+            cache: ((binary.version.major, binary.version.minor) >= (0, 14))
+                .then(|| Cache::new(config)),
+            warm: config.warm_providers.then(|| Warm::new(config.install.distribution)),
+            consul: state::consul_client(config),
+            config: config.clone(),
+            binary,
+        })
     }
 
     pub fn version(&self) -> &Version {
@@ -185,7 +197,13 @@ impl Terraform {
         files::create_dir(&data_dir, 0o700)?;
         files::remove_if_present(&data_dir.join(INITIALISED))?;
         backend::adopt(self, job).await?;
-        session.init(workspace).await?;
+        match &self.cache {
+            Some(cache) => cache.init(&session, job, workspace).await?,
+            None => session.init(workspace, None).await?,
+        }
+        if let Some(warm) = &self.warm {
+            warm.accept(job).await;
+        }
         // Selects the workspace for a person who runs Terraform in the directory.
         files::write_whole(
             &data_dir.join("environment"),

@@ -63,9 +63,12 @@ fn hints(errors: &str) -> Vec<String> {
 
 /// Whether the errors are of the kind that `init` mends.
 pub fn asks_for_init(error: &DriverError) -> bool {
-    // Of a provider that only the state needs, Terraform says the latter and suggests nothing.
-    static ASKS: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(terraform|tofu)\s+init\b|Failed to load plugin schemas"));
+    // Of a provider that only the state needs, or whose files are gone, Terraform suggests nothing.
+    static ASKS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(terraform|tofu)\s+init\b|Failed to load plugin schemas|Required plugins are not installed",
+        )
+    });
     says(error, &ASKS)
 }
 
@@ -73,6 +76,13 @@ pub fn asks_for_init(error: &DriverError) -> bool {
 pub fn asks_for_upgrade(error: &DriverError) -> bool {
     static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"init\s+-upgrade"));
     says(error, &ASKS)
+}
+
+/// Whether `init` found a provider that is not what the lock file says.
+pub fn refuses_package(error: &DriverError) -> bool {
+    static REFUSES: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"match\s+any\s+of\s+the\s+checksums"));
+    says(error, &REFUSES)
 }
 
 /// Whether Terraform will not apply a saved plan, and has changed nothing.

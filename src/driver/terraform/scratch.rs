@@ -9,15 +9,12 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use walkdir::WalkDir;
 
 use super::backend::{LOCAL_STATE, LOCAL_WORKSPACES};
+use super::providers::{installed_in, packages};
 use super::{DATA_DIR, LOCK_FILE, OWN_DIR};
 use crate::files::{self, FileError, cannot};
 use crate::render::file_names;
-
-/// `providers/HOST/NAMESPACE/NAME/VERSION/PLATFORM` is one installed provider.
-const PROVIDER_DEPTH: usize = 5;
 
 pub struct Scratch {
     root: TempDir,
@@ -84,13 +81,11 @@ fn reuse_providers(real: &Path, copy: &Path) -> Result<(), FileError> {
     if let Ok(lock) = fs::read(real.join(LOCK_FILE)) {
         files::write_whole(&copy.join(LOCK_FILE), &lock, 0o600)?;
     }
-    let installed = WalkDir::new(real.join(DATA_DIR).join("providers"));
-    for provider in
-        installed.min_depth(PROVIDER_DEPTH).max_depth(PROVIDER_DEPTH).into_iter().flatten()
-    {
-        let link = copy.join(provider.path().strip_prefix(real).unwrap_or(provider.path()));
+    let installed = installed_in(real);
+    for package in packages(&installed) {
+        let link = installed_in(copy).join(&package);
         files::create_dir(link.parent().unwrap_or(copy), 0o700)?;
-        symlink(provider.path(), &link).map_err(cannot("create", &link))?;
+        symlink(installed.join(package), &link).map_err(cannot("create", &link))?;
     }
     Ok(())
 }

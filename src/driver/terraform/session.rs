@@ -20,6 +20,8 @@ use crate::task::{Changes, Outputs, Plan};
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// How often a command is tried again after colliding with another.
 const COLLISIONS: usize = 8;
+/// The commands that start providers.
+const WITH_PROVIDERS: [&str; 5] = ["apply", "destroy", "plan", "show", "validate"];
 const QUIET: [&str; 2] = ["-no-color", "-input=false"];
 
 pub struct Session<'a> {
@@ -27,9 +29,11 @@ pub struct Session<'a> {
     job: &'a Job,
     place: Place,
     backend: &'a Backend,
+    plugin_cache: Option<&'a Path>,
 }
 
 /// Where the root module is, and whether tfsync may write there.
+#[derive(Clone)]
 pub enum Place {
     /// The task's directory, which this process owns.
     Owned,
@@ -62,7 +66,7 @@ struct Finished {
 
 impl<'a> Session<'a> {
     pub fn new(terraform: &'a Terraform, job: &'a Job, place: Place) -> Self {
-        Self { terraform, job, place, backend: &terraform.config.backend }
+        Self { terraform, job, place, backend: &terraform.config.backend, plugin_cache: None }
     }
 
     /// For a directory whose backend is not the configured one.
@@ -77,13 +81,22 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub async fn init(&self, workspace: Workspace) -> Result<(), DriverError> {
+    pub async fn get_modules(&self) -> Result<(), DriverError> {
+        self.run(&["get", "-no-color"], Workspace::Default, None).await.map(drop)
+    }
+
+    pub async fn init(
+        &self,
+        workspace: Workspace,
+        plugin_cache: Option<&Path>,
+    ) -> Result<(), DriverError> {
+        let session = Session { plugin_cache, place: self.place.clone(), ..*self };
         // With no backend remembered and no stray local state (see `backend`), `-force-copy` only
         // answers the question whether to copy the local backend's state onto itself.
         let args = [&["init", "-force-copy"], &QUIET[..]].concat();
-        let result = match self.run(&args, workspace, None).await {
+        let result = match session.run(&args, workspace, None).await {
             Err(error) if output::asks_for_upgrade(&error) => {
-                self.run(&[&args, &["-upgrade"][..]].concat(), workspace, None).await
+                session.run(&[&args, &["-upgrade"][..]].concat(), workspace, None).await
             }
             result => result,
         };
@@ -225,14 +238,25 @@ impl<'a> Session<'a> {
                 tracing::info!(task_name = %task.name, "{line}");
             }
         };
-        let ended = process::run(self.command(args, workspace), output_file, stdout, cancel, sink);
+        let mut command = self.command(args, workspace);
+        let may_be_warm = matches!(self.place, Place::Owned) && WITH_PROVIDERS.contains(&args[0]);
+        let warm = self.terraform.warm.as_ref().filter(|_| may_be_warm);
+        let lease = match warm {
+            Some(warm) => warm.lend(self.job, &mut command, |it| self.program(it, workspace)).await,
+            None => None,
+        };
+        let ended = process::run(command, output_file, stdout, cancel, sink);
         let Ended::Exited(status) = ended.await.map_err(cannot("run", &binary.path))? else {
             return Err(DriverError::Interrupted(name));
         };
         let output = output.text();
         match status.code() {
-            Some(code @ 0) => Ok(Finished { code, output }),
-            Some(code @ 2) if args.contains(&"-detailed-exitcode") => Ok(Finished { code, output }),
+            Some(code) if code == 0 || code == 2 && args.contains(&"-detailed-exitcode") => {
+                if let Some((warm, lease)) = warm.zip(lease).filter(|_| !cancel.is_cancelled()) {
+                    warm.keep(self.job, lease);
+                }
+                Ok(Finished { code, output })
+            }
             code => {
                 let mut diagnostics = mask(&output::diagnostics(&output)).into_owned();
                 if code.is_none() || diagnostics.is_empty() {
@@ -244,19 +268,30 @@ impl<'a> Session<'a> {
     }
 
     fn command(&self, args: &[&str], workspace: Workspace) -> Command {
-        let Terraform { binary, config, .. } = self.terraform;
-        let task = &self.job.task;
-        let mut command = Command::new(&binary.path);
+        let home = &self.job.task.working_dir;
+        let mut command = self.program(&self.terraform.binary.path, workspace);
         // `path.cwd` is where Terraform was started, so a module sees the same from a stand-in.
-        let start_at_home = self.terraform.is_at_least(0, 14) && task.working_dir.is_dir();
-        match &self.place {
-            Place::Scratch(dir) if start_at_home => {
-                command.current_dir(&task.working_dir).arg(format!("-chdir={}", dir.display()))
-            }
-            _ => command.current_dir(self.dir()),
-        };
+        if let Place::Scratch(dir) = &self.place
+            && self.terraform.is_at_least(0, 14)
+            && home.is_dir()
+        {
+            command.current_dir(home).arg(format!("-chdir={}", dir.display()));
+        }
+        if let Some(dir) = self.plugin_cache {
+            // Without the second, a task that has no lock file yet would download again.
+            command.env("TF_PLUGIN_CACHE_DIR", dir);
+            command.env("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "1");
+        }
+        command.args(args).stdin(Stdio::null());
+        command
+    }
+
+    /// Terraform or a provider, in the session's directory and environment.
+    fn program(&self, path: &Path, workspace: Workspace) -> Command {
+        let (config, task) = (&self.terraform.config, &self.job.task);
+        let mut command = Command::new(path);
         let consul = (self.backend.kind == "consul").then_some(&*config.consul);
-        environment::set(command.args(args).stdin(Stdio::null()), consul, self.job);
+        environment::set(command.current_dir(self.dir()), consul, self.job);
         let workspace = if workspace == Workspace::Task { task.name.as_str() } else { "default" };
         command.env("TF_WORKSPACE", workspace);
         if self.job.priority == Priority::Low {

@@ -1,0 +1,218 @@
+//! One download and one copy of each provider, for all tasks.
+//!
+//! Terraform's plugin cache is not safe to share: `init` unpacks into it in place, under other
+//! `init`s and running providers. So each `init` gets a cache of its own that links to what the
+//! shared one has, and tfsync moves what it downloaded into the shared one by a rename. An entry is
+//! whole or absent however a process ends, and taking turns only saves downloads, so no task needs
+//! to wait long for another.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use walkdir::WalkDir;
+
+use super::needs::Needs;
+use super::{cli_config, installed_in, packages};
+use crate::config::{Distribution, TerraformConfig};
+use crate::driver::terraform::session::{Session, Workspace};
+use crate::driver::terraform::{LOCK_FILE, output};
+use crate::driver::{DriverError, Job};
+use crate::files::{self, FileError, blocking, cannot};
+use crate::task::Digest;
+
+/// In the working directory. No task's name starts with a dot.
+const SHARED: &str = ".providers";
+/// In the shared cache, so that a rename reaches it.
+const INCOMING: &str = ".tfsync-incoming";
+/// How long an `init` waits for the downloads of others before it makes its own.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Cache {
+    default_dir: PathBuf,
+    distribution: Distribution,
+    /// For each type of provider, held by the `init` that may be downloading it.
+    turns: Mutex<HashMap<String, Arc<Mutex<()>>>>,
+    /// For each kind of `init` that has succeeded, the packages that it led to.
+    met: Mutex<HashMap<Digest, Vec<PathBuf>>>,
+}
+
+impl Cache {
+    pub fn new(config: &TerraformConfig) -> Self {
+        Self {
+            default_dir: config.working_dir.join(SHARED),
+            distribution: config.install.distribution,
+            turns: Mutex::default(),
+            met: Mutex::default(),
+        }
+    }
+
+    /// Runs `init` in the task's directory, and shares what it downloads.
+    pub async fn init(
+        &self,
+        session: &Session<'_>,
+        job: &Job,
+        workspace: Workspace,
+    ) -> Result<(), DriverError> {
+        let (dir, shared) = (session.dir(), self.dir(job));
+        let own = shared.join(INCOMING).join(Digest::of(&dir.to_string_lossy()).to_string());
+        let view = View { shared, own, installed: installed_in(dir) };
+
+        let mut needs = Needs::of(dir).await;
+        let lock_file = fs::read_to_string(dir.join(LOCK_FILE)).ok();
+        let kind = Digest::of(&(
+            (&job.task.module, &job.task.version, view.shared.to_string_lossy()),
+            (&needs.types, &needs.requirements, lock_file),
+        ));
+        if needs.is_partial && !self.is_met(kind).await {
+            // Modules are fetched outside any turn. If that fails, `init` says why.
+            let _ = session.get_modules().await;
+            needs = Needs::of(dir).await;
+        }
+        let turns = tokio::time::timeout(PATIENCE, self.take_turns(kind, &needs));
+        let _turns = job.cancel.run_until_cancelled(turns).await;
+
+        view.init(session, workspace, Downloads::Shared).await?;
+        let used = packages(&view.installed).into_iter().map(|it| view.installed.join(it));
+        let used = used.filter_map(|link| fs::read_link(link).ok()).collect();
+        self.met.lock().await.insert(kind, used);
+        Ok(())
+    }
+
+    /// Runs `init` in a stand-in, and writes to `aside` in place of the shared cache.
+    pub async fn init_aside(
+        &self,
+        session: &Session<'_>,
+        job: &Job,
+        aside: &Path,
+    ) -> Result<(), DriverError> {
+        let (own, installed) = (aside.join("plugin-cache"), installed_in(session.dir()));
+        let view = View { shared: self.dir(job), own, installed };
+        view.init(session, Workspace::Task, Downloads::Private).await
+    }
+
+    fn dir(&self, job: &Job) -> PathBuf {
+        cli_config::plugin_cache(job, self.distribution).unwrap_or_else(|| self.default_dir.clone())
+    }
+
+    async fn is_met(&self, kind: Digest) -> bool {
+        self.met.lock().await.get(&kind).is_some_and(|used| used.iter().all(|it| it.exists()))
+    }
+
+    /// None once it is known that there is nothing to download. All take them in the same order.
+    async fn take_turns(&self, kind: Digest, needs: &Needs) -> Vec<OwnedMutexGuard<()>> {
+        let mut held = Vec::new();
+        for provider in &needs.types {
+            if self.is_met(kind).await {
+                break;
+            }
+            let turn = self.turns.lock().await.entry(provider.clone()).or_default().clone();
+            held.push(turn.lock_owned().await);
+        }
+        if self.is_met(kind).await { Vec::new() } else { held }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Downloads {
+    Shared,
+    Private,
+}
+
+/// The shared cache as one `init` sees it.
+#[derive(Clone)]
+struct View {
+    shared: PathBuf,
+    /// What Terraform takes for its plugin cache.
+    own: PathBuf,
+    installed: PathBuf,
+}
+
+impl View {
+    async fn init(
+        &self,
+        session: &Session<'_>,
+        workspace: Workspace,
+        downloads: Downloads,
+    ) -> Result<(), DriverError> {
+        let mut offered = packages(&self.shared);
+        let mut damaged = Vec::new();
+        loop {
+            if let Err(error) = self.open(&offered) {
+                tracing::warn!(%error, "not sharing providers between tasks");
+                return session.init(workspace, None).await;
+            }
+            let result = session.init(workspace, Some(&self.own)).await;
+            if downloads == Downloads::Shared {
+                let (view, damaged) = (self.clone(), damaged.clone());
+                blocking(move || view.close(&damaged)).await?;
+            }
+            match result {
+                // The lock file decides: a download that matches it replaces the entry.
+                Err(error) if !offered.is_empty() && output::refuses_package(&error) => {
+                    damaged = std::mem::take(&mut offered);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn open(&self, offered: &[PathBuf]) -> Result<(), FileError> {
+        // What is there was left by an `init` that was killed.
+        let _ = fs::remove_dir_all(&self.own);
+        for link in packages(&self.installed).iter().map(|package| self.installed.join(package)) {
+            if !link.exists() {
+                files::remove_if_present(&link)?;
+            }
+        }
+        files::create_dir(&self.own, 0o750)?;
+        let mut offered = offered.iter().filter(|package| self.shared.join(package).is_dir());
+        offered.try_for_each(|it| link(&self.shared.join(it), &self.own.join(it)))
+    }
+
+    /// Terraform links a package only once it is whole and checked, so this is right after a failure
+    /// too.
+    fn close(&self, damaged: &[PathBuf]) -> Result<(), FileError> {
+        for package in packages(&self.installed) {
+            let [installed, own, shared] =
+                [&self.installed, &self.own, &self.shared].map(|root| root.join(&package));
+            if !own.exists() || installed.canonicalize().ok() != own.canonicalize().ok() {
+                continue;
+            }
+            // A link leads to the shared cache, or to a mirror on this machine.
+            let target = match fs::read_link(&own) {
+                Ok(target) => target,
+                Err(_) => {
+                    if damaged.contains(&package) || !shared.exists() {
+                        let _ = fs::rename(&shared, own.with_extension("replaced"));
+                    }
+                    publish(&own, &shared).map_err(cannot("create", &shared))?;
+                    shared
+                }
+            };
+            link(&target, &installed)?;
+        }
+        fs::remove_dir_all(&self.own).map_err(cannot("remove", &self.own))
+    }
+}
+
+fn publish(package: &Path, entry: &Path) -> io::Result<()> {
+    // Else a power cut could leave a short file, which a task with no lock file would trust.
+    for file in WalkDir::new(package).into_iter().flatten().filter(|it| it.file_type().is_file()) {
+        File::open(file.path())?.sync_all()?;
+    }
+    fs::create_dir_all(entry.parent().unwrap_or(entry))?;
+    // Another task may have been first.
+    fs::rename(package, entry).or_else(|error| if entry.is_dir() { Ok(()) } else { Err(error) })
+}
+
+fn link(target: &Path, path: &Path) -> Result<(), FileError> {
+    files::create_dir(path.parent().unwrap_or(path), 0o750)?;
+    files::remove_if_present(path)?;
+    symlink(target, path).map_err(cannot("create", path))
+}
