@@ -46,6 +46,7 @@ const SCENARIOS: &[Scenario] = &[
 ];
 
 #[derive(Parser)]
+#[command(name = "speed")]
 struct Options {
     /// Runs only the scenarios whose names begin with one of these
     prefixes: Vec<String>,

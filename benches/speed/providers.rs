@@ -116,6 +116,7 @@ fn members_in(moto: &Http) -> usize {
     let scope = "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/ssm/aws4_request";
     let request = moto.request("POST", "/").header("Authorization", scope);
     let request = request.header("X-Amz-Target", "AmazonSSM.GetParameter");
+    let request = request.header("Content-Type", "application/x-amz-json-1.1");
     let answer = Reply::to(request.json(&json!({ "Name": "members" }))).expect(200);
     answer["Parameter"]["Value"].as_str().unwrap().parse().unwrap()
 }
