@@ -32,6 +32,8 @@ use crate::task::{Digest, TaskName};
 const MAX_SERVERS: usize = 8;
 const MAX_IDLE: Duration = Duration::from_secs(10 * 60);
 const MAX_START: Duration = Duration::from_secs(30);
+/// A large provider spends much of a run collecting garbage. This trades memory for that time.
+const GOGC: &str = "400";
 
 pub struct Warm {
     distribution: Distribution,
@@ -121,7 +123,11 @@ impl Warm {
         let start = tokio::time::timeout(MAX_START, async {
             let mut servers = Servers::new()?;
             for (address, binary) in &installation.binaries {
-                servers.start(address, command(binary)).await?;
+                let mut provider = command(binary);
+                if cli_config::variable(job, "GOGC").is_none() {
+                    provider.env("GOGC", GOGC);
+                }
+                servers.start(address, provider).await?;
             }
             io::Result::Ok(servers)
         });
