@@ -40,6 +40,14 @@ struct Files {
     lock: Option<std::fs::File>,
 }
 
+/// All that decides whether a task is due, and whether it may run.
+pub struct Standing {
+    /// That of the last apply, if it succeeded.
+    pub digest: Option<Digest>,
+    pub applied: Option<Applied>,
+    pub hold: Option<Arc<Hold>>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(
@@ -86,9 +94,16 @@ impl Store {
         &self.0.key
     }
 
-    /// That of the last apply, if it succeeded.
-    pub async fn applied_digest(&self, task: &TaskName) -> Result<Option<Digest>, StoreError> {
-        self.get(task, "digest").await
+    pub async fn standing(&self, task: &TaskName) -> Result<Standing, StoreError> {
+        let task = task.to_string();
+        self.with(move |connection| {
+            Ok(Standing {
+                digest: fact(connection, &task, "digest")?,
+                applied: fact(connection, &task, "applied")?,
+                hold: fact(connection, &task, "hold")?,
+            })
+        })
+        .await
     }
 
     pub async fn set_applied_digest(
@@ -209,19 +224,12 @@ impl Store {
         .await
     }
 
-    async fn get<T>(&self, task: &TaskName, fact: &'static str) -> Result<Option<T>, StoreError>
+    async fn get<T>(&self, task: &TaskName, name: &'static str) -> Result<Option<T>, StoreError>
     where
         T: DeserializeOwned + Send + 'static,
     {
         let task = task.to_string();
-        self.with(move |connection| {
-            let mut statement = connection
-                .prepare_cached("SELECT value FROM facts WHERE task = ?1 AND fact = ?2")?;
-            statement
-                .query_row(params![task, fact], |row| row.get(0).map(|Json(value)| value))
-                .optional()
-        })
-        .await
+        self.with(move |connection| fact(connection, &task, name)).await
     }
 
     async fn set<T>(
@@ -249,6 +257,17 @@ impl Store {
         })
         .await
     }
+}
+
+fn fact<T: DeserializeOwned>(
+    connection: &Connection,
+    task: &str,
+    fact: &str,
+) -> rusqlite::Result<Option<T>> {
+    connection
+        .prepare_cached("SELECT value FROM facts WHERE task = ?1 AND fact = ?2")?
+        .query_row(params![task, fact], |row| row.get(0).map(|Json(value)| value))
+        .optional()
 }
 
 fn set_fact(

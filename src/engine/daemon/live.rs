@@ -16,7 +16,7 @@ use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
 use crate::engine::runner::{Order, Report};
 use crate::engine::scheduler::Phase;
-use crate::store::{Forget, Store, StoreError};
+use crate::store::{Forget, Standing, Store, StoreError};
 use crate::task::{
     Digest, Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName, Trigger,
     Variable,
@@ -135,10 +135,11 @@ impl Memory {
         let mut histories = store.recent_runs(RECENT_RUNS).await?;
         let mut memories = Vec::new();
         for Member { task, .. } in members {
+            let Standing { hold, applied, .. } = store.standing(&task.name).await?;
             memories.push(Self {
                 runs: histories.remove(task.name.as_str()).unwrap_or_default(),
-                hold: store.hold(&task.name).await?.filter(|hold| !hold.rejected),
-                outputs: store.applied(&task.name).await?.and_then(|applied| applied.outputs),
+                hold: hold.filter(|hold| !hold.rejected),
+                outputs: applied.and_then(|applied| applied.outputs),
             });
         }
         Ok(memories)

@@ -25,8 +25,9 @@ impl Runner {
     /// a new hold unless nothing calls for one any more.
     pub async fn approve(&self, order: &Order, hold: &Hold) -> Report {
         let work = async {
-            let run = self.prepare(order).await?;
+            let mut run = self.prepare(order).await?;
             self.store.set_hold(&order.task.name, None).await?;
+            run.before.hold = None;
             if hold.digest == run.hold_digest() {
                 match self.apply(&run, Some(&hold.plan)).await {
                     Err(RunError::Driver(DriverError::StalePlan)) => {}
@@ -95,8 +96,8 @@ impl Runner {
         force: bool,
     ) -> Result<Conclusion, RunError> {
         let (task, name) = (&run.job.task, &run.job.task.name);
-        let held = self.store.hold(name).await?;
-        match &held {
+        let held = &run.before.hold;
+        match held {
             Some(hold)
                 if hold.digest != run.hold_digest() || trigger.is_asked_for() && hold.rejected => {}
             Some(hold) if hold.rejected => return Ok(Conclusion::StillRejected),
@@ -110,7 +111,7 @@ impl Runner {
             self.store.set_hold(name, None).await?;
             self.driver.discard_plan(task)?;
         }
-        if !force && self.store.applied_digest(name).await? == Some(run.desired) {
+        if !force && run.before.digest == Some(run.desired) {
             if held.is_none() && trigger != Trigger::Sync {
                 return Ok(Conclusion::Unchanged);
             }
@@ -118,12 +119,12 @@ impl Runner {
             self.driver.prepare(&run.job).await?;
             // No catalog brings back a state, and a sync vouches for it.
             if self.lost_state(run).await?.is_none() {
-                return Ok(held.map_or(Conclusion::Unchanged, |_| Conclusion::Released));
+                return Ok(held.as_ref().map_or(Conclusion::Unchanged, |_| Conclusion::Released));
             }
         }
 
         tracing::info!(task_name = %name, %trigger, "executing task");
-        let objection = self.objection(run, self.lost_state(run).await?).await?;
+        let objection = run.objection(self.lost_state(run).await?);
         if objection.is_none()
             && !task.guard.reads_plans()
             && !hooks::has(task, HookEvent::BeforeApply)
@@ -143,28 +144,11 @@ impl Runner {
         }
     }
 
-    /// What is known to be wrong with the run before any plan is made. `lost` is the time of an
-    /// apply whose state is gone.
-    pub(super) async fn objection(
-        &self,
-        run: &Prepared<'_>,
-        lost: Option<Timestamp>,
-    ) -> Result<Option<String>, RunError> {
-        if let Some(time) = lost {
-            return Ok(Some(format!(
-                "the task was applied at {time:.0} and its state is gone, so an apply would create \
-                 everything again; restore the state and run the task, or approve to start afresh"
-            )));
-        }
-        let before = self.store.applied(&run.job.task.name).await?;
-        let instances = run.order.inputs.instance_count();
-        Ok(run.job.task.guard.objects_to_count(instances, before.map(|before| before.instances)))
-    }
-
     /// The time of the last apply, if it left a state that is now gone.
     async fn lost_state(&self, run: &Prepared<'_>) -> Result<Option<Timestamp>, RunError> {
-        let before = self.store.applied(&run.job.task.name).await?;
-        let Some(Applied { time, has_state: true, .. }) = before else { return Ok(None) };
+        let Some(Applied { time, has_state: true, .. }) = run.before.applied else {
+            return Ok(None);
+        };
         Ok((self.driver.has_state(&run.job).await? == Some(false)).then_some(time))
     }
 
@@ -174,7 +158,7 @@ impl Runner {
         run: &Prepared<'_>,
         planned: Option<&Plan>,
     ) -> Result<Conclusion, RunError> {
-        let Prepared { order, job, desired } = run;
+        let Prepared { order, job, desired, .. } = run;
         let name = &job.task.name;
         let changes = match planned {
             Some(plan) => {
@@ -220,6 +204,19 @@ impl Runner {
 }
 
 impl Prepared<'_> {
+    /// What is known to be wrong with the run before any plan is made. `lost` is the time of an
+    /// apply whose state is gone.
+    pub(super) fn objection(&self, lost: Option<Timestamp>) -> Option<String> {
+        if let Some(time) = lost {
+            return Some(format!(
+                "the task was applied at {time:.0} and its state is gone, so an apply would create \
+                 everything again; restore the state and run the task, or approve to start afresh"
+            ));
+        }
+        let before = self.before.applied.as_ref().map(|applied| applied.instances);
+        self.job.task.guard.objects_to_count(self.order.inputs.instance_count(), before)
+    }
+
     /// A hold stands for as long as this stays the same.
     fn hold_digest(&self) -> Digest {
         Digest::of(&(self.desired, self.job.task.guard))

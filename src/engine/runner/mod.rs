@@ -25,7 +25,7 @@ use crate::files::blocking;
 use crate::panos::CommitError;
 use crate::render::{self, RenderError};
 use crate::secrets::{self, SecretError, Secrets};
-use crate::store::{Store, StoreError};
+use crate::store::{Standing, Store, StoreError};
 use crate::task::{Digest, Inputs, Task};
 
 #[derive(Clone)]
@@ -84,6 +84,8 @@ struct Prepared<'a> {
     job: Job,
     /// Of all that the run depends on.
     desired: Digest,
+    /// As it was before the run.
+    before: Standing,
 }
 
 impl Order {
@@ -123,8 +125,8 @@ impl Runner {
 
     /// Whether the last apply succeeded, had all that `order` has, and its state is still there.
     pub async fn is_applied(&self, order: &Order) -> Result<bool, RunError> {
-        let desired = self.digest(order).await?;
-        Ok(self.store.applied_digest(&order.task.name).await? == Some(desired)
+        let run = self.prepare(order).await?;
+        Ok(run.before.digest == Some(run.desired)
             && self.driver.sees_state(&order.task).await != Some(false))
     }
 
@@ -150,7 +152,9 @@ impl Runner {
             let (root, priority) = (Arc::new(root), Priority::Normal);
             Ok((Job { task, root, cancel, transcript, priority }, desired))
         };
-        let (job, desired) = blocking(render).await?;
-        Ok(Prepared { order, job, desired })
+        let (rendered, before) =
+            tokio::join!(blocking(render), self.store.standing(&order.task.name));
+        let (job, desired) = rendered?;
+        Ok(Prepared { order, job, desired, before: before? })
     }
 }

@@ -33,16 +33,14 @@ impl Runner {
     }
 
     async fn judge(&self, run: &Prepared<'_>, plan: Plan) -> Result<Review, RunError> {
-        let Task { name, guard, .. } = &*run.job.task;
-        let before = self.store.applied(name).await?;
-        let lost = match before {
+        let (guard, before) = (run.job.task.guard, &run.before.applied);
+        let lost = match *before {
             Some(Applied { time, has_state: true, .. }) => {
                 self.driver.lacks_state(&run.job).await?.then_some(time)
             }
             _ => None,
         };
-        let objection = self.objection(run, lost).await?;
-        let hold = objection.or_else(|| guard.objects_to_plan(plan.changes));
+        let hold = run.objection(lost).or_else(|| guard.objects_to_plan(plan.changes));
         let unjudged = guard.max_shrink_percent.is_some() && before.is_none();
         Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
     }
