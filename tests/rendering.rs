@@ -16,7 +16,7 @@ use crate::support::{Consul, World, task};
 const ECHO_AS_BASE64: &str = r#"
 variable "services" {}
 resource "terraform_data" "echo" {
-  for_each = var.services
+  for_each = { for key, one in var.services : key => one if length(one.meta) > 0 }
   input    = join(" ", [for k, v in each.value.meta : "${base64encode(k)}:${base64encode(v)}"])
 }
 "#;
@@ -26,7 +26,7 @@ fn awkward_text() -> impl Strategy<Value = String> {
     let pieces = [
         "$", "%", "{", "}", "${", "%{", "$${", "%%{", "~}", "\\", "\"", "'", "\n", "\r", "\t",
         "\0", " ", "a", "for", "if", "null", "<<E", "#", "/*", "{{", "{%", "\\u0041", "\u{301}",
-        "\u{feff}", "\u{fffd}", "\u{2028}", "😀",
+        "\u{feff}", "\u{fffd}", "\u{2028}", "\u{600}", "😀",
     ];
     let piece = prop_oneof![
         5 => prop::sample::select(pieces.to_vec()).prop_map(str::to_owned),
@@ -47,11 +47,13 @@ fn any_catalog_text_arrives_unchanged() {
     let expected: BTreeMap<String, String> =
         sent.iter().map(|(key, value)| (nfc(key), nfc(value))).collect();
 
-    for opentofu in [false, true] {
+    // With 500 more instances it travels in parts, which have another syntax.
+    for (opentofu, others) in [(false, 0), (true, 0), (false, 500), (true, 500)] {
         let world = World::new();
         world.write("echo/main.tf", ECHO_AS_BASE64);
-        let service = json!({ "name": "web", "id": "${a}\"", "meta": sent });
-        world.write("catalog.json", json!({ "service": service }).to_string());
+        let mut services = vec![json!({ "name": "web", "id": "${a}\"", "meta": sent })];
+        services.extend((0..others).map(|n| json!({ "name": "web", "id": n.to_string() })));
+        world.write("catalog.json", json!({ "services": services }).to_string());
         let config = world.config().file_catalog("catalog.json").task(task("lb").module("./echo"));
         if opentofu { config.opentofu() } else { config }.write();
         world.run(&["run"]).succeeds();

@@ -1,4 +1,4 @@
-//! The one way by which a value becomes HCL.
+//! The one way by which a value becomes HCL, in either of its syntaxes.
 //!
 //! Whatever text goes in, Terraform reads back the same text, apart from its own Unicode
 //! normalisation (NFC). Keys are always quoted, since some bare words (`for`) are keywords.
@@ -76,7 +76,7 @@ fn write_value(out: &mut String, value: &Value, depth: usize) -> Result<(), Rend
         }
         Value::Object(entries) if entries.is_empty() => out.push_str("{}"),
         Value::Object(entries) => {
-            refuse_colliding_keys(entries)?;
+            refuse_twin_keys(entries)?;
             out.push('{');
             for (key, value) in entries {
                 new_line(out, depth + 1);
@@ -119,8 +119,31 @@ fn write_string(out: &mut String, text: &str) {
     out.push('"');
 }
 
-/// Terraform would keep one of two such keys and drop the other without a word.
+/// `value` in Terraform's JSON syntax, for a place where that has no templates, such as a variable's
+/// default. It is all ASCII: Terraform scans by graphemes, and some characters join a closing quote.
+pub fn json(value: &Value) -> String {
+    let mut text = String::new();
+    for c in value.to_string().chars() {
+        match c {
+            _ if c.is_ascii() => text.push(c),
+            _ => c
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .for_each(|unit| _ = write!(text, "\\u{unit:04x}")),
+        }
+    }
+    text + "\n"
+}
+
+/// As `refuse_twin_keys`, at any depth.
 pub fn refuse_colliding_keys(entries: &Values) -> Result<(), RenderError> {
+    refuse_twin_keys(entries)?;
+    let mut maps = entries.iter().filter_map(|(key, value)| Some((key, value.as_object()?)));
+    maps.try_for_each(|(key, map)| refuse_colliding_keys(map).map_err(|error| error.within(key)))
+}
+
+/// Terraform would keep one of two such keys and drop the other without a word.
+fn refuse_twin_keys(entries: &Values) -> Result<(), RenderError> {
     if entries.keys().all(|key| key.is_ascii()) {
         return Ok(());
     }

@@ -16,7 +16,7 @@ use tera::{Context, Tera};
 pub use self::literal::expression;
 use self::literal::{Attribute, Name};
 use self::providers::ProviderBlock;
-use self::variables::Fed;
+use self::variables::FedVariable;
 use crate::builtin;
 use crate::config::Backend;
 use crate::task::{Inputs, Secret, Task, Values};
@@ -24,15 +24,17 @@ use crate::task::{Inputs, Secret, Task, Values};
 const MAIN: &str = "main.tf";
 const VARIABLES: &str = "variables.tf";
 const CATALOG_VALUES: &str = "terraform.tfvars";
+const CATALOG_PARTS: &str = "catalog_override.tf.json";
 const PROVIDER_VALUES: &str = "providers.auto.tfvars";
 const NESTED_PROVIDER_ARGUMENTS: &str = "providers_override.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";
 const TASK_VALUES: &str = "variables.auto.tfvars";
 
-const FILE_NAMES: [&str; 7] = [
+const FILE_NAMES: [&str; 8] = [
     MAIN,
     VARIABLES,
     CATALOG_VALUES,
+    CATALOG_PARTS,
     PROVIDER_VALUES,
     NESTED_PROVIDER_ARGUMENTS,
     TASK_VARIABLES,
@@ -129,14 +131,19 @@ impl File {
     pub fn is_values(&self) -> bool {
         self.name.ends_with(".tfvars")
     }
+
+    /// Whether it has nothing but what the catalogs say.
+    pub fn is_catalog_data(&self) -> bool {
+        [CATALOG_VALUES, CATALOG_PARTS].contains(&self.name)
+    }
 }
 
 pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModule, RenderError> {
-    let (fed, catalog_values) = variables::fed(inputs)?;
+    let fed = variables::fed(inputs)?;
     let providers = task.providers.iter().map(|provider| ProviderBlock::new(provider, task));
     let providers: Vec<ProviderBlock> = providers.collect::<Result<_, _>>()?;
     let task_values = variables::task_values(task, inputs)?;
-    let context = context(task, site, &fed, &task_values, &providers)?;
+    let context = context(task, site, &fed.variables, &task_values, &providers)?;
 
     let configuration = |name: &'static str, secrecy: Secrecy| -> Result<File, RenderError> {
         Ok(File { name, text: TEMPLATES.render(name, &context)?, secrecy })
@@ -151,9 +158,14 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
         // A backend's credentials can be nowhere else: its block takes no variables.
         configuration(MAIN, Secrecy::Private)?,
         configuration(VARIABLES, Secrecy::Public)?,
-        values(CATALOG_VALUES, &catalog_values, Secrecy::Public)?,
+        values(CATALOG_VALUES, &fed.values, Secrecy::Public)?,
         values(PROVIDER_VALUES, &provider_values, Secrecy::Private)?,
     ];
+    if !fed.in_parts.is_empty() {
+        let file = Values::from_iter([("variable".to_owned(), fed.in_parts.into())]);
+        let text = literal::json(&file.into());
+        files.push(File { name: CATALOG_PARTS, text, secrecy: Secrecy::Public });
+    }
     if let Some(text) = providers::nested_arguments(&providers) {
         files.push(File { name: NESTED_PROVIDER_ARGUMENTS, text, secrecy: Secrecy::Public });
     }
@@ -173,7 +185,7 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
 fn context(
     task: &Task,
     site: &Site,
-    fed: &[Fed],
+    fed: &[FedVariable],
     task_values: &Values,
     providers: &[ProviderBlock],
 ) -> Result<Context, RenderError> {

@@ -19,32 +19,43 @@ struct Service<'a> {
 const MAX_WHOLE: usize = 500;
 const PART: usize = 50;
 
-/// A variable of the module that a catalog feeds.
-#[derive(Serialize)]
+/// What the catalogs give the module.
+#[derive(Default)]
 pub struct Fed {
+    pub variables: Vec<FedVariable>,
+    /// For the root variables that carry a whole map.
+    pub values: Values,
+    /// Blocks in Terraform's JSON syntax for those that carry parts, as their defaults. A value that
+    /// is given is copied into the plan, with the type of each attribute, and read back from it; that
+    /// would double the time of the run.
+    pub in_parts: Values,
+}
+
+#[derive(Serialize)]
+pub struct FedVariable {
     name: &'static str,
     /// The root variable that carries it.
     root: String,
     in_parts: bool,
 }
 
-/// Each fed variable, and the values of the root variables that carry them.
-pub fn fed(inputs: &Inputs) -> Result<(Vec<Fed>, Values), RenderError> {
-    let (mut fed, mut values) = (Vec::new(), Values::new());
+pub fn fed(inputs: &Inputs) -> Result<Fed, RenderError> {
+    let mut fed = Fed::default();
     for (variable, entries) in catalog_values(inputs)? {
         let name = variable.name();
         // A map of strings needs no conversion.
         let in_parts = entries.len() > MAX_WHOLE && variable != Variable::ConsulKv;
-        let (root, value) = if in_parts {
+        let root = if in_parts { format!("tfsync_{name}_parts") } else { name.to_owned() };
+        if in_parts {
             refuse_colliding_keys(&entries).map_err(|error| error.within(name))?;
-            (format!("tfsync_{name}_parts"), parts(entries))
+            let block = Values::from_iter([("default".to_owned(), parts(entries))]);
+            fed.in_parts.insert(root.clone(), block.into());
         } else {
-            (name.to_owned(), entries.into())
-        };
-        values.insert(root.clone(), value);
-        fed.push(Fed { name, root, in_parts });
+            fed.values.insert(root.clone(), entries.into());
+        }
+        fed.variables.push(FedVariable { name, root, in_parts });
     }
-    Ok((fed, values))
+    Ok(fed)
 }
 
 fn parts(entries: Values) -> Value {

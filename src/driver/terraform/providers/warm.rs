@@ -26,7 +26,6 @@ use super::{cli_config, installed_in, packages};
 use crate::config::Distribution;
 use crate::driver::Job;
 use crate::driver::terraform::LOCK_FILE;
-use crate::render::Secrecy;
 use crate::task::{Digest, TaskName};
 
 const MAX_SERVERS: usize = 8;
@@ -148,9 +147,7 @@ impl Warm {
 
 /// All that a running provider may have taken in.
 fn key(job: &Job, installation: Digest, terraform: &Command) -> Option<Digest> {
-    let is_catalog_data =
-        |it: &crate::render::File| it.is_values() && it.secrecy == Secrecy::Public;
-    let settings = job.root.files.iter().filter(|file| !is_catalog_data(file)).map(|it| &it.text);
+    let settings = job.root.files.iter().filter(|file| !file.is_catalog_data()).map(|it| &it.text);
     let environment = Vec::from_iter(terraform.as_std().get_envs());
     // A directory that was removed and made again is another one.
     let dir = fs::metadata(&job.task.working_dir).ok()?;
