@@ -6,6 +6,8 @@
 //! - It prints to a file. With a pipe it would die of SIGPIPE along with tfsync, and leave its state
 //!   locked. The file is locked for as long as the child lives, so the next tfsync waits for it.
 
+mod tether;
+
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -17,6 +19,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
+
+use self::tether::Tether;
 
 /// How long an interrupted process has to save its state.
 const GRACE: Duration = Duration::from_secs(30);
@@ -117,11 +121,10 @@ pub async fn run(
     }
     let stdout = stdout.unwrap_or(&output.file).try_clone()?;
     command.stdout(stdout).stderr(output.file.try_clone()?).process_group(0);
-    interrupt_when_orphaned(&mut command);
     for name in crate::systemd::VARIABLES {
         command.env_remove(name);
     }
-    let mut child = command.spawn()?;
+    let (mut child, tether) = Tether::spawn(&mut command)?;
     let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
     let signal_group = |signal: Signal| _ = group.map(|group| kill_process_group(group, signal));
 
@@ -141,6 +144,7 @@ pub async fn run(
             () = sleep(LOOK) => output.follow(&mut sink),
         }
     };
+    tether.release();
     // What a module starts on purpose outlives a run that ends by itself, and no other.
     if interrupted || status.code().is_none() {
         signal_group(Signal::KILL);
@@ -161,24 +165,3 @@ pub fn lower_priority(command: &mut Command) {
         });
     }
 }
-
-/// Linux sends the signal when the spawning *thread* ends. That is one of the runtime's workers,
-/// which live as long as the process; never spawn from a blocking thread.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "the setting can only be made between fork and exec")]
-fn interrupt_when_orphaned(command: &mut Command) {
-    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
-
-    let parent = getpid();
-    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
-    unsafe {
-        command.pre_exec(move || {
-            set_parent_process_death_signal(Some(Signal::INT))?;
-            // The parent may have died before the setting was made.
-            if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
-        });
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn interrupt_when_orphaned(_: &mut Command) {}

@@ -127,10 +127,13 @@ impl Terraform {
 
     /// `None` where it would take Terraform to tell.
     pub async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
-        let (seen, prepared) = tokio::join!(self.sees_state(&job.task), self.prepare(job));
-        prepared?;
-        // Preparing may have moved or saved the state.
-        Ok(if seen == Some(true) { seen } else { self.sees_state(&job.task).await })
+        let seen = self.sees_state(&job.task).await;
+        if seen == Some(true) {
+            return Ok(seen);
+        }
+        // The state may have to be moved or saved first.
+        self.prepare(job).await?;
+        Ok(self.sees_state(&job.task).await)
     }
 
     /// As `has_state`, but it only looks: state that has yet to move is not seen.

@@ -17,7 +17,15 @@ use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Trigger};
 impl Runner {
     /// Applies the task, unless `force` is off and nothing has changed, or unless it is held.
     pub async fn converge(&self, order: &Order, trigger: Trigger, force: bool) -> Report {
-        let work = async { self.apply_if_due(&self.prepare(order).await?, trigger, force).await };
+        let work = async {
+            // A change nearly always ends in an apply, so its look at the state starts at once.
+            let look = async {
+                trigger == Trigger::Change
+                    && self.driver.sees_state(&order.task).await == Some(true)
+            };
+            let (has_state, run) = tokio::join!(look, self.prepare(order));
+            self.apply_if_due(&Prepared { has_state, ..run? }, trigger, force).await
+        };
         self.report(order, trigger, work).await
     }
 
@@ -149,7 +157,8 @@ impl Runner {
         let Some(Applied { time, has_state: true, .. }) = run.before.applied else {
             return Ok(None);
         };
-        Ok((self.driver.has_state(&run.job).await? == Some(false)).then_some(time))
+        Ok((!run.has_state && self.driver.has_state(&run.job).await? == Some(false))
+            .then_some(time))
     }
 
     /// Applies the saved plan that `planned` describes; or with none, plans and applies in one step.

@@ -86,6 +86,8 @@ struct Prepared<'a> {
     desired: Digest,
     /// As it was before the run.
     before: Standing,
+    /// Whether its state has been seen already.
+    has_state: bool,
 }
 
 impl Order {
@@ -155,6 +157,6 @@ impl Runner {
         let (rendered, before) =
             tokio::join!(blocking(render), self.store.standing(&order.task.name));
         let (job, desired) = rendered?;
-        Ok(Prepared { order, job, desired, before: before? })
+        Ok(Prepared { order, job, desired, before: before?, has_state: false })
     }
 }
