@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {source}", .path.display())]
 pub struct FileError {
@@ -25,6 +27,23 @@ pub fn create_dir(path: &Path, mode: u32) -> Result<(), FileError> {
 
 /// Replaces a file in one step, so that no reader sees a part of it; or leaves it, if it is right.
 pub fn write_whole(path: &Path, content: &[u8], mode: u32) -> Result<(), FileError> {
+    replace(path, content, mode, |_| false)
+}
+
+/// As `write_whole`, for a file that is written before each use and so need not outlive a crash.
+/// A rename over a file has ext4 write it out first, which takes a millisecond; a swap does not.
+pub fn write_transient(path: &Path, content: &[u8], mode: u32) -> Result<(), FileError> {
+    replace(path, content, mode, |aside| {
+        path.is_file() && renameat_with(CWD, aside, CWD, path, RenameFlags::EXCHANGE).is_ok()
+    })
+}
+
+fn replace(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    swap: impl FnOnce(&Path) -> bool,
+) -> Result<(), FileError> {
     let same_shape = |found: fs::Metadata| {
         found.len() == content.len() as u64 && found.permissions().mode() & 0o777 == mode
     };
@@ -35,7 +54,9 @@ pub fn write_whole(path: &Path, content: &[u8], mode: u32) -> Result<(), FileErr
         let mut aside = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         aside.write_all(content)?;
         aside.as_file().set_permissions(Permissions::from_mode(mode))?;
-        aside.persist(path)?;
+        if !swap(aside.path()) {
+            aside.persist(path)?;
+        }
         Ok(())
     };
     write().map_err(cannot("write", path))

@@ -187,7 +187,8 @@ fn the_check_after_a_restart_gives_way_to_a_change_and_is_made_later() {
     let (world, consul) = with_web();
     // A stand-in for a slow device: while the file `slow` is there, a plan never ends.
     let script = format!(
-        "#!/bin/sh\n[ \"$1\" = plan ] && [ -e {slow:?} ] && nice >{slow:?}.nice && exec sleep 600\n\
+        "#!/bin/sh\n[ \"$1\" = plan ] && [ -e {slow:?} ] && \
+         while sleep 0.1; do nice >{slow:?}.nice; done\n\
          exec {real:?} \"$@\"\n",
         slow = world.path("slow"),
         real = tools::TERRAFORM.path(),

@@ -154,9 +154,12 @@ fn a_large_input_travels_in_parts_and_arrives_as_one_map() {
     );
     let lb = task("lb").module("./count").condition("catalog-services", r#"regexp = "^s""#);
     let lb = lb.with(r#"module_input "services" { regexp = "^s" }"#);
+    let lb = lb.with(r#"hook "before_apply" { command = ["sh", "-c", "cat >plan.json"] }"#);
     world.config().file_catalog("catalog.json").task(lb).write();
     world.run(&["run"]).succeeds();
 
+    let plan: Value = serde_json::from_str(&world.read("plan.json")).unwrap();
+    assert_eq!(plan["variables"]["services"]["value"].as_object().unwrap().len(), 601);
     assert_eq!(world.read("sync-tasks/lb/main.tf").matches("merge(var.").count(), 2);
     let state = world.read("sync-tasks/lb/terraform.tfstate.d/lb/terraform.tfstate");
     let state: Value = serde_json::from_str(&state).unwrap();

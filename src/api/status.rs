@@ -109,7 +109,7 @@ struct Event {
     config: EventConfig,
 }
 
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Serialize, ToSchema)]
 struct EventConfig {
     providers: Vec<String>,
     services: Vec<String>,
@@ -231,9 +231,9 @@ impl Status {
             plan: (plans == Plans::Shown).then(|| plan.text.clone()),
         };
         let TaskStatus { task, runs, .. } = &status;
-        let providers = task.providers.iter().map(|provider| provider.id.clone()).collect();
-        let config = EventConfig {
-            providers,
+        let providers = || task.providers.iter().map(|provider| provider.id.clone()).collect();
+        let config = || EventConfig {
+            providers: providers(),
             services: task.written.services.clone(),
             source: module_source(task),
         };
@@ -259,9 +259,9 @@ impl Status {
                 true => String::new(),
                 false => format!("/v1/status/tasks/{}?include=events", task.name),
             },
-            events: events.map(|run| Event::new(run, &task.name, &config)).collect(),
-            providers: config.providers,
-            services: config.services,
+            events: events.map(|run| Event::new(run, &task.name, config())).collect(),
+            providers: providers(),
+            services: task.written.services.clone(),
             phase,
             next_retry,
             stale: status.stale,
@@ -277,7 +277,7 @@ impl Status {
 }
 
 impl Event {
-    fn new(run: &Run, task_name: &TaskName, config: &EventConfig) -> Self {
+    fn new(run: &Run, task_name: &TaskName, config: EventConfig) -> Self {
         Self {
             id: run.id,
             success: run.error().is_none(),
@@ -286,7 +286,7 @@ impl Event {
             task_name: task_name.clone(),
             trigger: run.trigger,
             error: run.error().map(Fault::new),
-            config: config.clone(),
+            config,
         }
     }
 }

@@ -22,14 +22,6 @@ pub struct Job {
     /// Interrupts Terraform. The call still returns only once Terraform has ended.
     pub cancel: CancellationToken,
     pub transcript: Transcript,
-    pub priority: Priority,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Priority {
-    Normal,
-    /// It gets the processor when other work does not want it.
-    Low,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -15,19 +15,33 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, setpriority_pgrp};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use self::tether::Tether;
 
-/// How long an interrupted process has to save its state.
-const GRACE: Duration = Duration::from_secs(30);
+/// Not the lowest, or on a busy machine a process would hardly get to obey an interrupt.
+const NICENESS: i32 = 10;
 /// How often a file that gives no notice is looked at.
 const LOOK: Duration = Duration::from_millis(100);
 /// A line is passed on in pieces past this length.
 const MAX_LINE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    Vital,
+    /// It changes nothing and holds no lock, so it gets the processor last and is soon killed.
+    Dispensable,
+}
+
+impl Work {
+    /// How long an interrupted process has to save its state.
+    fn grace(self) -> Duration {
+        Duration::from_secs(if self == Self::Vital { 30 } else { 2 })
+    }
+}
 
 pub enum Ended {
     Exited(ExitStatus),
@@ -111,6 +125,7 @@ impl OutputFile {
 /// standard error is output.
 pub async fn run(
     mut command: Command,
+    work: Work,
     mut output: OutputFile,
     stdout: Option<&File>,
     cancel: &CancellationToken,
@@ -126,6 +141,9 @@ pub async fn run(
     }
     let (mut child, tether) = Tether::spawn(&mut command)?;
     let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+    if let (Work::Dispensable, Some(_)) = (work, group) {
+        _ = setpriority_pgrp(group, NICENESS);
+    }
     let signal_group = |signal: Signal| _ = group.map(|group| kill_process_group(group, signal));
 
     let mut kill_at: Option<Instant> = None;
@@ -135,7 +153,7 @@ pub async fn run(
             status = child.wait() => break status?,
             () = cancel.cancelled(), if !interrupted => {
                 signal_group(Signal::INT);
-                (interrupted, kill_at) = (true, Some(Instant::now() + GRACE));
+                (interrupted, kill_at) = (true, Some(Instant::now() + work.grace()));
             }
             () = sleep_until(kill_at.unwrap_or_else(Instant::now)), if kill_at.is_some() => {
                 signal_group(Signal::KILL);
@@ -151,17 +169,4 @@ pub async fn run(
     }
     output.finish(&mut sink);
     Ok(if interrupted && !status.success() { Ended::Interrupted } else { Ended::Exited(status) })
-}
-
-#[expect(unsafe_code, reason = "set after exec, it would miss the threads that exist by then")]
-pub fn lower_priority(command: &mut Command) {
-    // Not the lowest, or on a busy machine it would hardly get to obey an interrupt.
-    const NICENESS: i32 = 10;
-    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-    unsafe {
-        command.pre_exec(|| {
-            _ = rustix::process::nice(NICENESS);
-            Ok(())
-        });
-    }
 }

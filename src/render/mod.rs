@@ -10,7 +10,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tera::{Context, Tera};
 
 pub use self::literal::expression;
@@ -124,6 +124,20 @@ impl RenderError {
 fn subscripts(path: &[String]) -> String {
     let keys = path.iter().skip(1).map(|key| format!("[{key:?}]"));
     path.first().cloned().into_iter().chain(keys).collect()
+}
+
+impl RootModule {
+    /// A plan of this module in JSON, with each variable that travels in parts under its own name
+    /// too. Otherwise a policy that reads `variables.services` would pass the largest services unseen.
+    pub fn with_whole_variables(&self, plan: Vec<u8>) -> Vec<u8> {
+        let has_parts = self.files.iter().any(|file| file.name == CATALOG_PARTS);
+        let parsed = has_parts.then(|| serde_json::from_slice::<Value>(&plan).ok()).flatten();
+        let Some(mut parsed) = parsed else { return plan };
+        if let Some(given) = parsed.get_mut("variables").and_then(Value::as_object_mut) {
+            variables::join_parts(given);
+        }
+        parsed.to_string().into_bytes()
+    }
 }
 
 impl File {

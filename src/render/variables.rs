@@ -58,6 +58,19 @@ pub fn fed(inputs: &Inputs) -> Result<Fed, RenderError> {
     Ok(fed)
 }
 
+/// Adds to a plan's `variables` the whole of each that came in parts.
+pub fn join_parts(variables: &mut Values) {
+    let whole = |(root, given): (&String, &Value)| {
+        let name = root.strip_prefix("tfsync_")?.strip_suffix("_parts")?;
+        let parts = given["value"].as_array()?.iter().filter_map(Value::as_object);
+        Some((
+            name.to_owned(),
+            json!({ "value": Values::from_iter(parts.flat_map(Values::clone)) }),
+        ))
+    };
+    variables.extend(Vec::from_iter(variables.iter().filter_map(whole)));
+}
+
 fn parts(entries: Values) -> Value {
     let mut entries = entries.into_iter();
     let next = || Some(Values::from_iter(entries.by_ref().take(PART))).filter(|it| !it.is_empty());

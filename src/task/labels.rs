@@ -8,22 +8,37 @@ use super::StringMap;
 /// for its first entry, which would be most of the daemon's memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "StringMap")]
-pub struct Labels(Box<[(Box<str>, Box<str>)]>);
+pub struct Labels {
+    /// Each key and then its value, in the order of the keys.
+    text: Box<str>,
+    /// Of each key and its value.
+    lengths: Box<[(usize, usize)]>,
+}
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(name, _)| **name == *key).map(|(_, value)| &**value)
+        self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.lengths.iter().scan(&*self.text, |rest, (key, value)| {
+            let entry;
+            (entry, *rest) = rest.split_at(key + value);
+            Some(entry.split_at(*key))
+        })
     }
 }
 
 impl From<StringMap> for Labels {
     fn from(map: StringMap) -> Self {
-        Self(map.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        let pieces = Vec::from_iter(map.iter().flat_map(|(key, value)| [&**key, &**value]));
+        let lengths = map.iter().map(|(key, value)| (key.len(), value.len())).collect();
+        Self { text: pieces.concat().into(), lengths }
     }
 }
 
 impl Serialize for Labels {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+        serializer.collect_map(self.iter())
     }
 }

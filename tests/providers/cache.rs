@@ -139,6 +139,30 @@ fn so_they_do_with_opentofu_and_the_users_own_cache() {
 }
 
 #[test]
+fn a_task_that_is_locked_to_another_build_leaves_the_shared_one_alone() {
+    let (world, _mirror) = world();
+    let tasks = |config: Config| {
+        let config = config.opentofu().file_catalog("catalog");
+        config.task(task("a").module("./one")).task(task("b").module("./one")).write()
+    };
+    tasks(world.config());
+    world.run(&["run", "a"]).succeeds();
+    // As if the cache had been filled from another mirror.
+    let shared = copies(world.path("sync-tasks/.providers")).remove(0);
+    let package = shared.parent().unwrap();
+    fs::remove_file(package.with_extension("tfsync-h1")).unwrap();
+    let other_build = [fs::read(&shared).unwrap(), b"another build".to_vec()].concat();
+    fs::write(&shared, &other_build).unwrap();
+    world.run(&["run", "b"]).succeeds();
+
+    world.list_web(&["2"]);
+    world.run(&["inspect", "a"]).succeeds();
+    world.run(&["run"]).succeeds();
+    assert!(fs::read(&shared).unwrap() == other_build);
+    assert_eq!(copies(world.path("sync-tasks/a")).len(), 1);
+}
+
+#[test]
 fn a_stalled_download_holds_up_no_other_task_and_a_kill_leaves_nothing_in_the_way() {
     let (world, mirror) = world();
     let config = world.config().file_catalog("catalog");

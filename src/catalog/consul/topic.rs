@@ -148,6 +148,7 @@ impl From<Entry> for Instance {
     fn from(Entry { node, service, checks }: Entry) -> Self {
         let mut tags = service.tags.unwrap_or_default();
         tags.sort();
+        tags.shrink_to_fit();
         Self {
             id: service.id,
             name: service.service,

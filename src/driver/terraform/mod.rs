@@ -99,7 +99,7 @@ impl Terraform {
         let aside = scratch::private_dir()?;
         let plan = self.in_task_dir(job, |session| {
             let file = aside.path().join("plan");
-            async move { session.plan(&file, &["-lock=false".to_owned()]).await }.boxed()
+            async move { session.look(&file).await }.boxed()
         });
         plan.await
     }

@@ -78,13 +78,6 @@ pub fn asks_for_upgrade(error: &DriverError) -> bool {
     says(error, &ASKS)
 }
 
-/// Whether `init` found a provider that is not what the lock file says.
-pub fn refuses_package(error: &DriverError) -> bool {
-    static REFUSES: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"match\s+any\s+of\s+the\s+checksums"));
-    says(error, &REFUSES)
-}
-
 /// Whether Terraform will not apply a saved plan, and has changed nothing.
 pub fn refuses_plan(error: &DriverError) -> bool {
     static REFUSES: LazyLock<Regex> = LazyLock::new(|| {

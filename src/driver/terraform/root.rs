@@ -33,7 +33,7 @@ pub fn write(dir: &Path, root: &RootModule) -> Result<(), FileError> {
         };
         let path = dir.join(file.name);
         files::create_dir(path.parent().unwrap_or(dir), 0o750)?;
-        files::write_whole(&path, file.text.as_bytes(), mode)?;
+        files::write_transient(&path, file.text.as_bytes(), mode)?;
     }
     unused_names(root).try_for_each(|name| files::remove_if_present(&dir.join(name)))
 }

@@ -10,9 +10,9 @@ use tokio::process::Command;
 use super::{Terraform, environment, output};
 use crate::config::Backend;
 use crate::driver::transcript::Clipped;
-use crate::driver::{DriverError, Intent, Job, Priority};
+use crate::driver::{DriverError, Intent, Job};
 use crate::files::{self, cannot};
-use crate::process::{self, Ended, OutputFile};
+use crate::process::{self, Ended, OutputFile, Work};
 use crate::secrets::mask;
 use crate::task::{Changes, Outputs, Plan};
 
@@ -30,6 +30,7 @@ pub struct Session<'a> {
     place: Place,
     backend: &'a Backend,
     plugin_cache: Option<&'a Path>,
+    work: Work,
 }
 
 /// Where the root module is, and whether tfsync may write there.
@@ -66,7 +67,8 @@ struct Finished {
 
 impl<'a> Session<'a> {
     pub fn new(terraform: &'a Terraform, job: &'a Job, place: Place) -> Self {
-        Self { terraform, job, place, backend: &terraform.config.backend, plugin_cache: None }
+        let backend = &terraform.config.backend;
+        Self { terraform, job, place, backend, plugin_cache: None, work: Work::Vital }
     }
 
     /// For a directory whose backend is not the configured one.
@@ -154,6 +156,12 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// A plan that takes no lock, and leaves the processor and the warm providers to real runs.
+    pub async fn look(&self, file: &Path) -> Result<Plan, DriverError> {
+        let session = Session { work: Work::Dispensable, place: self.place.clone(), ..*self };
+        session.plan(file, &["-lock=false".to_owned()]).await
+    }
+
     /// Asks without creating it.
     pub async fn has_workspace(&self) -> Result<bool, DriverError> {
         let listed = self.read(&["workspace", "list"], Workspace::Default).await?;
@@ -239,13 +247,14 @@ impl<'a> Session<'a> {
             }
         };
         let mut command = self.command(args, workspace);
-        let may_be_warm = matches!(self.place, Place::Owned) && WITH_PROVIDERS.contains(&args[0]);
+        let may_be_warm = matches!((&self.place, self.work), (Place::Owned, Work::Vital))
+            && WITH_PROVIDERS.contains(&args[0]);
         let warm = self.terraform.warm.as_ref().filter(|_| may_be_warm);
         let lease = match warm {
             Some(warm) => warm.lend(self.job, &mut command, |it| self.program(it, workspace)).await,
             None => None,
         };
-        let ended = process::run(command, output_file, stdout, cancel, sink);
+        let ended = process::run(command, self.work, output_file, stdout, cancel, sink);
         let Ended::Exited(status) = ended.await.map_err(cannot("run", &binary.path))? else {
             return Err(DriverError::Interrupted(name));
         };
@@ -294,9 +303,6 @@ impl<'a> Session<'a> {
         environment::set(command.current_dir(self.dir()), consul, self.job);
         let workspace = if workspace == Workspace::Task { task.name.as_str() } else { "default" };
         command.env("TF_WORKSPACE", workspace);
-        if self.job.priority == Priority::Low {
-            process::lower_priority(&mut command);
-        }
         if config.persist_log && matches!(self.place, Place::Owned) {
             command.env("TF_LOG", "TRACE").env("TF_LOG_PATH", self.dir().join("terraform.log"));
         }

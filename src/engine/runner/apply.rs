@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::report::{Conclusion, Report};
 use super::{Order, Prepared, RunError, Runner, hooks};
-use crate::driver::{DriverError, Intent, Job, Priority};
+use crate::driver::{DriverError, Intent};
 use crate::panos;
 use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Trigger};
 
@@ -63,7 +63,7 @@ impl Runner {
     /// Plans the inputs of the last apply, to see what has changed outside Terraform.
     pub async fn check_drift(&self, order: &Order) -> Result<Option<Plan>, RunError> {
         let check = async {
-            let job = Job { priority: Priority::Low, ..self.prepare(order).await?.job };
+            let job = self.prepare(order).await?.job;
             Ok(Some(self.driver.look(&job).await?).filter(|plan| plan.changes_present))
         };
         order.within_timeout(check).await
@@ -204,7 +204,7 @@ impl Runner {
     async fn apply_saved(&self, run: &Prepared<'_>, plan: &Plan) -> Result<Changes, RunError> {
         let Prepared { order, job, .. } = run;
         if plan.changes_present && hooks::has(&job.task, HookEvent::BeforeApply) {
-            let json = self.driver.plan_json(job).await?;
+            let json = job.root.with_whole_variables(self.driver.plan_json(job).await?);
             hooks::before_apply(order, plan.changes, &json).await?;
         }
         self.store.set_applied_digest(&job.task.name, None).await?;

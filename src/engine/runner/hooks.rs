@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::Order;
 use crate::driver::Transcript;
 use crate::net::{self, NetError};
-use crate::process::{self, Ended, OutputFile};
+use crate::process::{self, Ended, OutputFile, Work};
 use crate::secrets::mask;
 use crate::task::{Changes, Hook, HookAction, HookEvent, Outcome, Run, Secret, Task, Trigger};
 
@@ -157,7 +157,7 @@ impl<'a> Call<'a> {
             let sink = |lines: &str| {
                 [self.transcript, &said].map(|it| it.push(&mask(lines))).into_iter().for_each(drop)
             };
-            process::run(command, OutputFile::anonymous()?, None, stop, sink).await
+            process::run(command, Work::Vital, OutputFile::anonymous()?, None, stop, sink).await
         };
         match ended.await {
             Ok(Ended::Exited(status)) if status.success() => Ok(()),

@@ -20,7 +20,7 @@ use self::hooks::HookError;
 pub use self::report::Report;
 pub use self::review::Review;
 use crate::driver::terraform::Terraform;
-use crate::driver::{DriverError, Job, Priority, Transcript, local_module_digest};
+use crate::driver::{DriverError, Job, Transcript, local_module_digest};
 use crate::files::blocking;
 use crate::panos::CommitError;
 use crate::render::{self, RenderError};
@@ -151,8 +151,7 @@ impl Runner {
                 local_module_digest(&task, &runner.working_dir),
                 (task.working_dir.to_string_lossy(), runner.driver.version().to_string()),
             ));
-            let (root, priority) = (Arc::new(root), Priority::Normal);
-            Ok((Job { task, root, cancel, transcript, priority }, desired))
+            Ok((Job { task, root: Arc::new(root), cancel, transcript }, desired))
         };
         let (rendered, before) =
             tokio::join!(blocking(render), self.store.standing(&order.task.name));

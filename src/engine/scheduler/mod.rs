@@ -161,8 +161,7 @@ impl Scheduler {
     pub fn in_the_way(&self) -> Vec<TaskName> {
         let is_full = self.running.len() >= self.slots;
         let delays = |look: &TaskName| {
-            let real = self.line.iter().take_while(|(rank, _)| !rank.is_background());
-            real.filter(|(rank, task)| self.is_its_time(*rank, task)).any(|(rank, task)| {
+            self.real_runs_in_line().any(|(rank, task)| {
                 let obstacles = Vec::from_iter(self.obstacles(*rank, task));
                 obstacles.iter().all(|(_, seat)| seat.rank.is_background())
                     && (is_full || obstacles.iter().any(|(name, _)| *name == look))
@@ -198,15 +197,31 @@ impl Scheduler {
         // Looks in the background leave at least half of the slots free.
         let spare = self.running.len() < (self.slots / 2).max(1);
         let mut line = self.line.iter().take_while(|(rank, _)| spare || !rank.is_background());
-        let (rank, task) = line
-            .find(|(rank, task)| {
-                self.is_its_time(*rank, task) && self.obstacles(*rank, task).next().is_none()
-            })?
-            .clone();
-        let lock = self.entries[&task].policy().lock.clone();
-        self.running.insert(task.clone(), Seat { rank, lock });
+        let (rank, task) = line.find(|(rank, task)| self.may_start(*rank, task))?.clone();
+        self.running.insert(task.clone(), self.seat(rank, &task));
         let (trigger, force) = self.update(&task, |entry, _| entry.start())?;
         Some(Start { task, trigger, force })
+    }
+
+    fn may_start(&self, rank: Rank, task: &TaskName) -> bool {
+        // Or two looks that a real run waits for could give way and start again in turns, for ever.
+        let would_delay = || {
+            let seat = self.seat(rank, task);
+            self.real_runs_in_line().any(|(real, other)| self.clash(*real, other, (task, &seat)))
+        };
+        self.is_its_time(rank, task)
+            && self.obstacles(rank, task).next().is_none()
+            && !(rank.is_background() && would_delay())
+    }
+
+    fn seat(&self, rank: Rank, task: &TaskName) -> Seat {
+        Seat { rank, lock: self.entries[task].policy().lock.clone() }
+    }
+
+    /// Those that wait for nothing but runs in progress.
+    fn real_runs_in_line(&self) -> impl Iterator<Item = &(Rank, TaskName)> {
+        let real = self.line.iter().take_while(|(rank, _)| !rank.is_background());
+        real.filter(|(rank, task)| self.is_its_time(*rank, task))
     }
 
     /// Whether all that the task depends on has had its turn, and is well.
@@ -225,11 +240,13 @@ impl Scheduler {
         rank: Rank,
         task: &'a TaskName,
     ) -> impl Iterator<Item = (&'a TaskName, &'a Seat)> {
+        self.running.iter().filter(move |run| self.clash(rank, task, *run))
+    }
+
+    fn clash(&self, rank: Rank, task: &TaskName, (other, seat): (&TaskName, &Seat)) -> bool {
         let Policy { lock, after, .. } = self.entries[task].policy();
-        self.running.iter().filter(move |(other, seat)| {
-            *other == task
-                || lock.is_some() && seat.lock == *lock
-                || !rank.is_request() && after.contains(*other)
-        })
+        other == task
+            || lock.is_some() && seat.lock == *lock
+            || !rank.is_request() && after.contains(other)
     }
 }

@@ -76,6 +76,7 @@ impl World {
 
     fn tell(&mut self, event: Event) {
         for start in self.scheduler.handle(event, self.now) {
+            assert!(!self.scheduler.in_the_way().contains(&start.task), "a look starts in the way");
             let policy = &self.tasks.iter().find(|task| task.name == start.task).unwrap().policy;
             for other in &self.tasks {
                 let same_lock = policy.lock.is_some() && other.policy.lock == policy.lock;
@@ -280,6 +281,19 @@ fn a_check_gives_way_to_a_change_that_needs_its_lock_and_is_made_afterwards() {
 }
 
 #[test]
+fn the_checks_of_two_dependencies_both_give_way() {
+    let after = ["t0", "t1"].map(|name| name.parse().unwrap()).into();
+    let mut world = World::new(4, &[policy(None), policy(None), Policy { after, ..policy(None) }]);
+    for task in [0, 1] {
+        world.tasks[task].applied = Some(0);
+        world.change(task, 0);
+        world.finish(task, true);
+    }
+    world.change(2, 0);
+    assert_eq!(world.triggers(2), [Trigger::Start]);
+}
+
+#[test]
 fn a_task_with_a_baseline_waits_for_a_change_from_it() {
     for (first_seen, runs) in [(0, 0), (1, 1)] {
         let mut world = World::new(1, &[policy(None)]);
@@ -376,10 +390,11 @@ proptest! {
         applied_before in prop::collection::vec(prop::option::of(0..3u8), TASKS),
         steps in prop::collection::vec(step(), 0..80),
         broken in 0..TASKS,
-        last_depends_on_first: bool,
+        dependencies in 0..=2usize,
     ) {
         let mut policies = policies;
-        policies[TASKS - 1].after.extend(last_depends_on_first.then(|| "t0".parse().unwrap()));
+        let first_two = ["t0", "t1"].map(|name| name.parse().unwrap());
+        policies[TASKS - 1].after.extend(first_two.into_iter().take(dependencies));
         let mut world = World::new(slots, &policies);
         world.tasks.iter_mut().zip(applied_before).for_each(|(task, value)| task.applied = value);
         for step in steps {
@@ -393,12 +408,14 @@ proptest! {
             }
         }
         // A task waits for a dependency that has never had an answer.
-        world.change(0, 0);
+        (0..2).for_each(|task| world.change(task, 0));
         for broken in [Some(broken), None] {
             world.settle(broken);
             for (number, task) in world.tasks.iter().enumerate() {
-                let spared = Some(number) != broken && (broken != Some(0) || task.policy.after.is_empty());
- if task.enabled && task.catalog.is_some() && spared {
+                let spared = broken.is_none_or(|broken| {
+                    broken != number && !task.policy.after.contains(&world.tasks[broken].name)
+                });
+                if task.enabled && task.catalog.is_some() && spared {
                     prop_assert_eq!(task.applied, task.catalog, "a change was lost");
                     prop_assert_eq!(task.requests, 0, "a request was lost");
                 }

@@ -17,11 +17,12 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use walkdir::WalkDir;
 
+use super::checksums::{self, Fit, Lock};
 use super::needs::Needs;
 use super::{cli_config, installed_in, packages};
 use crate::config::{Distribution, TerraformConfig};
+use crate::driver::terraform::LOCK_FILE;
 use crate::driver::terraform::session::{Session, Workspace};
-use crate::driver::terraform::{LOCK_FILE, output};
 use crate::driver::{DriverError, Job};
 use crate::files::{self, FileError, blocking, cannot};
 use crate::task::Digest;
@@ -30,6 +31,8 @@ use crate::task::Digest;
 const SHARED: &str = ".providers";
 /// In the shared cache, so that a rename reaches it.
 const INCOMING: &str = ".tfsync-incoming";
+/// In a task's `.terraform`, for a build that differs from the shared one.
+const PRIVATE: &str = "tfsync-providers";
 /// How long an `init` waits for the downloads of others before it makes its own.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -138,28 +141,32 @@ impl View {
         &self,
         session: &Session<'_>,
         workspace: Workspace,
-        downloads: Downloads,
+        mut downloads: Downloads,
     ) -> Result<(), DriverError> {
-        let mut offered = packages(&self.shared);
-        let mut damaged = Vec::new();
-        loop {
-            if let Err(error) = self.open(&offered) {
-                tracing::warn!(%error, "not sharing providers between tasks");
-                return session.init(workspace, None).await;
-            }
-            let result = session.init(workspace, Some(&self.own)).await;
-            if downloads == Downloads::Shared {
-                let (view, damaged) = (self.clone(), damaged.clone());
-                blocking(move || view.close(&damaged)).await?;
-            }
-            match result {
-                // The lock file decides: a download that matches it replaces the entry.
-                Err(error) if !offered.is_empty() && output::refuses_package(&error) => {
-                    damaged = std::mem::take(&mut offered);
-                }
-                result => return result,
-            }
+        let (shared, dir) = (self.shared.clone(), session.dir().to_owned());
+        // Terraform would unpack a download that it prefers through the link, over the shared copy.
+        let judged: Vec<(PathBuf, Fit)> = blocking(move || {
+            let lock = Lock::read(&dir);
+            packages(&shared).into_iter().map(|it| (it.clone(), lock.judge(&shared, &it))).collect()
+        })
+        .await;
+        let those = |fit: Fit| {
+            Vec::from_iter(judged.iter().filter(|it| it.1 == fit).map(|it| it.0.clone()))
+        };
+        let (offered, damaged) = (those(Fit::Usable), those(Fit::Damaged));
+        let mut view = self.clone();
+        if downloads == Downloads::Shared && !those(Fit::Foreign).is_empty() {
+            (view.own, downloads) = (self.installed.with_file_name(PRIVATE), Downloads::Private);
         }
+        if let Err(error) = view.open(&offered) {
+            tracing::warn!(%error, "not sharing providers between tasks");
+            return session.init(workspace, None).await;
+        }
+        let result = session.init(workspace, Some(&view.own)).await;
+        if downloads == Downloads::Shared {
+            blocking(move || view.close(&damaged)).await?;
+        }
+        result
     }
 
     fn open(&self, offered: &[PathBuf]) -> Result<(), FileError> {
@@ -207,8 +214,12 @@ fn publish(package: &Path, entry: &Path) -> io::Result<()> {
         File::open(file.path())?.sync_all()?;
     }
     fs::create_dir_all(entry.parent().unwrap_or(entry))?;
-    // Another task may have been first.
-    fs::rename(package, entry).or_else(|error| if entry.is_dir() { Ok(()) } else { Err(error) })
+    match fs::rename(package, entry) {
+        Ok(()) => checksums::record(entry),
+        // Another task was first.
+        Err(_) if entry.is_dir() => Ok(()),
+        Err(error) => Err(error),
+    }
 }
 
 fn link(target: &Path, path: &Path) -> Result<(), FileError> {

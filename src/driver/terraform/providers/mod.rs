@@ -1,6 +1,7 @@
 //! What tasks' providers cost, paid once: the download in `cache`, and the start in `warm`.
 
 mod cache;
+mod checksums;
 mod cli_config;
 mod needs;
 mod pool;

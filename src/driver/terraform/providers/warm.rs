@@ -19,6 +19,7 @@ use std::{fs, io};
 use tokio::process::Command;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::checksums::Lock;
 use super::needs::Needs;
 use super::pool::{Pool, lock};
 use super::servers::Servers;
@@ -159,15 +160,12 @@ impl Installation {
         let dir = &job.task.working_dir;
         let needs = Some(Needs::of(dir).await).filter(|needs| !needs.is_partial)?;
         let lock_file = fs::read_to_string(dir.join(LOCK_FILE)).ok()?;
-        let locked: serde_json::Value = hcl::from_str(&lock_file).ok()?;
-        let (root, mut binaries, mut stamps) = (installed_in(dir), Vec::new(), Vec::new());
+        let (lock, root) = (Lock::read(dir), installed_in(dir));
+        let (mut binaries, mut stamps) = (Vec::new(), Vec::new());
         for package in packages(&root) {
-            let parts = Vec::from_iter(package.to_str()?.split('/'));
-            let [host, namespace, kind, version, _platform] = parts[..] else { continue };
-            let address = format!("{host}/{namespace}/{kind}");
-            if locked["provider"][&address]["version"] != version
-                || needs.configured_elsewhere.contains(kind)
-            {
+            let Some(address) = lock.address_of(&package) else { continue };
+            let kind = address.rsplit('/').next()?;
+            if needs.configured_elsewhere.contains(kind) {
                 continue;
             }
             let binary = executable(&root.join(&package), kind)?;

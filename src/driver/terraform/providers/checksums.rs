@@ -1,0 +1,86 @@
+//! Whether a copy of a provider is the one that a lock file asks for, and whether it is still whole.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+use crate::driver::terraform::LOCK_FILE;
+
+/// A root module's lock file; empty if it has none.
+pub struct Lock(Value);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fit {
+    /// The lock file agrees, or has nothing to say.
+    Usable,
+    /// It has changed since it was shared.
+    Damaged,
+    /// It is sound, but the lock file wants another build of that version.
+    Foreign,
+}
+
+impl Lock {
+    pub fn read(root: &Path) -> Self {
+        let text = fs::read_to_string(root.join(LOCK_FILE)).unwrap_or_default();
+        Self(hcl::from_str(&text).unwrap_or_default())
+    }
+
+    /// The address of the package `HOST/NAMESPACE/TYPE/VERSION/PLATFORM`, if that version is locked.
+    pub fn address_of(&self, package: &Path) -> Option<String> {
+        let version = package.parent()?;
+        let address = version.parent()?.to_str()?;
+        let locked = self.0["provider"][address]["version"].as_str()?;
+        version.ends_with(locked).then(|| address.to_owned())
+    }
+
+    pub fn judge(&self, cache: &Path, package: &Path) -> Fit {
+        let Some(address) = self.address_of(package) else { return Fit::Usable };
+        let copy = cache.join(package);
+        let Ok(found) = checksum(&copy) else { return Fit::Damaged };
+        let wanted = self.0["provider"][address]["hashes"].as_array();
+        if wanted.is_none_or(|wanted| wanted.iter().any(|one| *one == *found)) {
+            Fit::Usable
+        } else if fs::read_to_string(note(&copy)).is_ok_and(|shared| shared != found) {
+            Fit::Damaged
+        } else {
+            Fit::Foreign
+        }
+    }
+}
+
+/// Notes what `copy` holds now, beside it.
+pub fn record(copy: &Path) -> io::Result<()> {
+    fs::write(note(copy), checksum(copy)?)
+}
+
+fn note(copy: &Path) -> PathBuf {
+    copy.with_extension("tfsync-h1")
+}
+
+/// Terraform's `h1:` scheme, which is Go's for modules: a hash of the list of its files' hashes.
+fn checksum(package: &Path) -> io::Result<String> {
+    let mut lines = Vec::new();
+    for entry in WalkDir::new(package) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            let name = entry.path().strip_prefix(package).unwrap_or(entry.path());
+            lines.push((name.display().to_string(), hash_of(entry.path())?));
+        }
+    }
+    lines.sort();
+    let list: String = lines.iter().map(|(name, hash)| format!("{hash}  {name}\n")).collect();
+    Ok(format!("h1:{}", BASE64_STANDARD.encode(Sha256::digest(list))))
+}
+
+fn hash_of(path: &Path) -> io::Result<String> {
+    let (mut file, mut hash, mut chunk) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+    while let length @ 1.. = file.read(&mut chunk)? {
+        hash.update(&chunk[..length]);
+    }
+    Ok(hex::encode(hash.finalize()))
+}
