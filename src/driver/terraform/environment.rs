@@ -27,6 +27,12 @@ pub fn set(command: &mut Command, consul: Option<&ConsulConfig>, job: &Job) {
     command.envs([("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("CHECKPOINT_DISABLE", "1")]);
 }
 
+/// A variable as the job's Terraform sees it.
+pub fn variable(job: &Job, name: &str) -> Option<String> {
+    let own = job.root.env.get(name).map(|value| value.expose().to_owned());
+    own.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
+}
+
 fn consul_variables(consul: &ConsulConfig) -> Vec<(&'static str, OsString)> {
     let address = match &consul.endpoint {
         Endpoint::Url(url) => url.clone(),

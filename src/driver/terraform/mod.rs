@@ -5,6 +5,7 @@
 //! the environment and created by the first apply.
 
 mod backend;
+mod crowd;
 mod environment;
 mod inspect;
 mod install;
@@ -22,6 +23,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use indicatif::MultiProgress;
 use semver::Version;
 
+use self::crowd::Crowd;
 use self::install::Binary;
 pub use self::install::InstallError;
 use self::providers::{Cache, Warm};
@@ -49,6 +51,7 @@ pub struct Terraform {
     /// From 0.14, which brought the lock file.
     cache: Option<Cache>,
     warm: Option<Warm>,
+    crowd: Crowd,
 }
 
 impl Terraform {
@@ -65,6 +68,7 @@ impl Terraform {
             warm: config.warm_providers.then(|| Warm::new(config.install.distribution)),
             consul: state::consul_client(config),
             config: config.clone(),
+            crowd: Crowd::new(),
             binary,
         })
     }

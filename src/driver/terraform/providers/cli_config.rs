@@ -8,12 +8,7 @@ use regex::{Captures, Regex};
 
 use crate::config::Distribution;
 use crate::driver::Job;
-
-/// A variable as the job's Terraform sees it.
-pub fn variable(job: &Job, name: &str) -> Option<String> {
-    let own = job.root.env.get(name).map(|value| value.expose().to_owned());
-    own.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
-}
+use crate::driver::terraform::environment::variable;
 
 /// The plugin cache that the user has chosen.
 pub fn plugin_cache(job: &Job, distribution: Distribution) -> Option<PathBuf> {

@@ -26,7 +26,7 @@ use super::servers::Servers;
 use super::{cli_config, installed_in, packages};
 use crate::config::Distribution;
 use crate::driver::Job;
-use crate::driver::terraform::LOCK_FILE;
+use crate::driver::terraform::{LOCK_FILE, environment};
 use crate::task::{Digest, TaskName};
 
 const MAX_SERVERS: usize = 8;
@@ -124,7 +124,7 @@ impl Warm {
             let mut servers = Servers::new()?;
             for (address, binary) in &installation.binaries {
                 let mut provider = command(binary);
-                if cli_config::variable(job, "GOGC").is_none() {
+                if environment::variable(job, "GOGC").is_none() {
                     provider.env("GOGC", GOGC);
                 }
                 servers.start(address, provider).await?;
