@@ -108,6 +108,9 @@ impl Source {
         match config {
             CatalogConfig::Consul(config) => ConsulCatalog::new(config).map(Self::Consul),
             CatalogConfig::File { path } => Files::new(path.clone()).map(Self::File),
+            CatalogConfig::Kubernetes(_) => Err("this build cannot read Kubernetes".to_owned()),
+
+            CatalogConfig::Nomad(_) => Err("this build cannot read Nomad".to_owned()),
         }
     }
 

@@ -111,7 +111,7 @@ mod tests {
 
     fn query() -> Query {
         let subject = Subject::Kv { path: "k".into(), recurse: false };
-        Query { catalog: "c".into(), datacenter: None, namespace: None, subject }
+        Query::new("c", subject)
     }
 
     fn data(value: &str) -> Data {

@@ -19,7 +19,7 @@ pub struct Consul {
 /// `id` is the daemon's own, as a service.
 pub fn decode(mut block: Block, id: Option<String>, host: &Host) -> Consul {
     block.ignore("kv_namespace");
-    let (tls_enabled, tls) = tls(block.block("tls"), host);
+    let (tls_enabled, tls) = tls(block.block("tls"), "CONSUL", host);
     let tls_enabled = tls_enabled
         || host.var("CONSUL_HTTP_SSL").is_some_and(|text| parse_bool(&text) == Some(true));
 
@@ -69,7 +69,7 @@ pub fn decode(mut block: Block, id: Option<String>, host: &Host) -> Consul {
 }
 
 /// Like Consul's own client, this never falls back to HTTP once TLS is asked for.
-fn endpoint(address: &str, tls: bool, host: &Host) -> Result<Endpoint, &'static str> {
+pub fn endpoint(address: &str, tls: bool, host: &Host) -> Result<Endpoint, &'static str> {
     let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
     let scheme = match scheme.to_ascii_lowercase().as_str() {
         "unix" if !rest.is_empty() => return Ok(Endpoint::Unix(host.path(rest))),
@@ -118,16 +118,18 @@ fn auth(mut block: Block, host: &Host) -> Option<BasicAuth> {
 }
 
 /// Also whether the block turns TLS on, which the environment's certificates alone do not.
-pub fn tls(mut block: Block, host: &Host) -> (bool, ClientTls) {
+/// Their variables start with `product`.
+pub fn tls(mut block: Block, product: &str, host: &Host) -> (bool, ClientTls) {
     let enabled = block.get("enabled").unwrap_or(!block.is_empty());
     let ca_is_in_path = block.has("ca_path") && !block.has("ca_cert");
-    let mut setting = |key, variable| {
-        block.get(key).or_else(|| host.var(variable)).filter(|text: &String| !text.is_empty())
+    let mut setting = |key, variable: &str| {
+        let inherited = || host.var(&format!("{product}_{variable}"));
+        block.get(key).or_else(inherited).filter(|text: &String| !text.is_empty())
     };
-    let (file, dir) = (setting("ca_cert", "CONSUL_CACERT"), setting("ca_path", "CONSUL_CAPATH"));
+    let (file, dir) = (setting("ca_cert", "CACERT"), setting("ca_path", "CAPATH"));
     let ca = if ca_is_in_path { dir.or(file) } else { file.or(dir) };
-    let server_name = setting("server_name", "CONSUL_TLS_SERVER_NAME");
-    let pair = (setting("cert", "CONSUL_CLIENT_CERT"), setting("key", "CONSUL_CLIENT_KEY"));
+    let server_name = setting("server_name", "TLS_SERVER_NAME");
+    let pair = (setting("cert", "CLIENT_CERT"), setting("key", "CLIENT_KEY"));
     if enabled && pair.0.is_some() != pair.1.is_some() {
         block.lacks("both `cert` and `key`, or neither");
     }

@@ -60,7 +60,7 @@ pub fn cloud_driver(labels: &[&Entry], host: &Host, report: &Report) {
     }
     block.all("token");
     block.block("required_providers").rest();
-    consul::tls(block.block("tls"), host);
+    consul::tls(block.block("tls"), "TFC", host);
     let mut workspaces = block.block("workspaces");
     workspaces.text("prefix");
     for key in ["tags", "tags_allowlist", "tags_denylist"] {

@@ -55,6 +55,27 @@ pub enum CatalogConfig {
     File {
         path: PathBuf,
     },
+    Kubernetes(KubernetesConfig),
+    Nomad(Box<NomadConfig>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KubernetesConfig {
+    /// `None`: `KUBECONFIG`, then `~/.kube/config`, then the pod's own service account.
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+/// With the environment filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NomadConfig {
+    pub endpoint: Endpoint,
+    pub token: Option<Secret>,
+    /// For queries that name none.
+    pub namespace: Option<String>,
+    pub region: Option<String>,
+    pub tls: ClientTls,
+    pub transport: Transport,
 }
 
 /// The `consul` block, with the environment filled in.

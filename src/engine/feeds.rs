@@ -14,6 +14,7 @@ struct Subscription {
     variable: Variable,
     role: Role,
     user_meta: StringMap,
+    key_suffix: String,
     ignore_changes: Vec<String>,
     watch: Watch,
 }
@@ -26,6 +27,7 @@ impl Feeds {
                 variable: input.variable,
                 role: input.role,
                 user_meta: feed.user_meta.clone(),
+                key_suffix: feed.key_suffix.clone(),
                 ignore_changes: input.ignore_changes.clone(),
                 watch: catalogs.watch(&feed.query),
             })
@@ -40,6 +42,7 @@ impl Feeds {
                 variable: one.variable,
                 role: one.role,
                 user_meta: one.user_meta.clone(),
+                key_suffix: one.key_suffix.clone(),
                 ignore_changes: one.ignore_changes.clone(),
                 snapshot: one.watch.current().snapshot?,
             })

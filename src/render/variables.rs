@@ -80,13 +80,17 @@ fn parts(entries: Values) -> Value {
 /// `services` is always there, since every module declares it; the others only when fed.
 fn catalog_values(inputs: &Inputs) -> Result<Vec<(Variable, Values)>, RenderError> {
     let services = inputs.services().into_iter().map(|(key, (instance, meta))| {
-        (key.to_owned(), json!(Service { instance, cts_user_defined_meta: meta }))
+        (key, json!(Service { instance, cts_user_defined_meta: meta }))
     });
     let mut values = vec![(Variable::Services, services.collect())];
     if inputs.feeds(Variable::CatalogServices) {
         let services = inputs.catalog_services().into_iter();
         let services = services.map(|(name, tags)| (name.to_owned(), json!(tags)));
         values.push((Variable::CatalogServices, services.collect()));
+    }
+    if inputs.feeds(Variable::Nodes) {
+        let nodes = inputs.nodes().into_iter().map(|(key, node)| (key, json!(node)));
+        values.push((Variable::Nodes, nodes.collect()));
     }
     if inputs.feeds(Variable::ConsulKv) {
         let entries = inputs.kv().into_iter().map(|(key, bytes)| match str::from_utf8(bytes) {

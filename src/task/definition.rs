@@ -79,8 +79,7 @@ pub struct BufferPeriod {
 pub struct Input {
     pub variable: Variable,
     pub role: Role,
-    /// Their answers are joined. There are several where `service` blocks give services settings
-    /// of their own.
+    /// Their answers are joined. There is one for each catalog, or for each `service` block.
     pub feeds: Vec<Feed>,
     /// Attributes of instances (`node_meta`), or keys in them (`meta.build`), that trigger nothing.
     pub ignore_changes: Vec<String>,
@@ -101,6 +100,8 @@ pub struct Feed {
     pub query: Query,
     /// Becomes `cts_user_defined_meta` of each instance.
     pub user_meta: StringMap,
+    /// Ends the key of each instance or node, so that those of two catalogs cannot collide.
+    pub key_suffix: String,
 }
 
 /// A provider that a task lists, with what its `terraform_provider` block says, if it has one.

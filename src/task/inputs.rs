@@ -1,13 +1,13 @@
 //! All that the catalogs say to one task at one moment, and how that differs from another moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{Data, Digest, Instance, Role, Snapshot, StringMap, TaskName, Values, Variable};
+use super::{Data, Digest, Instance, Node, Role, Snapshot, StringMap, TaskName, Values, Variable};
 
 /// An answer to each of a task's queries. Cheap to clone: the snapshots are shared.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,7 @@ pub struct Answer {
     pub variable: Variable,
     pub role: Role,
     pub user_meta: StringMap,
+    pub key_suffix: String,
     pub ignore_changes: Vec<String>,
     pub snapshot: Arc<Snapshot>,
 }
@@ -107,24 +108,40 @@ impl Inputs {
     }
 
     /// The entries of `var.services`, each with its `cts_user_defined_meta`.
-    pub fn services(&self) -> BTreeMap<&str, (&Instance, &StringMap)> {
+    pub fn services(&self) -> BTreeMap<String, (&Instance, &StringMap)> {
         let mut joined = BTreeMap::new();
         for answer in self.passed() {
             if let Data::Services(instances) = answer.snapshot.data() {
                 joined.extend(
-                    instances.iter().map(|(key, one)| (key.as_str(), (&**one, &answer.user_meta))),
+                    answer.keyed(instances).map(|(key, one)| (key, (&**one, &answer.user_meta))),
                 );
             }
         }
         joined
     }
 
-    /// The entries of `var.catalog_services`.
-    pub fn catalog_services(&self) -> BTreeMap<&str, &[String]> {
+    /// The entries of `var.nodes`.
+    pub fn nodes(&self) -> BTreeMap<String, &Node> {
         let mut joined = BTreeMap::new();
         for answer in self.passed() {
+            if let Data::Nodes(nodes) = answer.snapshot.data() {
+                joined.extend(answer.keyed(nodes).map(|(key, node)| (key, &**node)));
+            }
+        }
+        joined
+    }
+
+    /// The entries of `var.catalog_services`. A name that several catalogs have gets all their tags.
+    pub fn catalog_services(&self) -> BTreeMap<&str, BTreeSet<&str>> {
+        let mut joined = BTreeMap::<_, BTreeSet<_>>::new();
+        for answer in self.passed() {
             if let Data::CatalogServices(services) = answer.snapshot.data() {
-                joined.extend(services.iter().map(|(name, tags)| (name.as_str(), &tags[..])));
+                for (name, tags) in services {
+                    joined
+                        .entry(name.as_str())
+                        .or_default()
+                        .extend(tags.iter().map(String::as_str));
+                }
             }
         }
         joined
@@ -143,15 +160,13 @@ impl Inputs {
 
     /// Covers triggers that the module is not given too, since they explain a run.
     pub fn index(&self) -> InputIndex {
-        fn shorten<V: Serialize>(entries: &BTreeMap<String, V>) -> Vec<(String, u32)> {
-            entries.iter().map(|(key, value)| (key.clone(), Digest::of(value).short())).collect()
-        }
         let mut index = InputIndex::default();
         for answer in &self.answers {
             let entries = match answer.snapshot.data() {
-                Data::Services(entries) => shorten(entries),
-                Data::CatalogServices(entries) => shorten(entries),
-                Data::Kv(entries) => shorten(entries),
+                Data::Services(entries) => answer.shortened(entries),
+                Data::CatalogServices(entries) => answer.shortened(entries),
+                Data::Kv(entries) => answer.shortened(entries),
+                Data::Nodes(entries) => answer.shortened(entries),
             };
             index.0.entry(answer.variable.name().to_owned()).or_default().extend(entries);
         }
@@ -166,6 +181,19 @@ impl Inputs {
 
     fn passed(&self) -> impl Iterator<Item = &Answer> {
         self.answers.iter().filter(|answer| answer.role.reaches_module())
+    }
+}
+
+impl Answer {
+    fn keyed<'a, V>(
+        &'a self,
+        entries: &'a BTreeMap<String, V>,
+    ) -> impl Iterator<Item = (String, &'a V)> {
+        entries.iter().map(|(key, value)| (format!("{key}{}", self.key_suffix), value))
+    }
+
+    fn shortened<V: Serialize>(&self, entries: &BTreeMap<String, V>) -> Vec<(String, u32)> {
+        self.keyed(entries).map(|(key, value)| (key, Digest::of(value).short())).collect()
     }
 }
 
@@ -229,7 +257,8 @@ mod tests {
 
     fn answer(variable: Variable, role: Role, data: Data) -> Answer {
         let snapshot = Arc::new(Snapshot::new(data));
-        Answer { variable, role, user_meta: StringMap::new(), ignore_changes: Vec::new(), snapshot }
+        let (user_meta, key_suffix, ignore_changes) = Default::default();
+        Answer { variable, role, user_meta, key_suffix, ignore_changes, snapshot }
     }
 
     fn kv(role: Role, entries: &[(&str, &str)]) -> Inputs {

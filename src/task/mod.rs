@@ -19,14 +19,14 @@ pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};
 pub use labels::Labels;
 pub use links::Links;
 pub use name::TaskName;
-pub use query::{Pattern, Query, Selector, Subject, Variable};
+pub use query::{Addresses, Objects, Pattern, Query, Selector, Subject, Variable};
 pub use run::{Applied, Changes, Hold, Outcome, Plan, Run, Trigger};
 pub use safety::{
     Approval, Backoff, DEFAULT_TIMEOUT, DriftPolicy, Guard, Hook, HookAction, HookEvent,
 };
 pub use schedule::Schedule;
 pub use secret::Secret;
-pub use snapshot::{Data, Health, Instance, Snapshot, Stale};
+pub use snapshot::{Data, Health, Instance, Node, Snapshot, Stale};
 
 /// A map of strings, in the order of its keys.
 pub type StringMap = std::collections::BTreeMap<String, String>;

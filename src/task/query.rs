@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 use super::StringMap;
 
@@ -14,7 +15,31 @@ pub struct Query {
     pub catalog: String,
     pub datacenter: Option<String>,
     pub namespace: Option<String>,
+    pub objects: Objects,
     pub subject: Subject,
+}
+
+/// Which of Kubernetes' objects to read, and how.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Objects {
+    pub label_selector: Option<String>,
+    pub field_selector: Option<String>,
+    /// `None`: a service's first port.
+    pub port_name: Option<String>,
+    pub addresses: Addresses,
+}
+
+/// Where a service's instances are to be reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Addresses {
+    #[default]
+    #[serde(rename = "pod")]
+    Pods,
+    #[serde(rename = "node_port")]
+    NodePorts,
+    #[serde(rename = "load_balancer")]
+    LoadBalancers,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +50,8 @@ pub enum Subject {
     CatalogServices { regexp: Pattern, node_meta: StringMap },
     /// One key, or with `recurse` every key that starts with `path`, which has no leading `/`.
     Kv { path: String, recurse: bool },
+    /// Machines, whatever their health.
+    Nodes { node_meta: StringMap, filter: Option<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +66,15 @@ pub enum Variable {
     Services,
     CatalogServices,
     ConsulKv,
+    Nodes,
+}
+
+impl Query {
+    /// In the catalog's own datacenter and namespace.
+    pub fn new(catalog: &str, subject: Subject) -> Self {
+        let (datacenter, namespace, objects) = Default::default();
+        Self { catalog: catalog.to_owned(), datacenter, namespace, objects, subject }
+    }
 }
 
 impl Subject {
@@ -47,6 +83,7 @@ impl Subject {
             Self::Services { .. } => Variable::Services,
             Self::CatalogServices { .. } => Variable::CatalogServices,
             Self::Kv { .. } => Variable::ConsulKv,
+            Self::Nodes { .. } => Variable::Nodes,
         }
     }
 }
@@ -57,6 +94,7 @@ impl Variable {
             Self::Services => "services",
             Self::CatalogServices => "catalog_services",
             Self::ConsulKv => "consul_kv",
+            Self::Nodes => "nodes",
         }
     }
 }

@@ -24,6 +24,8 @@ pub enum Data {
     CatalogServices(BTreeMap<String, Vec<String>>),
     /// By full key. Values stay bytes here, since a binary value can still trigger a task.
     Kv(BTreeMap<String, Vec<u8>>),
+    /// By the key that the node has in `var.nodes`.
+    Nodes(BTreeMap<String, Arc<Node>>),
 }
 
 /// One instance of a service, with the attributes of `var.services` that come from the catalog.
@@ -46,6 +48,20 @@ pub struct Instance {
     pub node_datacenter: String,
     pub node_tagged_addresses: Labels,
     pub node_meta: Labels,
+}
+
+/// An entry of `var.nodes`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+    pub datacenter: String,
+    pub meta: Labels,
+    pub tagged_addresses: Labels,
+    /// What the machine is called by whatever made it; or empty.
+    pub provider_id: String,
 }
 
 /// From best to worst, so the status of several checks is their maximum.
@@ -85,9 +101,20 @@ impl Snapshot {
 impl Instance {
     /// The key in `var.services`. Modules use it in `for_each`, so it is part of their state.
     pub fn key(&self) -> String {
-        let parts = [&self.id, &self.node, &self.namespace, &self.node_datacenter];
-        let present: Vec<&str> =
-            parts.into_iter().map(String::as_str).filter(|part| !part.is_empty()).collect();
-        present.join(".")
+        key([&self.id, &self.node, &self.namespace, &self.node_datacenter])
     }
+}
+
+impl Node {
+    /// In Consul and in files, the key of `meta` that holds `provider_id`.
+    pub const PROVIDER_ID: &str = "provider_id";
+
+    /// The key in `var.nodes`.
+    pub fn key(&self) -> String {
+        key([&self.name, &self.datacenter])
+    }
+}
+
+fn key<const N: usize>(parts: [&String; N]) -> String {
+    Vec::from_iter(parts.into_iter().map(String::as_str).filter(|part| !part.is_empty())).join(".")
 }

@@ -3,6 +3,7 @@
 //!
 //! A new key is a field here and a line in `shown`; it reaches the configuration's decoder as it is.
 
+mod inputs;
 mod posted;
 mod safety;
 mod shown;
@@ -12,6 +13,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
+
+use self::inputs::{Condition, ModuleInput};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -71,104 +74,6 @@ pub struct TaskObject {
     #[schema(write_only)]
     #[serde(skip_serializing_if = "Option::is_none")]
     terraform_cloud_workspace: Option<BTreeMap<String, String>>,
-}
-
-/// Exactly one.
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Condition {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    services: Option<Services>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog_services: Option<CatalogServices>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    consul_kv: Option<ConsulKv>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    schedule: Option<Schedule>,
-}
-
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct ModuleInput {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    services: Option<Services>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    consul_kv: Option<ConsulKv>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    outputs: Option<Outputs>,
-}
-
-/// Those of the tasks in `depends_on`.
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Outputs {}
-
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Services {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    names: Option<Vec<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    regexp: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    filter: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cts_user_defined_meta: Option<BTreeMap<String, Option<String>>>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ignore_changes: Option<Vec<String>>,
-    /// Left out of a reply if it is `consul`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    datacenter: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<String>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    use_as_module_input: Option<bool>,
-}
-
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct CatalogServices {
-    regexp: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    node_meta: Option<BTreeMap<String, String>>,
-    /// Left out of a reply if it is `consul`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    datacenter: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<String>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    use_as_module_input: Option<bool>,
-}
-
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct ConsulKv {
-    path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    recurse: Option<bool>,
-    /// Left out of a reply if it is `consul`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    datacenter: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<String>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    use_as_module_input: Option<bool>,
-}
-
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Schedule {
-    cron: String,
 }
 
 /// Durations are as in `1m30s`, and `0s` means unset.

@@ -37,8 +37,8 @@ impl TaskObject {
         let mut block = json!(self);
         if block["condition"].as_object().is_none_or(|kinds| kinds.len() != 1) {
             return Err(ApiError::bad_request(
-                "task.condition: needs exactly one of `services`, `catalog_services`, `consul_kv` \
-                 and `schedule`",
+                "task.condition: needs exactly one of `services`, `catalog_services`, `consul_kv`, \
+                 `nodes` and `schedule`",
             ));
         }
         for key in ["condition", "module_input"] {
@@ -50,7 +50,7 @@ impl TaskObject {
             block["hook"] = hooks.to_blocks()?;
         }
         remove(block.get_mut("buffer_period"), |_, value| value == "0s");
-        let scheduled = self.condition.schedule.is_some();
+        let scheduled = self.condition.is_schedule();
         remove(Some(&mut block), |key, value| match key {
             "terraform_version" => value == "",
             // What a reply says of a scheduled task, which would draw a warning.

@@ -3,24 +3,15 @@
 use std::time::Duration;
 
 use super::safety::{Drift, Guard, Hooks, Retry};
-use super::{
-    BufferPeriod, CatalogServices, Condition, ConsulKv, ModuleInput, Outputs, Schedule, Services,
-    TaskObject,
-};
+use super::{BufferPeriod, TaskObject, inputs};
 use crate::secrets::holds_secret;
-use crate::task::{DEFAULT_TIMEOUT, Feed, Input, OwnBuffer, Selector, Subject, Task};
+use crate::task::{DEFAULT_TIMEOUT, OwnBuffer, Task};
 
 pub const HIDDEN: &str = "(hidden)";
 
 impl TaskObject {
     pub fn of(task: &Task) -> Self {
-        let schedule = task.schedule.as_ref().map(|at| Schedule { cron: at.as_str().to_owned() });
-        let mut condition = Condition { schedule, ..Condition::default() };
-        let mut others = Condition::default();
-        for input in &task.inputs {
-            let kinds = if input.role.triggers() { &mut condition } else { &mut others };
-            kinds.add(input, &task.written.services);
-        }
+        let (condition, module_input) = inputs::of(task);
         let variables = task.variables.iter().map(|(name, value)| {
             // CTS's command line posts a variable file's values with nothing to mark them.
             let text = task.written.variables.get(name).filter(|_| !holds_secret(name, value));
@@ -36,11 +27,7 @@ impl TaskObject {
             version: Some(task.version.clone().unwrap_or_default()),
             providers: Some(task.providers.iter().map(|provider| provider.id.clone()).collect()),
             condition,
-            module_input: Some(ModuleInput {
-                services: others.services,
-                consul_kv: others.consul_kv,
-                outputs: task.takes_outputs.then_some(Outputs {}),
-            }),
+            module_input: Some(module_input),
             buffer_period: buffer.map(BufferPeriod::of),
             variables: Some(variables.collect()),
             arguments: Some(task.arguments.clone()).filter(|arguments| !arguments.is_empty()),
@@ -66,63 +53,6 @@ impl TaskObject {
             buffer_period: posted.buffer_period.as_ref().and(self.buffer_period),
             variables: posted.variables.as_ref().and(self.variables),
             ..self
-        }
-    }
-}
-
-impl Condition {
-    /// `listed` is the task's deprecated `services` list, whose entries share no settings.
-    fn add(&mut self, input: &Input, listed: &[String]) {
-        let Some(Feed { query, user_meta }) = input.feeds.first() else { return };
-        let text = |text: &Option<String>| Some(text.clone().unwrap_or_default());
-        let catalog = Some(query.catalog.clone()).filter(|name| name != "consul");
-        let (datacenter, namespace) = (text(&query.datacenter), text(&query.namespace));
-        let use_as_module_input = input.role.triggers().then(|| input.role.reaches_module());
-        match &query.subject {
-            Subject::Services { .. } if !listed.is_empty() => {
-                let names = Some(listed.to_vec());
-                self.services =
-                    Some(Services { names, use_as_module_input, ..Services::default() });
-            }
-            Subject::Services { select, filter } => {
-                let (names, regexp) = match select {
-                    Selector::Names(names) => (Some(names.clone()), None),
-                    Selector::Regexp(pattern) => (None, Some(pattern.to_string())),
-                };
-                let meta = user_meta.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
-                self.services = Some(Services {
-                    names,
-                    regexp,
-                    filter: text(filter),
-                    cts_user_defined_meta: Some(meta.collect()),
-                    ignore_changes: Some(input.ignore_changes.clone())
-                        .filter(|all| !all.is_empty()),
-                    catalog,
-                    datacenter,
-                    namespace,
-                    use_as_module_input,
-                });
-            }
-            Subject::CatalogServices { regexp, node_meta } => {
-                self.catalog_services = Some(CatalogServices {
-                    regexp: regexp.to_string(),
-                    node_meta: Some(node_meta.clone()),
-                    catalog,
-                    datacenter,
-                    namespace,
-                    use_as_module_input,
-                });
-            }
-            Subject::Kv { path, recurse } => {
-                self.consul_kv = Some(ConsulKv {
-                    path: path.clone(),
-                    recurse: Some(*recurse),
-                    catalog,
-                    datacenter,
-                    namespace,
-                    use_as_module_input,
-                });
-            }
         }
     }
 }

@@ -68,6 +68,8 @@ impl Inquiry<'_> {
         let any_of = match self.topic {
             Topic::Service { name, .. } => vec![Permission::Service(name.clone())],
             Topic::List { regexp, .. } => words(regexp).map(Permission::Service).collect(),
+            // Only a rule for all nodes covers the empty name.
+            Topic::Nodes { .. } => vec![Permission::Node(String::new())],
             Topic::Kv { path, recurse: true } if !path.ends_with('/') => {
                 vec![Permission::Key(path.clone()), Permission::Key(format!("{path}/"))]
             }
@@ -149,7 +151,9 @@ impl Inquiry<'_> {
                 if let Some(datacenter) = &self.scope.datacenter {
                     reason += &format!(", in the datacenter {datacenter:?}");
                 }
-                if let Topic::Service { filter: Some(filter), .. } = topic {
+                if let Topic::Service { filter: Some(filter), .. }
+                | Topic::Nodes { filter: Some(filter), .. } = topic
+                {
                     reason += &format!(", for the filter `{filter}`");
                 }
                 Err(Failure::Query(reason))
@@ -172,6 +176,7 @@ fn is_empty(data: &Data) -> bool {
         Data::Services(instances) => instances.is_empty(),
         Data::CatalogServices(names) => names.is_empty(),
         Data::Kv(pairs) => pairs.is_empty(),
+        Data::Nodes(nodes) => nodes.is_empty(),
     }
 }
 
@@ -196,6 +201,9 @@ fn missing<'a>(previous: &'a Data, found: &Data) -> Missing<'a> {
         }
         (Data::Kv(old), Data::Kv(new)) => {
             between(old, new, |key, _| vec![Permission::Key(key.clone())])
+        }
+        (Data::Nodes(old), Data::Nodes(new)) => {
+            between(old, new, |_, node| vec![Permission::Node(node.name.clone())])
         }
         _ => Missing::new(),
     }

@@ -73,10 +73,9 @@ impl Join {
     fn watch(&self, subject: Subject) -> Watch {
         let Query { catalog, datacenter, namespace, .. } = &self.query;
         self.catalogs.watch(&Query {
-            catalog: catalog.clone(),
             datacenter: datacenter.clone(),
             namespace: namespace.clone(),
-            subject,
+            ..Query::new(catalog, subject)
         })
     }
 

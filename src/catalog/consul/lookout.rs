@@ -91,6 +91,7 @@ impl Lookouts {
                 (&[Checks("critical"), Checks("warning"), Services, Nodes], Some(name))
             }
             Topic::List { .. } => (&[Services, Nodes], None),
+            Topic::Nodes { .. } => (&[Nodes], None),
             Topic::Kv { .. } => (&[Keys], None),
         };
         let lookout = {

@@ -1,6 +1,6 @@
 //! Consul as a catalog.
 //!
-//! One service, one list of services or one key prefix is a `Topic`, which a `reader` follows. A
+//! One service, one list of services or nodes, or one key prefix is a `Topic`, which a `reader` follows. A
 //! query for several services is a `join` of ordinary watches, one for each name, so a service is
 //! read once however many queries want it. Readers hold a blocking query each while the budget
 //! lasts, and the rest share a `lookout`. Nothing is taken to be gone until `confirm` agrees.
@@ -55,6 +55,7 @@ impl ConsulCatalog {
             }
             Subject::CatalogServices { regexp, node_meta } => Topic::List { regexp, node_meta },
             Subject::Kv { path, recurse } => Topic::Kv { path, recurse },
+            Subject::Nodes { node_meta, filter } => Topic::Nodes { node_meta, filter },
         };
         let scope = Scope { datacenter: query.datacenter, namespace: query.namespace };
         reader::serve(self, scope, topic, publisher).await;

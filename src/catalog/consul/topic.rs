@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use crate::consul::{Error, Filtering, Reply, Request, Scope};
-use crate::task::{Data, Health, Instance, Labels, Pattern, StringMap};
+use crate::task::{self, Data, Health, Instance, Labels, Pattern, StringMap};
 
 pub type Instances = BTreeMap<String, Arc<Instance>>;
 
@@ -15,6 +15,7 @@ pub enum Topic {
     Service { name: String, filter: Option<String> },
     List { regexp: Pattern, node_meta: StringMap },
     Kv { path: String, recurse: bool },
+    Nodes { node_meta: StringMap, filter: Option<String> },
 }
 
 pub struct Answer {
@@ -27,15 +28,21 @@ pub struct Answer {
 
 impl Topic {
     pub fn request(&self, scope: &Scope) -> Request {
+        let filtered = |request: Request, filter: &Option<String>| {
+            filter.iter().fold(request, |request, filter| request.param("filter", filter))
+        };
+        let on_nodes = |path: &str, node_meta: &StringMap| {
+            node_meta.iter().fold(Request::get(path), |request, (key, value)| {
+                request.param("node-meta", format!("{key}:{value}"))
+            })
+        };
         let request = match self {
             Self::Service { name, filter } => {
-                let request = Request::get(format!("health/service/{name}"));
-                filter.iter().fold(request, |request, filter| request.param("filter", filter))
+                filtered(Request::get(format!("health/service/{name}")), filter)
             }
-            Self::List { node_meta, .. } => {
-                node_meta.iter().fold(Request::get("catalog/services"), |request, (key, value)| {
-                    request.param("node-meta", format!("{key}:{value}"))
-                })
+            Self::List { node_meta, .. } => on_nodes("catalog/services", node_meta),
+            Self::Nodes { node_meta, filter } => {
+                filtered(on_nodes("catalog/nodes", node_meta), filter)
             }
             Self::Kv { path, recurse: false } => Request::get(format!("kv/{path}")),
             Self::Kv { path, .. } => Request::get(format!("kv/{path}")).param("recurse", ""),
@@ -57,6 +64,10 @@ impl Topic {
                 let matching = all.into_iter().filter(|(name, _)| regexp.is_match(name));
                 let tags = |tags: Option<_>| tags.into_iter().flatten().collect();
                 Data::CatalogServices(matching.map(|(name, set)| (name, tags(set))).collect())
+            }
+            Self::Nodes { .. } => {
+                let nodes = reply.json::<Vec<Node>>()?.into_iter().map(task::Node::from);
+                Data::Nodes(nodes.map(|node| (node.key(), Arc::new(node))).collect())
             }
             Self::Kv { .. } => {
                 let pairs = reply.json::<Vec<Pair>>()?.into_iter().map(Pair::decode);
@@ -170,6 +181,15 @@ impl From<Entry> for Instance {
             node_tagged_addresses: node.tagged_addresses.unwrap_or_default(),
             node_meta: node.meta.unwrap_or_default(),
         }
+    }
+}
+
+impl From<Node> for task::Node {
+    fn from(Node { id, node: name, address, datacenter, tagged_addresses, meta }: Node) -> Self {
+        let (meta, tagged_addresses) =
+            (meta.unwrap_or_default(), tagged_addresses.unwrap_or_default());
+        let provider_id = meta.get(Self::PROVIDER_ID).unwrap_or_default().to_owned();
+        Self { id, name, address, datacenter, meta, tagged_addresses, provider_id }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::definitions::{Definitions, Node, Service};
 use super::fields::{Checked, twice};
-use crate::task::{Data, Health, Instance, Query, Selector, Subject};
+use crate::task::{self, Data, Health, Instance, Labels, Query, Selector, StringMap, Subject};
 
 /// Consul's own default.
 const DEFAULT_DATACENTER: &str = "dc1";
@@ -17,6 +17,8 @@ pub struct Contents {
     /// By their key in `var.services`.
     instances: BTreeMap<String, Arc<Instance>>,
     kv: BTreeMap<String, String>,
+    /// By their key in `var.nodes`.
+    nodes: BTreeMap<String, Arc<task::Node>>,
 }
 
 impl Contents {
@@ -33,6 +35,15 @@ impl Contents {
                 return Err(error.help("give each its own `id` or `node`"));
             }
             contents.instances.insert(key, Arc::new(instance));
+        }
+
+        let mut places = HashMap::new();
+        for defined in files.clone().flat_map(|file| &file.nodes) {
+            let node = task::Node::from(defined);
+            if let Some(first) = places.insert(node.key(), &defined.span) {
+                return Err(twice(&format!("the node {:?}", node.key()), first, &defined.span));
+            }
+            contents.nodes.insert(node.key(), Arc::new(node));
         }
 
         let mut places = HashMap::new();
@@ -64,10 +75,7 @@ impl Contents {
             Subject::CatalogServices { regexp, node_meta } => {
                 let mut services = BTreeMap::<String, BTreeSet<String>>::new();
                 for (_, instance) in instances {
-                    let has = |(key, value): (&String, &String)| {
-                        instance.node_meta.get(key) == Some(value)
-                    };
-                    if regexp.is_match(&instance.name) && node_meta.iter().all(has) {
+                    if regexp.is_match(&instance.name) && has_all(&instance.node_meta, node_meta) {
                         services
                             .entry(instance.name.clone())
                             .or_default()
@@ -76,6 +84,14 @@ impl Contents {
                 }
                 let listed = services.into_iter().map(|(name, tags)| (name, Vec::from_iter(tags)));
                 Data::CatalogServices(listed.collect())
+            }
+            Subject::Nodes { node_meta, filter: _ } => {
+                let mut nodes = self.nodes.clone();
+                nodes.retain(|_, node| {
+                    query.datacenter.as_ref().is_none_or(|wanted| *wanted == node.datacenter)
+                        && has_all(&node.meta, node_meta)
+                });
+                Data::Nodes(nodes)
             }
             Subject::Kv { path, recurse } => {
                 let onwards = self.kv.range(path.clone()..);
@@ -87,6 +103,24 @@ impl Contents {
             }
         }
     }
+}
+
+impl From<&Node> for task::Node {
+    fn from(node: &Node) -> Self {
+        Self {
+            id: node.id.clone(),
+            name: node.name.clone(),
+            address: node.address.clone(),
+            datacenter: node.datacenter.as_deref().unwrap_or(DEFAULT_DATACENTER).to_owned(),
+            meta: node.meta.clone().into(),
+            tagged_addresses: node.tagged_addresses.clone().into(),
+            provider_id: node.meta.get(Self::PROVIDER_ID).cloned().unwrap_or_default(),
+        }
+    }
+}
+
+fn has_all(meta: &Labels, wanted: &StringMap) -> bool {
+    wanted.iter().all(|(key, value)| meta.get(key) == Some(value))
 }
 
 /// Files have no home datacenter or namespace, so a query that names none sees them all.

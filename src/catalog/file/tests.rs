@@ -56,6 +56,7 @@ impl Fixture {
             Data::Kv(pairs) => {
                 pairs.iter().map(|(key, value)| (key, str::from_utf8(value).unwrap())).collect()
             }
+            Data::Nodes(nodes) => nodes.keys().cloned().collect(),
         }
     }
 
@@ -69,7 +70,7 @@ impl Fixture {
 }
 
 fn query(subject: Subject) -> Query {
-    Query { catalog: "file".into(), datacenter: None, namespace: None, subject }
+    Query::new("file", subject)
 }
 
 fn web() -> Query {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::kv::Keys;
 use self::services::{Listing, Services};
 use super::publisher::{Failure, Publisher};
-use crate::task::{Data, Query, Subject};
+use crate::task::{Data, Node, Objects, Query, StringMap, Subject};
 use crate::text;
 
 const VERSION: u64 = 1;
@@ -34,6 +34,20 @@ pub struct Saved {
     catalog_services: Vec<Listing>,
     #[serde(default)]
     consul_kv: Vec<Keys>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    nodes: Vec<Nodes>,
+}
+
+/// The answer to one `nodes` query.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Nodes {
+    from: Scope,
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    node_meta: StringMap,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filter: Option<String>,
+    nodes: Vec<Arc<Node>>,
 }
 
 /// Where a query looks.
@@ -45,6 +59,8 @@ struct Scope {
     datacenter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    objects: Option<Objects>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,8 +73,8 @@ pub enum SavedError {
 
 impl Default for Saved {
     fn default() -> Self {
-        let (services, catalog_services, consul_kv) = Default::default();
-        Self { version: VERSION, services, catalog_services, consul_kv }
+        let (services, catalog_services, consul_kv, nodes) = Default::default();
+        Self { version: VERSION, services, catalog_services, consul_kv, nodes }
     }
 }
 
@@ -106,7 +122,14 @@ impl Saved {
                 let keys = entry(&mut self.consul_kv, Keys::new(from), |a, b| a.from == b.from);
                 keys.add(path, *recurse, values);
             }
-            // No catalog answers so. Were one to, the query would stay unanswered.
+            (Subject::Nodes { node_meta, filter }, Data::Nodes(nodes))
+                if self.answer(query).is_err() =>
+            {
+                let (node_meta, filter) = (node_meta.clone(), filter.clone());
+                let nodes = nodes.values().cloned().collect();
+                self.nodes.push(Nodes { from, node_meta, filter, nodes });
+            }
+            // It is there already, or no catalog answers so.
             _ => {}
         }
     }
@@ -127,6 +150,15 @@ impl Saved {
                 let none = Keys::new(Scope::of(query));
                 let keys = self.consul_kv.iter().find(|one| one.from == from);
                 keys.unwrap_or(&none).answer(path, *recurse)
+            }
+            Subject::Nodes { node_meta, filter } => {
+                let is_it = |one: &&Nodes| {
+                    (&one.from, &one.node_meta, &one.filter) == (&from, node_meta, filter)
+                };
+                let found = self.nodes.iter().find(is_it).ok_or_else(|| "those nodes".to_owned());
+                found.map(|it| {
+                    Data::Nodes(it.nodes.iter().map(|it| (it.key(), it.clone())).collect())
+                })
             }
         };
         answer.map_err(|what| {
@@ -156,8 +188,9 @@ impl Saved {
 
 impl Scope {
     fn of(query: &Query) -> Self {
-        let Query { catalog, datacenter, namespace, .. } = query.clone();
-        Self { catalog, datacenter, namespace }
+        let Query { catalog, datacenter, namespace, objects, .. } = query.clone();
+        let objects = Some(objects).filter(|objects| *objects != Objects::default());
+        Self { catalog, datacenter, namespace, objects }
     }
 }
 

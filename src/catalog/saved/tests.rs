@@ -6,7 +6,7 @@ use super::*;
 use crate::task::{Instance, Selector, StringMap};
 
 fn query(subject: Subject) -> Query {
-    Query { catalog: "c".into(), datacenter: None, namespace: None, subject }
+    Query::new("c", subject)
 }
 
 fn named(names: &[&str]) -> Query {

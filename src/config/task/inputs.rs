@@ -1,14 +1,15 @@
 //! A task's `condition` and `module_input` blocks, and the rules for combining them.
 
 use super::Context;
-use super::pattern::{Filter, Literal};
+use super::options::Options;
+use super::pattern::Literal;
 use crate::config::Report;
 use crate::config::decode::{Block, Parsed, Spanned, unknown};
 use crate::config::syntax::Entry;
-use crate::task::{Feed, Input, Query, Role, Schedule, Selector, StringMap, Subject, TaskName};
+use crate::task::{Input, Role, Schedule, Selector, StringMap, Subject, TaskName};
 
-const CONDITIONS: &[&str] = &["services", "catalog-services", "consul-kv", "schedule"];
-const MODULE_INPUTS: &[&str] = &["services", "consul-kv", "outputs"];
+const CONDITIONS: &[&str] = &["services", "catalog-services", "consul-kv", "nodes", "schedule"];
+const MODULE_INPUTS: &[&str] = &["services", "consul-kv", "nodes", "outputs"];
 /// The attributes of an instance that can change while its key stays the same.
 const IGNORABLE: &[&str] = &[
     "address",
@@ -84,34 +85,41 @@ fn open<'a>(key: &str, label: &'a Entry, kinds: &[&str], report: &'a Report) -> 
 }
 
 fn input(mut block: Block, label: &Entry, role: Role, context: &Context) -> Option<Spanned<Input>> {
-    let catalog = block.report.ok(context.catalogs.choose(block.get("catalog"), &label.key_span));
-    let (datacenter, namespace) = (block.text("datacenter"), block.text("namespace"));
+    let (report, kind, span) = (block.report, label.key.as_str(), &label.key_span);
+    let catalogs = report.ok(context.catalogs.choose(block.get("catalog"), span));
+    let catalogs = catalogs.unwrap_or_default();
+    let options = Options::for_each(&mut block, kind, &catalogs);
     let (mut user_meta, mut ignore_changes) = (StringMap::new(), Vec::new());
-    let subject = match label.key.as_str() {
+    let node_meta = StringMap::new();
+    let subject = match kind {
         "services" => {
             user_meta = block.get("cts_user_defined_meta").unwrap_or_default();
             if role.triggers() {
                 ignore_changes = ignored(&mut block);
             }
-            services(&mut block, catalog.as_deref(), context)
+            services(&mut block)
         }
         "catalog-services" => {
-            let node_meta = block.get("node_meta").unwrap_or_default();
             block.require("regexp").map(|regexp| Subject::CatalogServices { regexp, node_meta })
         }
-        _ => kv(&mut block),
+        "nodes" => Some(Subject::Nodes { node_meta, filter: None }),
+        _ => {
+            if catalogs.len() > 1 {
+                block.lacks("one `catalog`, since the keys of several could collide");
+            }
+            kv(&mut block)
+        }
     }?;
-    let variable = subject.variable();
-    let query = Query { catalog: catalog?, datacenter, namespace, subject };
-    let input = Input { variable, role, feeds: vec![Feed { query, user_meta }], ignore_changes };
-    Some(Spanned { value: input, span: label.key_span.clone() })
+    let feeds = catalogs.iter().zip(options).map(|(catalog, options)| {
+        report.ok(catalog.must_serve(kind, span));
+        options.feed(catalog, kind, subject.clone(), user_meta.clone(), report)
+    });
+    let input =
+        Input { variable: subject.variable(), role, feeds: feeds.collect(), ignore_changes };
+    Some(Spanned { value: input, span: span.clone() })
 }
 
-fn services(block: &mut Block, catalog: Option<&str>, context: &Context) -> Option<Subject> {
-    let filter: Option<Filter> = block.get("filter");
-    let filter = filter
-        .zip(catalog)
-        .and_then(|(filter, catalog)| filter.for_catalog(catalog, &context.catalogs, block.report));
+fn services(block: &mut Block) -> Option<Subject> {
     let names: Option<Vec<Literal>> = block.get("names");
     let has_names = names.as_ref().map_or(block.has("names"), |names| !names.is_empty());
     let regexp = block.get("regexp");
@@ -124,7 +132,7 @@ fn services(block: &mut Block, catalog: Option<&str>, context: &Context) -> Opti
         Some(regexp) => Selector::Regexp(regexp),
         None => Selector::Names(Literal::distinct(names?)),
     };
-    Some(Subject::Services { select, filter })
+    Some(Subject::Services { select, filter: None })
 }
 
 fn ignored(block: &mut Block) -> Vec<String> {

@@ -3,6 +3,7 @@
 
 mod constant;
 mod inputs;
+mod options;
 mod pattern;
 mod safety;
 mod services;

@@ -9,9 +9,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use crate::config::Report;
-use crate::config::catalog::Catalogs;
 use crate::config::decode::FromNode;
-use crate::config::syntax::{Diagnostic, Node, Span};
+use crate::config::syntax::{Diagnostic, Node};
 use crate::task::Pattern;
 
 /// A service's name or a key's path; not empty.
@@ -19,26 +18,13 @@ pub struct Literal(pub String);
 
 /// An expression in Consul's filter language, which Consul itself checks.
 #[derive(Clone)]
-pub struct Filter {
-    text: String,
-    span: Span,
-}
+pub struct Filter(pub String);
 
 impl Literal {
     /// In order, each once.
     pub fn distinct(all: Vec<Self>) -> Vec<String> {
         let mut seen = HashSet::new();
         all.into_iter().map(|Self(text)| text).filter(|text| seen.insert(text.clone())).collect()
-    }
-}
-
-impl Filter {
-    pub fn for_catalog(self, name: &str, catalogs: &Catalogs, report: &Report) -> Option<String> {
-        if !self.text.is_empty() && !catalogs.can_filter(name) {
-            let error = self.span.error(format!("the catalog `{name}` cannot evaluate a `filter`"));
-            report.add(error.help("only Consul can; select by `names` or `regexp`"));
-        }
-        Some(self.text).filter(|text| !text.is_empty())
     }
 }
 
@@ -57,7 +43,7 @@ impl FromNode for Filter {
         static VALID_ESCAPES: LazyLock<Regex> =
             LazyLock::new(|| fixed(r#"^(?:[^"`]|`[^`]*`|"(?:[^"\\]|\\[\\abfnrtvxuU0-7])*")*$"#));
         let text = unescaped(node, report, |halved| VALID_ESCAPES.is_match(halved))?;
-        Ok(Self { text: text.trim().to_owned(), span: node.span.clone() })
+        Ok(Self(text.trim().to_owned()))
     }
 }
 

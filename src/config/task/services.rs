@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use super::pattern::{Filter, Literal};
+use super::options::Options;
+use super::pattern::Literal;
 use crate::config::Report;
 use crate::config::catalog::Catalogs;
 use crate::config::decode::{Block, FromNode, Spanned, items};
 use crate::config::syntax::Node;
-use crate::task::{Feed, Input, Query, Role, Selector, StringMap, Subject, Variable};
+use crate::task::{Input, Role, Selector, StringMap, Subject, Variable};
 
 /// By ID.
 pub struct ServiceBlocks(BTreeMap<String, Service>);
@@ -16,9 +17,7 @@ pub struct ServiceBlocks(BTreeMap<String, Service>);
 #[derive(Clone, Default)]
 struct Service {
     names: Vec<String>,
-    datacenter: Option<String>,
-    namespace: Option<String>,
-    filter: Option<Filter>,
+    options: Options,
     user_meta: StringMap,
 }
 
@@ -43,9 +42,7 @@ impl ServiceBlocks {
             let id = block.text("id").or_else(|| name.clone());
             let service = Service {
                 names: name.into_iter().collect(),
-                datacenter: block.text("datacenter"),
-                namespace: block.text("namespace"),
-                filter: block.get("filter"),
+                options: Options::default().read(&mut block, "services"),
                 user_meta: block.get("cts_user_defined_meta").unwrap_or_default(),
             };
             if let Some(id) = id
@@ -71,7 +68,7 @@ impl ServiceBlocks {
         let advice = format!("write `{block} \"services\" {{ names = […] }}` instead");
         let entry = task.deprecated("services", &advice).pop()?;
         let ids = report.ok(Vec::from_node(&entry.node, report)).filter(|ids| !ids.is_empty())?;
-        let catalog = report.ok(catalogs.choose(None, &entry.key_span))?;
+        let catalog = report.ok(catalogs.choose(None, &entry.key_span))?.pop()?;
 
         let (mut plain, mut services) = (Service::default(), Vec::new());
         for id in Literal::distinct(ids) {
@@ -81,13 +78,9 @@ impl ServiceBlocks {
             }
         }
         services.extend(Some(plain).filter(|plain| !plain.names.is_empty()));
-        let feed = |Service { names, datacenter, namespace, filter, user_meta }| {
-            let filter = filter.and_then(|filter| filter.for_catalog(&catalog, catalogs, report));
-            let subject = Subject::Services { select: Selector::Names(names), filter };
-            Feed {
-                query: Query { catalog: catalog.clone(), datacenter, namespace, subject },
-                user_meta,
-            }
+        let feed = |Service { names, options, user_meta }| {
+            let subject = Subject::Services { select: Selector::Names(names), filter: None };
+            options.feed(&catalog, "services", subject, user_meta, report)
         };
         let feeds = services.into_iter().map(feed).collect();
         let input = Input { variable: Variable::Services, role, feeds, ignore_changes: Vec::new() };

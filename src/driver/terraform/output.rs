@@ -38,7 +38,7 @@ pub fn diagnostics(output: &str) -> String {
 fn hints(errors: &str) -> Vec<String> {
     static UNDECLARED: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r#"(\w+) = (?:var\.(?:services|catalog_services|consul_kv)|merge\(var\.tfsync_\S+)\s+An\s+argument\s+named\s"#,
+            r#"(\w+) = (?:var\.(?:services|catalog_services|consul_kv|nodes)|merge\(var\.tfsync_\S+)\s+An\s+argument\s+named\s"#,
         )
     });
     let undeclared = UNDECLARED.captures_iter(errors).map(|found| {
