@@ -26,6 +26,7 @@ mod harness;
 mod hooks;
 mod inspect;
 mod install;
+mod joins;
 mod metrics;
 mod modes;
 mod modules;

@@ -96,7 +96,7 @@ fn each_fault_gives_one_error() {
         (file("a") + &file("a"), "already a catalog `a`"),
         (file("a") + &file("b") + &web(""), "one of: a, b"),
         (file("a") + &web("catalog = \"consul\""), "no catalog `consul`"),
-        (file("a") + &web("filter = \"x\""), "cannot evaluate a `filter`"),
+        (file("a") + &web("filter = \"x\""), "cannot honour `filter`"),
     ] {
         let shown = refusal(&text);
         assert!(

@@ -1,5 +1,6 @@
 //! Whole configurations, loaded from a scratch directory with an environment of their own.
 
+mod catalogs;
 mod errors;
 mod settings;
 mod tasks;
