@@ -10,6 +10,7 @@ mod api;
 mod backends;
 mod cli;
 mod compatibility;
+mod conformance;
 mod consul;
 #[cfg(feature = "slow-tests")]
 mod dashboard;
@@ -30,6 +31,7 @@ mod joins;
 mod metrics;
 mod modes;
 mod modules;
+mod nomad;
 mod operating;
 mod panos;
 mod providers;

@@ -8,7 +8,9 @@
 
 mod consul;
 mod file;
+mod nomad;
 mod outages;
+mod pace;
 mod publisher;
 mod saved;
 mod watch;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 use self::consul::ConsulCatalog;
 use self::file::Files;
+use self::nomad::NomadCatalog;
 use self::outages::Outages;
 use self::publisher::{Failure, Publisher};
 pub use self::saved::Saved;
@@ -43,6 +46,7 @@ enum Source {
     Consul(ConsulCatalog),
 
     File(Files),
+    Nomad(NomadCatalog),
     Saved(Arc<Saved>),
 }
 
@@ -110,7 +114,7 @@ impl Source {
             CatalogConfig::File { path } => Files::new(path.clone()).map(Self::File),
             CatalogConfig::Kubernetes(_) => Err("this build cannot read Kubernetes".to_owned()),
 
-            CatalogConfig::Nomad(_) => Err("this build cannot read Nomad".to_owned()),
+            CatalogConfig::Nomad(config) => NomadCatalog::new(config).map(Self::Nomad),
         }
     }
 
@@ -120,6 +124,7 @@ impl Source {
             Self::Consul(consul) => consul.serve(catalogs, query, publisher).await,
 
             Self::File(files) => files.serve(query, publisher).await,
+            Self::Nomad(nomad) => nomad.serve(query, publisher).await,
             Self::Saved(saved) => saved.serve(query, publisher).await,
         }
     }

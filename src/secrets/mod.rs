@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::evaluate::Evaluator;
 pub use self::mask::{holds_secret, mask, remember};
 use self::vault::Vault;
-use crate::config::{Config, Template, Token};
+use crate::config::{CatalogConfig, Config, Template, Token};
 use crate::net::{self, NetError};
 use crate::task::{Provider, Secret, Task};
 
@@ -91,13 +91,18 @@ impl Secrets {
 
     /// The credentials of tfsync itself and of the backend.
     fn remember_own(&self) {
-        let Config { secrets, terraform, api, .. } = &self.0.config;
+        let Config { secrets, terraform, api, catalogs, .. } = &self.0.config;
         let vault_token = secrets.vault.as_ref().and_then(|vault| vault.token.as_ref());
         for token in secrets.consul.token.iter().chain(vault_token) {
             match token {
                 Token::Value(token) => remember(token.expose()),
                 // Whoever needs the token reports a file that cannot be read.
                 Token::File(path) => remember(&net::read_text(path).unwrap_or_default()),
+            }
+        }
+        for catalog in catalogs.values() {
+            if let CatalogConfig::Nomad(nomad) = catalog {
+                nomad.token.iter().for_each(|token| remember(token.expose()));
             }
         }
         let password = secrets.consul.auth.as_ref().map(|auth| &auth.password);

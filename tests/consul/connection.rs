@@ -1,18 +1,16 @@
 //! The ways to reach an agent, and to lose it.
 
-use std::sync::atomic::Ordering;
-
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
 
 use super::config;
-use crate::support::{Consul, Relay, World, task, until};
+use crate::support::{Consul, Fault, Relay, World, task, until};
 
 #[test]
 fn a_silent_cut_is_noticed_and_the_change_that_it_swallowed_arrives_afterwards() {
     let world = World::new();
     let consul = Consul::start(&world);
     let port = world.port("relay");
-    let relay = Relay::start(port, &consul);
+    let relay = Relay::start(port, world.port("consul"));
     consul.register("web", "a");
     config(&world)
         .text(format!("consul {{\naddress = \"127.0.0.1:{port}\"\n}}"))
@@ -21,11 +19,11 @@ fn a_silent_cut_is_noticed_and_the_change_that_it_swallowed_arrives_afterwards()
     let daemon = world.start();
     world.expect("lb", &["a"]);
 
-    relay.cut.store(true, Ordering::SeqCst);
+    relay.cause(Fault::Stall);
     consul.register("web", "b");
     daemon.expect_log("the catalog is lost");
     until("tfsync is not ready", || daemon.get("/v1/ready").status == 503);
-    relay.cut.store(false, Ordering::SeqCst);
+    relay.heal();
     world.expect("lb", &["a", "b"]);
     assert_eq!(world.attempts("lb"), 2);
 }
@@ -35,7 +33,7 @@ fn basic_auth_is_sent_through_the_proxy_that_the_environment_names() {
     let world = World::new();
     let consul = Consul::start(&world);
     let port = world.port("relay");
-    let relay = Relay::start(port, &consul);
+    let relay = Relay::start(port, world.port("consul"));
     consul.register("web", "a");
     world.set_env("HTTP_PROXY", format!("http://127.0.0.1:{port}"));
     let auth = "auth {\nenabled = true\nusername = \"u\"\npassword = \"p\"\n}";

@@ -10,8 +10,8 @@ use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::pace::Pace;
 use super::topic::{self, Instances};
+use crate::catalog::pace::Pace;
 use crate::catalog::publisher::{Failure, Publisher};
 use crate::catalog::{Catalogs, Observation, Watch};
 use crate::task::{Data, Query, Selector, StringMap, Subject};

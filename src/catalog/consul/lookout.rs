@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::agent::Agent;
-use super::pace::{Backoff, Pace};
 use super::topic::Topic;
+use crate::catalog::pace::{Backoff, Pace};
 use crate::consul::{Error, Reply, Request, Scope};
 use crate::task::Digest;
 

@@ -10,7 +10,6 @@ mod agent;
 mod confirm;
 mod join;
 mod lookout;
-mod pace;
 mod reader;
 mod topic;
 

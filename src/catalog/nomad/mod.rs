@@ -1,0 +1,138 @@
+//! Nomad's own service registrations as a catalog.
+//!
+//! Nomad has one index for all registrations, so a blocking query for each service would tell no
+//! more than one for all. The queries of a namespace therefore share a `Follower`, which reads a
+//! `Listing` of what they want, and each takes its answer from that.
+
+mod client;
+mod follower;
+mod listing;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use self::client::Client;
+use self::follower::Follower;
+use self::listing::Listing;
+use super::publisher::{Failure, Publisher};
+use crate::config::NomadConfig;
+use crate::task::{Data, Instance, Query, Selector, Subject};
+
+#[derive(Clone)]
+pub(super) struct NomadCatalog {
+    client: Arc<Client>,
+    /// For a query that names none.
+    namespace: String,
+    followers: Arc<Mutex<HashMap<String, Weak<Follower>>>>,
+}
+
+/// A query that Nomad can answer.
+struct Question {
+    select: Selector,
+    datacenter: Option<String>,
+    /// Names and tags, rather than instances.
+    names_only: bool,
+}
+
+impl NomadCatalog {
+    pub fn new(config: &NomadConfig) -> Result<Self, String> {
+        Ok(Self {
+            client: Arc::new(Client::new(config).map_err(|error| error.to_string())?),
+            namespace: config.namespace.clone().unwrap_or_else(|| "default".into()),
+            followers: Arc::default(),
+        })
+    }
+
+    pub async fn serve(self, query: Query, mut publisher: Publisher) {
+        let namespace = query.namespace.as_ref().unwrap_or(&self.namespace).clone();
+        let Some(question) = Question::new(query) else {
+            loop {
+                let read = publisher.begin();
+                publisher.fail(read, Failure::Query("Nomad cannot answer such a query".into()));
+                publisher.refresh_wanted().await;
+            }
+        };
+        let mut subscription = self.follower(namespace).subscribe(question.instances_needed());
+        loop {
+            let read = publisher.begin();
+            if read.is_refresh() {
+                subscription.ask();
+            }
+            let listing = tokio::select! {
+                listing = subscription.next() => listing,
+                () = publisher.refresh_wanted(), if !read.is_refresh() => continue,
+            };
+            match listing.and_then(|listing| question.answer(&listing)) {
+                Ok(data) => publisher.publish(read, data),
+                Err(failure) => publisher.fail(read, failure),
+            }
+        }
+    }
+
+    fn follower(&self, namespace: String) -> Arc<Follower> {
+        let mut followers = self.followers.lock().unwrap_or_else(PoisonError::into_inner);
+        followers.retain(|_, follower| follower.strong_count() > 0);
+        followers.get(&namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let follower = Arc::new(Follower::start(self.client.clone(), namespace.clone()));
+            followers.insert(namespace, Arc::downgrade(&follower));
+            follower
+        })
+    }
+}
+
+impl Question {
+    fn new(query: Query) -> Option<Self> {
+        let (select, names_only) = match query.subject {
+            Subject::Services { select, filter: None } => (select, false),
+            Subject::CatalogServices { regexp, node_meta } if node_meta.is_empty() => {
+                (Selector::Regexp(regexp), true)
+            }
+            _ => return None,
+        };
+        Some(Self { select, datacenter: query.datacenter, names_only })
+    }
+
+    /// Nomad's list has names and tags, but only an instance tells its datacenter.
+    fn instances_needed(&self) -> Option<Selector> {
+        (!self.names_only || self.datacenter.is_some()).then(|| self.select.clone())
+    }
+
+    fn answer(&self, listing: &Listing) -> Result<Data, Failure> {
+        let services = listing.select(&self.select)?;
+        let here = |instance: &&Arc<Instance>| {
+            self.datacenter.as_ref().is_none_or(|wanted| *wanted == instance.node_datacenter)
+        };
+        let instances = services.iter().flat_map(|(_, service)| service.instances()).filter(here);
+        if !self.names_only {
+            return by_key(instances).map(Data::Services);
+        }
+        let tagged: Vec<(&str, &Vec<String>)> = match self.datacenter {
+            Some(_) => instances.map(|instance| (instance.name.as_str(), &instance.tags)).collect(),
+            None => services.iter().map(|(name, service)| (*name, &service.tags)).collect(),
+        };
+        let mut names = BTreeMap::<String, Vec<String>>::new();
+        for (name, tags) in tagged {
+            let all = names.entry(name.to_owned()).or_default();
+            all.extend_from_slice(tags);
+            all.sort();
+            all.dedup();
+        }
+        Ok(Data::CatalogServices(names))
+    }
+}
+
+/// An ID is unique in its namespace and a key holds both, so only dots in names could make two alike.
+fn by_key<'a>(
+    instances: impl Iterator<Item = &'a Arc<Instance>>,
+) -> Result<BTreeMap<String, Arc<Instance>>, Failure> {
+    let mut keyed = BTreeMap::new();
+    for instance in instances {
+        if let Some(other) = keyed.insert(instance.key(), instance.clone()) {
+            return Err(Failure::Query(format!(
+                "{:?} and {:?} have the same key; rename the task or the port of one",
+                other.id, instance.id
+            )));
+        }
+    }
+    Ok(keyed)
+}
