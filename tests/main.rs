@@ -28,6 +28,8 @@ mod hooks;
 mod inspect;
 mod install;
 mod joins;
+#[cfg(all(feature = "kubernetes", feature = "slow-tests"))]
+mod kubernetes;
 mod metrics;
 mod modes;
 mod modules;

@@ -8,6 +8,7 @@
 mod bare;
 mod catalog;
 mod figures;
+mod kubernetes;
 mod load;
 mod providers;
 mod reaction;
@@ -41,6 +42,7 @@ const SCENARIOS: &[Scenario] = &[
     ("fan_out", load::fan_out),
     ("many_services", watches::many_services),
     ("many_tasks", scale::many_tasks),
+    ("many_endpoints", kubernetes::many_endpoints),
     ("shared_provider", providers::shared),
     ("warm_provider", providers::warm),
 ];

@@ -8,6 +8,8 @@
 
 mod consul;
 mod file;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod nomad;
 mod outages;
 mod pace;
@@ -46,6 +48,8 @@ enum Source {
     Consul(ConsulCatalog),
 
     File(Files),
+    #[cfg(feature = "kubernetes")]
+    Kubernetes(kubernetes::Kubernetes),
     Nomad(NomadCatalog),
     Saved(Arc<Saved>),
 }
@@ -112,7 +116,14 @@ impl Source {
         match config {
             CatalogConfig::Consul(config) => ConsulCatalog::new(config).map(Self::Consul),
             CatalogConfig::File { path } => Files::new(path.clone()).map(Self::File),
-            CatalogConfig::Kubernetes(_) => Err("this build cannot read Kubernetes".to_owned()),
+            #[cfg(feature = "kubernetes")]
+            CatalogConfig::Kubernetes(config) => {
+                Ok(Self::Kubernetes(kubernetes::Kubernetes::new(config)))
+            }
+            #[cfg(not(feature = "kubernetes"))]
+            CatalogConfig::Kubernetes(_) => {
+                Err("this tfsync was built without the feature `kubernetes`".to_owned())
+            }
 
             CatalogConfig::Nomad(config) => NomadCatalog::new(config).map(Self::Nomad),
         }
@@ -124,6 +135,8 @@ impl Source {
             Self::Consul(consul) => consul.serve(catalogs, query, publisher).await,
 
             Self::File(files) => files.serve(query, publisher).await,
+            #[cfg(feature = "kubernetes")]
+            Self::Kubernetes(cluster) => cluster.serve(query, publisher).await,
             Self::Nomad(nomad) => nomad.serve(query, publisher).await,
             Self::Saved(saved) => saved.serve(query, publisher).await,
         }

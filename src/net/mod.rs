@@ -43,6 +43,25 @@ pub fn webhook_client() -> Result<reqwest::Client, NetError> {
     Ok(trusting_the_system()?.redirect(reqwest::redirect::Policy::none()).build()?)
 }
 
+/// For libraries that use the process-wide provider of cryptography.
+#[cfg(feature = "kubernetes")]
+pub fn install_provider() {
+    // It fails only if that has been done already.
+    let _ = tls::provider().install_default();
+}
+
+/// A client with the identity in `tls`, which judges servers as every other client here does.
+#[cfg(feature = "kubernetes")]
+pub fn adopt(
+    mut tls: rustls::ClientConfig,
+    verify: bool,
+    roots: Option<Vec<Vec<u8>>>,
+    server_name: Option<&str>,
+) -> Result<reqwest::ClientBuilder, NetError> {
+    tls::replace_verifier(&mut tls, verify, roots, server_name)?;
+    Ok(builder(tls))
+}
+
 fn trusting_the_system() -> Result<reqwest::ClientBuilder, NetError> {
     let tls = ClientTls { verify: true, ca: None, identity: None, server_name: None };
     Ok(builder(tls::client_config(&tls)?))

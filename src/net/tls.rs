@@ -23,11 +23,33 @@ pub fn client_config(tls: &ClientTls) -> Result<ClientConfig, NetError> {
         Some(path) => Trust::roots(authorities(path)?),
         None => Trust::roots(rustls_native_certs::load_native_certs().certs),
     };
-    let name = tls.server_name.as_ref().map(|name| {
-        ServerName::try_from(name.clone())
-            .map_err(|_| NetError(format!("server_name {name:?} is not a host name or address")))
-    });
+    let name = tls.server_name.as_deref().map(server_name);
     build(trust, name.transpose()?, tls.identity.as_ref())
+}
+
+/// Gives a configuration that another library made the checks of this module. Without `roots`, in
+/// DER, it trusts the system's.
+#[cfg(feature = "kubernetes")]
+pub fn replace_verifier(
+    config: &mut ClientConfig,
+    verify: bool,
+    roots: Option<Vec<Vec<u8>>>,
+    name: Option<&str>,
+) -> Result<(), NetError> {
+    let trust = match roots {
+        _ if !verify => Trust::Anybody,
+        Some(roots) => Trust::roots(roots.into_iter().map(CertificateDer::from).collect()),
+        None => Trust::roots(rustls_native_certs::load_native_certs().certs),
+    };
+    let name = name.map(server_name).transpose()?;
+    let algorithms = provider().signature_verification_algorithms;
+    config.dangerous().set_certificate_verifier(Arc::new(Verifier { trust, name, algorithms }));
+    Ok(())
+}
+
+fn server_name(name: &str) -> Result<ServerName<'static>, NetError> {
+    ServerName::try_from(name.to_owned())
+        .map_err(|_| NetError(format!("server_name {name:?} is not a host name or address")))
 }
 
 /// For a client that speaks no TLS, and so need not load any roots.

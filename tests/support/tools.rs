@@ -13,6 +13,8 @@ pub const OPENTOFU: Tool = Tool::new("tofu", "opentofu=1.11.5");
 pub const CONSUL: Tool = Tool::new("consul", "consul=1.7.3");
 pub const NOMAD: Tool = Tool::new("nomad", "nomad=1.11.3");
 pub const VAULT: Tool = Tool::new("vault", "vault=1.21.4");
+pub const KUBERNETES: Tool = Tool::new("kube-apiserver", "kubernetes-server=1.34");
+pub const ETCD: Tool = Tool::new("etcd", "etcd=3.4.16");
 pub const POSTGRES: Tool = Tool::new("postgres", "postgresql=18.6");
 pub const NGINX: Tool = Tool::new("nginx", "nginx=1.31.1");
 pub const PROMETHEUS: Tool = Tool::new("prometheus", "prometheus=2.34.0");

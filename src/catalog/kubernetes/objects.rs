@@ -1,0 +1,253 @@
+//! The fields of Kubernetes's objects that tfsync reads. The rest is never kept, so a change to it
+//! is no change, and any version of the server will do.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+
+use crate::task::{Labels, StringMap};
+
+/// The label that ties an EndpointSlice to its Service.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+
+pub trait Object: DeserializeOwned + Eq + Send + Sync + 'static {
+    const API: &str;
+    /// As paths and RBAC rules spell it.
+    const RESOURCE: &str;
+
+    fn metadata(&self) -> &Metadata;
+
+    /// The name by which queries look it up.
+    fn subject(&self) -> &str {
+        &self.metadata().name
+    }
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+pub struct Metadata {
+    pub name: String,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(default)]
+    pub uid: String,
+    #[serde(default)]
+    pub labels: Labels,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+pub struct Service {
+    pub metadata: Metadata,
+    #[serde(default)]
+    pub spec: ServiceSpec,
+    #[serde(default)]
+    pub status: ServiceStatus,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSpec {
+    pub r#type: String,
+    pub ports: Vec<Port>,
+    pub external_traffic_policy: String,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceStatus {
+    pub load_balancer: LoadBalancer,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancer {
+    pub ingress: Vec<Ingress>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+pub struct Ingress {
+    pub ip: Option<String>,
+    pub hostname: Option<String>,
+}
+
+/// Of a Service or of a slice.
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub name: String,
+    #[serde(deserialize_with = "port")]
+    pub port: Option<u16>,
+    #[serde(deserialize_with = "port")]
+    pub node_port: Option<u16>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Slice {
+    pub metadata: Metadata,
+    pub address_type: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub endpoints: Vec<Endpoint>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub ports: Vec<Port>,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Endpoint {
+    pub addresses: Vec<String>,
+    conditions: Conditions,
+    pub node_name: String,
+    pub zone: String,
+    pub target_ref: Reference,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+struct Conditions {
+    ready: Option<bool>,
+    terminating: Option<bool>,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigMap {
+    pub metadata: Metadata,
+    #[serde(default)]
+    data: StringMap,
+    #[serde(default, deserialize_with = "binary")]
+    binary_data: BTreeMap<String, Vec<u8>>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+pub struct Node {
+    pub metadata: Metadata,
+    #[serde(default)]
+    pub spec: NodeSpec,
+    #[serde(default)]
+    status: NodeStatus,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+pub struct NodeSpec {
+    #[serde(default, rename = "providerID")]
+    pub provider_id: String,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    addresses: Vec<NodeAddress>,
+    conditions: Vec<NodeCondition>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+struct NodeAddress {
+    r#type: String,
+    address: String,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+struct NodeCondition {
+    r#type: String,
+    status: String,
+}
+
+impl Endpoint {
+    /// The API asks that an unknown readiness be taken for ready.
+    pub fn takes_traffic(&self) -> bool {
+        self.conditions.ready != Some(false) && self.conditions.terminating != Some(true)
+    }
+}
+
+impl ConfigMap {
+    pub fn entries(&self) -> impl Iterator<Item = (&String, &[u8])> {
+        let text = self.data.iter().map(|(key, value)| (key, value.as_bytes()));
+        text.chain(self.binary_data.iter().map(|(key, value)| (key, value.as_slice())))
+    }
+}
+
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
+    }
+
+    pub fn address(&self) -> Option<&str> {
+        self.address_of("InternalIP").or_else(|| self.address_of("ExternalIP"))
+    }
+
+    /// Under Consul's names, where it has one.
+    pub fn tagged_addresses(&self) -> Labels {
+        let tags = [("lan", "InternalIP"), ("wan", "ExternalIP"), ("hostname", "Hostname")];
+        let tagged = |(tag, kind): (&str, _)| Some((tag.into(), self.address_of(kind)?.into()));
+        StringMap::from_iter(tags.into_iter().filter_map(tagged)).into()
+    }
+
+    fn address_of(&self, kind: &str) -> Option<&str> {
+        self.status.addresses.iter().find(|it| it.r#type == kind).map(|it| it.address.as_str())
+    }
+}
+
+impl Object for Service {
+    const API: &str = "api/v1";
+    const RESOURCE: &str = "services";
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl Object for Slice {
+    const API: &str = "apis/discovery.k8s.io/v1";
+    const RESOURCE: &str = "endpointslices";
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn subject(&self) -> &str {
+        self.metadata.labels.get(SERVICE_NAME).unwrap_or_default()
+    }
+}
+
+impl Object for ConfigMap {
+    const API: &str = "api/v1";
+    const RESOURCE: &str = "configmaps";
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl Object for Node {
+    const API: &str = "api/v1";
+    const RESOURCE: &str = "nodes";
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// The server lets a slice have any number, and one such slice must not spoil the whole list.
+fn port<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u16>, D::Error> {
+    Ok(Option::<i64>::deserialize(from)?.and_then(|number| number.try_into().ok()))
+}
+
+fn binary<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<u8>>, D::Error> {
+    let decode = |(key, text): (String, Option<String>)| {
+        Ok((key, STANDARD.decode(text.unwrap_or_default()).map_err(Error::custom)?))
+    };
+    BTreeMap::deserialize(from)?.into_iter().map(decode).collect()
+}

@@ -1,0 +1,121 @@
+//! Which collections a query needs, and which of their objects. It opens no others, so a role need
+//! grant no others.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Cluster;
+use super::api::{Scope, is_name};
+use super::mirror::{Mirror, Pulse};
+use super::objects::{ConfigMap, Node, Object, SERVICE_NAME, Service, Slice};
+use crate::task::{Addresses, Query, Selector, Subject};
+
+/// At least one is there.
+#[derive(Default)]
+pub struct Sources {
+    services: Option<Arc<Mirror<Service>>>,
+    slices: Option<Arc<Mirror<Slice>>>,
+    config_maps: Option<Arc<Mirror<ConfigMap>>>,
+    nodes: Option<Arc<Mirror<Node>>>,
+}
+
+/// All that an answer is made of. Comparing is cheap, as an unchanged object is the same pointer.
+#[derive(Default, PartialEq, Eq)]
+pub struct Selection {
+    pub services: Vec<Arc<Service>>,
+    pub slices: Vec<Arc<Slice>>,
+    pub config_maps: Vec<Arc<ConfigMap>>,
+    pub nodes: Vec<Arc<Node>>,
+}
+
+impl Sources {
+    pub fn open(cluster: &Cluster, query: &Query) -> Self {
+        let namespace = namespace(query).map(str::to_owned);
+        let mut scope = Scope {
+            namespace: namespace.clone(),
+            labels: query.objects.label_selector.clone(),
+            fields: query.objects.field_selector.clone(),
+        };
+        let mut sources = Self::default();
+        match &query.subject {
+            Subject::Services { .. } => {
+                sources.services = Some(cluster.services.open(scope));
+                if query.objects.addresses != Addresses::LoadBalancers {
+                    let scope =
+                        Scope { namespace, labels: Some(SERVICE_NAME.into()), fields: None };
+                    sources.slices = Some(cluster.slices.open(scope));
+                }
+                if query.objects.addresses == Addresses::NodePorts {
+                    sources.nodes = Some(cluster.nodes.open(Scope::default()));
+                }
+            }
+            Subject::CatalogServices { .. } => {
+                sources.services = Some(cluster.services.open(scope))
+            }
+            Subject::Kv { path, .. } => {
+                // ConfigMaps can be large and private, so a path that names one reads no other.
+                if let Some((name, _)) = path.split_once('/')
+                    && namespace.is_some()
+                    && is_name(name)
+                {
+                    let others = scope.fields.map(|it| format!(",{it}")).unwrap_or_default();
+                    scope.fields = Some(format!("metadata.name={name}{others}"));
+                }
+                sources.config_maps = Some(cluster.config_maps.open(scope));
+            }
+            Subject::Nodes { .. } => {
+                sources.nodes = Some(cluster.nodes.open(Scope { namespace: None, ..scope }));
+            }
+        }
+        sources
+    }
+
+    pub fn pulses(&self) -> Vec<Pulse> {
+        let Self { services, slices, config_maps, nodes } = self;
+        let all = [pulse(services), pulse(slices), pulse(config_maps), pulse(nodes)];
+        all.into_iter().flatten().collect()
+    }
+
+    pub fn select(&self, query: &Query) -> Selection {
+        let services = match &query.subject {
+            Subject::Services { select: Selector::Names(names), .. } => {
+                about(&self.services, names)
+            }
+            Subject::Services { select: Selector::Regexp(regexp), .. }
+            | Subject::CatalogServices { regexp, .. } => {
+                matching(&self.services, |service| regexp.is_match(&service.metadata.name))
+            }
+            Subject::Kv { .. } | Subject::Nodes { .. } => Vec::new(),
+        };
+        let names = BTreeSet::from_iter(services.iter().map(|service| &service.metadata.name));
+        Selection {
+            slices: about(&self.slices, names),
+            services,
+            config_maps: matching(&self.config_maps, |_| true),
+            nodes: matching(&self.nodes, |_| true),
+        }
+    }
+}
+
+/// `None` is all of them.
+pub fn namespace(query: &Query) -> Option<&str> {
+    Some(query.namespace.as_deref().unwrap_or("default")).filter(|name| *name != "*")
+}
+
+fn pulse<T>(mirror: &Option<Arc<Mirror<T>>>) -> Option<Pulse> {
+    mirror.as_ref().map(|mirror| mirror.pulse.clone())
+}
+
+fn about<'a, T: Object>(
+    mirror: &Option<Arc<Mirror<T>>>,
+    subjects: impl IntoIterator<Item = &'a String>,
+) -> Vec<Arc<T>> {
+    mirror.as_ref().map(|mirror| mirror.store.about(subjects)).unwrap_or_default()
+}
+
+fn matching<T: Object>(
+    mirror: &Option<Arc<Mirror<T>>>,
+    wanted: impl Fn(&T) -> bool,
+) -> Vec<Arc<T>> {
+    mirror.as_ref().map(|mirror| mirror.store.matching(wanted)).unwrap_or_default()
+}
