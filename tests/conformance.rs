@@ -1,6 +1,8 @@
 //! What every catalog must do, in the same steps for each, through the daemon and real Terraform.
 
 mod catalogs;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 
 use serde_json::{Value, json};
 
@@ -19,6 +21,12 @@ fn consul() {
 #[test]
 fn files() {
     conforms::<Files>();
+}
+
+#[cfg(feature = "kubernetes")]
+#[test]
+fn kubernetes() {
+    conforms::<kubernetes::OnKubernetes>();
 }
 
 #[test]
