@@ -108,7 +108,10 @@ fn objects_become_instances_and_keys() {
     ];
     let config = world.config().text(r#"catalog "kubernetes" {}"#);
     tasks.into_iter().fold(config, |config, task| config.task(task)).write();
-    world.set_env("KUBECONFIG", world.path("kubeconfig"));
+    // Paths in a kubeconfig start at its own directory.
+    let user = json!({ "client-certificate": "client.crt", "client-key": "client.key" });
+    cluster.write_kubeconfig_as("kube/config", cluster.port(), user);
+    world.set_env("KUBECONFIG", world.path("kube/config"));
     let _daemon = world.start();
 
     expect(&world, "first", &["2001:db8::1 8080", "203.0.113.1 8080"]);
@@ -186,8 +189,27 @@ fn the_examples_role_is_enough_and_no_fault_empties_a_service() {
     }
 
     world.write("token", "revoked");
+    assert_ne!(sync(), 200);
     expect_stale(&daemon, "401");
     world.write("token", token);
+    recover();
+
+    // The kubeconfig is read again too, and no error quotes it or a plugin.
+    world.write("home/.kube/config", format!("users: [{token}"));
+    world.remove("token");
+    until("a sync is refused", || sync() != 200);
+    expect_stale(&daemon, "does not parse");
+    let version = "client.authentication.k8s.io/v1";
+    let credential =
+        json!({ "apiVersion": version, "kind": "ExecCredential", "status": { "token": token } });
+    world.write("credential", credential.to_string());
+    let use_plugin = |script: &str| {
+        let exec = json!({ "apiVersion": version, "command": "sh", "args": ["-c", script] });
+        cluster.write_kubeconfig_as("home/.kube/config", cluster.port(), json!({ "exec": exec }));
+    };
+    use_plugin("cat credential; false");
+    expect_stale(&daemon, "the credential plugin failed");
+    use_plugin("cat credential");
     recover();
 
     cluster.stop();

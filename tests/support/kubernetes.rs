@@ -1,7 +1,7 @@
 //! A real Kubernetes API server on etcd. No controller or kubelet runs, so tests write
 //! EndpointSlices and Nodes themselves.
 
-use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Map, Value, json};
 
@@ -42,6 +42,12 @@ impl Kubernetes {
         world.write("kube/server.pub", key.public_key_pem());
         world.write("kube/tokens.csv", format!("{TOKEN},admin,1,system:masters\n"));
 
+        // An administrator's certificate, which the server trusts as it is.
+        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        world.write("kube/client.crt", params.self_signed(&key).unwrap().pem());
+        world.write("kube/client.key", key.serialize_pem());
+
         let client = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
         let client = client.timeout(PATIENCE).build().unwrap();
         let mut cluster = Self { server: None, _etcd: process, etcd, client, world: world.clone() };
@@ -65,6 +71,7 @@ impl Kubernetes {
             "--endpoint-reconciler-type=none",
             "--tls-cert-file=kube/server.crt",
             "--tls-private-key-file=kube/server.key",
+            "--client-ca-file=kube/client.crt",
             "--token-auth-file=kube/tokens.csv",
             "--authorization-mode=RBAC",
             "--service-cluster-ip-range=198.51.100.0/24",
