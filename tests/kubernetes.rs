@@ -99,6 +99,8 @@ fn objects_become_instances_and_keys() {
     let tasks = [
         watching("first", ""),
         watching("named", r#"port_name = "admin""#),
+        watching("misspelt", r#"port_name = "admn""#),
+        watching("nowhere", r#"namespace = "defualt""#),
         watching("all", r#"namespace = "*""#),
         watching("labelled", "namespace = \"*\"\nlabel_selector = \"tier in (inner)\""),
         watching("fielded", r#"field_selector = "metadata.name!=web""#),
@@ -112,8 +114,10 @@ fn objects_become_instances_and_keys() {
     let user = json!({ "client-certificate": "client.crt", "client-key": "client.key" });
     cluster.write_kubeconfig_as("kube/config", cluster.port(), user);
     world.set_env("KUBECONFIG", world.path("kube/config"));
-    let _daemon = world.start();
+    let daemon = world.start();
 
+    daemon.expect_log("has no port named");
+    daemon.expect_log("there is no namespace");
     expect(&world, "first", &["2001:db8::1 8080", "203.0.113.1 8080"]);
     expect(&world, "named", &["203.0.113.1 9090", "203.0.113.3 9090"]);
     expect(&world, "all", &["2001:db8::1 8080", "203.0.113.1 0", "203.0.113.1 8080"]);
@@ -127,6 +131,8 @@ fn objects_become_instances_and_keys() {
     until("the keys are applied", || world.runs("keys") > 0);
     assert_eq!(world.history("keys")[0]["consul_kv"].as_object().unwrap().len(), 260);
     until_eq("the watches of default's slices", 1, || slice_watches(&cluster));
+
+    assert_eq!(["misspelt", "nowhere"].map(|task| world.attempts(task)), [0, 0]);
 
     cluster.put(SERVICES, web("Local"));
     expect(&world, "nodes", &["192.0.2.1 30080"]);

@@ -67,14 +67,19 @@ mod tests {
     use std::os::unix::process::ExitStatusExt;
     use std::process::Stdio;
 
+    use tokio::io::AsyncReadExt;
+
     use super::*;
 
     #[tokio::test]
     async fn a_lost_tether_interrupts_the_child_and_a_released_one_does_not() {
         for released in [false, true] {
-            let mut cat = Command::new("cat");
+            // A shell has its background jobs ignore SIGINT, and the tests may be one.
+            let mut cat = Command::new("env");
+            cat.args(["--default-signal=INT", "sh", "-c", "echo; exec cat"]).process_group(0);
             let (mut child, tether) =
-                Tether::spawn(cat.stdin(Stdio::piped()).process_group(0)).unwrap();
+                Tether::spawn(cat.stdin(Stdio::piped()).stdout(Stdio::piped())).unwrap();
+            child.stdout.as_mut().unwrap().read_u8().await.unwrap();
             // `cat` ends by itself only once its input has closed.
             let mut input = child.stdin.take();
             if released {

@@ -8,9 +8,9 @@ use super::objects::{self, Metadata};
 use super::selection::{Selection, namespace};
 use crate::task::{Data, Node, Query, Subject};
 
-pub fn to(query: &Query, selection: &Selection) -> Data {
-    match &query.subject {
-        Subject::Services { .. } => Data::Services(instances::all(selection, &query.objects)),
+pub fn to(query: &Query, selection: &Selection) -> Result<Data, String> {
+    Ok(match &query.subject {
+        Subject::Services { .. } => Data::Services(instances::all(selection, &query.objects)?),
         Subject::CatalogServices { .. } => {
             let names = selection.services.iter().map(|service| service.metadata.name.clone());
             Data::CatalogServices(names.map(|name| (name, Vec::new())).collect())
@@ -24,7 +24,7 @@ pub fn to(query: &Query, selection: &Selection) -> Data {
             });
             Data::Nodes(nodes.map(|it| node(it)).map(|node| (node.key(), Arc::new(node))).collect())
         }
-    }
+    })
 }
 
 fn keys(

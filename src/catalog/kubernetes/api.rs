@@ -1,7 +1,7 @@
 //! The two requests that tfsync makes of an API server: list and watch. Every wait has a limit, and
 //! a list is given whole or not at all.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -33,6 +33,8 @@ const MAX_BODY: usize = 512 << 20;
 pub struct Api {
     settings: KubernetesConfig,
     loaded: Mutex<Option<Loaded>>,
+    /// The one that the first credentials were for.
+    server: OnceLock<String>,
 }
 
 struct Loaded {
@@ -97,7 +99,7 @@ struct Head {
 
 impl Api {
     pub fn new(settings: KubernetesConfig) -> Self {
-        Self { settings, loaded: Mutex::default() }
+        Self { settings, loaded: Mutex::default(), server: OnceLock::new() }
     }
 
     /// A consistent read, with the version to watch from.
@@ -113,6 +115,9 @@ impl Api {
                 return Err(Failure::Catalog("the API server's list has no version".into()));
             }
             if r#continue.is_empty() {
+                if let (Some(namespace), true) = (&scope.namespace, items.is_empty()) {
+                    self.must_exist(namespace).await?;
+                }
                 return Ok((items, resource_version));
             }
             next = r#continue;
@@ -156,13 +161,34 @@ impl Api {
         let settings = self.settings.clone();
         let client =
             match timeout(LOAD_LIMIT, spawn_blocking(move || Client::load(&settings))).await {
-                Ok(Ok(client)) => client.map(Arc::new),
+                Ok(Ok(client)) => client.and_then(|client| self.same_server(client)),
                 Ok(Err(_)) => Err("cannot load the credentials".to_owned()),
                 Err(_) => Err(format!("the credential plugin gave nothing within {LOAD_LIMIT:?}")),
             };
         let client = client.map_err(Failure::Catalog);
         *loaded = Some(Loaded { client: client.clone(), at: Instant::now(), has_failed: false });
         client
+    }
+
+    /// After a `kubectl config use-context`, another cluster's answer must not pass for this one's.
+    fn same_server(&self, client: Client) -> Result<Arc<Client>, String> {
+        let first = self.server.get_or_init(|| client.server.clone());
+        if *first == client.server {
+            return Ok(Arc::new(client));
+        }
+        Err(format!(
+            "the kubeconfig now leads to {} in place of {first}; change it back or set `context`, \
+             or restart tfsync to follow it",
+            client.server
+        ))
+    }
+
+    /// Kubernetes lists a namespace that does not exist as empty. A role that may not ask is no error.
+    async fn must_exist(&self, namespace: &str) -> Result<(), Failure> {
+        if self.get(&format!("/api/v1/namespaces/{namespace}")).await?.status() == 404 {
+            return Err(Failure::Query(format!("there is no namespace {namespace:?}")));
+        }
+        Ok(())
     }
 }
 

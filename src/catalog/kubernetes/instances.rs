@@ -12,7 +12,12 @@ use crate::task::{Addresses, Instance, Objects, StringMap};
 
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
-pub fn all(selection: &Selection, options: &Objects) -> BTreeMap<String, Arc<Instance>> {
+/// The error says why the answer would look emptier than it is.
+pub fn all(
+    selection: &Selection,
+    options: &Objects,
+) -> Result<BTreeMap<String, Arc<Instance>>, String> {
+    check_port(selection, options)?;
     let mut slices: HashMap<_, Vec<&Slice>> = HashMap::new();
     // As kube-proxy does, this leaves out slices of host names, for which no meaning is defined.
     for slice in selection.slices.iter().filter(|slice| slice.address_type != "FQDN") {
@@ -28,11 +33,38 @@ pub fn all(selection: &Selection, options: &Objects) -> BTreeMap<String, Arc<Ins
             Addresses::NodePorts => node_ports(service, slices, &selection.nodes, port_name),
             Addresses::LoadBalancers => load_balancers(service, port_name),
         };
+        let has_pods = slices.iter().flat_map(|it| &it.endpoints).any(|it| it.takes_traffic());
+        let has_port = choose(&service.spec.ports, port_name).is_some();
+        // The slices follow an edit of the Service's ports a moment later.
+        if options.addresses == Addresses::Pods && found.is_empty() && has_pods && has_port {
+            let name = &service.metadata.name;
+            return Err(format!("no ready endpoint of the Service {name:?} has its port yet"));
+        }
         let mut seen = HashSet::new();
         let distinct = found.into_iter().filter(|instance| seen.insert(instance.address.clone()));
         instances.extend(distinct.map(|instance| (instance.key(), Arc::new(instance))));
     }
-    instances
+    Ok(instances)
+}
+
+/// Refuses a port that none of the Services has. That is a slip or a renaming, not an empty service.
+fn check_port(selection: &Selection, options: &Objects) -> Result<(), String> {
+    let (name, needs_node_port) =
+        (options.port_name.as_deref(), options.addresses == Addresses::NodePorts);
+    let has_it = |service: &Arc<Service>| {
+        choose(&service.spec.ports, name)
+            .is_some_and(|it| !needs_node_port || it.node_port.is_some())
+    };
+    let first = selection.services.iter().find(|service| !service.spec.ports.is_empty());
+    let Some(service) = first.filter(|_| !selection.services.iter().any(has_it)) else {
+        return Ok(());
+    };
+    let kind = if needs_node_port { "node port" } else { "port" };
+    let named = name.map(|name| format!(" named {name:?}")).unwrap_or_default();
+    Err(format!(
+        "the Service {:?} has no {kind}{named}; add it, or change the task's `port_name` or `addresses`",
+        service.metadata.name
+    ))
 }
 
 fn pods(service: &Service, slices: &[&Slice], port_name: Option<&str>) -> Vec<Instance> {

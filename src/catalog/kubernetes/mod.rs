@@ -20,7 +20,7 @@ use futures_util::future::{join_all, select_all};
 use self::api::Api;
 use self::mirror::{Health, Mirrors, Pulse};
 use self::selection::Sources;
-use super::publisher::Publisher;
+use super::publisher::{Failure, Publisher};
 use crate::config::KubernetesConfig;
 use crate::task::Query;
 
@@ -59,8 +59,13 @@ impl Kubernetes {
                 Health::Current => {
                     let selection = sources.select(&query);
                     let is_news = answered.as_ref() != Some(&selection);
-                    publisher.report(read, is_news.then(|| answer::to(&query, &selection)), None);
-                    answered = Some(selection);
+                    match is_news.then(|| answer::to(&query, &selection)).transpose() {
+                        Ok(data) => {
+                            publisher.report(read, data, None);
+                            answered = Some(selection);
+                        }
+                        Err(reason) => publisher.fail(read, Failure::Query(reason)),
+                    }
                 }
                 Health::Failed(failure) => publisher.fail(read, failure),
                 Health::Unlisted => {}

@@ -89,7 +89,8 @@ impl Question {
             }
             _ => return None,
         };
-        Some(Self { select, datacenter: query.datacenter, names_only })
+        // As in a job, `*` is every datacenter.
+        Some(Self { select, datacenter: query.datacenter.filter(|name| name != "*"), names_only })
     }
 
     /// Nomad's list has names and tags, but only an instance tells its datacenter.
