@@ -205,6 +205,12 @@ fn the_examples_role_is_enough_and_no_fault_empties_a_service() {
     world.remove("token");
     until("a sync is refused", || sync() != 200);
     expect_stale(&daemon, "does not parse");
+    cluster.write_kubeconfig_as(
+        "home/.kube/config",
+        world.port("another"),
+        json!({ "token": token }),
+    );
+    expect_stale(&daemon, "now leads to");
     let version = "client.authentication.k8s.io/v1";
     let credential =
         json!({ "apiVersion": version, "kind": "ExecCredential", "status": { "token": token } });
