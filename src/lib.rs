@@ -7,6 +7,8 @@ mod api;
 mod builtin;
 mod catalog;
 mod cli;
+#[allow(dead_code, unused_imports)]
+mod cluster;
 mod config;
 mod consul;
 mod driver;

@@ -86,6 +86,7 @@ impl From<Refusal> for ApiError {
             Refusal::NoSuchTask(_) => StatusCode::NOT_FOUND,
             Refusal::Moved | Refusal::Conflict(_) => StatusCode::CONFLICT,
             Refusal::Unavailable(_) | Refusal::Stopped(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Refusal::Elsewhere(_) => StatusCode::MISDIRECTED_REQUEST,
             Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, refusal)

@@ -77,7 +77,11 @@ impl Server {
     }
 
     /// Answers in the background.
-    pub fn serve(self, daemon: Handle) -> Serving {
+    pub fn serve(
+        self,
+        daemon: Handle,
+        _cluster: Option<tokio::sync::watch::Receiver<Arc<crate::cluster::View>>>,
+    ) -> Serving {
         let closing = CancellationToken::new();
         let routes = routes::all(daemon, self.guard);
         let site = Arc::new(Site { routes, tls: self.tls, closing: closing.clone() });

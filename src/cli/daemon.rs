@@ -27,7 +27,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     let engine = setup::engine(&loaded, catalogs, store, stop.clone(), &progress).await?;
 
     let daemon = Daemon::new(engine, tasks).await.or_exit(Code::Failed)?;
-    let serving = server.serve(daemon.handle());
+    let serving = server.serve(daemon.handle(), None);
     let registration = config.registration.as_ref().map(|it| Registration::start(it, &config.api));
     let registration = registration.transpose().or_exit(Code::BadConfiguration)?;
     systemd::ready();

@@ -14,6 +14,9 @@ pub struct Consul {
     /// The arguments of the Consul backend, where its own block does not give them.
     pub backend_defaults: Values,
     pub registration: Option<RegistrationConfig>,
+    /// The daemon's own, whether or not it registers.
+    pub id: String,
+    pub service_name: String,
 }
 
 /// `id` is the daemon's own, as a service.
@@ -64,8 +67,18 @@ pub fn decode(mut block: Block, id: Option<String>, host: &Host) -> Consul {
         tls,
         transport: transport(block.block("transport")),
     };
-    let registration = registration::decode(block.block("service_registration"), id, &config);
-    Consul { is_written: block.is_written(), config, backend_defaults, registration }
+    let (service, registers) =
+        registration::decode(block.block("service_registration"), id, &config);
+    let (id, service_name) = (service.id.clone(), service.name.clone());
+    let registration = registers.then_some(service);
+    Consul {
+        is_written: block.is_written(),
+        config,
+        backend_defaults,
+        registration,
+        id,
+        service_name,
+    }
 }
 
 /// Like Consul's own client, this never falls back to HTTP once TLS is asked for.

@@ -1,7 +1,5 @@
 //! The keys of CTS Enterprise. A licence is ignored. The rest is checked, but nothing runs with it:
-//! to ignore it would apply on this machine what was meant for HCP Terraform, or twice at once.
-
-use std::time::Duration;
+//! to ignore it would apply on this machine what was meant for HCP Terraform.
 
 use super::decode::{Block, Keyword};
 use super::syntax::{Entry, Value};
@@ -24,30 +22,6 @@ pub fn top_level(root: &mut Block) {
     let mut license = root.block("license");
     license.text("path");
     license.block("auto_retrieval").get::<bool>("enabled");
-    high_availability(root);
-}
-
-fn high_availability(root: &mut Block) {
-    let written = root.once("high_availability");
-    let nodes = written.iter().map(|entry| &entry.node);
-    let mut block = Block::new("`high_availability`", nodes, root.report);
-    block.block("instance").text("address");
-    if !block.has("cluster") {
-        block.lacks("a `cluster` block with a `name`");
-    }
-    let mut cluster = block.block("cluster");
-    cluster.require::<String>("name");
-    // The label is optional.
-    let mut storage = cluster.block("storage");
-    for mut settings in [storage.block("consul"), storage] {
-        settings.text("parent_path");
-        settings.text("namespace");
-        settings.get::<Duration>("session_ttl");
-    }
-    if let Some(entry) = written.first() {
-        let help = "remove this block and run one instance, under a supervisor that restarts it";
-        root.report.cannot_run(&entry.key_span, "`high_availability`", help);
-    }
 }
 
 /// `labels` are the `driver "terraform-cloud"` blocks of all files.

@@ -34,3 +34,8 @@ impl Host {
         self.dir.join(path).components().collect()
     }
 }
+
+/// This machine's.
+pub fn name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

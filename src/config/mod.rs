@@ -7,6 +7,7 @@
 mod api;
 mod buffer;
 mod catalog;
+mod cluster;
 mod consul;
 mod decode;
 mod driver;
@@ -31,6 +32,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use api::{ApiConfig, ServerTls};
+pub use cluster::ClusterConfig;
 use host::Host;
 pub use report::ConfigError;
 use report::{Purpose, Report};

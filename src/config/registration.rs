@@ -5,22 +5,21 @@ use reqwest::Url;
 use super::decode::{Block, Spanned};
 use super::{ConsulConfig, DefaultCheck, RegistrationConfig};
 
-/// `None` if it is turned off. `id` is the top-level key.
+/// With whether it is turned on. `id` is the top-level key.
 pub fn decode(
     mut block: Block,
     id: Option<String>,
     consul: &ConsulConfig,
-) -> Option<RegistrationConfig> {
-    let hostname = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+) -> (RegistrationConfig, bool) {
     let registration = RegistrationConfig {
         consul: consul.clone(),
-        id: id.unwrap_or_else(|| format!("cts-{}", hostname())),
+        id: id.unwrap_or_else(|| format!("cts-{}", super::host::name())),
         name: block.text("service_name").unwrap_or_else(|| "consul-terraform-sync".to_owned()),
         address: block.text("address"),
         namespace: block.text("namespace"),
         check: check(block.block("default_check")),
     };
-    block.get("enabled").unwrap_or(true).then_some(registration)
+    (registration, block.get("enabled").unwrap_or(true))
 }
 
 fn check(mut block: Block) -> DefaultCheck {

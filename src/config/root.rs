@@ -12,7 +12,7 @@ use super::provider::{self, Providers};
 use super::syntax::Node;
 use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, Report};
-use super::{api, buffer, consul, driver, task};
+use super::{api, buffer, cluster, consul, driver, task};
 use super::{enterprise, syslog};
 use crate::task::{Links, Task, TaskName};
 
@@ -52,6 +52,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     let consul = consul::decode(root.block("consul"), root.text("id"), host);
     let catalogs = Catalogs::decode(&mut root, &consul, host);
     let driver = driver::decode(&mut root, &consul, &catalogs, &working_dir, host);
+    let cluster = cluster::decode(&mut root, &consul, &api, &driver.terraform.backend);
     let context = task::Context {
         host: host.clone(),
         working_dir,
@@ -80,6 +81,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         max_parallel_tasks,
         catalogs: context.catalogs.by_name.clone(),
         terraform: driver.terraform,
+        cluster,
         secrets: SecretsConfig { consul: consul.config.clone(), vault },
         tasks: tasks.into_iter().map(|task| task.value).collect(),
     };

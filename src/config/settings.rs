@@ -21,6 +21,7 @@ pub struct Config {
     /// By name. Every query of every task names one of them, and asks only what it can answer.
     pub catalogs: BTreeMap<String, CatalogConfig>,
     pub terraform: TerraformConfig,
+    pub cluster: Option<super::ClusterConfig>,
     pub secrets: super::SecretsConfig,
     /// In the order written.
     pub tasks: Vec<Task>,

@@ -2,6 +2,8 @@
 //! caches, and no error of its making holds a credential.
 
 mod acl;
+#[allow(dead_code)]
+pub mod kv;
 mod request;
 
 use std::sync::{PoisonError, RwLock};

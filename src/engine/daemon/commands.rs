@@ -37,6 +37,10 @@ pub enum Refusal {
     /// The task is in a state that does not allow it.
     #[error("{0}")]
     Conflict(String),
+    /// Nothing has been changed, so it can be asked again of the task's owner.
+    #[error("task '{0}' is not with this member of the cluster; try again")]
+    #[allow(dead_code)]
+    Elsewhere(TaskName),
     /// A catalog cannot answer.
     #[error("{0}")]
     Unavailable(String),

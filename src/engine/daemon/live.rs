@@ -115,6 +115,9 @@ impl Presence {
 #[derive(Clone)]
 pub struct TaskStatus {
     pub task: Arc<Task>,
+    /// If not, another member of the cluster knows better.
+    #[allow(dead_code)]
+    pub is_own: bool,
     pub phase: Phase,
     pub stale: Option<Stale>,
     /// In the catalog now; `None` before it has answered, or if the task watches no services.
@@ -226,6 +229,7 @@ impl Live {
             self.task.inputs.iter().any(|input| input.variable == Variable::Services);
         TaskStatus {
             task: self.task.clone(),
+            is_own: true,
             phase,
             stale: self.feeds.stale(),
             instances: self
