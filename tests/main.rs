@@ -9,6 +9,7 @@ pub mod support;
 mod api;
 mod backends;
 mod cli;
+mod cluster;
 mod compatibility;
 mod conformance;
 mod consul;

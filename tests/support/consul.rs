@@ -1,7 +1,9 @@
 //! A real Consul agent on loopback: in development mode, or a server that keeps its data.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::cluster::SHORT_SESSIONS;
 use super::{Http, Process, Reply, World, tools, until};
 
 /// The node of an instance that names none. No agent runs there, so nothing undoes a registration.
@@ -15,6 +17,14 @@ pub struct Consul {
     /// The flags that make it a development agent or a server.
     role: Vec<String>,
     world: World,
+}
+
+/// A key of the KV store.
+#[derive(Debug)]
+pub struct Entry {
+    pub key: String,
+    pub value: String,
+    pub is_locked: bool,
 }
 
 impl Consul {
@@ -41,6 +51,7 @@ impl Consul {
             let name = format!("server{index}");
             let mut extra =
                 format!("bootstrap_expect = {N}\nperformance {{ raft_multiplier = 1 }}\n");
+            extra += SHORT_SESSIONS;
             if index > 0 {
                 extra +=
                     &format!("retry_join = [\"127.0.0.1:{first}\"]\nretry_interval = \"1s\"\n");
@@ -160,6 +171,20 @@ impl Consul {
         let reply = self.http.get(&format!("/v1/kv/{key}?raw"));
         assert!(matches!(reply.status, 200 | 404), "cannot read {key}: {}", reply.text);
         (reply.status == 200).then_some(reply.text)
+    }
+
+    /// Every key under `prefix`; none while Consul cannot answer.
+    pub fn entries(&self, prefix: &str) -> Vec<Entry> {
+        let reply = self.http.get(&format!("/v1/kv/{prefix}?recurse"));
+        let entry = |entry: &Value| {
+            let value = BASE64_STANDARD.decode(entry["Value"].as_str().unwrap_or_default());
+            Entry {
+                key: entry["Key"].as_str().unwrap().to_owned(),
+                value: String::from_utf8_lossy(&value.unwrap()).into_owned(),
+                is_locked: entry["Session"].is_string(),
+            }
+        };
+        reply.json.as_array().into_iter().flatten().map(entry).collect()
     }
 
     #[track_caller]

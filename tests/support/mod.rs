@@ -12,6 +12,7 @@
 
 mod browser;
 mod catalog;
+mod cluster;
 mod config;
 mod consul;
 mod daemon;
@@ -31,6 +32,7 @@ mod wait;
 mod world;
 
 pub use browser::Browser;
+pub use cluster::Owners;
 pub use config::{Config, TaskText, task};
 pub use consul::Consul;
 pub use daemon::Daemon;

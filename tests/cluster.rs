@@ -1,0 +1,1 @@
+//! Several members on one Consul. `support` has what configures and starts them.
