@@ -21,6 +21,7 @@ mod process;
 mod registration;
 mod render;
 mod secrets;
+#[allow(dead_code)]
 mod store;
 mod syslog;
 mod systemd;

@@ -1,26 +1,21 @@
 //! What was changed through the API. Nothing could work it out again, so unlike the rest of the
 //! store each write reaches the disk before it returns.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use rusqlite::Connection;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Json, Store, StoreError, set_fact};
+use super::{Fact, Store, StoreError, shared};
 use crate::task::{Digest, TaskName};
-
-const CREATED: &str = "created";
-const SWITCH: &str = "switch";
-pub(super) const BASELINE: &str = "baseline";
 
 /// A task that is not in the configuration.
 #[derive(Serialize, Deserialize)]
 pub struct Created {
     pub time: Timestamp,
     /// A `task` block in JSON.
-    pub block: serde_json::Value,
+    pub block: Value,
 }
 
 /// A task was enabled or disabled.
@@ -39,9 +34,23 @@ pub enum Forget {
     History,
 }
 
+impl Forget {
+    pub(super) fn facts(self) -> &'static [Fact] {
+        match self {
+            Self::All => &Fact::ALL,
+            Self::History => &[Fact::Digest, Fact::Hold],
+        }
+    }
+}
+
 impl Store {
     pub async fn created_tasks(&self) -> Result<BTreeMap<String, Created>, StoreError> {
-        self.of_every_task(CREATED).await
+        self.of_every_task(Fact::Created).await
+    }
+
+    /// Why a task with this block may not be stored, and what to do instead.
+    pub fn can_keep(&self, block: &Value) -> Result<(), String> {
+        if self.is_shared() { shared::secrets::check_block(block) } else { Ok(()) }
     }
 
     pub async fn set_created(
@@ -50,22 +59,23 @@ impl Store {
         created: Option<Created>,
         baseline: Option<Digest>,
     ) -> Result<(), StoreError> {
-        let task = task.to_string();
-        self.durably(move |connection| {
-            set_fact(connection, &task, CREATED, created)?;
-            set_fact(connection, &task, BASELINE, baseline)
-        })
-        .await
+        if let Some(Created { block, .. }) = &created {
+            self.can_keep(block)
+                .map_err(|reason| StoreError::Unfit { task: task.clone(), reason })?;
+        }
+        self.backend()
+            .write(task, vec![Fact::Created.is(created), Fact::Baseline.is(baseline)])
+            .await
     }
 
     /// For each task that was created without a run, the digest of its condition's data then. It is
     /// gone once an apply has begun, or the task has been enabled or disabled.
     pub async fn baselines(&self) -> Result<BTreeMap<String, Digest>, StoreError> {
-        self.of_every_task(BASELINE).await
+        self.of_every_task(Fact::Baseline).await
     }
 
     pub async fn switches(&self) -> Result<BTreeMap<String, Switch>, StoreError> {
-        self.of_every_task(SWITCH).await
+        self.of_every_task(Fact::Switch).await
     }
 
     pub async fn set_switch(
@@ -73,59 +83,24 @@ impl Store {
         task: &TaskName,
         switch: Option<Switch>,
     ) -> Result<(), StoreError> {
-        let task = task.to_string();
-        self.durably(move |connection| {
-            set_fact(connection, &task, SWITCH, switch)?;
-            set_fact(connection, &task, BASELINE, None::<Digest>)
-        })
-        .await
+        self.backend().write(task, vec![Fact::Switch.is(switch), Fact::Baseline.gone()]).await
     }
 
+    /// In a cluster, `Forget::History` also marks the task as deleted, for the other members.
     pub async fn forget(&self, task: &TaskName, what: Forget) -> Result<(), StoreError> {
-        let task = task.to_string();
-        self.durably(move |connection| {
-            let facts = match what {
-                Forget::All => "DELETE FROM facts WHERE task = ?1",
-                Forget::History => {
-                    "DELETE FROM facts WHERE task = ?1 AND fact IN ('digest', 'hold')"
-                }
-            };
-            connection.execute(facts, [&task])?;
-            connection.execute("DELETE FROM runs WHERE task = ?1", [&task]).map(drop)
-        })
-        .await
+        self.backend().forget(task, what).await
     }
 
-    pub(super) async fn of_every_task<T>(
-        &self,
-        fact: &'static str,
-    ) -> Result<BTreeMap<String, T>, StoreError>
-    where
-        T: DeserializeOwned + Send + 'static,
-    {
-        self.with(move |connection| {
-            let mut statement =
-                connection.prepare("SELECT task, value FROM facts WHERE fact = ?1")?;
-            let rows = statement
-                .query_map([fact], |row| Ok((row.get(0)?, row.get::<_, Json<T>>(1)?.0)))?;
-            rows.collect()
-        })
-        .await
+    /// The tasks of the configuration that were deleted through some member's API.
+    pub async fn deleted(&self) -> Result<BTreeSet<String>, StoreError> {
+        Ok(self.backend().of_every_task(Fact::Deleted).await?.into_keys().collect())
     }
 
-    async fn durably(
-        &self,
-        write: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
-    ) -> Result<(), StoreError> {
-        self.with(move |connection| {
-            connection.execute_batch("PRAGMA synchronous = FULL")?;
-            let written = connection.transaction().and_then(|transaction| {
-                write(&transaction)?;
-                transaction.commit()
-            });
-            connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-            written
-        })
-        .await
+    /// Clears those marks. Any member may, since such a task has no owner.
+    pub async fn restore_deleted(&self) -> Result<(), StoreError> {
+        match &self.shared {
+            Some(shared) if self.local.is_owned() => shared.restore_deleted().await,
+            _ => Ok(()),
+        }
     }
 }

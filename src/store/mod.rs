@@ -1,43 +1,32 @@
-//! What must outlive the process, in SQLite. It decides nothing.
+//! What must outlive the process: in SQLite, or for a cluster in Consul's KV. It decides nothing.
 //!
-//! Whatever a call has returned from survives a kill. `docs/store.md` describes the format.
+//! Whatever a call has returned from survives a kill. `docs/store.md` describes the formats.
 
+mod backend;
 mod edits;
-mod open;
+mod shared;
+mod sqlite;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Connection, OptionalExtension, ToSql, params};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use self::backend::{Backend, Fact};
 pub use self::edits::{Created, Forget, Switch};
-use crate::files::{FileError, blocking};
-use crate::task::{Applied, Digest, Hold, InputIndex, Outcome, Run, Secret, TaskName};
-
-/// Runs kept for each task. Those that did not start Terraform are counted apart, so that a
-/// frequent schedule does not push the real ones out.
-const KEPT_RUNS: u32 = 50;
-const KEPT_IDLE_RUNS: u32 = 5;
+use self::shared::Shared;
+use self::sqlite::Sqlite;
+use crate::consul::kv::Kv;
+use crate::files::FileError;
+use crate::task::{Applied, Digest, Hold, InputIndex, Run, Secret, TaskName};
 
 #[derive(Clone)]
-pub struct Store(Arc<Database>);
-
-struct Database {
-    path: PathBuf,
-    files: Mutex<Files>,
-    key: Secret,
-    is_owned: bool,
-}
-
-struct Files {
-    connection: Connection,
-    /// While it is open, this process owns the working directory.
-    lock: Option<std::fs::File>,
+pub struct Store {
+    /// In a cluster it only holds the working directory.
+    local: Sqlite,
+    shared: Option<Arc<Shared>>,
 }
 
 /// All that decides whether a task is due, and whether it may run.
@@ -68,6 +57,20 @@ pub enum StoreError {
     Damaged { path: PathBuf, reason: String },
     #[error("cannot use the store {}: {source}", .path.display())]
     Sqlite { path: PathBuf, source: rusqlite::Error },
+    /// It is worth trying again.
+    #[error("cannot use the cluster's store: {0}")]
+    Unavailable(String),
+    #[error("cannot use the cluster's store: {0}")]
+    Cluster(String),
+    #[error("this member does not own task '{0}'")]
+    NotOwner(TaskName),
+    #[error("task '{task}' cannot be kept in the cluster's store: {reason}")]
+    Unfit { task: TaskName, reason: String },
+    #[error(
+        "the store {} cannot be moved into the cluster because of task '{task}': {reason}. Start \
+         once without `high_availability`, and delete that task", .path.display()
+    )]
+    Immovable { path: PathBuf, task: TaskName, reason: String },
     #[error(transparent)]
     File(#[from] FileError),
 }
@@ -75,35 +78,47 @@ pub enum StoreError {
 impl Store {
     /// Takes the working directory for this process, and opens or creates the store in it.
     pub fn open(working_dir: &Path) -> Result<Self, StoreError> {
-        open::owned(working_dir).map(|database| Self(Arc::new(database)))
+        Ok(Self { local: Sqlite::open(working_dir)?, shared: None })
     }
 
     /// Reads the store as another process may be using it. It writes nothing, and a store that does
     /// not exist reads as an empty one.
     pub fn visit(working_dir: &Path) -> Result<Self, StoreError> {
-        open::visited(working_dir).map(|database| Self(Arc::new(database)))
+        Ok(Self { local: Sqlite::visit(working_dir)?, shared: None })
     }
 
-    /// Whether this process may write to it.
+    /// The cluster's store. If `local` is owned, it is created if need be, and what `local` has is
+    /// moved in; if `local` is visited, so is this. After a failure it can be called again.
+    pub async fn shared(kv: Kv, local: Store) -> Result<Self, StoreError> {
+        let shared = Shared::open(kv, &local.local).await?;
+        Ok(Self { local: local.local, shared: Some(Arc::new(shared)) })
+    }
+
+    /// Whether this process alone may write to it.
     pub fn is_owned(&self) -> bool {
-        self.0.is_owned
+        !self.is_shared() && self.local.is_owned()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    /// In a cluster, a write about a task succeeds only while this session holds the task's lock.
+    pub fn set_session(&self, session: Option<String>) {
+        if let Some(shared) = &self.shared {
+            shared.set_session(session);
+        }
     }
 
     /// Random, and the same for the life of the store; for digests that cover secrets.
     pub fn key(&self) -> &Secret {
-        &self.0.key
+        self.backend().key()
     }
 
     pub async fn standing(&self, task: &TaskName) -> Result<Standing, StoreError> {
-        let task = task.to_string();
-        self.with(move |connection| {
-            Ok(Standing {
-                digest: fact(connection, &task, "digest")?,
-                applied: fact(connection, &task, "applied")?,
-                hold: fact(connection, &task, "hold")?,
-            })
-        })
-        .await
+        let (digest, applied, hold) =
+            tokio::try_join!(self.get(task, Fact::Digest), self.applied(task), self.hold(task))?;
+        Ok(Standing { digest, applied, hold })
     }
 
     pub async fn set_applied_digest(
@@ -111,24 +126,27 @@ impl Store {
         task: &TaskName,
         digest: Option<Digest>,
     ) -> Result<(), StoreError> {
-        let task = task.to_string();
-        self.with(move |connection| {
-            set_fact(connection, &task, edits::BASELINE, None::<Digest>)?;
-            set_fact(connection, &task, "digest", digest)
-        })
-        .await
+        self.backend().write(task, vec![Fact::Baseline.gone(), Fact::Digest.is(digest)]).await
     }
 
     pub async fn applied(&self, task: &TaskName) -> Result<Option<Applied>, StoreError> {
-        self.get(task, "applied").await
+        let applied = self.get(task, Fact::Applied).await?;
+        Ok(match &self.shared {
+            Some(shared) => applied.map(|applied| shared.withheld.restore(task, applied)),
+            None => applied,
+        })
     }
 
     pub async fn set_applied(&self, task: &TaskName, applied: Applied) -> Result<(), StoreError> {
-        self.set(task, "applied", Some(applied)).await
+        let applied = match &self.shared {
+            Some(shared) => shared.withheld.take_from(task, applied),
+            None => applied,
+        };
+        self.backend().write(task, vec![Fact::Applied.is(Some(applied))]).await
     }
 
     pub async fn hold(&self, task: &TaskName) -> Result<Option<Arc<Hold>>, StoreError> {
-        self.get(task, "hold").await
+        self.get(task, Fact::Hold).await
     }
 
     pub async fn set_hold(
@@ -136,12 +154,13 @@ impl Store {
         task: &TaskName,
         hold: Option<Arc<Hold>>,
     ) -> Result<(), StoreError> {
-        self.set(task, "hold", hold).await
+        let hold = if self.is_shared() { hold.map(shared::clip::hold) } else { hold };
+        self.backend().write(task, vec![Fact::Hold.is(hold)]).await
     }
 
     /// Those of the last apply that succeeded.
     pub async fn applied_inputs(&self, task: &TaskName) -> Result<Option<InputIndex>, StoreError> {
-        self.get(task, "inputs").await
+        self.get(task, Fact::Inputs).await
     }
 
     pub async fn set_applied_inputs(
@@ -149,7 +168,7 @@ impl Store {
         task: &TaskName,
         inputs: InputIndex,
     ) -> Result<(), StoreError> {
-        self.set(task, "inputs", Some(inputs)).await
+        self.backend().write(task, vec![Fact::Inputs.is(Some(inputs))]).await
     }
 
     pub async fn add_run(
@@ -158,33 +177,12 @@ impl Store {
         run: Run,
         output: String,
     ) -> Result<(), StoreError> {
-        let task = task.to_string();
-        self.with(move |connection| {
-            let idle = run.outcome == Outcome::Unchanged;
-            let transaction = connection.transaction()?;
-            transaction.execute(
-                "INSERT INTO runs (task, idle, run, output) VALUES (?1, ?2, ?3, ?4)",
-                params![task, idle, Json(run), output],
-            )?;
-            transaction.execute(
-                "DELETE FROM runs WHERE number IN (SELECT number FROM runs
-                 WHERE task = ?1 AND idle = ?2 ORDER BY number DESC LIMIT -1 OFFSET ?3)",
-                params![task, idle, if idle { KEPT_IDLE_RUNS } else { KEPT_RUNS }],
-            )?;
-            transaction.commit()
-        })
-        .await
+        self.backend().add_run(task, run, output).await
     }
 
     /// Newest first.
     pub async fn runs(&self, task: &TaskName) -> Result<Vec<Run>, StoreError> {
-        let task = task.to_string();
-        self.with(move |connection| {
-            let mut statement =
-                connection.prepare("SELECT run FROM runs WHERE task = ?1 ORDER BY number DESC")?;
-            statement.query_map([task], |row| row.get(0).map(|Json(run)| run))?.collect()
-        })
-        .await
+        self.backend().runs(task).await
     }
 
     pub async fn run_with_output(
@@ -192,14 +190,7 @@ impl Store {
         task: &TaskName,
         id: Uuid,
     ) -> Result<Option<(Run, String)>, StoreError> {
-        let task = task.to_string();
-        self.with(move |connection| {
-            let sql = "SELECT run, output FROM runs WHERE task = ?1 AND run ->> 'id' = ?2";
-            let found = connection
-                .query_row(sql, [task, id.to_string()], |row| Ok((row.get(0)?, row.get(1)?)));
-            Ok(found.optional()?.map(|(Json(run), output)| (run, output)))
-        })
-        .await
+        self.backend().run_with_output(task, id).await
     }
 
     /// Up to `count` for each task, newest first.
@@ -207,98 +198,32 @@ impl Store {
         &self,
         count: usize,
     ) -> Result<BTreeMap<String, Vec<Run>>, StoreError> {
-        self.with(move |connection| {
-            let mut statement = connection.prepare(
-                "SELECT task, run FROM runs WHERE number IN (
-                   SELECT number FROM (SELECT number, row_number()
-                     OVER (PARTITION BY task ORDER BY number DESC) AS age FROM runs) WHERE age <= ?1)
-                 ORDER BY number DESC",
-            )?;
-            let mut runs: BTreeMap<String, Vec<Run>> = BTreeMap::new();
-            for row in statement.query_map([count as i64], |row| Ok((row.get(0)?, row.get(1)?)))? {
-                let (task, Json(run)) = row?;
-                runs.entry(task).or_default().push(run);
-            }
-            Ok(runs)
-        })
-        .await
+        self.backend().recent_runs(count).await
     }
 
-    async fn get<T>(&self, task: &TaskName, name: &'static str) -> Result<Option<T>, StoreError>
-    where
-        T: DeserializeOwned + Send + 'static,
-    {
-        let task = task.to_string();
-        self.with(move |connection| fact(connection, &task, name)).await
+    fn backend(&self) -> &dyn Backend {
+        match &self.shared {
+            Some(shared) => &**shared,
+            None => &self.local,
+        }
     }
 
-    async fn set<T>(
+    async fn get<T: DeserializeOwned>(
         &self,
         task: &TaskName,
-        fact: &'static str,
-        value: Option<T>,
-    ) -> Result<(), StoreError>
-    where
-        T: Serialize + Send + 'static,
-    {
-        let task = task.to_string();
-        self.with(move |connection| set_fact(connection, &task, fact, value)).await
+        fact: Fact,
+    ) -> Result<Option<T>, StoreError> {
+        let text = self.backend().fact(task, fact).await?;
+        text.map(|text| self.backend().parse(task.as_str(), fact, &text)).transpose()
     }
 
-    async fn with<T: Send + 'static>(
+    async fn of_every_task<T: DeserializeOwned>(
         &self,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let database = self.0.clone();
-        blocking(move || {
-            let mut files = database.files.lock().unwrap_or_else(PoisonError::into_inner);
-            open::restore_if_removed(&database.path, &mut files)?;
-            work(&mut files.connection).map_err(|error| open::explain(&database.path, error))
-        })
-        .await
-    }
-}
-
-fn fact<T: DeserializeOwned>(
-    connection: &Connection,
-    task: &str,
-    fact: &str,
-) -> rusqlite::Result<Option<T>> {
-    connection
-        .prepare_cached("SELECT value FROM facts WHERE task = ?1 AND fact = ?2")?
-        .query_row(params![task, fact], |row| row.get(0).map(|Json(value)| value))
-        .optional()
-}
-
-fn set_fact(
-    connection: &Connection,
-    task: &str,
-    fact: &str,
-    value: Option<impl Serialize>,
-) -> rusqlite::Result<()> {
-    match value {
-        Some(value) => connection
-            .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3)")?
-            .execute(params![task, fact, Json(value)])?,
-        None => connection
-            .prepare_cached("DELETE FROM facts WHERE task = ?1 AND fact = ?2")?
-            .execute(params![task, fact])?,
-    };
-    Ok(())
-}
-
-/// A value as JSON text in a column.
-struct Json<T>(T);
-
-impl<T: Serialize> ToSql for Json<T> {
-    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
-        let text = serde_json::to_string(&self.0);
-        text.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(column)
-    }
-}
-
-impl<T: DeserializeOwned> FromSql for Json<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+        fact: Fact,
+    ) -> Result<BTreeMap<String, T>, StoreError> {
+        let texts = self.backend().of_every_task(fact).await?;
+        (texts.into_iter())
+            .map(|(task, text)| self.backend().parse(&task, fact, &text).map(|it| (task, it)))
+            .collect()
     }
 }

@@ -1,0 +1,96 @@
+//! Keeps secrets out of KV, which is in Consul's snapshots and which others may be able to read.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::secrets::holds_secret;
+use crate::task::{Applied, Outputs, TaskName};
+
+/// The outputs of which any is sensitive, each with the time of the apply that gave them.
+#[derive(Default)]
+pub struct Withheld(Mutex<ByTask>);
+
+type ByTask = BTreeMap<TaskName, (Timestamp, Arc<Outputs>)>;
+
+impl Withheld {
+    pub fn take_from(&self, task: &TaskName, mut applied: Applied) -> Applied {
+        match applied.outputs.take_if(|outputs| !outputs.sensitive.is_empty()) {
+            Some(outputs) => self.all().insert(task.clone(), (applied.time, outputs)),
+            None => self.all().remove(task),
+        };
+        applied
+    }
+
+    /// Unless there has been another apply since, perhaps by another member.
+    pub fn restore(&self, task: &TaskName, mut applied: Applied) -> Applied {
+        if let Some((_, outputs)) = self.all().get(task).filter(|(time, _)| *time == applied.time) {
+            applied.outputs = Some(outputs.clone());
+        }
+        applied
+    }
+
+    pub fn forget(&self, task: &TaskName) {
+        self.all().remove(task);
+    }
+
+    fn all(&self) -> MutexGuard<'_, ByTask> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Refuses a `task` block that has a secret in it, without quoting the secret.
+pub fn check_block(block: &Value) -> Result<(), String> {
+    const WHY: &str = "and a cluster writes no secret to Consul";
+    const INSTEAD: &str = "define the task in each member's configuration";
+    for (key, value) in entries(block) {
+        match &*key.to_ascii_lowercase() {
+            "sensitive_variables" if !value.is_null() && *value != Value::Array(Vec::new()) => {
+                return Err(format!(
+                    "it has `sensitive_variables`, {WHY}; put them in one of `variable_files` on \
+                     each member, where they need no such mark, or {INSTEAD}"
+                ));
+            }
+            kind @ ("variables" | "arguments") => {
+                for (name, value) in entries(value) {
+                    let parsed = if kind == "variables" { expression(value) } else { None };
+                    if holds_secret(name, parsed.as_ref().unwrap_or(value)) {
+                        return Err(format!(
+                            "`{name}` in `{kind}` looks secret, {WHY}; put it in one of \
+                             `variable_files` on each member, or {INSTEAD}"
+                        ));
+                    }
+                }
+            }
+            "hook" if has_url(value) => {
+                return Err(format!(
+                    "a hook's `url` is often its credential, {WHY}; use a `command`, or {INSTEAD}"
+                ));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// In JSON a block is an object, or a list of them.
+fn entries(block: &Value) -> Vec<(&String, &Value)> {
+    match block {
+        Value::Object(entries) => entries.iter().collect(),
+        Value::Array(blocks) => blocks.iter().flat_map(entries).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn has_url(block: &Value) -> bool {
+    (entries(block).into_iter())
+        .any(|(key, value)| key.eq_ignore_ascii_case("url") && !value.is_null() || has_url(value))
+}
+
+/// A variable is HCL in a string, and may be an object with a secret inside.
+fn expression(variable: &Value) -> Option<Value> {
+    let mut body: Value = hcl::from_str(&format!("it = {}\n", variable.as_str()?.trim())).ok()?;
+    body.get_mut("it").map(Value::take)
+}
