@@ -12,23 +12,25 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use futures_util::future::OptionFuture;
 use futures_util::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::{Semaphore, broadcast, watch};
 use tokio::time::{sleep, timeout};
 
+use super::cluster::{Membership, Relay, Scope, Standing};
 use super::error::ApiError;
 use super::extract::{Name, TaskPath};
-use super::status::Status;
+use super::task_status::{Plans, Status};
 use crate::engine::daemon::{EndedRun, Handle, Refusal, TaskStatus};
 use crate::task::{Run, TaskName};
 
 /// The least time between two looks, however busy the daemon is.
 const THROTTLE: Duration = Duration::from_millis(250);
 /// The longest silence. Proxies keep the stream open, and each end finds out if the other has gone.
-const HEARTBEAT: Duration = Duration::from_secs(10);
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A quarter of the server's connections, so that watchers cannot lock out commands.
 const MAX_STREAMS: usize = 64;
 
@@ -42,7 +44,7 @@ static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn all(State(daemon): State<Handle>) -> Result<Response, ApiError> {
+pub async fn all(State(daemon): State<Handle>, scope: Scope) -> Result<Response, ApiError> {
     let watcher = Watcher {
         activity: daemon.activity(),
         ended_runs: daemon.ended_runs(),
@@ -50,6 +52,10 @@ pub async fn all(State(daemon): State<Handle>) -> Result<Response, ApiError> {
         hasher: RandomState::new(),
         tasks: BTreeMap::new(),
         catalogs: None,
+        scope,
+        relay: None,
+        membership: None,
+        doubted: BTreeMap::new(),
     };
     respond(stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await?, watcher)) }))
 }
@@ -63,7 +69,10 @@ pub async fn all(State(daemon): State<Handle>) -> Result<Response, ApiError> {
     ),
 )]
 pub async fn output(State(daemon): State<Handle>, Name(name): Name) -> Result<Response, ApiError> {
-    daemon.status(name.clone()).await?.ok_or_else(|| Refusal::NoSuchTask(name.clone()))?;
+    if !daemon.status(name.clone()).await?.ok_or_else(|| Refusal::NoSuchTask(name.clone()))?.is_own
+    {
+        return Err(Refusal::Elsewhere(name).into());
+    }
     let tail = Tail { daemon, name, since: None, text: String::new() };
     respond(stream::unfold(tail, |mut tail| async { Some((vec![tail.next().await?], tail)) }))
 }
@@ -93,22 +102,46 @@ struct Watcher {
     ended_runs: broadcast::Receiver<EndedRun>,
     hasher: RandomState,
     /// Hashes of what the client has.
-    tasks: BTreeMap<TaskName, u64>,
+    tasks: BTreeMap<String, u64>,
     /// `None` before the first batch.
     catalogs: Option<Value>,
+    scope: Scope,
+    relay: Option<Relay>,
+    membership: Option<Value>,
+    /// Since when each task has lacked its owner's word.
+    doubted: BTreeMap<TaskName, Timestamp>,
 }
 
 impl Watcher {
     /// `None` once the daemon has stopped.
     async fn next(&mut self) -> Option<Vec<Event>> {
         let first = self.catalogs.is_none();
-        if !first {
-            _ = timeout(HEARTBEAT, self.activity.changed()).await;
+        if first {
+            self.relay = Relay::start(&self.scope).await;
+        } else {
+            _ = timeout(HEARTBEAT, self.changed()).await;
             sleep(THROTTLE).await;
         }
         self.activity.mark_unchanged();
         let mut events = self.runs();
+        let news = self.relay.as_mut().map(Relay::take).unwrap_or_default();
+        events.extend(news.runs.iter().map(|run| event("run", run)));
+        events.extend((news.missed > 0).then(|| event("missed", &json!({ "runs": news.missed }))));
+
         let statuses = self.daemon.statuses().await.ok()?;
+        let membership = self.scope.view().map(|view| json!(Membership::of(&view, &statuses)));
+        if self.membership != membership {
+            events.extend(membership.as_ref().map(|membership| event("cluster", membership)));
+            self.membership = membership;
+        }
+        let doubted = std::mem::take(&mut self.doubted);
+        let statuses = self.scope.merge(statuses, &news.reports, |status, mut standing| {
+            if let Some(doubt) = &mut standing.doubt {
+                doubt.since = doubted.get(&status.task.name).copied().unwrap_or(doubt.since);
+                self.doubted.insert(status.task.name.clone(), doubt.since);
+            }
+            describe(status, standing)
+        });
         events.extend(self.changes(statuses));
 
         let catalogs = self.daemon.catalogs().await.ok()?.into_iter();
@@ -124,6 +157,14 @@ impl Watcher {
         Some(events)
     }
 
+    async fn changed(&mut self) {
+        let elsewhere = OptionFuture::from(self.relay.as_mut().map(Relay::changed));
+        tokio::select! {
+            _ = self.activity.changed() => {}
+            Some(()) = elsewhere => {}
+        }
+    }
+
     fn runs(&mut self) -> Vec<Event> {
         let waiting = self.ended_runs.len();
         let next = |_| match self.ended_runs.try_recv() {
@@ -136,12 +177,11 @@ impl Watcher {
         (0..waiting).map_while(next).collect()
     }
 
-    fn changes(&mut self, statuses: Vec<TaskStatus>) -> Vec<Event> {
+    fn changes(&mut self, statuses: Map<String, Value>) -> Vec<Event> {
         let mut before = std::mem::take(&mut self.tasks);
         let mut events = Vec::new();
-        for status in statuses {
-            let name = status.task.name.clone();
-            let data = describe(status).to_string();
+        for (name, status) in statuses {
+            let data = status.to_string();
             let hash = self.hasher.hash_one(&data);
             if before.remove(&name) != Some(hash) {
                 events.push(Event::default().event("task").data(data));
@@ -155,7 +195,7 @@ impl Watcher {
 }
 
 /// The task's status, and what an overview needs besides.
-fn describe(status: TaskStatus) -> Value {
+fn describe(status: TaskStatus, standing: Standing) -> Value {
     // Without the inputs and errors, which can be long.
     let brief = |run: &Run| {
         let result = json!(run.outcome)["result"].take();
@@ -165,7 +205,7 @@ fn describe(status: TaskStatus) -> Value {
     let running =
         status.progress.as_ref().map(|run| json!({ "trigger": run.trigger, "since": run.since }));
     let instances = status.instances;
-    let mut task = json!(Status::brief(status));
+    let mut task = json!(Status::new(status, standing, false, Plans::Counted));
     task["instances"] = instances.into();
     task["running"] = running.into();
     task["runs"] = runs;
@@ -182,11 +222,12 @@ struct Tail {
 }
 
 impl Tail {
-    /// `None` once the task or the daemon has gone.
+    /// `None` once the task has gone or moved to another member, or the daemon has stopped.
     async fn next(&mut self) -> Option<Event> {
         loop {
             sleep(THROTTLE).await;
-            let status = self.daemon.status(self.name.clone()).await.ok()??;
+            let status =
+                self.daemon.status(self.name.clone()).await.ok()?.filter(|it| it.is_own)?;
             let Some(run) = status.progress else { continue };
             let text = run.transcript.text();
             // Long output loses its middle, and is then no continuation of what was sent.

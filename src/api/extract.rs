@@ -60,8 +60,7 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time");
-        let bytes = tokio::time::timeout(CLIENT_PATIENCE, read(request)).await.map_err(slow)??;
+        let bytes = read_body(request.into_body()).await?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         serde_json::from_slice(json)
             .map(Self)
@@ -69,8 +68,13 @@ impl<S: Sync> FromRequest<S> for Body {
     }
 }
 
-async fn read(request: Request) -> Result<Vec<u8>, ApiError> {
-    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+pub async fn read_body(body: axum::body::Body) -> Result<Vec<u8>, ApiError> {
+    let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time");
+    tokio::time::timeout(CLIENT_PATIENCE, collect(body)).await.map_err(slow)?
+}
+
+async fn collect(body: axum::body::Body) -> Result<Vec<u8>, ApiError> {
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
         bytes.extend_from_slice(&chunk.map_err(ApiError::bad_request)?);
         if bytes.len() > MAX_BODY_MIB << 20 {

@@ -1,5 +1,6 @@
 //! `/metrics`, for Prometheus. Runs are counted as they end; the rest is read at each scrape, so a
-//! task that is deleted leaves no series behind.
+//! task that is deleted leaves no series behind. Nor does one that moves to another member, so
+//! sums over a cluster are right.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,9 +19,11 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokio::sync::broadcast::error::RecvError;
 
+use super::cluster::Scope;
 use super::error::ApiError;
+use crate::cluster::View;
 use crate::engine::Phase;
-use crate::engine::daemon::{CatalogStatus, EndedRun, Handle, TaskStatus};
+use crate::engine::daemon::{CatalogStatus, EndedRun, Handle, Stopped, TaskStatus};
 use crate::task::{Outcome, Stale, TaskName};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -53,7 +56,7 @@ impl Totals {
                     Ok(run) => {
                         // Tasks that come and go must not pile up where nobody scrapes.
                         if counting.count(&run)
-                            && let Ok(tasks) = daemon.statuses().await
+                            && let Ok(tasks) = own_tasks(&daemon).await
                         {
                             counting.keep_only(&tasks);
                         }
@@ -109,6 +112,10 @@ impl Totals {
     }
 }
 
+async fn own_tasks(daemon: &Handle) -> Result<Vec<TaskStatus>, Stopped> {
+    Ok(daemon.statuses().await?.into_iter().filter(|task| task.is_own).collect())
+}
+
 fn of(task: &TaskName) -> OneLabel {
     [("task", task.to_string())]
 }
@@ -124,9 +131,10 @@ fn of_result(task: &TaskName, result: &str) -> [(&'static str, String); 2] {
 )]
 pub async fn show(
     State(daemon): State<Handle>,
+    scope: Scope,
     Extension(totals): Extension<Totals>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (tasks, catalogs) = (daemon.statuses().await?, daemon.catalogs().await?);
+    let (tasks, catalogs) = (own_tasks(&daemon).await?, daemon.catalogs().await?);
     totals.keep_only(&tasks);
     let mut registry = Registry::with_prefix("tfsync");
     registry.register("runs", "Runs that have ended, by result", totals.runs);
@@ -138,6 +146,9 @@ pub async fn show(
     );
     describe_tasks(&mut registry, &tasks);
     describe_catalogs(&mut registry, &catalogs);
+    if let Some(view) = scope.view() {
+        describe_cluster(&mut registry, &view, tasks.len());
+    }
 
     let mut text = String::new();
     encode(&mut text, &registry)
@@ -170,9 +181,7 @@ fn describe_tasks(registry: &mut Registry, tasks: &[TaskStatus]) {
 
     let mut total = |name: &str, help: &str, phase: Phase| {
         let count = tasks.iter().filter(|one| one.phase == phase).count();
-        let gauge: Gauge = Gauge::default();
-        gauge.set(count.try_into().unwrap_or(i64::MAX));
-        registry.register(name, help, gauge);
+        registry.register(name, help, gauge(count));
     };
     total(
         "queue_depth",
@@ -180,6 +189,18 @@ fn describe_tasks(registry: &mut Registry, tasks: &[TaskStatus]) {
         Phase::Queued,
     );
     total("running_tasks", "Tasks that are running", Phase::Running);
+}
+
+fn describe_cluster(registry: &mut Registry, view: &View, owned: usize) {
+    let mut add = |name: &str, help: &str, value| registry.register(name, help, gauge(value));
+    add("cluster_joined", "1 if this member is in the cluster", view.trouble.is_none().into());
+    add("cluster_members", "Members that this one last saw, with itself", view.members.len());
+    add("cluster_owned_tasks", "Tasks that this member owns", owned);
+    add(
+        "cluster_configurations_differ",
+        "1 if the members do not define the same tasks",
+        view.configurations_differ().into(),
+    );
 }
 
 fn describe_catalogs(registry: &mut Registry, catalogs: &[CatalogStatus]) {
@@ -199,6 +220,12 @@ fn describe_catalogs(registry: &mut Registry, catalogs: &[CatalogStatus]) {
 /// A catalog's name can be any text, and the encoder writes a label's value as it is given.
 fn label_text(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "_")
+}
+
+fn gauge(value: usize) -> Gauge {
+    let gauge = Gauge::default();
+    gauge.set(value.try_into().unwrap_or(i64::MAX));
+    gauge
 }
 
 fn gauges(values: impl IntoIterator<Item = (OneLabel, i64)>) -> Family<OneLabel, Gauge> {

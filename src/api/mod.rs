@@ -2,6 +2,7 @@
 //!
 //! `server` keeps the connections, `guard` decides who is heard, and `routes` says who answers.
 
+mod cluster;
 mod error;
 mod events;
 mod extract;
@@ -14,6 +15,7 @@ mod runs;
 mod server;
 mod status;
 mod steering;
+mod task_status;
 mod tasks;
 mod ui;
 

@@ -6,6 +6,7 @@ use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::cluster::Scope;
 use super::guard::Caller;
 use crate::engine::daemon::{Handle, TaskStatus};
 
@@ -17,19 +18,22 @@ pub struct Readiness {
     reasons: Vec<String>,
 }
 
-/// Whether every enabled task has had its first run, and sees its catalog
+/// Whether every enabled task of this daemon has had its first run, and sees its catalog
 #[utoipa::path(
     get, path = "/v1/ready", operation_id = "get_readiness", security(()),
     responses((status = 200, body = Readiness), (status = 503, body = Readiness)),
 )]
 pub async fn show(
     State(daemon): State<Handle>,
+    scope: Scope,
     Extension(caller): Extension<Caller>,
 ) -> (StatusCode, Json<Readiness>) {
     let mut reasons = match daemon.statuses().await {
-        Ok(tasks) => tasks.iter().filter_map(reason).collect(),
+        Ok(tasks) => tasks.iter().filter(|task| task.is_own).filter_map(reason).collect(),
         Err(stopped) => vec![stopped.to_string()],
     };
+    let trouble = scope.view().and_then(|view| view.trouble.clone());
+    reasons.extend(trouble.map(|why| format!("this member is out of the cluster: {why}")));
     let ready = reasons.is_empty();
     if caller == Caller::Stranger {
         reasons.clear();

@@ -7,33 +7,47 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::{OpenApi, openapi};
 
+use super::cluster::{self, Cluster};
 use super::error::ApiError;
 use super::guard::{self, Guard};
 use super::{events, metrics, ready, runs, status, steering, tasks, ui};
 use crate::engine::daemon::Handle;
 
-pub fn all(daemon: Handle, guard: Guard) -> Router {
+pub fn all(daemon: Handle, guard: Guard, cluster: Option<Cluster>) -> Router {
     Router::new()
-        .route(
-            "/metrics",
-            get(metrics::show).layer(axum::Extension(metrics::Totals::follow(&daemon))),
-        )
+        .route("/metrics", get(metrics::show).layer(Extension(metrics::Totals::follow(&daemon))))
         .route("/v1/health", get(health))
         .route("/v1/ready", get(ready::show))
         .route("/v1/reload", post(steering::reload))
         .route("/v1/openapi.json", get(document))
         .route("/v1/status", get(status::summary))
         .route("/v1/status/", get(status::summary))
-        .route("/v1/status/cluster", get(status::cluster))
+        .route("/v1/status/cluster", get(cluster::show))
         .route("/v1/status/tasks", get(status::all))
         .route("/v1/status/tasks/", get(status::all))
-        .route("/v1/status/tasks/{name}", get(status::one))
         .route("/v1/tasks", get(tasks::list).post(tasks::create))
+        .merge(of_one_task(&daemon))
+        .route("/v1/events", get(events::all))
+        .route("/ui", get(ui::page))
+        .route("/ui/", get(ui::to_page))
+        .route("/ui/{file}", get(ui::file))
+        .method_not_allowed_fallback(other_method)
+        .route_layer(middleware::from_fn(refuse_head))
+        .fallback(other_path)
+        .layer(middleware::from_fn_with_state(guard, guard::check))
+        .layer(Extension(cluster))
+        .with_state(daemon)
+}
+
+/// In a cluster, the task's owner answers these.
+fn of_one_task(daemon: &Handle) -> Router<Handle> {
+    Router::new()
+        .route("/v1/status/tasks/{name}", get(status::one))
         .route("/v1/tasks/{name}", get(tasks::show).patch(tasks::update).delete(tasks::delete))
         .route("/v1/tasks/{name}/run", post(runs::start))
         .route("/v1/tasks/{name}/sync", post(steering::sync))
@@ -43,15 +57,7 @@ pub fn all(daemon: Handle, guard: Guard) -> Router {
         .route("/v1/tasks/{name}/runs", get(runs::list))
         .route("/v1/tasks/{name}/runs/{id}", get(runs::show))
         .route("/v1/tasks/{name}/output", get(events::output))
-        .route("/v1/events", get(events::all))
-        .route("/ui", get(ui::page))
-        .route("/ui/", get(ui::to_page))
-        .route("/ui/{file}", get(ui::file))
-        .method_not_allowed_fallback(other_method)
-        .route_layer(middleware::from_fn(refuse_head))
-        .fallback(other_path)
-        .layer(middleware::from_fn_with_state(guard, guard::check))
-        .with_state(daemon)
+        .route_layer(middleware::from_fn_with_state(daemon.clone(), cluster::to_owner))
 }
 
 #[derive(OpenApi)]
@@ -64,6 +70,7 @@ pub fn all(daemon: Handle, guard: Guard) -> Router {
         status::summary,
         status::all,
         status::one,
+        cluster::show,
         tasks::list,
         tasks::create,
         tasks::show,

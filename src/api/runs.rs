@@ -1,16 +1,17 @@
 //! A task's runs: one on request, and the history.
 
-use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::cluster::Unheard;
 use super::error::{ApiError, Fault, RequestId};
 use super::extract::{Name, TaskPath};
 use crate::engine::daemon::Handle;
-use crate::task::{Outcome, Run};
+use crate::task::{Outcome, Run, Stale};
 
 #[derive(Serialize, ToSchema)]
 pub struct RunReply {
@@ -26,6 +27,9 @@ pub struct RunList {
     request_id: RequestId,
     /// Newest first.
     runs: Vec<Run>,
+    /// Why this is not the word of the task's owner, in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stale: Option<Stale>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -81,8 +85,10 @@ pub async fn start(
 pub async fn list(
     State(daemon): State<Handle>,
     Name(name): Name,
+    unheard: Option<Extension<Unheard>>,
 ) -> Result<Json<RunList>, ApiError> {
-    Ok(Json(RunList { request_id: RequestId::fresh(), runs: daemon.runs(name).await? }))
+    let stale = unheard.map(|Extension(Unheard(stale))| stale);
+    Ok(Json(RunList { request_id: RequestId::fresh(), runs: daemon.runs(name).await?, stale }))
 }
 
 /// One run, with Terraform's output

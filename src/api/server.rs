@@ -14,14 +14,17 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::cluster::Cluster;
 use super::guard::Guard;
 use super::routes;
+use crate::cluster::View;
 use crate::config::ApiConfig;
 use crate::engine::daemon::Handle;
 use crate::net::{self, NetError};
@@ -47,7 +50,7 @@ pub enum ListenError {
 pub struct Server {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    guard: Guard,
+    config: ApiConfig,
 }
 
 pub struct Serving {
@@ -73,17 +76,14 @@ impl Server {
         if config.token.is_some() && tls.is_none() && !config.address.is_loopback() {
             tracing::warn!("the API's token crosses the network unencrypted; add a `tls` block");
         }
-        Ok(Self { listener, tls, guard: Guard::new(config) })
+        Ok(Self { listener, tls, config: config.clone() })
     }
 
     /// Answers in the background.
-    pub fn serve(
-        self,
-        daemon: Handle,
-        _cluster: Option<tokio::sync::watch::Receiver<Arc<crate::cluster::View>>>,
-    ) -> Serving {
+    pub fn serve(self, daemon: Handle, cluster: Option<watch::Receiver<Arc<View>>>) -> Serving {
         let closing = CancellationToken::new();
-        let routes = routes::all(daemon, self.guard);
+        let cluster = cluster.map(|views| Cluster::new(views, &self.config, closing.clone()));
+        let routes = routes::all(daemon, Guard::new(&self.config), cluster);
         let site = Arc::new(Site { routes, tls: self.tls, closing: closing.clone() });
         Serving { closing, task: tokio::spawn(site.accept(self.listener)) }
     }

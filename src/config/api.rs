@@ -21,6 +21,8 @@ pub struct ServerTls {
     pub identity: Identity,
     /// A PEM file, or a directory of them. Every client must show a certificate that one signed.
     pub client_ca: Option<PathBuf>,
+    /// The same, whether or not clients are checked. It vouches for the cluster's other members.
+    pub ca: Option<PathBuf>,
 }
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -75,5 +77,5 @@ fn tls(mut block: Block, host: &Host) -> Option<ServerTls> {
         block.lacks("both `cert` and `key`");
     }
     let identity = Identity { cert: cert?, key: key? };
-    enabled.then(|| ServerTls { identity, client_ca: ca.filter(|_| verify_incoming) })
+    enabled.then(|| ServerTls { identity, client_ca: ca.clone().filter(|_| verify_incoming), ca })
 }

@@ -2,6 +2,7 @@
 //! trust, so settings that work for Consul's own tools work here.
 
 mod acceptor;
+mod peer;
 mod proxy;
 mod server;
 mod tls;
@@ -11,6 +12,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use acceptor::acceptor;
+pub use peer::peer_client;
 pub use server::{Server, read_body};
 
 use crate::config::ClientTls;

@@ -157,9 +157,12 @@ fn the_openapi_document_is_whole_and_its_routes_are_served() {
         let target = rest.split('"').next().unwrap();
         assert!(document.pointer(target).is_some(), "{target}");
     }
-    // The stream of events has no end to wait for.
+    // The stream of events has no end to wait for, and there is no cluster.
     let paths = document["paths"].as_object().unwrap();
-    for (path, methods) in paths.iter().filter(|(path, _)| *path != "/v1/events") {
+    for (path, methods) in paths
+        .iter()
+        .filter(|(path, _)| !["/v1/events", "/v1/status/cluster"].contains(&path.as_str()))
+    {
         for method in methods.as_object().unwrap().keys() {
             let reply = daemon.call(&method.to_uppercase(), path, Value::Null);
             let is_answer = reply.json.is_object() || path == "/metrics" && reply.status == 200;

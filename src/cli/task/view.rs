@@ -27,11 +27,12 @@ pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
         let [name, enabled, module, description] =
             ["name", "enabled", "module", "description"].map(|key| cell(&task[key]));
         let concerns = concerns(&statuses[&name]).join("; ");
-        [name, enabled, condition, module, note(&description), concerns]
+        let owner = cell(&statuses[&name]["owner"]);
+        (owner, [name, enabled, condition, module, note(&description), concerns])
     });
     viewer.show(
         &answer,
-        &table(["NAME", "ENABLED", "CONDITION", "MODULE", "DESCRIPTION", "NOTE"], rows),
+        &task_table(["NAME", "ENABLED", "CONDITION", "MODULE", "DESCRIPTION", "NOTE"], rows),
     );
     Ok(())
 }
@@ -123,9 +124,23 @@ fn status_table(answer: &Value) -> String {
             .extend(last["error"]["message"].as_str().filter(|_| task["hold"].is_null()).map(note));
         let ended = last["end_time"].as_str().and_then(|text| text.parse().ok()).map(time);
         let [status, enabled, phase] = ["status", "enabled", "phase"].map(|key| cell(&task[key]));
-        [name.clone(), status, enabled, phase, ended.unwrap_or_default(), notes.join("; ")]
+        let row =
+            [name.clone(), status, enabled, phase, ended.unwrap_or_default(), notes.join("; ")];
+        (cell(&task["owner"]), row)
     });
-    table(["NAME", "STATUS", "ENABLED", "PHASE", "LAST RUN", "NOTE"], rows)
+    task_table(["NAME", "STATUS", "ENABLED", "PHASE", "LAST RUN", "NOTE"], rows)
+}
+
+/// Each row comes with its task's owner, which gets a column in a cluster.
+fn task_table(header: [&str; 6], rows: impl Iterator<Item = (String, [String; 6])>) -> String {
+    fn with_owner<T>((owner, [name, a, b, c, d, e]): (T, [T; 6])) -> [T; 7] {
+        [name, owner, a, b, c, d, e]
+    }
+    let rows: Vec<_> = rows.collect();
+    match rows.iter().all(|(owner, _)| owner.is_empty()) {
+        true => table(header, rows.into_iter().map(|(_, row)| row)),
+        false => table(with_owner(("OWNER", header)), rows.into_iter().map(with_owner)),
+    }
 }
 
 /// What in a task's status needs a person's eye.

@@ -1,0 +1,98 @@
+//! `/v1/status/cluster`: CTS Enterprise's answer, and who owns what.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Scope;
+use crate::api::error::{ApiError, RequestId};
+use crate::cluster::View;
+use crate::engine::daemon::{Handle, TaskStatus};
+
+#[derive(Serialize, ToSchema)]
+pub struct ClusterReply {
+    request_id: RequestId,
+    #[serde(flatten)]
+    membership: Membership,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Membership {
+    cluster_name: String,
+    /// The id of the member that answers.
+    answered_by: String,
+    /// The longest-standing first.
+    members: Vec<MemberStatus>,
+    unowned_tasks: Vec<String>,
+    configurations_differ: bool,
+    /// Why the member that answers is out of the cluster. The rest is then as it last saw it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trouble: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct MemberStatus {
+    id: String,
+    service_name: String,
+    /// It is known to have a session.
+    healthy: bool,
+    /// It is the longest-standing, which gives it no other role.
+    leader: bool,
+    /// The URL of its API.
+    address: String,
+    /// Those that it owns.
+    tasks: Vec<String>,
+    /// A digest of its tasks' definitions.
+    configuration: String,
+    /// It is stopping, and takes no more tasks.
+    leaving: bool,
+}
+
+/// The cluster's members, and the tasks of each
+#[utoipa::path(
+    get, path = "/v1/status/cluster", operation_id = "get_cluster",
+    responses(
+        (status = 200, body = ClusterReply),
+        (status = 405, body = ApiError, description = "There is no cluster"),
+        (status = "default", body = ApiError),
+    ),
+)]
+pub async fn show(
+    State(daemon): State<Handle>,
+    scope: Scope,
+) -> Result<Json<ClusterReply>, ApiError> {
+    let view = scope.view().ok_or_else(|| {
+        ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "high availability is not configured")
+    })?;
+    let membership = Membership::of(&view, &daemon.statuses().await?);
+    Ok(Json(ClusterReply { request_id: RequestId::fresh(), membership }))
+}
+
+impl Membership {
+    pub fn of(view: &View, tasks: &[TaskStatus]) -> Self {
+        let members = view.members.iter().enumerate().map(|(rank, member)| {
+            let owned = view.owners.iter().filter(|(_, owner)| **owner == member.id);
+            MemberStatus {
+                id: member.id.clone(),
+                service_name: member.service_name.clone(),
+                healthy: view.trouble.is_none(),
+                leader: rank == 0,
+                address: member.url.clone(),
+                tasks: owned.map(|(task, _)| task.clone()).collect(),
+                configuration: member.configuration.clone(),
+                leaving: member.leaving,
+            }
+        });
+        let names = tasks.iter().map(|status| status.task.name.to_string());
+        Self {
+            cluster_name: view.name.clone(),
+            answered_by: view.me.clone(),
+            members: members.collect(),
+            unowned_tasks: names.filter(|name| !view.owners.contains_key(name)).collect(),
+            configurations_differ: view.configurations_differ(),
+            trouble: view.trouble.clone(),
+        }
+    }
+}
