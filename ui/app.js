@@ -50,6 +50,36 @@ function showCatalogs(catalogs) {
   draw(byId("catalogs"), catalogs, () => catalogs.map(item));
 }
 
+/** @param {Cluster} [cluster] */
+function showCluster(cluster) {
+  /** @param {Member} member */
+  const item = ({ id, address, healthy, leaving, tasks }) => {
+    const load = `${tasks.length} ${tasks.length === 1 ? "task" : "tasks"}`;
+    const doubt = healthy ? leaving && "leaving" : "unknown";
+    return h(
+      "li",
+      { title: address },
+      id === cluster?.answered_by ? `${id} (this one)` : id,
+      h("span", { class: `badge ${doubt ? "warn" : "good"}` }, doubt || load),
+    );
+  };
+  draw(byId("members"), cluster, () => cluster?.members.map(item) ?? []);
+  const notes = cluster ? warnings(cluster) : [];
+  draw(byId("warnings"), notes, () => notes.map((note) => h("p", { class: "note warn" }, note)));
+}
+
+/** @param {Cluster} cluster */
+function warnings({ trouble, members, configurations_differ, unowned_tasks }) {
+  if (trouble) return [`This member is out of the cluster: ${trouble}`];
+  const notes = [];
+  if (configurations_differ) {
+    const digests = members.map(({ id, configuration }) => `${id} ${configuration.slice(0, 8)}`);
+    notes.push(`The members' configurations differ: ${digests.join(", ")}.`);
+  }
+  if (unowned_tasks.length) notes.push(`No member runs ${unowned_tasks.join(", ")}.`);
+  return notes;
+}
+
 /** @param {"live" | "lost" | "locked"} state @param {string} words */
 function showConnection(state, words) {
   document.body.dataset.connection = state;
@@ -75,6 +105,7 @@ function connect() {
       schedule();
     },
     catalogs: ({ catalogs }) => showCatalogs(catalogs),
+    cluster: showCluster,
     ready({ time }) {
       setClock(time);
       list.remove((name) => !opening?.has(name));
@@ -85,6 +116,7 @@ function connect() {
   };
   follow("events", listeners, connection.signal, (error) => {
     opening = new Set();
+    showCluster();
     if (error instanceof Refusal && error.status === 401) askForToken();
     else showConnection("lost", `Connection lost: ${explain(error)}. Trying again…`);
   });

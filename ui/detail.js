@@ -186,6 +186,7 @@ export class Detail {
       h("h2", {}, task.task_name),
       state(task),
       h("span", { class: "quiet" }, about),
+      task.owner && h("span", { class: "quiet" }, `on ${task.owner}`),
       h(
         "div",
         { class: "actions" },

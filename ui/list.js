@@ -63,8 +63,9 @@ function cells(task) {
   const runs = task.runs.toReversed();
   const ticks = runs.map((run) => h("i", { class: tone(run.result), title: run.result }));
   const label = `Last runs: ${runs.map((run) => run.result).join(", ") || "none"}`;
+  const owner = task.owner && h("span", { class: "owner quiet" }, `on ${task.owner}`);
   return [
-    h("span", { class: "name", title: task.task_name }, task.task_name),
+    h("span", { class: "name", title: task.task_name }, task.task_name, owner),
     state(task),
     h("span", { class: "number" }, String(task.instances ?? "–")),
     h("span", { class: "ticks", role: "img", "aria-label": label }, ...ticks),
@@ -87,7 +88,7 @@ export function arrange() {
   for (const { task, item, link } of sorted) {
     if (item === next) next = item.nextElementSibling;
     else list.insertBefore(item, next);
-    const text = `${task.task_name} ${health(task)} ${task.phase}`.toLowerCase();
+    const text = `${task.task_name} ${health(task)} ${task.phase} ${task.owner ?? ""}`.toLowerCase();
     const shown = GROUPS[group](task) && words.every((word) => text.includes(word));
     item.toggleAttribute("hidden", !shown);
     if (shown) visible.push(link);

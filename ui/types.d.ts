@@ -26,11 +26,29 @@ type Task = {
   instances: number | null;
   running: { trigger: string; since: string } | null;
   runs: BriefRun[];
+  owner?: string;
   stale?: Stale;
   next_retry?: string;
   hold?: Hold;
   drift?: Pending;
   waiting_for?: string[];
+};
+
+type Member = {
+  id: string;
+  address: string;
+  healthy: boolean;
+  leaving: boolean;
+  configuration: string;
+  tasks: string[];
+};
+
+type Cluster = {
+  answered_by: string;
+  members: Member[];
+  unowned_tasks: string[];
+  configurations_differ: boolean;
+  trouble?: string;
 };
 
 type Replies = {
@@ -43,6 +61,7 @@ type Events = {
   task: Task;
   removed: { task_name: string };
   catalogs: { catalogs: Catalog[] };
+  cluster: Cluster;
   ready: { time: string };
   output: { since: string; text: string };
   append: { text: string };
