@@ -7,7 +7,6 @@ mod api;
 mod builtin;
 mod catalog;
 mod cli;
-#[allow(dead_code, unused_imports)]
 mod cluster;
 mod config;
 mod consul;
@@ -21,7 +20,6 @@ mod process;
 mod registration;
 mod render;
 mod secrets;
-#[allow(dead_code)]
 mod store;
 mod syslog;
 mod systemd;

@@ -102,6 +102,9 @@ impl Service {
 fn definition(config: &RegistrationConfig, api: &ApiConfig) -> Value {
     let mut service =
         json!({ "ID": config.id, "Name": config.name, "Tags": ["cts"], "Port": api.port });
+    if let (Some(name), Some(tags)) = (&config.cluster, service["Tags"].as_array_mut()) {
+        tags.push(format!("cts-cluster:{name}").into());
+    }
     let is_particular = !api.address.is_loopback() && !api.address.is_unspecified();
     let own_address = is_particular.then(|| api.address.to_string());
     if let Some(address) = config.address.clone().or(own_address) {

@@ -121,7 +121,7 @@ fn what_needs_cts_enterprise_is_valid_but_never_run() {
     let write = |text: &str| {
         world.write("tfsync.hcl", format!("catalog \"file\" {{ path = \"catalog.hcl\" }}\n{text}"))
     };
-    for text in [cloud, cluster, &task("lb").with(pool).to_string()] {
+    for text in [cloud, &task("lb").with(pool).to_string()] {
         write(text);
         world.run(&["validate"]).succeeds().says("cannot run with");
         for command in ["start", "run", "inspect"] {

@@ -8,6 +8,8 @@ use super::args::Batch;
 use super::exit::{Code, Failure, OrExit};
 use super::progress::Board;
 use super::setup;
+use crate::cluster;
+use crate::consul::kv::Kv;
 use crate::engine::batch::{self, Attempt, Setback};
 use crate::engine::roster::Member;
 use crate::store::Store;
@@ -16,17 +18,27 @@ use crate::task::Task;
 pub async fn run(args: &Batch) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
     let loaded = setup::configure(&args.config, &progress)?;
-    let store = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    let (tasks, disabled) = select(setup::tasks(&loaded, &store).await?, &args.tasks)?;
+    let local = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
+    let (store, members) = setup::roster(&loaded, local).await.or_exit(Code::Failed)?;
+    let (tasks, disabled) = select(members, &args.tasks)?;
     if let (Some(task), false) = (disabled.first(), args.tasks.is_empty()) {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
         return Err(Code::Failed.because(reason));
     }
     let (catalogs, stop) = (setup::catalogs(&loaded, None)?, setup::stop_on_signals_or_hangup()?);
-    let engine = setup::engine(&loaded, catalogs, store, stop, &progress).await?;
+    let engine = setup::engine(&loaded, catalogs, store.clone(), stop.clone(), &progress).await?;
+    let mut session = None;
+    if let Some(config) = &loaded.config.cluster {
+        let kv = Kv::new(config).or_exit(Code::BadConfiguration)?;
+        let borrowed = cluster::borrow(config, &kv, &tasks, &stop).await.or_exit(Code::Failed)?;
+        store.set_session(Some(session.insert(borrowed).id.clone()));
+    }
 
     let board = Board::new(&progress, "applying", tasks.len());
     let results = batch::once(&engine, &tasks, |event| board.show(event)).await;
+    if let Some(session) = session {
+        session.end().await;
+    }
     let rows = tasks.iter().zip(&results).map(|(task, result)| match result {
         Ok(changes) => (&task.name, "applied", changes.to_string()),
         Err(Setback::Held(reason)) => (&task.name, "held", reason.clone()),

@@ -1,5 +1,7 @@
 //! `tfsync start`.
 
+use std::time::Duration;
+
 use indicatif::MultiProgress;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -8,9 +10,13 @@ use super::args::ConfigFlags;
 use super::exit::{Code, Failure, OrExit};
 use super::setup;
 use crate::api::Server;
+use crate::cluster::Cluster;
+use crate::config::Loaded;
+use crate::consul::kv::Kv;
 use crate::engine::daemon::{Daemon, Handle};
+use crate::engine::roster::Member;
 use crate::registration::Registration;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 use crate::systemd;
 
 pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
@@ -19,15 +25,22 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
     let loaded = setup::configure(flags, &progress)?;
     let config = &loaded.config;
-    let store = Store::open(&config.working_dir).or_exit(Code::Failed)?;
+    let local = Store::open(&config.working_dir).or_exit(Code::Failed)?;
     let server = Server::bind(&config.api).await.or_exit(Code::Failed)?;
-    let tasks = setup::tasks(&loaded, &store).await?;
     let stop = setup::stop_on_signals().or_exit(Code::Failed)?;
+    let kv = config.cluster.as_ref().map(Kv::new).transpose().or_exit(Code::BadConfiguration)?;
+    let Some(roster) = stop.drain.run_until_cancelled(wait_for_roster(&loaded, local)).await else {
+        return Ok(Code::Success);
+    };
+    let (store, tasks) = roster.or_exit(Code::Failed)?;
     let catalogs = setup::catalogs(&loaded, None)?;
-    let engine = setup::engine(&loaded, catalogs, store, stop.clone(), &progress).await?;
+    let engine = setup::engine(&loaded, catalogs, store.clone(), stop.clone(), &progress).await?;
 
     let daemon = Daemon::new(engine, tasks).await.or_exit(Code::Failed)?;
-    let serving = server.serve(daemon.handle(), None);
+    let cluster = config.cluster.as_ref().zip(kv);
+    let cluster =
+        cluster.map(|(config, kv)| Cluster::join(config, kv, daemon.handle(), store, stop.clone()));
+    let serving = server.serve(daemon.handle(), cluster.as_ref().map(|it| it.view.clone()));
     let registration = config.registration.as_ref().map(|it| Registration::start(it, &config.api));
     let registration = registration.transpose().or_exit(Code::BadConfiguration)?;
     systemd::ready();
@@ -36,12 +49,33 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     daemon.run().await;
     // An idle daemon gets here before `attend` has heard of the stop.
     systemd::stopping();
+    if let Some(cluster) = cluster {
+        cluster.leave().await;
+    }
     if let Some(registration) = registration {
         registration.end().await;
     }
     serving.close().await;
     tracing::info!("stopped");
     Ok(Code::Success)
+}
+
+/// A cluster's store is in Consul, and the daemon waits for an absent Consul.
+async fn wait_for_roster(
+    loaded: &Loaded,
+    local: Store,
+) -> Result<(Store, Vec<Member>), StoreError> {
+    let mut said = String::new();
+    loop {
+        match setup::roster(loaded, local.clone()).await {
+            Err(StoreError::Unavailable(reason)) if reason != said => {
+                tracing::warn!(reason, "waiting for the cluster's store");
+                said = reason;
+            }
+            Err(StoreError::Unavailable(_)) => tokio::time::sleep(Duration::from_secs(1)).await,
+            result => return result,
+        }
+    }
 }
 
 async fn reload_on(mut hangups: Signal, daemon: Handle, drain: CancellationToken) {

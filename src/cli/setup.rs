@@ -9,10 +9,11 @@ use super::args::ConfigFlags;
 use super::exit::{Code, Failure, OrExit};
 use crate::catalog::{Catalogs, Saved};
 use crate::config::{self, Loaded};
+use crate::consul::kv::Kv;
 use crate::engine::roster::{self, Member};
 use crate::engine::{AssemblyError, Engine, Stop};
 use crate::logging;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 
 const DEFAULT_FILE: &str = "tfsync.hcl";
 
@@ -36,8 +37,31 @@ pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
     }
 }
 
-pub async fn tasks(loaded: &Loaded, store: &Store) -> Result<Vec<Member>, Failure> {
-    roster::gather(&loaded.config.tasks, &loaded.rules, store).await.or_exit(Code::Failed)
+/// The store, with its tasks: the cluster's if there is one, and else `local`.
+pub async fn roster(loaded: &Loaded, local: Store) -> Result<(Store, Vec<Member>), StoreError> {
+    let store = match &loaded.config.cluster {
+        Some(cluster) => {
+            let kv =
+                Kv::new(cluster).map_err(|error| StoreError::Unavailable(error.to_string()))?;
+            Store::shared(kv, local).await?
+        }
+        None => local,
+    };
+    let members = roster::gather(&loaded.config.tasks, &loaded.rules, &store).await?;
+    Ok((store, members))
+}
+
+/// The same, for a command that only reads. With a snapshot, a cluster's Consul may be out of reach.
+pub async fn visit(loaded: &Loaded, has_snapshot: bool) -> Result<(Store, Vec<Member>), Failure> {
+    let local = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
+    match roster(loaded, local.clone()).await {
+        Err(error @ StoreError::Unavailable(_)) if has_snapshot => {
+            tracing::warn!(%error, "going on without the cluster's store");
+            let members = roster::gather(&loaded.config.tasks, &loaded.rules, &local).await;
+            Ok((local, members.or_exit(Code::Failed)?))
+        }
+        result => result.or_exit(Code::Failed),
+    }
 }
 
 /// The configured catalogs, or a snapshot in their place.

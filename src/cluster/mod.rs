@@ -1,5 +1,249 @@
-//! Shares tasks among the members of a cluster.
+//! Shares tasks among the members of a cluster, on Consul's sessions and keys.
+//!
+//! `placement` says who should own each of the `groups`; a `term` takes and hands over tasks to
+//! match; and the `session`'s lease says for how long this member may go on running them.
 
+mod groups;
+mod live;
+mod placement;
+mod session;
+mod term;
 mod view;
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::groups::{Definitions, Group};
+use self::live::Live;
+use self::placement::Record;
+pub use self::session::Session;
+use self::term::Term;
 pub use self::view::{Member, View};
+use crate::config::{ClusterConfig, Config};
+use crate::consul::Error;
+use crate::consul::kv::Kv;
+use crate::engine::Stop;
+use crate::engine::daemon::{Handle, Share, Stopped};
+use crate::store::Store;
+use crate::task::Task;
+
+const RETRY: Duration = Duration::from_millis(500);
+
+/// This daemon's part in a cluster.
+pub struct Cluster {
+    pub view: watch::Receiver<Arc<View>>,
+    member: JoinHandle<()>,
+    _roster: AbortOnDropHandle<()>,
+}
+
+struct Membership {
+    config: ClusterConfig,
+    kv: Kv,
+    daemon: Handle,
+    store: Store,
+    stop: Stop,
+    definitions: Option<Definitions>,
+    record: Record,
+    view: watch::Sender<Arc<View>>,
+}
+
+impl Cluster {
+    /// Joins in the background, and again whenever the session is lost.
+    pub fn join(config: &ClusterConfig, kv: Kv, daemon: Handle, store: Store, stop: Stop) -> Self {
+        let ClusterConfig { name, member_id: id, service_name, url, .. } = config.clone();
+        let trouble = Some("it has not joined yet".to_owned());
+        let (view, seen) =
+            watch::channel(Arc::new(View { name, me: id.clone(), trouble, ..View::default() }));
+        let record =
+            Record { format: placement::FORMAT, id, service_name, url, ..Record::default() };
+        let roster = tokio::spawn(follow_roster(kv.clone(), daemon.clone()));
+        let member = Membership {
+            config: config.clone(),
+            kv,
+            daemon,
+            store,
+            stop,
+            definitions: None,
+            record,
+            view,
+        };
+        Self {
+            view: seen,
+            member: tokio::spawn(member.run()),
+            _roster: AbortOnDropHandle::new(roster),
+        }
+    }
+
+    /// Once the daemon has stopped: frees the last locks.
+    pub async fn leave(self) {
+        _ = self.member.await;
+    }
+}
+
+/// Takes the locks of `tasks` for one run outside the daemon. Losing them interrupts it.
+pub async fn borrow(
+    config: &ClusterConfig,
+    kv: &Kv,
+    tasks: &[Arc<Task>],
+    stop: &Stop,
+) -> Result<Session, Error> {
+    let session = Session::create(kv, config, stop.interrupt.clone()).await?;
+    let keys = Vec::from_iter(tasks.iter().flat_map(|task| groups::keys(task)));
+    let is_alone = Live::read(kv, 0).await?.members.is_empty();
+    if is_alone && session.lock(&Vec::from_iter(&keys), config.member_id.as_bytes()).await? {
+        return Ok(session);
+    }
+    session.end().await;
+    Err(Error::Invalid(format!(
+        "the cluster {:?} is running these tasks; use `tfsync task run`, or stop its members",
+        config.name
+    )))
+}
+
+impl Membership {
+    async fn run(mut self) {
+        let daemon = self.daemon.clone();
+        loop {
+            let joined = tokio::select! {
+                joined = self.join() => joined,
+                () = daemon.stopped() => return,
+            };
+            let (session, live) = match joined {
+                Ok(joined) => joined,
+                Err(error) => {
+                    self.report(error.to_string());
+                    sleep(RETRY).await;
+                    continue;
+                }
+            };
+            self.store.set_session(Some(session.id.clone()));
+            let lost = session.tenure.lost.clone();
+            tokio::select! {
+                Stopped = Term::new(&mut self, &session, live).serve() => {}
+                () = daemon.stopped() => {}
+                () = lost.cancelled() => {
+                    if !self.stop.interrupt.is_cancelled() {
+                        self.report("its session was not renewed in time, so its runs are interrupted".to_owned());
+                    }
+                }
+            }
+            let stood_down = self.stand_down().await;
+            self.store.set_session(None);
+            session.end().await;
+            if stood_down.is_err() || self.stop.drain.is_cancelled() {
+                return;
+            }
+        }
+    }
+
+    async fn join(&self) -> Result<(Session, Live), Error> {
+        let live = Live::read(&self.kv, 0).await?;
+        // As at the start of a daemon that is alone.
+        if self.record.configuration.is_empty() && live.members.is_empty() {
+            self.store
+                .restore_deleted()
+                .await
+                .map_err(|error| Error::Invalid(error.to_string()))?;
+        }
+        let lost = self.stop.interrupt.child_token();
+        Ok((Session::create(&self.kv, &self.config, lost).await?, live))
+    }
+
+    /// Returns once no task is this member's, and none runs here.
+    async fn stand_down(&self) -> Result<(), Stopped> {
+        loop {
+            let (_, shares) = self.daemon.shares().await?;
+            if shares.iter().all(|share| !share.is_own && !share.is_busy) {
+                return Ok(());
+            }
+            self.daemon
+                .give_up(shares.iter().map(|share| share.task.name.clone()).collect())
+                .await?;
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Brings the record up to date with the daemon's tasks, and gives their groups.
+    async fn describe(&mut self, config: Arc<Config>, shares: &[Share], live: &Live) -> Vec<Group> {
+        let staying = shares.iter().filter(|share| !share.is_leaving);
+        let tasks = Vec::from_iter(staying.map(|share| share.task.clone()));
+        let fresh = || Definitions::new(self.store.key().clone(), config.clone());
+        let mut definitions = self.definitions.take().unwrap_or_else(fresh);
+        let (definitions, (groups, configuration)) = crate::files::blocking(move || {
+            let grouped = definitions.group(config, &tasks);
+            (definitions, grouped)
+        })
+        .await;
+        self.definitions = Some(definitions);
+
+        let record = &mut self.record;
+        if record.configuration != configuration {
+            let others = live.members.iter().map(|(_, it)| it).filter(|it| it.id != record.id);
+            record.generation = placement::generation(&configuration, others);
+            record.configuration = configuration;
+        }
+        record.leaving = self.stop.drain.is_cancelled();
+        record.tasks.clear();
+        record.claims.clear();
+        let arriving =
+            Vec::from_iter(shares.iter().filter(|it| it.is_arriving).map(|it| &it.task.name));
+        for Group { tasks, digest, .. } in &groups {
+            let names = tasks.iter().map(|task| task.name.to_string());
+            record.tasks.extend(names.clone().map(|name| (name, *digest)));
+            if tasks.iter().any(|task| arriving.contains(&&task.name)) {
+                record.claims.extend(names);
+            }
+        }
+        groups
+    }
+
+    fn show(&self, live: &Live) {
+        let before = self.view.borrow().clone();
+        let mut view = View { name: before.name.clone(), me: before.me.clone(), ..View::default() };
+        live.show_in(&mut view);
+        if before.trouble.is_some() {
+            tracing::info!(cluster = view.name, id = view.me, "joined the cluster");
+        }
+        match (before.configurations_differ(), view.configurations_differ()) {
+            (false, true) => tracing::warn!(
+                "the members' configurations differ; the newest has the tasks that do"
+            ),
+            (true, false) => tracing::info!("the members' configurations agree again"),
+            _ => {}
+        }
+        if view != *before {
+            self.view.send_replace(Arc::new(view));
+        }
+    }
+
+    fn report(&self, trouble: String) {
+        let before = View::clone(&self.view.borrow());
+        if before.trouble.as_ref() != Some(&trouble) {
+            tracing::warn!(reason = trouble, "this member is out of touch with the cluster");
+            self.view.send_replace(Arc::new(View { trouble: Some(trouble), ..before }));
+        }
+    }
+}
+
+/// Has the daemon hear of the tasks that other members create, enable, disable and delete.
+async fn follow_roster(kv: Kv, daemon: Handle) {
+    let (mut index, mut known) = (0, None);
+    loop {
+        let Ok((next, entries)) = kv.watch("roster/", index, live::WAIT).await else {
+            sleep(RETRY).await;
+            continue;
+        };
+        let versions =
+            Some(Vec::from_iter(entries.into_iter().map(|it| (it.key, it.modify_index))));
+        if versions == known || daemon.follow_roster().await.is_ok() {
+            (index, known) = (if next < index { 0 } else { next }, versions);
+        } else {
+            sleep(RETRY).await;
+        }
+    }
+}

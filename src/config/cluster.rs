@@ -8,6 +8,7 @@ use reqwest::Url;
 use super::consul::Consul;
 use super::decode::{Block, Spanned};
 use super::{ApiConfig, Backend, ConsulConfig};
+use crate::task::Values;
 
 /// Consul's own bounds, but for its `session_ttl_min`, which only it knows.
 const TTLS: std::ops::RangeInclusive<Duration> =
@@ -104,6 +105,15 @@ fn url_of(address: &str, api: &ApiConfig) -> Option<String> {
 }
 
 impl Backend {
+    /// Which state it names, without how this machine gets there: each has its own Consul agent.
+    pub fn anywhere(&self) -> (&str, Values) {
+        const ROUTE: [&str; 7] =
+            ["address", "scheme", "ca_file", "cert_file", "key_file", "access_token", "http_auth"];
+        let mut arguments = self.arguments.clone();
+        arguments.retain(|key, _| self.kind != "consul" || !ROUTE.contains(&key.as_str()));
+        (&self.kind, arguments)
+    }
+
     /// What to do, if the backend is known to let two applies in at once.
     fn cannot_lock(&self) -> Option<&'static str> {
         let is = |key: &str, wanted: bool| {

@@ -18,6 +18,7 @@ pub fn decode(
         address: block.text("address"),
         namespace: block.text("namespace"),
         check: check(block.block("default_check")),
+        cluster: None,
     };
     (registration, block.get("enabled").unwrap_or(true))
 }

@@ -11,7 +11,7 @@ use super::decode::{Block, Keyword, Spanned, items, unknown};
 use super::provider::{self, Providers};
 use super::syntax::Node;
 use super::vault::{self, SecretsConfig};
-use super::{Config, Host, LogConfig, LogFormat, Report};
+use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
 use super::{api, buffer, cluster, consul, driver, task};
 use super::{enterprise, syslog};
 use crate::task::{Links, Task, TaskName};
@@ -73,9 +73,11 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     let is_used = tasks.iter().any(|task| keeps_state || !task.value.inputs.is_empty());
     let has_consul = context.catalogs.has_consul() && (has_address || is_used);
 
+    let name = cluster.as_ref().map(|cluster| cluster.name.clone());
+    let registration = consul.registration.filter(|_| has_consul);
     let config = Config {
         log,
-        registration: consul.registration.filter(|_| has_consul),
+        registration: registration.map(|it| RegistrationConfig { cluster: name, ..it }),
         api,
         working_dir: context.working_dir.clone(),
         max_parallel_tasks,

@@ -102,6 +102,8 @@ pub struct RegistrationConfig {
     pub address: Option<String>,
     pub namespace: Option<String>,
     pub check: DefaultCheck,
+    /// The name of the cluster that it is a member of.
+    pub cluster: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

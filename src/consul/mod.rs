@@ -2,7 +2,6 @@
 //! caches, and no error of its making holds a credential.
 
 mod acl;
-#[allow(dead_code)]
 pub mod kv;
 mod request;
 

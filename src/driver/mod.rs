@@ -12,7 +12,7 @@ pub use self::module::{local_module_digest, module_source};
 pub use self::transcript::Transcript;
 use crate::files::FileError;
 use crate::render::RootModule;
-use crate::task::Task;
+use crate::task::{Lease, Task};
 
 /// One task's root module, with the means to watch and to stop the work on it.
 #[derive(Clone)]
@@ -21,6 +21,8 @@ pub struct Job {
     pub root: Arc<RootModule>,
     /// Interrupts Terraform. The call still returns only once Terraform has ended.
     pub cancel: CancellationToken,
+    /// No command starts once it has run out.
+    pub lease: Lease,
     pub transcript: Transcript,
 }
 

@@ -1,10 +1,11 @@
 //! Where a task's module is, and whether it has changed.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use sha2::{Digest as _, Sha256};
 use walkdir::{DirEntry, WalkDir};
 
+use crate::config::Config;
 use crate::task::{Digest, Task};
 
 /// Larger files count by size and time, so that a bundled artefact does not slow every run.
@@ -33,13 +34,13 @@ pub fn module_source(task: &Task) -> String {
     }
 }
 
-/// Covers the files of a local module, but for hidden ones, logs and what is under `working_dir`.
+/// Covers the files of a local module, but for hidden ones, logs and tfsync's own.
 /// What cannot be read counts as absent: Terraform says why, if it needs it.
-pub fn local_module_digest(task: &Task, working_dir: &Path) -> Option<Digest> {
+pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
     let root = local_path(task)?;
     let belongs = |entry: &DirEntry| {
         let name = entry.file_name().as_encoded_bytes();
-        let ours = [working_dir, &task.working_dir].contains(&entry.path());
+        let ours = [&*config.working_dir, &task.working_dir].contains(&entry.path());
         entry.depth() == 0 || !(name.starts_with(b".") || name.ends_with(b".log") || ours)
     };
     let entries = WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
@@ -48,11 +49,16 @@ pub fn local_module_digest(task: &Task, working_dir: &Path) -> Option<Digest> {
         .filter_map(|file| {
             let metadata = file.metadata().ok()?;
             let content = if metadata.len() > MAX_HASHED_BYTES {
-                format!("{} {:?}", metadata.len(), metadata.modified().ok()?)
+                // Each member of a cluster has a copy of its own, with another time.
+                format!(
+                    "{} {:?}",
+                    metadata.len(),
+                    metadata.modified().ok().filter(|_| config.cluster.is_none())
+                )
             } else {
                 hex::encode(Sha256::digest(std::fs::read(file.path()).ok()?))
             };
-            Some((file.path().to_string_lossy().into_owned(), content))
+            Some((file.path().strip_prefix(&root).ok()?.to_string_lossy().into_owned(), content))
         })
         .collect();
     Some(Digest::of(&contents))

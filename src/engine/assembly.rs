@@ -33,14 +33,15 @@ impl Engine {
         progress: &MultiProgress,
     ) -> Result<Self, AssemblyError> {
         let Loaded { config, rules, paths, .. } = loaded;
+        let config = Arc::new(config.clone());
         let runner = Runner {
             driver: Arc::new(Terraform::new(&config.terraform, progress).await?),
             store,
-            secrets: Secrets::new(config)?,
-            working_dir: config.working_dir.clone(),
+            secrets: Secrets::new(&config)?,
+            config: config.clone(),
             notifications: TaskTracker::new(),
         };
-        let (config, paths): (_, Arc<[PathBuf]>) = (Arc::new(config.clone()), paths.clone().into());
+        let paths: Arc<[PathBuf]> = paths.clone().into();
         Ok(Self { config, paths, rules: rules.clone(), catalogs, runner, stop })
     }
 
@@ -58,7 +59,8 @@ impl Engine {
             next.runner.driver = Arc::new(Terraform::new(&config.terraform, &unseen).await?);
         }
         next.runner.secrets = self.runner.secrets.reconfigured(config)?;
-        Ok(Self { config: Arc::new(config.clone()), rules: rules.clone(), ..next })
+        next.runner.config = Arc::new(config.clone());
+        Ok(Self { config: next.runner.config.clone(), rules: rules.clone(), ..next })
     }
 
     /// Waits for the hooks that are still telling of the last runs.

@@ -34,7 +34,8 @@ pub async fn gather(
     let (mut created, switches) = (store.created_tasks().await?, store.switches().await?);
     let baselines = store.baselines().await?;
     let mut tasks = Vec::new();
-    for task in configured {
+    let deleted = store.deleted().await?;
+    for task in configured.iter().filter(|task| !deleted.contains(task.name.as_str())) {
         if created.remove(task.name.as_str()).is_some() && store.is_owned() {
             tracing::warn!(task_name = %task.name, "the configuration replaces the task that was created through the API");
             store.set_switch(&task.name, None).await?;

@@ -146,6 +146,11 @@ impl File {
         self.name.ends_with(".tfvars")
     }
 
+    /// Whether it says where the backend and the module are, as seen from this machine.
+    pub fn has_places(&self) -> bool {
+        self.name == MAIN
+    }
+
     /// Whether it has nothing but what the catalogs say.
     pub fn is_catalog_data(&self) -> bool {
         [CATALOG_VALUES, CATALOG_PARTS].contains(&self.name)

@@ -122,6 +122,11 @@ pub struct Provider {
 }
 
 impl Task {
+    /// Without what may differ between the members of a cluster that agree on the task.
+    pub fn anywhere(&self) -> Self {
+        Self { enabled: true, working_dir: PathBuf::new(), links: Links::default(), ..self.clone() }
+    }
+
     /// The tasks whose outputs it takes.
     pub fn output_sources(&self) -> &[TaskName] {
         if self.takes_outputs { &self.depends_on } else { &[] }

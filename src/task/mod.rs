@@ -4,6 +4,7 @@ mod definition;
 mod digest;
 mod inputs;
 mod labels;
+mod lease;
 mod links;
 mod name;
 mod query;
@@ -17,6 +18,7 @@ pub use definition::{BufferPeriod, Feed, Input, OwnBuffer, Provider, Role, Task,
 pub use digest::Digest;
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};
 pub use labels::Labels;
+pub use lease::Lease;
 pub use links::Links;
 pub use name::TaskName;
 pub use query::{Addresses, Objects, Pattern, Query, Selector, Subject, Variable};

@@ -34,6 +34,8 @@ pub enum Trigger {
     Start,
     /// The daemon started and found nothing changed, so it makes sure when it has time.
     Check,
+    /// It came to this member of a cluster.
+    Handover,
     /// The condition's data changed.
     Change,
     Schedule,

@@ -16,13 +16,12 @@ use super::progress::Board;
 use super::setup;
 use crate::engine::{batch, offline};
 use crate::secrets::mask;
-use crate::store::Store;
 
 pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
     let loaded = setup::configure(&args.config, &progress)?;
-    let store = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    let (tasks, disabled) = select(setup::tasks(&loaded, &store).await?, &args.tasks)?;
+    let (store, members) = setup::visit(&loaded, flags.snapshot.catalog_snapshot.is_some()).await?;
+    let (tasks, disabled) = select(members, &args.tasks)?;
     let catalogs = setup::catalogs(&loaded, flags.snapshot.catalog_snapshot.as_deref())?;
     let stop = setup::stop_on_signals_or_hangup()?;
     let engine = setup::engine(&loaded, catalogs, store, stop, &progress).await?;
@@ -50,8 +49,8 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, Failure>
 
 pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Code, Failure> {
     let loaded = setup::configure(&args.config, &MultiProgress::new())?;
-    let store = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    let (mut tasks, disabled) = select(setup::tasks(&loaded, &store).await?, &args.tasks)?;
+    let (store, members) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
+    let (mut tasks, disabled) = select(members, &args.tasks)?;
     if !args.tasks.is_empty() {
         tasks.extend(disabled);
     }
@@ -66,8 +65,8 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
 
 pub async fn export(flags: &ConfigFlags) -> Result<Code, Failure> {
     let loaded = setup::configure(flags, &MultiProgress::new())?;
-    let store = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    let tasks = Vec::from_iter(setup::tasks(&loaded, &store).await?.into_iter().map(|it| it.task));
+    let (_, members) = setup::visit(&loaded, false).await?;
+    let tasks = Vec::from_iter(members.into_iter().map(|it| it.task));
     let saved = offline::export(&setup::catalogs(&loaded, None)?, &tasks).await;
     output::json(&json!(saved.or_exit(Code::Failed)?));
     Ok(Code::Success)

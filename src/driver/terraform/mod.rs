@@ -124,6 +124,16 @@ impl Terraform {
         Ok(files::remove_if_present(&saved_plan(task))?)
     }
 
+    /// Drops what is left of an earlier time as the task's owner. `applied` is its last apply anywhere.
+    pub fn take_over(
+        &self,
+        task: &Task,
+        applied: Option<jiff::Timestamp>,
+    ) -> Result<(), DriverError> {
+        self.discard_plan(task)?;
+        Ok(applied.map_or(Ok(()), |time| rescue::set_aside_if_older(task, time))?)
+    }
+
     /// Of a task that exports them, and has been applied.
     pub async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError> {
         Session::new(self, job, Place::Owned).outputs().await

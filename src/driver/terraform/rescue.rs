@@ -8,18 +8,38 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::session::{Push, Session};
 use crate::driver::DriverError;
-use crate::files::{self, cannot};
+use crate::files::{self, FileError, cannot};
 use crate::task::Task;
 
 const UNSAVED: &str = "errored.tfstate";
 
 pub fn is_due(task: &Task) -> bool {
     task.working_dir.join(UNSAVED).exists()
+}
+
+/// In a cluster, another member may have applied since the file was left. The backend would then
+/// refuse it for ever, and hold the task up on this member alone.
+pub fn set_aside_if_older(task: &Task, applied: Timestamp) -> Result<(), FileError> {
+    let file = task.working_dir.join(UNSAVED);
+    let left = fs::metadata(&file).and_then(|it| it.modified()).ok();
+    if left.and_then(|time| Timestamp::try_from(time).ok()).is_none_or(|time| time >= applied) {
+        return Ok(());
+    }
+    let aside = file.with_added_extension(format!("until-{}", applied.strftime("%Y%m%dT%H%M%SZ")));
+    fs::set_permissions(&file, Permissions::from_mode(0o600)).map_err(cannot("protect", &file))?;
+    fs::rename(&file, &aside).map_err(cannot("rename", &file))?;
+    tracing::error!(
+        task_name = %task.name, file = %aside.display(),
+        "an apply here could not write its state, and another member has applied since; \
+         import or remove what only that file has"
+    );
+    Ok(())
 }
 
 pub async fn save_state(session: &Session<'_>, task: &Task) -> Result<(), DriverError> {

@@ -254,6 +254,9 @@ impl<'a> Session<'a> {
             Some(warm) => warm.lend(self.job, &mut command, |it| self.program(it, workspace)).await,
             None => None,
         };
+        if !self.job.lease.holds() {
+            return Err(DriverError::Interrupted(name));
+        }
         let _running = self.terraform.crowd.join(&mut command, self.job);
         let ended = process::run(command, self.work, output_file, stdout, cancel, sink);
         let Ended::Exited(status) = ended.await.map_err(cannot("run", &binary.path))? else {

@@ -39,7 +39,6 @@ pub enum Refusal {
     Conflict(String),
     /// Nothing has been changed, so it can be asked again of the task's owner.
     #[error("task '{0}' is not with this member of the cluster; try again")]
-    #[allow(dead_code)]
     Elsewhere(TaskName),
     /// A catalog cannot answer.
     #[error("{0}")]
@@ -65,7 +64,11 @@ impl From<CatalogError> for Refusal {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        Self::Failed(error.to_string())
+        match error {
+            StoreError::NotOwner(task) => Self::Elsewhere(task),
+            StoreError::Unavailable(_) => Self::Unavailable(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 
@@ -131,9 +134,12 @@ impl Handle {
     pub(super) async fn switch(&self, name: TaskName, begin: Option<Begin>) -> Result<(), Refusal> {
         let _edit = self.edits.lock().await;
         let enabled = begin.is_some();
-        let state = |live: &mut Live| (live.task.enabled, live.written_enabled, live.presence);
-        let (was, written, presence) = self.with_task(name.clone(), state).await?;
-        if was == enabled || presence.is_leaving() {
+        let state = |live: &mut Live| {
+            (live.task.enabled, live.written_enabled, live.presence, live.tenure.is_some())
+        };
+        let (was, written, presence, is_own) = self.with_task(name.clone(), state).await?;
+        // Only the owner knows for sure how it stands.
+        if was == enabled && is_own || presence.is_leaving() {
             return Ok(());
         }
         let store = self.engine().await?.runner.store;
@@ -181,18 +187,24 @@ impl Handle {
         self.order_now(name).await?;
         let ((requester, turn), task) = (oneshot::channel(), name.clone());
         self.send(move |daemon| {
-            let live = daemon.tasks.get_mut(&task).filter(|live| !live.presence.is_leaving());
+            let live = daemon
+                .tasks
+                .get_mut(&task)
+                .filter(|live| live.tenure.is_some() && !live.presence.is_leaving());
             if let Some(live) = live {
                 live.requests.push_back(requester);
                 daemon.observe_in_order(&task);
                 daemon.tell(Event::Requested(task));
             }
         })?;
-        // The loop lets go of a request when the task goes, or when it ends itself.
-        turn.await.map_err(|_| match self.send(|_| ()) {
-            Ok(()) => Refusal::NoSuchTask(name.clone()),
-            Err(stopped) => stopped.into(),
-        })
+        if let Ok(turn) = turn.await {
+            return Ok(turn);
+        }
+        // The loop lets go of a request when the task goes or moves, or when it ends itself.
+        match self.with_task(name.clone(), |live| live.presence.is_leaving()).await? {
+            true => Err(Refusal::NoSuchTask(name.clone())),
+            false => Err(Refusal::Elsewhere(name.clone())),
+        }
     }
 
     pub(super) async fn engine(&self) -> Result<Engine, Stopped> {

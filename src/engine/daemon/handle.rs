@@ -58,6 +58,11 @@ impl Handle {
         self.activity.subscribe()
     }
 
+    /// Waits until the loop has ended.
+    pub async fn stopped(&self) {
+        self.inbox.closed().await;
+    }
+
     pub fn ended_runs(&self) -> broadcast::Receiver<EndedRun> {
         self.ended_runs.subscribe()
     }

@@ -33,12 +33,18 @@ impl Handle {
     pub async fn create(&self, block: Value, apply: Apply) -> Result<Arc<Task>, Refusal> {
         self.detached(async move |daemon| {
             let task = daemon.decode(&block).await?;
+            daemon.engine().await?.runner.store.can_keep(&block).map_err(Refusal::Invalid)?;
             let (task, feeds) = daemon.ask(|daemon| daemon.arrive(task)).await??;
-            let admitted = daemon.admit(&task, &feeds, block, apply).await;
+            let (name, store) = (task.name.clone(), daemon.engine().await?.runner.store);
+            let mut admitted = daemon.claim(&name).await;
+            if admitted.is_ok() {
+                admitted = daemon.admit(&task, &feeds, block, apply).await;
+                if admitted.is_err() {
+                    let _ = store.forget(&name, Forget::All).await;
+                }
+            }
             if admitted.is_err() {
                 // The turn ended before this message, so the task is idle.
-                let (name, store) = (task.name.clone(), daemon.engine().await?.runner.store);
-                let _ = store.forget(&name, Forget::All).await;
                 daemon.ask(move |daemon| daemon.remove(&name)).await?;
             }
             admitted.map(|()| task)
@@ -87,12 +93,22 @@ impl Handle {
     }
 
     async fn decode(&self, block: &Value) -> Result<Task, Refusal> {
-        let decoded = self.engine().await?.rules.decode(block);
-        let (task, warnings) = decoded.map_err(Refusal::Invalid)?;
+        let (task, warnings) =
+            self.engine().await?.rules.decode(block).map_err(Refusal::Invalid)?;
         for warning in warnings {
             tracing::warn!(task_name = %task.name, "{warning}");
         }
         Ok(task)
+    }
+
+    /// Makes sure that no other member of a cluster has created a task of this name, or will.
+    async fn claim(&self, name: &TaskName) -> Result<(), Refusal> {
+        self.wait_until_own(name).await?;
+        let store = self.engine().await?.runner.store;
+        match store.is_shared() && store.created_tasks().await?.contains_key(name.as_str()) {
+            true => Err(Refusal::Exists(name.clone())),
+            false => Ok(()),
+        }
     }
 
     async fn admit(

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::turn::Turn;
-use super::{Daemon, EndedRun, Handle, Stopped};
+use super::{Daemon, EndedRun, Handle, Stopped, Tenure};
 use crate::driver::Transcript;
 use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
@@ -32,6 +32,8 @@ pub struct Live {
     pub task: Arc<Task>,
     pub written_enabled: bool,
     pub presence: Presence,
+    /// `None` while another member of the cluster has it, or none has.
+    pub tenure: Option<Tenure>,
     /// Its place in listings.
     pub position: usize,
     /// Who waits for a turn, oldest first.
@@ -85,6 +87,8 @@ pub struct Memory {
     runs: Vec<Run>,
     hold: Option<Arc<Hold>>,
     outputs: Option<Arc<Outputs>>,
+    pub applied_at: Option<Timestamp>,
+    pub baseline: Option<Digest>,
 }
 
 /// Changes that were made outside Terraform.
@@ -116,7 +120,6 @@ impl Presence {
 pub struct TaskStatus {
     pub task: Arc<Task>,
     /// If not, another member of the cluster knows better.
-    #[allow(dead_code)]
     pub is_own: bool,
     pub phase: Phase,
     pub stale: Option<Stale>,
@@ -134,18 +137,35 @@ pub struct TaskStatus {
 }
 
 impl Memory {
+    /// In a cluster, a task's is read only as the task is taken on.
     pub async fn of_each(members: &[Member], store: &Store) -> Result<Vec<Self>, StoreError> {
+        if store.is_shared() {
+            return Ok(members.iter().map(|_| Self::default()).collect());
+        }
         let mut histories = store.recent_runs(RECENT_RUNS).await?;
         let mut memories = Vec::new();
-        for Member { task, .. } in members {
-            let Standing { hold, applied, .. } = store.standing(&task.name).await?;
-            memories.push(Self {
-                runs: histories.remove(task.name.as_str()).unwrap_or_default(),
-                hold: hold.filter(|hold| !hold.rejected),
-                outputs: applied.and_then(|applied| applied.outputs),
-            });
+        for Member { task, baseline, .. } in members {
+            let runs = histories.remove(task.name.as_str()).unwrap_or_default();
+            memories.push(Self::new(runs, store.standing(&task.name).await?, *baseline));
         }
         Ok(memories)
+    }
+
+    pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
+        let (mut runs, standing, baselines) =
+            tokio::try_join!(store.runs(name), store.standing(name), store.baselines())?;
+        runs.truncate(RECENT_RUNS);
+        Ok(Self::new(runs, standing, baselines.get(name.as_str()).copied()))
+    }
+
+    fn new(
+        runs: Vec<Run>,
+        Standing { hold, applied, .. }: Standing,
+        baseline: Option<Digest>,
+    ) -> Self {
+        let (hold, applied_at) =
+            (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));
+        Self { runs, hold, outputs: applied.and_then(|it| it.outputs), applied_at, baseline }
     }
 }
 
@@ -165,6 +185,7 @@ impl Live {
             task,
             written_enabled,
             presence,
+            tenure: daemon.first_tenure(),
             position,
             requests: VecDeque::new(),
             feeds,
@@ -186,6 +207,14 @@ impl Live {
     pub fn redefine(&mut self, member: Member, daemon: &Daemon) {
         (self.feeds, self.messengers) = watch(&member.task, daemon);
         (self.task, self.written_enabled) = (member.task, member.written_enabled);
+    }
+
+    /// Goes on from where the task's last owner left it.
+    pub fn resume(&mut self, memory: Memory, tenure: Tenure) {
+        self.starting = memory.baseline.is_none() && self.presence == Presence::Listed;
+        self.runs = memory.runs.into_iter().map(Arc::new).collect();
+        (self.hold, self.outputs, self.tenure) = (memory.hold, memory.outputs, Some(tenure));
+        (self.applied_inputs, self.changed_at, self.drift) = (None, None, None);
     }
 
     pub fn observe(&mut self, inputs: Option<Inputs>, digest: Option<Digest>) {
@@ -229,7 +258,7 @@ impl Live {
             self.task.inputs.iter().any(|input| input.variable == Variable::Services);
         TaskStatus {
             task: self.task.clone(),
-            is_own: true,
+            is_own: self.tenure.is_some() || self.running.is_some(),
             phase,
             stale: self.feeds.stale(),
             instances: self
@@ -245,7 +274,7 @@ impl Live {
             hold: self.hold.clone(),
             drift: self.drift.clone(),
             waiting_for,
-            starting: self.starting && self.task.enabled,
+            starting: self.starting && self.task.enabled && self.tenure.is_some(),
             runs: self.runs.clone(),
         }
     }

@@ -8,6 +8,7 @@ mod links;
 mod live;
 mod reload;
 mod steering;
+mod tenure;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ pub use self::commands::{Apply, Refusal};
 pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
 pub use self::live::TaskStatus;
 use self::live::{Live, Memory, Presence};
+pub use self::tenure::{Share, Tenure};
 use self::turn::Turn;
 use super::Engine;
 use super::roster::Member;
@@ -124,7 +126,7 @@ impl Daemon {
         let inputs = live.feeds.inputs().and_then(|inputs| self.with_outputs(&live.task, inputs));
         let digest = inputs.as_ref().map(|inputs| inputs.trigger());
         self.tasks.entry(name.clone()).and_modify(|live| live.observe(inputs, digest));
-        self.tell(Event::Observed(name.clone(), digest));
+        self.tell(Event::Observed(name.clone(), digest.filter(|_| self.is_own(name))));
     }
 
     fn tell(&mut self, event: Event) {

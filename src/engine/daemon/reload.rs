@@ -2,6 +2,8 @@
 //!
 //! Every task then compares itself with its last apply, and only those that differ run.
 
+use std::collections::BTreeSet;
+
 use super::live::{Live, Memory, Presence};
 use super::{Daemon, Handle, Refusal};
 use crate::config::{self, Config};
@@ -10,6 +12,12 @@ use crate::engine::scheduler::{Begin, Event};
 use crate::engine::{Engine, Phase};
 use crate::files::blocking;
 use crate::task::{TaskName, Trigger};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Reload,
+    Roster,
+}
 
 impl Handle {
     /// Reads the files that tfsync was started with again. The runs that follow are not waited for.
@@ -37,13 +45,22 @@ impl Handle {
             .map_err(|error| Refusal::Invalid(error.to_string()))?;
         loaded.log_warnings();
 
-        let store = &next.runner.store;
-        let members = roster::gather(&loaded.config.tasks, &loaded.rules, store).await?;
+        next.runner.store.restore_deleted().await?;
+        self.gather(next, Cause::Reload).await
+    }
+
+    /// Takes on what other members of the cluster have changed through the API.
+    pub async fn follow_roster(&self) -> Result<(), Refusal> {
+        let _edit = self.edits.lock().await;
+        self.gather(self.engine().await?, Cause::Roster).await
+    }
+
+    async fn gather(&self, engine: Engine, cause: Cause) -> Result<(), Refusal> {
+        let store = &engine.runner.store;
+        let members = roster::gather(&engine.config.tasks, &engine.rules, store).await?;
         let memories = Memory::of_each(&members, store).await?;
-        self.ask(move |daemon| {
-            daemon.reconfigure(next, members.into_iter().zip(memories).collect())
-        })
-        .await?
+        let members = members.into_iter().zip(memories).collect();
+        self.ask(move |daemon| daemon.reconfigure(engine, members, cause)).await?
     }
 }
 
@@ -52,7 +69,12 @@ fn check_fixed_settings(old: &Config, new: &Config) -> Result<(), Refusal> {
     if old.working_dir != new.working_dir {
         return Err(Refusal::Invalid("a change to `working_dir` needs a restart".to_owned()));
     }
+    let [was, is] = [old, new].map(|config| config.cluster.as_ref().map(|it| &it.prefix));
+    if was != is {
+        return Err(Refusal::Invalid("to join or leave a cluster needs a restart".to_owned()));
+    }
     let ignored = [
+        ("the cluster", old.cluster != new.cluster),
         ("the API", old.api != new.api),
         ("the log", old.log != new.log),
         ("service registration", old.registration != new.registration),
@@ -67,16 +89,18 @@ impl Daemon {
     fn reconfigure(
         &mut self,
         engine: Engine,
-        members: Vec<(Member, Memory)>,
+        mut members: Vec<(Member, Memory)>,
+        cause: Cause,
     ) -> Result<(), Refusal> {
-        let names: Vec<TaskName> =
+        let names: BTreeSet<TaskName> =
             members.iter().map(|(member, _)| member.task.name.clone()).collect();
         let in_transit = |name: &&TaskName| {
             self.tasks.get(name).is_some_and(|live| {
                 matches!(live.presence, Presence::Arriving | Presence::Deleted(_))
             })
         };
-        if let Some(name) = names.iter().find(in_transit) {
+        members.retain(|(member, _)| !in_transit(&&member.task.name));
+        if let Some(name) = names.iter().find(in_transit).filter(|_| cause == Cause::Reload) {
             return Err(Refusal::Conflict(format!(
                 "task '{name}' is being created or deleted; reload when that has ended"
             )));
@@ -102,12 +126,13 @@ impl Daemon {
             };
             let returns = std::mem::replace(&mut live.presence, Presence::Listed).is_leaving();
             let changed = returns || live.task != member.task;
+            let is_redefined = changed && live.task.anywhere() != member.task.anywhere();
             // An unchanged task keeps to its buffer period, its back-off and its schedule.
             let waits = matches!(
                 self.scheduler.phase(&name),
                 Some(Phase::Buffering | Phase::Retrying { .. })
             );
-            if changed || !(waits || live.task.schedule.is_some()) {
+            if changed || cause == Cause::Reload && !(waits || live.task.schedule.is_some()) {
                 beginnings.push((
                     name.clone(),
                     if changed { Begin::Now(Trigger::Reload) } else { begin },
@@ -118,9 +143,18 @@ impl Daemon {
                 live.redefine(member, self);
             }
             self.tasks.insert(name.clone(), live);
-            self.configure(&name);
+            // Its locks, or the member that should have them, may be others now.
+            if is_redefined && self.engine.config.cluster.is_some() {
+                self.give_up(&name);
+            }
+            if changed || cause == Cause::Reload {
+                self.configure(&name);
+            }
         }
         dropped.iter().for_each(|name| self.dismiss(name, Presence::Dropped));
+        if cause == Cause::Roster {
+            self.relink();
+        }
         self.begin_in_order(beginnings);
         Ok(())
     }

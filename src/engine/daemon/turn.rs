@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::live::{Drift, Running};
-use super::{Daemon, Handle};
+use super::{Daemon, Handle, Tenure};
 use crate::engine::Runner;
 use crate::engine::runner::{Order, Report, RunError};
 use crate::engine::scheduler::{Event, Start, Verdict};
@@ -33,7 +33,8 @@ impl Turn {
         // What the catalog has done since is not drift, and may be waiting for a cron time.
         let applied = live.applied_inputs.clone().filter(|_| trigger.is_background());
         let inputs = applied.or_else(|| live.inputs.clone())?;
-        let order = Order::new(live.task.clone(), inputs, &daemon.engine.stop.interrupt);
+        let Tenure { lease, lost } = live.tenure.clone()?;
+        let order = Order { lease, ..Order::new(live.task.clone(), inputs, &lost) };
         let changed_at = live.changed_at.take_if(|_| !trigger.is_background());
         let give_way = daemon.engine.stop.drain.child_token();
         live.running = Some(Running {

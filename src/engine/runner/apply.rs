@@ -109,8 +109,11 @@ impl Runner {
             Some(hold)
                 if hold.digest != run.hold_digest() || trigger.is_asked_for() && hold.rejected => {}
             Some(hold) if hold.rejected => return Ok(Conclusion::StillRejected),
-            // A run that is asked for plans again: the state may have been restored.
-            Some(hold) if !matches!(trigger, Trigger::Request | Trigger::Once) => {
+            // A run that is asked for plans again: the state may have been restored. A new
+            // owner does not have the plan.
+            Some(hold)
+                if !matches!(trigger, Trigger::Request | Trigger::Once | Trigger::Handover) =>
+            {
                 return Ok(Conclusion::StillHeld(hold.clone()));
             }
             _ => {}
@@ -119,6 +122,9 @@ impl Runner {
             self.store.set_hold(name, None).await?;
             self.driver.discard_plan(task)?;
         }
+        // A cluster's store keeps no sensitive outputs, so a new owner has to ask Terraform for them.
+        let has_outputs = run.before.applied.as_ref().is_some_and(|it| it.outputs.is_some());
+        let force = force || task.links.exports_outputs && !has_outputs;
         if !force && run.before.digest == Some(run.desired) {
             if held.is_none() && trigger != Trigger::Sync {
                 return Ok(Conclusion::Unchanged);

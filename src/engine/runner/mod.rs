@@ -9,7 +9,6 @@ mod hooks;
 mod report;
 mod review;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,22 +18,22 @@ use tokio_util::task::TaskTracker;
 use self::hooks::HookError;
 pub use self::report::Report;
 pub use self::review::Review;
+use crate::config::Config;
 use crate::driver::terraform::Terraform;
 use crate::driver::{DriverError, Job, Transcript, local_module_digest};
 use crate::files::blocking;
 use crate::panos::CommitError;
-use crate::render::{self, RenderError};
+use crate::render::{self, RenderError, RootModule};
 use crate::secrets::{self, SecretError, Secrets};
 use crate::store::{Standing, Store, StoreError};
-use crate::task::{Digest, Inputs, Task};
+use crate::task::{Digest, Inputs, Lease, Task};
 
 #[derive(Clone)]
 pub struct Runner {
     pub driver: Arc<Terraform>,
     pub store: Store,
     pub secrets: Secrets,
-    /// The parent of the task directories.
-    pub working_dir: PathBuf,
+    pub config: Arc<Config>,
     /// Hooks that only tell. No run waits for them, but the process does before it exits.
     pub notifications: TaskTracker,
 }
@@ -45,6 +44,7 @@ pub struct Order {
     pub task: Arc<Task>,
     pub inputs: Inputs,
     pub cancel: CancellationToken,
+    pub lease: Lease,
     pub transcript: Transcript,
 }
 
@@ -93,7 +93,8 @@ struct Prepared<'a> {
 impl Order {
     /// `cancel` stops it, and its own time-out does not cancel `cancel`.
     pub fn new(task: Arc<Task>, inputs: Inputs, cancel: &CancellationToken) -> Self {
-        Self { task, inputs, cancel: cancel.child_token(), transcript: Transcript::default() }
+        let (lease, transcript) = Default::default();
+        Self { task, inputs, cancel: cancel.child_token(), lease, transcript }
     }
 
     /// Cancels the order when its time is up, and lets `work` wind down.
@@ -132,8 +133,27 @@ impl Runner {
             && self.driver.sees_state(&order.task).await != Some(false))
     }
 
+    /// Of all that a run depends on. In a cluster it is the same on every member that would do the
+    /// same, so that a new owner runs only what is due.
+    fn desired(&self, task: &Task, inputs: &Inputs, root: &RootModule) -> Digest {
+        let is_shared = self.config.cluster.is_some();
+        let files = root.files.iter().filter(|file| !(is_shared && file.has_places()));
+        let requirements = Vec::from_iter(task.providers.iter().map(|it| &it.requirement));
+        let module = (&task.module, &task.version, &task.arguments, task.links.exports_outputs);
+        Digest::of(&(
+            // Keyed, so that the digest is no way to test a guess at a secret.
+            self.store.key().expose(),
+            Vec::from_iter(files.map(|file| (file.name, &file.text))),
+            Vec::from_iter(root.env.iter().map(|(name, value)| (name, value.expose()))),
+            inputs.trigger(),
+            (module, requirements, local_module_digest(task, &self.config)),
+            (self.config.terraform.backend.anywhere(), self.driver.version().to_string()),
+            (!is_shared).then(|| task.working_dir.to_string_lossy()),
+        ))
+    }
+
     async fn prepare<'a>(&self, order: &'a Order) -> Result<Prepared<'a>, RunError> {
-        let Order { task, inputs, cancel, transcript } = order.clone();
+        let Order { task, inputs, cancel, lease, transcript } = order.clone();
         let (runner, task) = (self.clone(), self.secrets.resolve(&task).await?);
         let render = move || -> Result<(Job, Digest), RunError> {
             inputs
@@ -142,16 +162,8 @@ impl Runner {
                 .flat_map(|outputs| outputs.secrets())
                 .for_each(secrets::remember);
             let root = render::root_module(&task, &inputs, &runner.driver.site(&task))?;
-            let desired = Digest::of(&(
-                // Keyed, so that the digest is no way to test a guess at a secret.
-                runner.store.key().expose(),
-                Vec::from_iter(root.files.iter().map(|file| (file.name, &file.text))),
-                Vec::from_iter(root.env.iter().map(|(name, value)| (name, value.expose()))),
-                inputs.trigger(),
-                local_module_digest(&task, &runner.working_dir),
-                (task.working_dir.to_string_lossy(), runner.driver.version().to_string()),
-            ));
-            Ok((Job { task, root: Arc::new(root), cancel, transcript }, desired))
+            let desired = runner.desired(&task, &inputs, &root);
+            Ok((Job { task, root: Arc::new(root), cancel, lease, transcript }, desired))
         };
         let (rendered, before) =
             tokio::join!(blocking(render), self.store.standing(&order.task.name));

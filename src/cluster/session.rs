@@ -1,0 +1,115 @@
+//! A Consul session, and the lease that follows from it.
+//!
+//! Consul ends a session no sooner than its TTL after the last renewal was sent. The lease runs out
+//! after two thirds of that, so runs are interrupted before any other member can have their locks.
+
+use std::time::{Duration, Instant};
+
+use reqwest::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::ClusterConfig;
+use crate::consul::Error;
+use crate::consul::kv::{Kv, Op};
+use crate::engine::daemon::Tenure;
+use crate::task::Lease;
+
+/// How long an absent Consul may delay the exit.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+pub struct Session {
+    pub id: String,
+    pub tenure: Tenure,
+    kv: Kv,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+impl Session {
+    /// `lost` is cancelled when the lease runs out.
+    pub async fn create(
+        kv: &Kv,
+        config: &ClusterConfig,
+        lost: CancellationToken,
+    ) -> Result<Self, Error> {
+        #[derive(Default, Deserialize)]
+        struct Created {
+            #[serde(rename = "ID")]
+            id: String,
+        }
+
+        let (ttl, sent) = (config.session_ttl, Instant::now());
+        // With a health check it could end at any moment, and the lease would mean nothing. The lease
+        // also does the work of a lock delay.
+        let settings = json!({
+            "Name": format!("tfsync {} of {}", config.member_id, config.name),
+            "TTL": format!("{}ms", ttl.as_millis()), "Behavior": "delete", "LockDelay": "0s",
+            "Checks": [], "NodeChecks": [],
+        });
+        let Created { id } = kv.put("session/create", settings).await?.json()?;
+        let tenure = Tenure { lease: Lease::until(sent + ttl * 2 / 3), lost };
+        let (renewing, watching) =
+            (renew(kv.clone(), id.clone(), ttl, tenure.clone()), watch(tenure.clone()));
+        let keeper = tokio::spawn(async { _ = tokio::join!(renewing, watching) });
+        Ok(Self { id, tenure, kv: kv.clone(), _keeper: AbortOnDropHandle::new(keeper) })
+    }
+
+    /// Whether it got them all. It may have got some.
+    pub async fn lock(&self, keys: &[&String], value: &[u8]) -> Result<bool, Error> {
+        let lock = |key: &&String| Op::Lock((*key).clone(), value.to_vec(), self.id.clone());
+        let mut all = true;
+        for keys in keys.chunks(Kv::MAX_OPS) {
+            all &= self.kv.txn(keys.iter().map(lock).collect()).await?;
+        }
+        Ok(all)
+    }
+
+    pub async fn unlock(&self, keys: &[&String]) -> Result<(), Error> {
+        let unlock = |key: &&String| {
+            [Op::CheckSession((*key).clone(), self.id.clone()), Op::Delete((*key).clone())]
+        };
+        for keys in keys.chunks(Kv::MAX_OPS / 2) {
+            self.kv.txn(keys.iter().flat_map(unlock).collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees its locks at once. If Consul does not hear of it, the TTL does.
+    pub async fn end(self) {
+        let path = format!("session/destroy/{}", self.id);
+        _ = timeout(FAREWELL, self.kv.put(&path, Value::Null)).await;
+    }
+}
+
+/// Goes on after the lease has run out: the longer the locks stay, the longer a run has to end.
+async fn renew(kv: Kv, id: String, ttl: Duration, tenure: Tenure) {
+    let (path, mut pause) = (format!("session/renew/{id}"), ttl / 8);
+    loop {
+        sleep(pause).await;
+        let sent = Instant::now();
+        pause = match timeout(ttl / 3, kv.put(&path, Value::Null)).await {
+            Ok(Ok(_)) => {
+                tenure.lease.extend_to(sent + ttl * 2 / 3);
+                ttl / 8
+            }
+            Ok(Err(Error::Refused { status: StatusCode::NOT_FOUND, .. })) => {
+                tenure.lease.extend_to(sent);
+                return tenure.lost.cancel();
+            }
+            _ => {
+                kv.reconnect();
+                ttl / 30
+            }
+        };
+    }
+}
+
+async fn watch(Tenure { lease, lost }: Tenure) {
+    while let Some(end) = lease.end().filter(|_| lease.holds()) {
+        sleep_until(end.into()).await;
+    }
+    lost.cancel();
+}

@@ -1,0 +1,215 @@
+//! A member's life under one session: it keeps the tasks that it runs in line with those that it
+//! should own.
+//!
+//! A task is taken only once every lock of its group is held, and a lock is let go only once no task
+//! that was taken under it can still run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Membership;
+use super::groups::Group;
+use super::live::{Live, member_key};
+use super::placement::{self, Record};
+use super::session::Session;
+use crate::consul::Error;
+use crate::consul::kv::Kv;
+use crate::engine::daemon::{Handle, Share, Stopped, Tenure};
+use crate::task::{Task, TaskName};
+
+/// Between two passes, however busy the daemon is.
+const THROTTLE: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_millis(500);
+
+pub struct Term<'a> {
+    member: &'a mut Membership,
+    session: &'a Session,
+    live: Live,
+    /// For each task that has been taken and may still run, the locks that it was taken under.
+    taken: BTreeMap<TaskName, Arc<[String]>>,
+    /// Each gives back the tasks that it was taking.
+    takings: JoinSet<Vec<TaskName>>,
+    taking: BTreeSet<TaskName>,
+}
+
+impl<'a> Term<'a> {
+    pub fn new(member: &'a mut Membership, session: &'a Session, live: Live) -> Self {
+        let (taken, takings, taking) = Default::default();
+        Self { member, session, live, taken, takings, taking }
+    }
+
+    /// Goes on until the daemon has stopped.
+    pub async fn serve(mut self) -> Stopped {
+        let (news, mut changes) = mpsc::channel(1);
+        let _watcher = AbortOnDropHandle::new(tokio::spawn(follow(self.member.kv.clone(), news)));
+        let mut activity = self.member.daemon.activity();
+        loop {
+            activity.mark_unchanged();
+            let Ok((config, shares)) = self.member.daemon.shares().await else { return Stopped };
+            let groups = self.member.describe(config, &shares, &self.live).await;
+            if let Err(error) = self.pass(&shares, &groups).await {
+                self.member.report(error.to_string());
+                sleep(RETRY).await;
+                continue;
+            }
+            sleep(THROTTLE).await;
+            tokio::select! {
+                Some(live) = changes.recv() => self.see(live),
+                Some(ended) = self.takings.join_next() => {
+                    ended.iter().flatten().for_each(|name| _ = self.taking.remove(name));
+                }
+                _ = activity.changed() => {}
+            }
+            if let Ok(live) = changes.try_recv() {
+                self.see(live);
+            }
+        }
+    }
+
+    fn see(&mut self, live: Live) {
+        if live.index >= self.live.index {
+            self.live = live;
+        }
+    }
+
+    /// After this member's own writes.
+    async fn read_again(&mut self) -> Result<(), Error> {
+        let live = Live::read(&self.member.kv, 0).await?;
+        self.see(live);
+        Ok(())
+    }
+
+    fn holds(&self, key: &str) -> bool {
+        self.live.locks.get(key).is_some_and(|(session, _)| *session == self.session.id)
+    }
+
+    async fn pass(&mut self, shares: &[Share], groups: &[Group]) -> Result<(), Error> {
+        self.announce().await?;
+        let others = self.live.members.iter().filter(|(session, _)| *session != self.session.id);
+        let others: Vec<&Record> = others.map(|(_, record)| record).collect();
+        let is_mine = |group: &&Group| {
+            let names = Vec::from_iter(group.tasks.iter().map(|task| task.name.as_str()));
+            placement::is_mine(&names, &self.member.record, &others)
+        };
+        let mine = Vec::from_iter(groups.iter().filter(is_mine));
+        let wanted = BTreeSet::from_iter(mine.iter().flat_map(|group| &group.keys));
+        let free = Vec::from_iter(
+            wanted.iter().copied().filter(|key| !self.live.locks.contains_key(*key)),
+        );
+        if !free.is_empty() {
+            self.session.lock(&free, self.member.record.id.as_bytes()).await?;
+            self.read_again().await?;
+        }
+
+        let ready = Vec::from_iter(
+            mine.into_iter().filter(|group| group.keys.iter().all(|key| self.holds(key))),
+        );
+        let shares = BTreeMap::from_iter(shares.iter().map(|share| (&share.task.name, share)));
+        let kept =
+            BTreeSet::from_iter(ready.iter().flat_map(|group| &group.tasks).map(|task| &task.name));
+        let unwanted = shares.iter().filter(|(name, share)| share.is_own && !kept.contains(*name));
+        let unwanted = Vec::from_iter(unwanted.map(|(name, _)| (*name).clone()));
+        if !unwanted.is_empty() {
+            tracing::info!(tasks = unwanted.len(), "handing tasks over");
+            // The next pass sees which of them still run.
+            _ = self.member.daemon.give_up(unwanted).await;
+        }
+        self.taken.retain(|name, _| {
+            self.taking.contains(name) || shares.get(name).is_some_and(|it| it.is_own || it.is_busy)
+        });
+        self.take(&ready, &shares);
+
+        let in_use = BTreeSet::from_iter(self.taken.values().flat_map(|keys| keys.iter()));
+        let is_spare =
+            |key: &&String| self.holds(key) && !wanted.contains(key) && !in_use.contains(key);
+        let spare = Vec::from_iter(self.live.locks.keys().filter(is_spare));
+        if !spare.is_empty() {
+            self.session.unlock(&spare).await?;
+            self.read_again().await?;
+        }
+        self.member.show(&self.live);
+        Ok(())
+    }
+
+    async fn announce(&mut self) -> Result<(), Error> {
+        let record = &self.member.record;
+        if self.live.members.iter().any(|(session, it)| *session == self.session.id && it == record)
+        {
+            return Ok(());
+        }
+        let value =
+            serde_json::to_vec(record).map_err(|error| Error::Invalid(error.to_string()))?;
+        if !self.session.lock(&[&member_key(&record.id)], &value).await? {
+            return Err(Error::Invalid(format!(
+                "the cluster already has a member {:?}: either this one's earlier life, which \
+                 ends within two `session_ttl`, or another that needs an `id` of its own",
+                record.id
+            )));
+        }
+        self.read_again().await
+    }
+
+    fn take(&mut self, ready: &[&Group], shares: &BTreeMap<&TaskName, &Share>) {
+        let mut batch = Vec::new();
+        for group in ready {
+            let new = Vec::from_iter(
+                group.tasks.iter().filter(|task| !shares[&task.name].is_own).cloned(),
+            );
+            let may_go = new.iter().all(|task| !self.taken.contains_key(&task.name));
+            let keys: Arc<[String]> = group.keys.as_slice().into();
+            for task in group.tasks.iter().filter(|task| may_go || shares[&task.name].is_own) {
+                self.taken.insert(task.name.clone(), keys.clone());
+            }
+            if may_go && !new.is_empty() {
+                self.taking.extend(new.iter().map(|task| task.name.clone()));
+                batch.push(new);
+            }
+        }
+        if !batch.is_empty() {
+            self.takings.spawn(take(
+                self.member.daemon.clone(),
+                batch,
+                self.session.tenure.clone(),
+            ));
+        }
+    }
+}
+
+/// A group that fails waits for no other, and is tried again by a later pass.
+async fn take(daemon: Handle, groups: Vec<Vec<Arc<Task>>>, tenure: Tenure) -> Vec<TaskName> {
+    let names = Vec::from_iter(groups.iter().flatten().map(|task| task.name.clone()));
+    tracing::info!(tasks = names.len(), "taking tasks over");
+    // Their last owner may have disabled or deleted one a moment ago.
+    let failure = match daemon.follow_roster().await {
+        Ok(()) => {
+            let results = join_all(groups.iter().map(|tasks| daemon.take(tasks, tenure.clone())));
+            results.await.into_iter().find_map(Result::err)
+        }
+        Err(error) => Some(error),
+    };
+    if let Some(error) = failure {
+        tracing::warn!(%error, "cannot take every task over yet");
+        sleep(RETRY * 4).await;
+    }
+    names
+}
+
+async fn follow(kv: Kv, news: mpsc::Sender<Live>) {
+    let mut index = 0;
+    loop {
+        match Live::read(&kv, index).await {
+            Ok(live) => {
+                index = live.index;
+                _ = news.send(live).await;
+            }
+            Err(_) => sleep(RETRY).await,
+        }
+    }
+}
