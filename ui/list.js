@@ -88,7 +88,7 @@ export function arrange() {
   for (const { task, item, link } of sorted) {
     if (item === next) next = item.nextElementSibling;
     else list.insertBefore(item, next);
-    const text = `${task.task_name} ${health(task)} ${task.phase} ${task.owner ?? ""}`.toLowerCase();
+    const text = [task.task_name, health(task), task.phase, task.owner].join(" ").toLowerCase();
     const shown = GROUPS[group](task) && words.every((word) => text.includes(word));
     item.toggleAttribute("hidden", !shown);
     if (shown) visible.push(link);
