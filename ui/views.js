@@ -15,6 +15,7 @@ const TRIGGERS = {
   sync: "Somebody waited for a sync",
   reload: "The configuration was reloaded",
   approval: "A hold was decided",
+  handover: "A member of the cluster took the task over",
   drift: "A check for drift",
   destroy: "The task is being destroyed",
 };
