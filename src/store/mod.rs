@@ -6,6 +6,8 @@ mod backend;
 mod edits;
 mod shared;
 mod sqlite;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::secrets::{Withheld, check_block};
 use super::values::{self, Values, Write};
-use super::{BEGUN, Shared, clip, folder, set_output, summaries};
+use super::{BEGUN, Shared, clip, folder, output_key, set_output, summaries};
 use crate::consul::kv::{Kv, Op};
 use crate::store::backend::{Backend, Change, Fact, json};
 use crate::store::sqlite::Sqlite;
@@ -59,12 +59,25 @@ impl Shared {
             write.ops.push(Op::Swap(marker.clone(), Vec::new(), 0));
             for ops in write.transactions() {
                 if !self.values.txn(ops).await? {
+                    self.discard_outputs(local, task).await?;
                     continue 'tries;
                 }
             }
             return Ok(());
         }
         Err(StoreError::Unavailable(format!("task '{task}' keeps changing while it is moved in")))
+    }
+
+    /// Those that went ahead of a transaction which was rolled back, unless a copy of the same store
+    /// has brought their runs.
+    async fn discard_outputs(&self, local: &Sqlite, task: &TaskName) -> Result<(), StoreError> {
+        let (sent, kept) = (local.runs(task).await?, self.history(task).await?);
+        let strays = sent.iter().filter(|run| kept.iter().all(|it| it.id != run.id));
+        let ops = Vec::from_iter(strays.map(|run| Op::Delete(output_key(task, run.id))));
+        if !ops.is_empty() {
+            self.values.txn(ops).await?;
+        }
+        Ok(())
     }
 
     /// Its transaction is rolled back if the cluster has got any of it meanwhile.

@@ -1,0 +1,205 @@
+//! One suite for both stores, and what only a cluster's must do. Consul is real.
+
+mod moving;
+#[path = "../../../tests/support/ports.rs"]
+mod ports;
+mod rig;
+#[allow(dead_code)]
+#[path = "../../../tests/support/tools.rs"]
+mod tools;
+
+use serde_json::json;
+
+use self::rig::{OFF, Rig, applied, created, digest, failed, hold, name, noise, run};
+use super::{Forget, Store, StoreError};
+use crate::consul::kv::Op;
+use crate::task::{InputIndex, Outcome};
+
+/// One name begins with the other, as their keys then do.
+const TASKS: [&str; 2] = ["lb", "lb-é"];
+
+#[tokio::test]
+async fn sqlite_keeps_what_a_store_must() {
+    let dir = tempfile::tempdir().unwrap();
+    suite(&Store::open(dir.path()).unwrap()).await;
+}
+
+#[tokio::test]
+async fn consul_keeps_what_a_store_must() {
+    let rig = Rig::start().await;
+    let store = rig.join(rig.local("a")).await;
+    rig.own(&store, &TASKS).await;
+    suite(&store).await;
+    assert_eq!(rig.keys("tasks/").await, ["tasks/store"]);
+    assert_eq!(rig.keys("roster/").await, ["roster/anchor"]);
+}
+
+async fn suite(store: &Store) {
+    let [task, other] = TASKS.map(name);
+    for task in [&task, &other] {
+        store.set_switch(task, OFF).await.unwrap();
+        store.set_created(task, created(json!({ "name": task })), digest("b")).await.unwrap();
+        assert_eq!(store.baselines().await.unwrap().get(task.as_str()).copied(), digest("b"));
+        store.set_applied_digest(task, digest("d")).await.unwrap();
+        assert!(store.baselines().await.unwrap().is_empty());
+        store.set_hold(task, hold("plan")).await.unwrap();
+        store.add_run(task, failed("first"), "output".into()).await.unwrap();
+    }
+
+    // What cannot be clipped comes back whole, as it grows and shrinks.
+    for (seed, size) in [(1, 9), (2, 9_000), (3, 700_000), (4, 300_000), (5, 60_000)] {
+        let text = noise(seed, size);
+        let inputs: InputIndex = serde_json::from_value(json!({ "kv": { &text: 1 } })).unwrap();
+        store.set_applied_inputs(&task, inputs.clone()).await.unwrap();
+        assert!(store.applied_inputs(&task).await.unwrap() == Some(inputs));
+    }
+    let (large, block) = (applied(&noise(6, 600_000), &[]), json!(noise(7, 600_000)));
+    store.set_applied(&task, large.clone()).await.unwrap();
+    assert!(store.applied(&task).await.unwrap().unwrap().outputs == large.outputs);
+    store.set_created(&task, created(block.clone()), None).await.unwrap();
+    assert!(store.created_tasks().await.unwrap()["lb"].block == block);
+
+    let first = store.runs(&task).await.unwrap()[0].id;
+    let real = Vec::from_iter((0..50).map(|number| failed(&number.to_string())));
+    let idle = [(); 7].map(|()| run(Outcome::Unchanged));
+    for run in real.iter().chain(&idle) {
+        store.add_run(&task, run.clone(), run.id.to_string()).await.unwrap();
+    }
+    let kept = Vec::from_iter(real.iter().chain(&idle[2..]).rev().cloned());
+    assert_eq!(store.runs(&task).await.unwrap(), kept);
+    for count in [5, 20] {
+        let recent = store.recent_runs(count).await.unwrap();
+        assert_eq!((&*recent["lb"], recent["lb-é"].len()), (&kept[..count], 1));
+    }
+    let found = store.run_with_output(&task, real[0].id).await.unwrap();
+    assert_eq!(found, Some((real[0].clone(), real[0].id.to_string())));
+    assert_eq!(store.run_with_output(&task, first).await.unwrap(), None);
+
+    store.forget(&task, Forget::History).await.unwrap();
+    let left = store.standing(&task).await.unwrap();
+    assert!(left.digest.is_none() && left.hold.is_none() && left.applied.is_some());
+    assert!(!store.switches().await.unwrap()["lb"].enabled);
+    assert_eq!(store.runs(&task).await.unwrap(), []);
+    assert_eq!(store.deleted().await.unwrap().contains("lb"), store.is_shared());
+    store.restore_deleted().await.unwrap();
+    assert!(store.deleted().await.unwrap().is_empty());
+
+    store.forget(&task, Forget::All).await.unwrap();
+    assert!(store.applied(&task).await.unwrap().is_none());
+    assert_eq!(Vec::from_iter(store.created_tasks().await.unwrap().keys()), ["lb-é"]);
+    let (left, runs) = (store.standing(&other).await.unwrap(), store.runs(&other).await.unwrap());
+    assert_eq!((left.digest, &*left.hold.unwrap().plan.text), (digest("d"), "plan"));
+    assert_eq!(store.run_with_output(&other, runs[0].id).await.unwrap().unwrap().1, "output");
+    store.forget(&other, Forget::All).await.unwrap();
+}
+
+#[tokio::test]
+async fn only_the_owner_writes_and_an_apply_leaves_the_roster_alone() {
+    let (rig, task) = (Rig::start().await, name("lb"));
+    let [old, new, idle] = ["a", "b", "c"].map(|dir| rig.local(dir));
+    let (old, new, idle) = tokio::join!(rig.join(old), rig.join(new), rig.join(idle));
+    assert!(old.key() == new.key() && old.key() == idle.key() && !old.is_owned());
+    rig.own(&old, &["lb"]).await;
+    let roster = rig.index("roster/").await;
+    old.set_applied_digest(&task, None).await.unwrap();
+    old.set_applied(&task, applied("x", &[])).await.unwrap();
+    old.set_applied_digest(&task, digest("d")).await.unwrap();
+    old.add_run(&task, failed("no"), String::new()).await.unwrap();
+    assert_eq!(rig.index("roster/").await, roster);
+
+    rig.own(&new, &["lb"]).await;
+    let before = rig.index("").await;
+    for store in [&old, &idle] {
+        for result in [
+            store.set_applied_digest(&task, None).await,
+            store.set_applied(&task, applied(&noise(1, 99_000), &[])).await,
+            store.set_hold(&task, hold("plan")).await,
+            store.set_switch(&task, OFF).await,
+            store.set_created(&task, created(json!({})), None).await,
+            store.add_run(&task, failed("no"), String::new()).await,
+            store.forget(&task, Forget::All).await,
+        ] {
+            assert!(matches!(result, Err(StoreError::NotOwner(_))), "{result:?}");
+        }
+    }
+    assert_eq!(rig.index("").await, before);
+    assert_eq!(new.standing(&task).await.unwrap().digest, digest("d"));
+}
+
+#[tokio::test]
+async fn long_text_keeps_its_ends_and_history_is_bounded() {
+    let (rig, task) = (Rig::start().await, name("lb"));
+    let store = rig.join(rig.local("a")).await;
+    rig.own(&store, &["lb"]).await;
+    let text = format!("first{}last", noise(1, 2_000_000));
+    let is_clipped =
+        |it: &str| it.starts_with("first") && it.contains("left out") && it.ends_with("last");
+    store.set_hold(&task, hold(&text)).await.unwrap();
+    assert!(is_clipped(&store.hold(&task).await.unwrap().unwrap().plan.text));
+
+    let mut long = failed(&text);
+    let keys = json!({ "count": 100, "keys": vec![noise(2, 9_000); 100] });
+    let diff = json!({ "kv": { "added": keys, "removed": keys, "changed": keys } });
+    long.inputs = serde_json::from_value(diff).unwrap();
+    store.add_run(&task, long.clone(), text).await.unwrap();
+    let (kept, output) = store.run_with_output(&task, long.id).await.unwrap().unwrap();
+    assert!(is_clipped(&output) && is_clipped(&kept.error().unwrap()));
+    assert_eq!(kept.inputs.0["kv"].added.count, 100);
+
+    for _ in 0..8 {
+        store.add_run(&task, run(Outcome::Unchanged), String::new()).await.unwrap();
+    }
+    assert_eq!(rig.keys("tasks/output/").await.len(), 1 + 5);
+}
+
+#[tokio::test]
+async fn secrets_stay_out_of_consul() {
+    let (rig, task) = (Rig::start().await, name("lb"));
+    let (one, two) = (rig.join(rig.local("a")).await, rig.join(rig.local("b")).await);
+    rig.own(&one, &["lb"]).await;
+    for block in [
+        json!({ "sensitive_variables": ["a"], "variables": { "a": "\"hunter2\"" } }),
+        json!({ "Variables": [{ "password": "\"hunter2\"" }] }),
+        json!({ "variables": { "device": "{ token = \"hunter2\" }" } }),
+        json!({ "arguments": { "devices": [{ "api_key": "hunter2" }] } }),
+        json!({ "hook": [{ "on_hold": { "URL": "http://127.0.0.1/hunter2" } }] }),
+    ] {
+        assert!(rig.local("c").can_keep(&block).is_ok());
+        assert!(!one.can_keep(&block).unwrap_err().contains("hunter2"));
+        let refused = one.set_created(&task, created(block), None).await;
+        assert!(matches!(refused, Err(StoreError::Unfit { .. })));
+    }
+    let plain = json!({
+        "variables": { "key_size": "2048" }, "sensitive_variables": [],
+        "arguments": { "url": "x" }, "hook": { "on_hold": { "command": ["true"] } },
+    });
+    one.can_keep(&plain).unwrap();
+
+    let outputs = async |store: &Store| store.applied(&task).await.unwrap().unwrap().outputs;
+    one.set_applied(&task, applied("hunter2", &["out"])).await.unwrap();
+    assert_eq!(outputs(&one).await.unwrap().secrets(), ["hunter2"]);
+    assert_eq!(outputs(&two).await, None);
+    for entry in rig.kv.list("").await.unwrap() {
+        assert!(!String::from_utf8(entry.value).unwrap().contains("hunter2"));
+    }
+    rig.own(&two, &["lb"]).await;
+    two.set_applied(&task, applied("rotated", &["out"])).await.unwrap();
+    assert_eq!(outputs(&one).await, None);
+}
+
+#[tokio::test]
+async fn a_store_that_is_newer_damaged_or_out_of_reach_says_so() {
+    let mut rig = Rig::start().await;
+    let store = rig.join(rig.local("a")).await;
+    let set = |key: &str, text: &str| Op::Set(key.into(), text.into());
+    let ops = vec![set("tasks/store", r#"{"format":2}"#), set("tasks/hold/lb", "parts a 1-00")];
+    assert!(rig.kv.txn(ops).await.unwrap());
+    let error = Store::shared(rig.kv.clone(), rig.local("b")).await.err().unwrap();
+    assert!(error.to_string().contains("has format 2"), "{error}");
+    let error = store.hold(&name("lb")).await.unwrap_err();
+    assert!(error.to_string().contains("`tasks/hold/lb` is unreadable"), "{error}");
+
+    rig.stop();
+    let result = Store::shared(rig.kv.clone(), rig.local("c")).await;
+    assert!(matches!(result, Err(StoreError::Unavailable(_))));
+}
