@@ -1,9 +1,10 @@
 //! Tasks that must have one owner: those tied together by `depends_on` or `lock`. That owner's
 //! scheduler then keeps their order, and outputs never have to leave it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::newest::Configuration;
 use crate::config::Config;
 use crate::consul::kv::Kv;
 use crate::driver::local_module_digest;
@@ -21,7 +22,8 @@ pub struct Group {
 /// Remembers each task's digest, which takes reading its module.
 pub struct Definitions {
     key: Secret,
-    config: Arc<Config>,
+    pub config: Arc<Config>,
+    pub configuration: Configuration,
     known: HashMap<TaskName, (Arc<Task>, Digest)>,
 }
 
@@ -32,41 +34,44 @@ pub fn keys(task: &Task) -> impl Iterator<Item = String> {
 }
 
 impl Definitions {
+    /// Reads every module.
     pub fn new(key: Secret, config: Arc<Config>) -> Self {
-        Self { key, config, known: HashMap::new() }
+        let mut tasks = Vec::from_iter(config.tasks.iter().cloned().map(Arc::new));
+        tasks.sort_by(|one, other| one.name.cmp(&other.name));
+        let mut this =
+            Self { key, config, configuration: Configuration::default(), known: HashMap::new() };
+        for Group { tasks, digest, .. } in this.group(&tasks) {
+            let digest =
+                Digest::of(&(digest, Vec::from_iter(tasks.iter().map(|it| it.enabled)))).short();
+            this.configuration.0.extend(tasks.iter().map(|task| (task.name.to_string(), digest)));
+        }
+        this
     }
 
-    /// The groups of `tasks`, which are in the order of their names, and a digest of the configuration.
-    pub fn group(&mut self, config: Arc<Config>, tasks: &[Arc<Task>]) -> (Vec<Group>, String) {
-        if !Arc::ptr_eq(&self.config, &config) {
-            *self = Self::new(self.key.clone(), config.clone());
-        }
+    /// `tasks` are in the order of their names.
+    pub fn group(&mut self, tasks: &[Arc<Task>]) -> Vec<Group> {
         let mut known = std::mem::take(&mut self.known);
         for task in tasks {
             let same = known.remove(&task.name).filter(|(was, _)| Arc::ptr_eq(was, task));
             let entry = same.unwrap_or_else(|| (task.clone(), self.digest(task)));
             self.known.insert(task.name.clone(), entry);
         }
-        let groups = tied(tasks).into_iter().map(|tasks| {
-            let mut keys = Vec::from_iter(tasks.iter().flat_map(|task| keys(task)));
-            keys.sort();
-            keys.dedup();
+        let group = |tasks: Vec<Arc<Task>>| {
+            let keys = BTreeSet::from_iter(tasks.iter().flat_map(|task| keys(task)));
             let digests = Vec::from_iter(tasks.iter().map(|task| self.known[&task.name].1));
-            Group { digest: Digest::of(&digests).short(), tasks, keys }
-        });
-        // A task that was deleted through the API is still in the configuration.
-        let configured = config.tasks.iter().map(|task| {
-            (&task.name, self.known.get(&task.name).map_or_else(|| self.digest(task), |it| it.1))
-        });
-        let configuration = Digest::of(&BTreeMap::from_iter(configured)).short();
-        (groups.collect(), format!("{configuration:08x}"))
+            Group { digest: Digest::of(&digests).short(), tasks, keys: Vec::from_iter(keys) }
+        };
+        tied(tasks).into_iter().map(group).collect()
     }
 
     fn digest(&self, task: &Task) -> Digest {
+        // `Debug` hides these.
+        let env = task.providers.iter().flat_map(|provider| provider.env.values());
         Digest::of(&(
-            // Keyed, since a task's variables may be secrets.
+            // Keyed, since all of it may hold secrets.
             self.key.expose(),
             format!("{:?}", task.anywhere()),
+            Vec::from_iter(env.map(Secret::expose)),
             local_module_digest(task, &self.config),
             self.config.terraform.backend.anywhere(),
         ))

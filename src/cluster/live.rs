@@ -1,14 +1,17 @@
-//! The keys that last as long as a session: the members' records, and the locks.
+//! The keys that every member watches: the members' records, the locks, and the newest configuration.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::placement::{FORMAT, Record};
-use super::{Member, View};
+use super::newest::{self, Newest};
+use super::placement::Record;
+use super::{FORMAT, Member, View};
 use crate::consul::Error;
-use crate::consul::kv::Kv;
+use crate::consul::kv::{Entry, Kv};
 
 const MEMBERS: &str = "live/members/";
 /// How long a blocking query lasts, and so how long one that was cut silently can hide a change.
@@ -20,6 +23,9 @@ pub struct Live {
     pub members: Vec<(String, Record)>,
     /// By key: the session, and the id of its member.
     pub locks: BTreeMap<String, (String, String)>,
+    pub newest: Newest,
+    /// Of that key; 0 if there is none.
+    pub newest_index: u64,
 }
 
 pub fn member_key(id: &str) -> String {
@@ -31,22 +37,22 @@ impl Live {
     pub async fn read(kv: &Kv, index: u64) -> Result<Self, Error> {
         let (index, mut entries) = kv.watch("live/", index, WAIT).await?;
         entries.sort_by_key(|entry| entry.create_index);
-        let mut live = Self { index, members: Vec::new(), locks: BTreeMap::new() };
+        let (members, locks, newest, newest_index) = Default::default();
+        let mut live = Self { index, members, locks, newest, newest_index };
         for entry in entries {
-            let Some(session) = entry.session else { continue };
-            if !entry.key.starts_with(MEMBERS) {
-                live.locks
-                    .insert(entry.key, (session, String::from_utf8_lossy(&entry.value).into()));
-                continue;
+            match entry.session.clone() {
+                _ if entry.key == newest::KEY => {
+                    (live.newest, live.newest_index) = (parse(&entry)?, entry.modify_index);
+                }
+                Some(session) if entry.key.starts_with(MEMBERS) => {
+                    live.members.push((session, parse(&entry)?))
+                }
+                Some(session) => {
+                    let owner = String::from_utf8_lossy(&entry.value).into();
+                    live.locks.insert(entry.key, (session, owner));
+                }
+                None => {}
             }
-            let record = serde_json::from_slice::<Record>(&entry.value).ok();
-            let record = record.filter(|record| record.format <= FORMAT).ok_or_else(|| {
-                Error::Invalid(format!(
-                    "{} was written by a newer tfsync; upgrade this one",
-                    entry.key
-                ))
-            })?;
-            live.members.push((session, record));
         }
         Ok(live)
     }
@@ -65,4 +71,15 @@ impl Live {
             .filter_map(|(key, (_, id))| Some((key.strip_prefix(&tasks)?.to_owned(), id.clone())));
         (view.members, view.owners) = (self.members.iter().map(member).collect(), owners.collect());
     }
+}
+
+fn parse<T: DeserializeOwned>(Entry { key, value, .. }: &Entry) -> Result<T, Error> {
+    let value: Value = serde_json::from_slice(value).unwrap_or_default();
+    if value["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
+        return Err(Error::Invalid(format!(
+            "{key} was written by a newer tfsync; upgrade this one"
+        )));
+    }
+    serde_json::from_value(value)
+        .map_err(|_| Error::Invalid(format!("{key} is damaged; delete it")))
 }

@@ -5,12 +5,13 @@
 
 mod groups;
 mod live;
+mod newest;
 mod placement;
 mod session;
 mod term;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -20,6 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::groups::{Definitions, Group};
 use self::live::Live;
+use self::newest::{Configuration, Occasion};
 use self::placement::Record;
 pub use self::session::Session;
 use self::term::Term;
@@ -29,9 +31,12 @@ use crate::consul::Error;
 use crate::consul::kv::Kv;
 use crate::engine::Stop;
 use crate::engine::daemon::{Handle, Share, Stopped};
+use crate::files::blocking;
 use crate::store::Store;
 use crate::task::Task;
 
+/// Of the keys under `live/`.
+const FORMAT: u32 = 1;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// This daemon's part in a cluster.
@@ -47,7 +52,16 @@ struct Membership {
     daemon: Handle,
     store: Store,
     stop: Stop,
-    definitions: Option<Definitions>,
+    definitions: Arc<Mutex<Option<Definitions>>>,
+    /// What `configuration` was made from.
+    loaded: Option<Arc<Config>>,
+    configuration: Configuration,
+    /// Until the cluster has been told of that.
+    occasion: Option<Occasion>,
+    /// How many tasks it leaves to a newer configuration.
+    overruled: usize,
+    /// Its last session, until Consul has surely heard that it is over.
+    unended: Option<String>,
     record: Record,
     view: watch::Sender<Arc<View>>,
 }
@@ -59,8 +73,7 @@ impl Cluster {
         let trouble = Some("it has not joined yet".to_owned());
         let (view, seen) =
             watch::channel(Arc::new(View { name, me: id.clone(), trouble, ..View::default() }));
-        let record =
-            Record { format: placement::FORMAT, id, service_name, url, ..Record::default() };
+        let record = Record { format: FORMAT, id, service_name, url, ..Record::default() };
         let roster = tokio::spawn(follow_roster(kv.clone(), daemon.clone()));
         let member = Membership {
             config: config.clone(),
@@ -68,7 +81,12 @@ impl Cluster {
             daemon,
             store,
             stop,
-            definitions: None,
+            definitions: Arc::default(),
+            loaded: None,
+            configuration: Configuration::default(),
+            occasion: None,
+            overruled: 0,
+            unended: None,
             record,
             view,
         };
@@ -134,6 +152,7 @@ impl Membership {
             }
             let stood_down = self.stand_down().await;
             self.store.set_session(None);
+            self.unended = Some(session.id.clone());
             session.end().await;
             if stood_down.is_err() || self.stop.drain.is_cancelled() {
                 return;
@@ -141,10 +160,15 @@ impl Membership {
         }
     }
 
-    async fn join(&self) -> Result<(Session, Live), Error> {
+    async fn join(&mut self) -> Result<(Session, Live), Error> {
+        // After an outage Consul gives every session its whole TTL again, and the locks would wait.
+        if let Some(id) = &self.unended {
+            session::destroy(&self.kv, id).await?;
+            self.unended = None;
+        }
         let live = Live::read(&self.kv, 0).await?;
         // As at the start of a daemon that is alone.
-        if self.record.configuration.is_empty() && live.members.is_empty() {
+        if self.loaded.is_none() && live.members.is_empty() {
             self.store
                 .restore_deleted()
                 .await
@@ -168,25 +192,46 @@ impl Membership {
         }
     }
 
-    /// Brings the record up to date with the daemon's tasks, and gives their groups.
+    /// Brings the record up to date with the daemon's tasks, and gives the groups that it may own.
     async fn describe(&mut self, config: Arc<Config>, shares: &[Share], live: &Live) -> Vec<Group> {
         let staying = shares.iter().filter(|share| !share.is_leaving);
         let tasks = Vec::from_iter(staying.map(|share| share.task.clone()));
-        let fresh = || Definitions::new(self.store.key().clone(), config.clone());
-        let mut definitions = self.definitions.take().unwrap_or_else(fresh);
-        let (definitions, (groups, configuration)) = crate::files::blocking(move || {
-            let grouped = definitions.group(config, &tasks);
-            (definitions, grouped)
+        let (key, known) = (self.store.key().clone(), self.definitions.clone());
+        let (mut groups, loaded) = blocking(move || {
+            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+            let current = known.take().filter(|it| Arc::ptr_eq(&it.config, &config));
+            let definitions =
+                known.insert(current.unwrap_or_else(|| Definitions::new(key, config.clone())));
+            (definitions.group(&tasks), (config, definitions.configuration.clone()))
         })
         .await;
-        self.definitions = Some(definitions);
+        let (config, configuration) = loaded;
+        if self.loaded.as_ref().is_none_or(|known| !Arc::ptr_eq(known, &config)) {
+            let has_changed =
+                self.loaded.replace(config).is_some() && configuration != self.configuration;
+            self.occasion = Some(if has_changed { Occasion::Changed } else { Occasion::AsItWas });
+            (self.record.configuration, self.configuration) = (configuration.id(), configuration);
+        }
+
+        let is_overruled = |group: &mut Group| {
+            group
+                .tasks
+                .iter()
+                .any(|task| live.newest.overrules(&self.configuration, task.name.as_str()))
+        };
+        let tasks: usize = groups.extract_if(.., is_overruled).map(|group| group.tasks.len()).sum();
+        if self.occasion.is_none()
+            && std::mem::replace(&mut self.overruled, tasks) != tasks
+            && tasks > 0
+        {
+            tracing::warn!(
+                tasks,
+                "the cluster has a newer configuration, so this member leaves the tasks that differ \
+                 to others; update it, or to go back, reload it once no member has the newer one"
+            );
+        }
 
         let record = &mut self.record;
-        if record.configuration != configuration {
-            let others = live.members.iter().map(|(_, it)| it).filter(|it| it.id != record.id);
-            record.generation = placement::generation(&configuration, others);
-            record.configuration = configuration;
-        }
         record.leaving = self.stop.drain.is_cancelled();
         record.tasks.clear();
         record.claims.clear();

@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::task::Digest;
 
-pub const FORMAT: u32 = 1;
-
 /// What a member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -17,23 +15,11 @@ pub struct Record {
     pub service_name: String,
     pub url: String,
     pub configuration: String,
-    /// Higher for a configuration that came into the cluster later.
-    pub generation: u64,
     pub leaving: bool,
-    /// For each task that it has, the digest of that task's group.
+    /// For each task that it has and may own, the digest of that task's group.
     pub tasks: BTreeMap<String, u32>,
     /// Those that it needs for now, because it is creating one of them.
     pub claims: BTreeSet<String>,
-}
-
-/// The generation of a configuration that a member brings to `others`.
-pub fn generation<'a>(
-    configuration: &str,
-    others: impl Iterator<Item = &'a Record> + Clone,
-) -> u64 {
-    let same =
-        others.clone().filter(|it| it.configuration == configuration).map(|it| it.generation).max();
-    same.unwrap_or_else(|| others.map(|it| it.generation.saturating_add(1)).max().unwrap_or(0))
 }
 
 /// Whether `me` should own its group of these `tasks`, the first of which names it. `others` are
@@ -45,29 +31,21 @@ pub fn is_mine(tasks: &[&str], me: &Record, others: &[&Record]) -> bool {
     if let Some(first) = claimants.map(|member| &member.id).min() {
         return *first == me.id;
     }
-    // A task must not go back and forth between two definitions, so the older one stands aside.
-    let overrules = |member: &Record| {
-        (member.generation, &member.configuration) > (me.generation, &me.configuration)
-            && tasks.iter().any(|task| {
-                member.tasks.get(*task).is_some_and(|it| Some(it) != me.tasks.get(*task))
-            })
-    };
     let agrees =
         |member: &&Record| tasks.iter().all(|task| member.tasks.get(*task) == me.tasks.get(*task));
     // Rendezvous hashing: a member that comes or goes changes the winner only where it is that.
     let weight =
         |member: &&Record| (Digest::of(&(tasks.first(), &member.id)).short(), member.id.clone());
-    !members().any(overrules)
-        && members().filter(agrees).max_by_key(weight).is_some_and(|it| it.id == me.id)
+    members().filter(agrees).max_by_key(weight).is_some_and(|it| it.id == me.id)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn member(id: &str, generation: u64, tasks: &[(String, u32)]) -> Record {
+    fn member(id: &str, tasks: &[(String, u32)]) -> Record {
         let (id, tasks) = (id.to_owned(), tasks.iter().cloned().collect());
-        Record { id, generation, configuration: generation.to_string(), tasks, ..Record::default() }
+        Record { id, tasks, ..Record::default() }
     }
 
     /// The one member that takes the task for its own.
@@ -84,7 +62,7 @@ mod tests {
     #[test]
     fn a_member_that_joins_takes_its_share_and_moves_nothing_else() {
         let tasks = Vec::from_iter((0..300).map(|number| (format!("t{number}"), 0)));
-        let members = ["a", "b", "c"].map(|id| member(id, 0, &tasks));
+        let members = ["a", "b", "c"].map(|id| member(id, &tasks));
         let mut moved = 0;
         for (task, _) in &tasks {
             let (before, after) = (owner(task, &members[..2]), owner(task, &members));
@@ -92,21 +70,5 @@ mod tests {
             moved += usize::from(after == "c");
         }
         assert!((75..125).contains(&moved), "{moved}");
-    }
-
-    #[test]
-    fn a_changed_task_goes_to_the_newer_configuration_and_a_removed_one_stays() {
-        for number in 0..20 {
-            let (changed, removed) = (format!("c{number}"), format!("r{number}"));
-            let old = member("old", 0, &[(changed.clone(), 1), (removed.clone(), 1)]);
-            let members = [old, member("new", 1, &[(changed.clone(), 2)])];
-            assert_eq!([owner(&changed, &members), owner(&removed, &members)], ["new", "old"]);
-        }
-    }
-
-    #[test]
-    fn a_configuration_that_is_there_keeps_its_age() {
-        let members = [member("a", 3, &[]), member("b", 4, &[])];
-        assert_eq!(["3", "other"].map(|it| generation(it, members.iter())), [3, 5]);
     }
 }

@@ -79,9 +79,12 @@ impl Session {
 
     /// Frees its locks at once. If Consul does not hear of it, the TTL does.
     pub async fn end(self) {
-        let path = format!("session/destroy/{}", self.id);
-        _ = timeout(FAREWELL, self.kv.put(&path, Value::Null)).await;
+        _ = timeout(FAREWELL, destroy(&self.kv, &self.id)).await;
     }
+}
+
+pub async fn destroy(kv: &Kv, id: &str) -> Result<(), Error> {
+    kv.put(&format!("session/destroy/{id}"), Value::Null).await.map(drop)
 }
 
 /// Goes on after the lease has run out: the longer the locks stay, the longer a run has to end.

@@ -9,18 +9,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Membership;
 use super::groups::Group;
 use super::live::{Live, member_key};
 use super::placement::{self, Record};
 use super::session::Session;
+use super::{Membership, newest};
 use crate::consul::Error;
-use crate::consul::kv::Kv;
+use crate::consul::kv::{Kv, Op};
 use crate::engine::daemon::{Handle, Share, Stopped, Tenure};
 use crate::task::{Task, TaskName};
 
@@ -54,9 +55,14 @@ impl<'a> Term<'a> {
             activity.mark_unchanged();
             let Ok((config, shares)) = self.member.daemon.shares().await else { return Stopped };
             let groups = self.member.describe(config, &shares, &self.live).await;
+            let index = self.live.index;
             if let Err(error) = self.pass(&shares, &groups).await {
                 self.member.report(error.to_string());
                 sleep(RETRY).await;
+                continue;
+            }
+            // The groups were judged by what was known before.
+            if self.live.index != index {
                 continue;
             }
             sleep(THROTTLE).await;
@@ -91,7 +97,12 @@ impl<'a> Term<'a> {
     }
 
     async fn pass(&mut self, shares: &[Share], groups: &[Group]) -> Result<(), Error> {
+        let judged_by = self.live.newest_index;
         self.announce().await?;
+        self.offer_configuration().await?;
+        if self.live.newest_index != judged_by {
+            return Ok(());
+        }
         let others = self.live.members.iter().filter(|(session, _)| *session != self.session.id);
         let others: Vec<&Record> = others.map(|(_, record)| record).collect();
         let is_mine = |group: &&Group| {
@@ -144,8 +155,7 @@ impl<'a> Term<'a> {
         {
             return Ok(());
         }
-        let value =
-            serde_json::to_vec(record).map_err(|error| Error::Invalid(error.to_string()))?;
+        let value = json!(record).to_string().into_bytes();
         if !self.session.lock(&[&member_key(&record.id)], &value).await? {
             return Err(Error::Invalid(format!(
                 "the cluster already has a member {:?}: either this one's earlier life, which \
@@ -154,6 +164,25 @@ impl<'a> Term<'a> {
             )));
         }
         self.read_again().await
+    }
+
+    async fn offer_configuration(&mut self) -> Result<(), Error> {
+        while let Some(occasion) = self.member.occasion {
+            let Live { newest, newest_index, members, .. } = &self.live;
+            let id = newest.tasks.id();
+            let is_in_use = members.iter().any(|(_, member)| member.configuration == id);
+            let Some(next) = newest.after(&self.member.configuration, occasion, is_in_use) else {
+                break;
+            };
+            let value = json!(next).to_string().into();
+            self.member
+                .kv
+                .txn(vec![Op::Swap(newest::KEY.to_owned(), value, *newest_index)])
+                .await?;
+            self.read_again().await?;
+        }
+        self.member.occasion = None;
+        Ok(())
     }
 
     fn take(&mut self, ready: &[&Group], shares: &BTreeMap<&TaskName, &Share>) {

@@ -36,10 +36,11 @@ pub async fn gather(
     let mut tasks = Vec::new();
     let deleted = store.deleted().await?;
     for task in configured.iter().filter(|task| !deleted.contains(task.name.as_str())) {
-        if created.remove(task.name.as_str()).is_some() && store.is_owned() {
+        if created.remove(task.name.as_str()).is_some()
+            && tidy(store, store.set_switch(&task.name, None)).await?
+        {
             tracing::warn!(task_name = %task.name, "the configuration replaces the task that was created through the API");
-            store.set_switch(&task.name, None).await?;
-            store.set_created(&task.name, None, None).await?;
+            tidy(store, store.set_created(&task.name, None, None)).await?;
             tasks.push((task.clone(), None, None));
         } else {
             tasks.push((task.clone(), None, switches.get(task.name.as_str())));
@@ -70,12 +71,27 @@ pub async fn gather(
         let written_enabled = task.enabled;
         match switch {
             Some(switch) if switch.written == written_enabled => task.enabled = switch.enabled,
-            Some(_) if store.is_owned() => store.set_switch(&task.name, None).await?,
-            _ => {}
+            Some(_) => _ = tidy(store, store.set_switch(&task.name, None)).await?,
+            None => {}
         }
         members.push(Member { task: Arc::new(task), written_enabled, baseline });
     }
     Ok(members)
+}
+
+/// Drops an edit that the configuration has overtaken, if that is for this process to do: in a
+/// cluster it is for the task's owner.
+async fn tidy(
+    store: &Store,
+    write: impl Future<Output = Result<(), StoreError>>,
+) -> Result<bool, StoreError> {
+    if !(store.is_owned() || store.is_shared()) {
+        return Ok(false);
+    }
+    match write.await {
+        Err(StoreError::NotOwner(_)) => Ok(false),
+        result => result.map(|()| true),
+    }
 }
 
 /// The task, if it has a directory of its own and all that it depends on is among the others.

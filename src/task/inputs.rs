@@ -171,7 +171,9 @@ impl Inputs {
             index.0.entry(answer.variable.name().to_owned()).or_default().extend(entries);
         }
         for (task, outputs) in &self.outputs {
-            let entries = outputs.values.iter();
+            // The index is stored, and a short digest would be a way to test guesses at a secret.
+            let entries =
+                outputs.values.iter().filter(|(name, _)| !outputs.sensitive.contains(name));
             let entries =
                 entries.map(|(name, value)| (format!("{task}.{name}"), Digest::of(value).short()));
             index.0.entry("outputs".to_owned()).or_default().extend(entries);
