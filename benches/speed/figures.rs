@@ -26,8 +26,15 @@ impl Bench {
     pub fn at_most(&mut self, what: &str, value: f64, unit: &str, target: f64) {
         // Nothing here can truly be negative, so such a figure is a failed measurement.
         let holds = (0.0..=target).contains(&value);
-        let verdict = if holds { "ok" } else { "MISSED" };
-        println!("{} at most {target:<5} {verdict}", line(what, value, unit));
+        self.judge(&format!("{} at most {target:<5}", line(what, value, unit)), holds);
+    }
+
+    pub fn at_least(&mut self, what: &str, value: f64, unit: &str, target: f64) {
+        self.judge(&format!("{} at least {target:<4}", line(what, value, unit)), value >= target);
+    }
+
+    fn judge(&mut self, figure: &str, holds: bool) {
+        println!("{figure} {}", if holds { "ok" } else { "MISSED" });
         self.held &= holds;
     }
 

@@ -7,6 +7,7 @@
 
 mod bare;
 mod catalog;
+mod cluster;
 mod figures;
 mod kubernetes;
 mod load;
@@ -43,6 +44,7 @@ const SCENARIOS: &[Scenario] = &[
     ("many_services", watches::many_services),
     ("many_tasks", scale::many_tasks),
     ("many_endpoints", kubernetes::many_endpoints),
+    ("cluster", cluster::three_members),
     ("shared_provider", providers::shared),
     ("warm_provider", providers::warm),
 ];

@@ -17,9 +17,13 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Self {
         let world = World::new().with_local_provider();
+        Self::on(Consul::start(&world), world)
+    }
+
+    pub fn on(consul: Consul, world: World) -> Self {
         world.write("members/main.tf", include_str!("members.tf"));
         world.write("members/variables.tf", SERVICES);
-        Self { consul: Consul::start(&world), world }
+        Self { consul, world }
     }
 
     pub fn config(&self, tasks: impl IntoIterator<Item = TaskText>) -> Config<'_> {
@@ -64,8 +68,12 @@ impl Rig {
 
     /// Waits until all the tasks under this route of the API have succeeded and are idle.
     pub fn settle(&self, route: &str) {
+        self.settle_at(self.api_port(), route);
+    }
+
+    pub fn settle_at(&self, port: u16, route: &str) {
         until(&format!("{route} is at rest"), || {
-            let statuses = wire::get(self.api_port(), route).json();
+            let statuses = wire::get(port, route).json();
             let mut statuses = statuses.as_object().unwrap().values();
             statuses.all(|it| it["status"] == "successful" && it["phase"] == "idle")
         });

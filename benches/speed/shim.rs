@@ -17,6 +17,14 @@ case $1 in
     echo "Apply complete! Resources: 1 added, 0 changed, 0 destroyed." ;;
 esac"#;
 
+const SLOW_DEVICE: &str = r#"
+case $1 in
+  version) echo "Terraform v1.14.3" ;;
+  apply)
+    sleep 1
+    echo "Apply complete! Resources: 1 added, 0 changed, 0 destroyed." ;;
+esac"#;
+
 pub struct Shim(World);
 
 impl Shim {
@@ -27,6 +35,11 @@ impl Shim {
     /// For the local backend only.
     pub fn stand_in(world: &World) -> Self {
         Self::write(world, STAND_IN)
+    }
+
+    /// A stand-in whose applies wait for a second, and write no state.
+    pub fn slow_device(world: &World) -> Self {
+        Self::write(world, SLOW_DEVICE)
     }
 
     fn write(world: &World, body: &str) -> Self {

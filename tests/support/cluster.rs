@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::json;
+
 use super::{Config, Consul, Daemon, World, until, until_some};
 
 /// Short, so that a death is soon noticed, but with room for a loaded machine to renew.
@@ -18,6 +20,14 @@ impl Consul {
     /// An agent that allows the members' short sessions.
     pub fn for_cluster(world: &World) -> Self {
         Self::start_with(world, "consul", SHORT_SESSIONS, None)
+    }
+
+    /// The same with ACLs, and a token that has `rules`.
+    pub fn for_cluster_with_token(world: &World, rules: &str) -> (Self, String) {
+        let consul = Self::start_with(world, "consul", SHORT_SESSIONS, Some("management"));
+        consul.put("/v1/acl/policy", json!({ "Name": "member", "Rules": rules }));
+        let token = consul.put("/v1/acl/token", json!({ "Policies": [{ "Name": "member" }] }));
+        (consul, token["SecretID"].as_str().unwrap().to_owned())
     }
 
     /// Who holds each task's lock, whatever the members believe.

@@ -1,6 +1,7 @@
 //! A real Consul agent on loopback: in development mode, or a server that keeps its data.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
 use super::cluster::SHORT_SESSIONS;
@@ -23,6 +24,7 @@ pub struct Consul {
 #[derive(Debug)]
 pub struct Entry {
     pub key: String,
+    /// Unpacked, if it is gzip.
     pub value: String,
     pub is_locked: bool,
 }
@@ -180,7 +182,7 @@ impl Consul {
             let value = BASE64_STANDARD.decode(entry["Value"].as_str().unwrap_or_default());
             Entry {
                 key: entry["Key"].as_str().unwrap().to_owned(),
-                value: String::from_utf8_lossy(&value.unwrap()).into_owned(),
+                value: text_of(&value.unwrap()),
                 is_locked: entry["Session"].is_string(),
             }
         };
@@ -191,6 +193,11 @@ impl Consul {
     pub fn delete_kv(&self, key: &str) {
         self.http.call("DELETE", &format!("/v1/kv/{key}"), Value::Null).expect(200);
     }
+}
+
+fn text_of(value: &[u8]) -> String {
+    std::io::read_to_string(GzDecoder::new(value))
+        .unwrap_or_else(|_| String::from_utf8_lossy(value).into_owned())
 }
 
 fn check(id: &str, status: &str) -> Value {
