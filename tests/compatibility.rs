@@ -109,27 +109,22 @@ fn a_missing_syslog_stops_a_run_but_not_validation() {
 }
 
 #[test]
-fn what_needs_cts_enterprise_is_valid_but_never_run() {
-    let cloud = r#"driver "terraform-cloud" { organization = "o" workspaces { tags = ["a"] } }"#;
+fn the_keys_of_cts_enterprise_are_checked() {
+    let cloud = r#"driver "terraform-cloud" { organization = "o" token = "t" workspaces { tags = ["a"] } }"#;
     let cluster = r#"high_availability {
         cluster { name = "c" storage "consul" { session_ttl = "30s" } }
         instance { address = "a" }
     }"#;
     let pool = r#"terraform_cloud_workspace { execution_mode = "agent" agent_pool_id = "p" }"#;
-    let world = World::new();
-    world.write("catalog.hcl", "");
-    let write = |text: &str| {
-        world.write("tfsync.hcl", format!("catalog \"file\" {{ path = \"catalog.hcl\" }}\n{text}"))
+    let (world, lb) = (World::new(), task("lb").with(pool));
+    let validate = |text: String| {
+        world.write("tfsync.hcl", text);
+        world.run(&["validate"])
     };
-    for text in [cloud, &task("lb").with(pool).to_string()] {
-        write(text);
-        world.run(&["validate"]).succeeds().says("cannot run with");
-        for command in ["start", "run", "inspect"] {
-            world.run(&[command]).exits(15).says("cannot run with");
-        }
-    }
-    assert!(!world.path("sync-tasks").exists());
-
-    write(&cluster.replace("session_ttl", "sesion_ttl"));
-    world.run(&["validate"]).exits(15).says("did you mean `session_ttl`?");
+    validate(format!("license {{ path = \"l\" }}\n{cloud}\n{cluster}\n{lb}")).succeeds();
+    validate(lb.to_string()).exits(15).says(r#"needs `driver "terraform-cloud"`"#);
+    validate(cloud.replace(r#"token = "t""#, "")).exits(15).says("TFC_TOKEN");
+    validate(cluster.replace("session_ttl", "sesion_ttl"))
+        .exits(15)
+        .says("did you mean `session_ttl`?");
 }

@@ -74,6 +74,9 @@ struct Pending {
     /// Only in the status of one task.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<String>,
+    /// Where the service that made the plan shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
 }
 
 /// Whether an answer has the text of plans, which can be long.
@@ -123,6 +126,7 @@ impl Status {
         let pending = |since, plan: &Plan| Pending {
             since,
             changes: plan.changes,
+            url: plan.url.clone(),
             plan: (plans == Plans::Shown).then(|| plan.text.clone()),
         };
         let TaskStatus { task, runs, .. } = &status;

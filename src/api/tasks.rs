@@ -14,7 +14,7 @@ use super::extract::{Body, Name, Params, TaskPath};
 use super::object::{TaskObject, TaskRequest};
 use crate::driver::Intent;
 use crate::engine::daemon::{Apply, Handle, Inspection, Refusal, TaskStatus};
-use crate::task::{Digest, TaskName};
+use crate::task::{Digest, Plan, TaskName};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -61,6 +61,12 @@ pub struct TaskReply {
 struct PlanReply {
     changes_present: bool,
     plan: String,
+    /// Where the service that made the plan shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
+    /// The same, as CTS Enterprise calls it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tfc_run_url: Option<String>,
     /// Why a guard would hold the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     hold: Option<String>,
@@ -254,7 +260,7 @@ impl Update {
 
 impl From<Inspection> for PlanReply {
     fn from(Inspection { review, digest }: Inspection) -> Self {
-        let (plan, hold) = (review.plan, review.hold);
-        Self { changes_present: plan.changes_present, plan: plan.text, hold, digest: Some(digest) }
+        let (Plan { text: plan, changes_present, url, .. }, hold) = (review.plan, review.hold);
+        Self { changes_present, plan, tfc_run_url: url.clone(), url, hold, digest: Some(digest) }
     }
 }

@@ -100,7 +100,7 @@ async fn start(args: Start) -> Result<Code, Failure> {
 }
 
 fn validate(flags: &ConfigFlags) -> Result<Code, Failure> {
-    let loaded = config::check(&setup::paths(flags)?).or_exit(Code::BadConfiguration)?;
+    let loaded = config::load(&setup::paths(flags)?).or_exit(Code::BadConfiguration)?;
     for warning in &loaded.warnings {
         complain(&format!("{warning}\n"));
     }

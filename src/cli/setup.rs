@@ -10,6 +10,7 @@ use super::exit::{Code, Failure, OrExit};
 use crate::catalog::{Catalogs, Saved};
 use crate::config::{self, Loaded};
 use crate::consul::kv::Kv;
+use crate::driver::SetupError;
 use crate::engine::roster::{self, Member};
 use crate::engine::{AssemblyError, Engine, Stop};
 use crate::logging;
@@ -85,7 +86,9 @@ pub async fn engine(
 ) -> Result<Engine, Failure> {
     let engine = Engine::new(loaded, catalogs, store, stop.clone(), progress);
     match stop.drain.run_until_cancelled(engine).await {
-        Some(Err(AssemblyError::Install(error))) => Err(Code::NoTerraform.because(error)),
+        Some(Err(AssemblyError::Driver(SetupError::Install(error)))) => {
+            Err(Code::NoTerraform.because(error))
+        }
         Some(engine) => engine.or_exit(Code::BadConfiguration),
         None => Err(Code::Failed.because("stopped before Terraform was installed")),
     }

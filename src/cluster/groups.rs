@@ -73,7 +73,7 @@ impl Definitions {
             format!("{:?}", task.anywhere()),
             Vec::from_iter(env.map(Secret::expose)),
             local_module_digest(task, &self.config),
-            self.config.terraform.backend.anywhere(),
+            self.config.driver.state_place(),
         ))
     }
 }

@@ -32,7 +32,7 @@ pub fn decode(
     root: &mut Block,
     consul: &Consul,
     api: &ApiConfig,
-    backend: &Backend,
+    backend: Option<&Backend>,
 ) -> Option<ClusterConfig> {
     let report = root.report;
     let written = root.once("high_availability");
@@ -60,7 +60,7 @@ pub fn decode(
     if let Some(ttl) = ttl.as_ref().filter(|ttl| !TTLS.contains(&ttl.value)) {
         report.add(ttl.span.error("expected a time from 1s to 24h"));
     }
-    if let Some(help) = backend.cannot_lock() {
+    if let Some(help) = backend.and_then(Backend::cannot_lock) {
         let message = "a cluster needs a backend that its members share, and that locks";
         report.add(span.error(message).help(help));
     }

@@ -1,13 +1,13 @@
-//! The `driver "terraform"` block: the binary, the backend and the providers' requirements.
+//! The `driver` block: which driver; and for `"terraform"`, the binary and the backend.
 
 use std::path::Path;
 
 use super::catalog::Catalogs;
 use super::consul::Consul;
 use super::decode::{self, Block, Keyword, Spanned, unknown};
-use super::enterprise;
 use super::{Backend, Distribution, Host, InstallConfig, InstallSource, TerraformConfig};
-use crate::task::Values;
+use super::{CloudConfig, cloud};
+use crate::task::{Digest, Values};
 use crate::version::VersionRule;
 
 /// The backends that have workspaces, since each task keeps its state in one.
@@ -26,8 +26,32 @@ const BACKENDS: &[&str] = &[
     "s3",
 ];
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum DriverConfig {
+    Terraform(TerraformConfig),
+    Cloud(CloudConfig),
+}
+
+impl DriverConfig {
+    /// That of the root modules, if they have one.
+    pub fn backend(&self) -> Option<&Backend> {
+        match self {
+            Self::Terraform(terraform) => Some(&terraform.backend),
+            Self::Cloud(_) => None,
+        }
+    }
+
+    /// Of where the tasks' state is, however this machine gets there.
+    pub fn state_place(&self) -> Digest {
+        match self {
+            Self::Terraform(terraform) => Digest::of(&terraform.backend.anywhere()),
+            Self::Cloud(cloud) => Digest::of(&(&cloud.url, &cloud.organization, &cloud.prefix)),
+        }
+    }
+}
+
 pub struct Driver {
-    pub terraform: TerraformConfig,
+    pub config: DriverConfig,
     pub required_providers: Values,
 }
 
@@ -55,18 +79,30 @@ pub fn decode(
         .partition(|label| label.key.eq_ignore_ascii_case("terraform"));
     let (cloud, others): (Vec<_>, Vec<_>) =
         others.into_iter().partition(|label| label.key.eq_ignore_ascii_case("terraform-cloud"));
-    enterprise::cloud_driver(&cloud, host, report);
     if let (Some(_), Some(second)) = (labels.first(), cloud.first()) {
         report.add(second.key_span.error("there can be only one driver").help("remove one"));
     }
     for label in others {
         let message = format!("unknown driver `{}`", label.key);
-        report.add(label.key_span.error(message).help("write `driver \"terraform\"`"));
+        report.add(
+            label
+                .key_span
+                .error(message)
+                .help("write `driver \"terraform\"` or `driver \"terraform-cloud\"`"),
+        );
     }
+    let is_cloud = labels.is_empty() && !cloud.is_empty();
+    let labels = if is_cloud { cloud } else { labels };
     let mut block = Block::new("`driver`", labels.iter().map(|label| &label.node), report);
     block.refuse("working_dir", "set it at the top level, or in a task");
 
     let requirements = block.block("required_providers").rest();
+    let required_providers =
+        requirements.iter().map(|entry| (entry.key.clone(), entry.node.to_json())).collect();
+    if is_cloud {
+        let config = DriverConfig::Cloud(cloud::driver(&mut block, working_dir.to_owned(), host));
+        return Driver { config, required_providers };
+    }
     let terraform = TerraformConfig {
         install: install(&mut block, host),
         log: block.get("log").unwrap_or(false),
@@ -76,9 +112,7 @@ pub fn decode(
         backend: backend(&mut block, consul, catalogs),
         consul: consul.config.clone().into(),
     };
-    let required_providers =
-        requirements.iter().map(|entry| (entry.key.clone(), entry.node.to_json())).collect();
-    Driver { terraform, required_providers }
+    Driver { config: DriverConfig::Terraform(terraform), required_providers }
 }
 
 fn install(block: &mut Block, host: &Host) -> InstallConfig {

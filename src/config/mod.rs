@@ -7,11 +7,11 @@
 mod api;
 mod buffer;
 mod catalog;
+mod cloud;
 mod cluster;
 mod consul;
 mod decode;
 mod driver;
-mod enterprise;
 mod files;
 mod host;
 mod provider;
@@ -32,10 +32,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use api::{ApiConfig, ServerTls};
+pub use cloud::CloudConfig;
 pub use cluster::ClusterConfig;
+pub use driver::DriverConfig;
 use host::Host;
 pub use report::ConfigError;
-use report::{Purpose, Report};
+use report::Report;
 pub use settings::*;
 pub use syntax::Diagnostic;
 pub use template::Template;
@@ -54,16 +56,11 @@ pub struct Loaded {
 
 /// Loads files and directories; later ones win. Relative paths start at the current directory.
 pub fn load(paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
-    load_on(&Host::current()?, paths, Purpose::Run)
+    load_on(&Host::current()?, paths)
 }
 
-/// As [`load`], but what is well written and cannot be run by this version is only a warning.
-pub fn check(paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
-    load_on(&Host::current()?, paths, Purpose::Check)
-}
-
-fn load_on(host: &Host, paths: &[PathBuf], purpose: Purpose) -> Result<Loaded, ConfigError> {
-    let report = Report::new(purpose);
+fn load_on(host: &Host, paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
+    let report = Report::default();
     let trees = files::read(host, paths, &report);
     // With a file missing, what the others refer to in it would be reported as well.
     let config = (!report.has_errors()).then(|| root::decode(&trees, host, &report));

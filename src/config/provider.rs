@@ -144,7 +144,8 @@ pub fn check_templates(
     for top in files.iter().filter_map(|file| decode::entries(file).ok()).flatten() {
         let section = top.key.to_ascii_lowercase();
         each_string(&top.key, &top.node, &mut |key, text, span| {
-            if section != "terraform_provider" {
+            let is_cloud_token = section == "driver" && key.eq_ignore_ascii_case("token");
+            if section != "terraform_provider" && !is_cloud_token {
                 return check_literal(&section, key, text, span, report);
             }
             match Template::is_in(text).then(|| Template::parse(text)) {

@@ -3,38 +3,16 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use super::syntax::{Diagnostic, Severity, Span};
+use super::syntax::{Diagnostic, Severity};
 
 const MAX_SHOWN: usize = 50;
 
-#[derive(Clone, Copy, Default)]
-pub enum Purpose {
-    #[default]
-    Run,
-    Check,
-}
-
 #[derive(Default)]
 pub struct Report {
-    purpose: Purpose,
     all: RefCell<Vec<Diagnostic>>,
 }
 
 impl Report {
-    pub fn new(purpose: Purpose) -> Self {
-        Self { purpose, ..Self::default() }
-    }
-
-    /// Notes something of CTS Enterprise that is well written, and that tfsync lacks.
-    pub fn cannot_run(&self, span: &Span, what: &str, help: &str) {
-        let message = format!("this version of tfsync cannot run with {what}");
-        let diagnostic = match self.purpose {
-            Purpose::Run => span.error(message),
-            Purpose::Check => span.warning(message),
-        };
-        self.add(diagnostic.help(help));
-    }
-
     pub fn add(&self, diagnostic: Diagnostic) {
         self.all.borrow_mut().push(diagnostic);
     }

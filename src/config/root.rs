@@ -12,8 +12,8 @@ use super::provider::{self, Providers};
 use super::syntax::Node;
 use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
+use super::{DriverConfig, syslog};
 use super::{api, buffer, cluster, consul, driver, task};
-use super::{enterprise, syslog};
 use crate::task::{Links, Task, TaskName};
 
 impl Keyword for Level {
@@ -43,7 +43,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         format: root.get("log_format").unwrap_or(LogFormat::Text),
         syslog: syslog::decode(root.block("syslog"), host),
     };
-    enterprise::top_level(&mut root);
+    ignore_license(&mut root);
     let api = api::decode(&mut root, host);
     let working_dir = host.path(root.text("working_dir").as_deref().unwrap_or("sync-tasks"));
     let max_parallel_tasks =
@@ -52,7 +52,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     let consul = consul::decode(root.block("consul"), root.text("id"), host);
     let catalogs = Catalogs::decode(&mut root, &consul, host);
     let driver = driver::decode(&mut root, &consul, &catalogs, &working_dir, host);
-    let cluster = cluster::decode(&mut root, &consul, &api, &driver.terraform.backend);
+    let cluster = cluster::decode(&mut root, &consul, &api, driver.config.backend());
     let context = task::Context {
         host: host.clone(),
         working_dir,
@@ -60,6 +60,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         providers: Providers::decode(&mut root, driver.required_providers),
         services: task::ServiceBlocks::decode(&mut root),
         catalogs,
+        is_cloud: matches!(driver.config, DriverConfig::Cloud(_)),
     };
     let trees = root.all("task").into_iter().flat_map(|entry| items(&entry.node));
     let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
@@ -69,7 +70,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     check_dependencies(&tasks, report);
 
     let has_address = consul.is_written || host.var("CONSUL_HTTP_ADDR").is_some();
-    let keeps_state = driver.terraform.backend.kind == "consul";
+    let keeps_state = driver.config.backend().is_some_and(|backend| backend.kind == "consul");
     let is_used = tasks.iter().any(|task| keeps_state || !task.value.inputs.is_empty());
     let has_consul = context.catalogs.has_consul() && (has_address || is_used);
 
@@ -82,12 +83,20 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         working_dir: context.working_dir.clone(),
         max_parallel_tasks,
         catalogs: context.catalogs.by_name.clone(),
-        terraform: driver.terraform,
+        driver: driver.config,
         cluster,
         secrets: SecretsConfig { consul: consul.config.clone(), vault },
         tasks: tasks.into_iter().map(|task| task.value).collect(),
     };
     (config, context)
+}
+
+/// CTS Enterprise needs one.
+fn ignore_license(root: &mut Block) {
+    root.ignore("license_path");
+    let mut license = root.block("license");
+    license.text("path");
+    license.block("auto_retrieval").get::<bool>("enabled");
 }
 
 fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {

@@ -20,7 +20,7 @@ pub struct Config {
     pub max_parallel_tasks: usize,
     /// By name. Every query of every task names one of them, and asks only what it can answer.
     pub catalogs: BTreeMap<String, CatalogConfig>,
-    pub terraform: TerraformConfig,
+    pub driver: super::DriverConfig,
     pub cluster: Option<super::ClusterConfig>,
     pub secrets: super::SecretsConfig,
     /// In the order written.

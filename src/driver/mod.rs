@@ -1,24 +1,149 @@
 //! Runs Terraform on a rendered root module. It never decides when.
 
+#[allow(dead_code)]
+mod hcp;
 mod module;
 pub mod terraform;
 mod transcript;
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use indicatif::MultiProgress;
+use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 pub use self::module::{local_module_digest, module_source};
 pub use self::transcript::Transcript;
+use crate::config::DriverConfig;
 use crate::files::FileError;
-use crate::render::RootModule;
-use crate::task::{Lease, Task};
+use crate::net::NetError;
+use crate::render::{RootModule, Site};
+use crate::secrets::Secrets;
+use crate::task::{Changes, Digest, Lease, Outputs, Plan, Task};
+
+/// Where Terraform runs. A task has at most one saved plan, which `plan` makes.
+///
+/// `apply` and `apply_plan` may end in `DriverError::Waiting`. The run is then the saved plan.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    fn site(&self, task: &Task) -> Site<'_>;
+
+    /// All that a run depends on and that only the driver knows, such as Terraform's version.
+    fn digest(&self, task: &Task) -> Digest;
+
+    /// Plans and applies in one step.
+    async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError>;
+
+    async fn plan(&self, job: &Job) -> Result<Plan, DriverError>;
+
+    /// The saved plan, as `terraform show -json` gives it.
+    async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError>;
+
+    /// Applies the saved plan, or sees it to its end if somebody else has started that.
+    async fn apply_plan(&self, job: &Job, consent: Consent) -> Result<Changes, DriverError>;
+
+    /// Returns once there is no saved plan, and none is being applied.
+    async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError>;
+
+    /// Waits until somebody approves or rejects the saved plan elsewhere than in tfsync.
+    async fn decision(&self, _task: &Task) -> Decision {
+        std::future::pending().await
+    }
+
+    /// A plan in the background, by the task's owner. It is only read, and can be cut short.
+    async fn look(&self, job: &Job) -> Result<Plan, DriverError>;
+
+    /// A plan that changes nothing, and may be made beside a run.
+    async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError>;
+
+    /// Checks what can be checked of a new task without an apply.
+    async fn validate(&self, job: &Job) -> Result<(), DriverError>;
+
+    /// Of a task that exports them, as the root output `tfsync`, and has just been applied.
+    async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError>;
+
+    /// The same at any time, if it has any. It changes nothing.
+    async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError>;
+
+    /// Whether anything has ever been applied to the task's state; `None` if there is no cheap telling.
+    async fn sees_state(&self, task: &Task) -> Option<bool>;
+
+    /// The same, after fetching any state that the driver knows of elsewhere.
+    async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
+        Ok(self.sees_state(&job.task).await)
+    }
+
+    /// Whether `has_state` would say no. It changes nothing.
+    async fn lacks_state(&self, job: &Job) -> Result<bool, DriverError> {
+        Ok(self.sees_state(&job.task).await == Some(false))
+    }
+
+    /// Brings whatever it keeps for people to look at in line with `job`.
+    async fn prepare(&self, _job: &Job) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    /// Drops what is left of an earlier time as the task's owner. `applied` is its last apply anywhere.
+    fn take_over(&self, _task: &Task, _applied: Option<Timestamp>) -> Result<(), DriverError> {
+        Ok(())
+    }
+}
+
+/// Who lets a saved plan be applied.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consent {
+    /// No guard or hook objects. A person may still have to agree.
+    Guards,
+    Person,
+}
+
+/// What became of a saved plan that was to be discarded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code)]
+pub enum Fate {
+    /// Or there was none.
+    Discarded,
+    /// Somebody had it applied meanwhile, in whole or in part.
+    Applied,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code)]
+pub enum Decision {
+    Approved,
+    Rejected,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Install(#[from] terraform::InstallError),
+    #[error(transparent)]
+    Client(#[from] NetError),
+}
+
+pub async fn new(
+    config: &DriverConfig,
+    secrets: &Secrets,
+    progress: &MultiProgress,
+) -> Result<Arc<dyn Driver>, SetupError> {
+    Ok(match config {
+        DriverConfig::Terraform(config) => {
+            Arc::new(terraform::Terraform::new(config, progress).await?)
+        }
+        DriverConfig::Cloud(config) => hcp::Hcp::new(config, secrets.clone())?,
+    })
+}
 
 /// One task's root module, with the means to watch and to stop the work on it.
 #[derive(Clone)]
 pub struct Job {
     pub task: Arc<Task>,
     pub root: Arc<RootModule>,
+    /// Of all that the run depends on. It gives no secret away.
+    #[allow(dead_code)]
+    pub digest: Digest,
     /// Interrupts Terraform. The call still returns only once Terraform has ended.
     pub cancel: CancellationToken,
     /// No command starts once it has run out.
@@ -40,6 +165,10 @@ pub enum DriverError {
     Failed { command: String, diagnostics: String },
     #[error("the saved plan is gone, or the state has changed since it was made")]
     StalePlan,
+    /// For a person or a policy, outside tfsync.
+    #[error("{reason}")]
+    #[allow(dead_code)]
+    Waiting { reason: String, plan: Plan },
     #[error("{0} was interrupted")]
     Interrupted(String),
     #[error("cannot read what {command} printed: {source}")]

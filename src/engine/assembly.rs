@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 use super::{Engine, Runner, Stop};
 use crate::catalog::{CatalogError, Catalogs};
 use crate::config::Loaded;
-use crate::driver::terraform::{InstallError, Terraform};
+use crate::driver::{self, SetupError};
 use crate::net::NetError;
 use crate::secrets::Secrets;
 use crate::store::Store;
@@ -21,7 +21,7 @@ pub enum AssemblyError {
     #[error(transparent)]
     Secrets(#[from] NetError),
     #[error(transparent)]
-    Install(#[from] InstallError),
+    Driver(#[from] SetupError),
 }
 
 impl Engine {
@@ -34,10 +34,11 @@ impl Engine {
     ) -> Result<Self, AssemblyError> {
         let Loaded { config, rules, paths, .. } = loaded;
         let config = Arc::new(config.clone());
+        let secrets = Secrets::new(&config)?;
         let runner = Runner {
-            driver: Arc::new(Terraform::new(&config.terraform, progress).await?),
+            driver: driver::new(&config.driver, &secrets, progress).await?,
             store,
-            secrets: Secrets::new(&config)?,
+            secrets,
             config: config.clone(),
             notifications: TaskTracker::new(),
         };
@@ -54,11 +55,11 @@ impl Engine {
         if config.catalogs != self.config.catalogs {
             next.catalogs = Catalogs::new(&config.catalogs)?;
         }
-        if config.terraform != self.config.terraform {
-            let unseen = MultiProgress::with_draw_target(ProgressDrawTarget::hidden());
-            next.runner.driver = Arc::new(Terraform::new(&config.terraform, &unseen).await?);
-        }
         next.runner.secrets = self.runner.secrets.reconfigured(config)?;
+        if config.driver != self.config.driver || config.secrets != self.config.secrets {
+            let unseen = MultiProgress::with_draw_target(ProgressDrawTarget::hidden());
+            next.runner.driver = driver::new(&config.driver, &next.runner.secrets, &unseen).await?;
+        }
         next.runner.config = Arc::new(config.clone());
         Ok(Self { config: next.runner.config.clone(), rules: rules.clone(), ..next })
     }

@@ -41,7 +41,7 @@ pub async fn export(catalogs: &Catalogs, tasks: &[Arc<Task>]) -> Result<Saved, C
 pub async fn render(
     catalogs: &Catalogs,
     store: &Store,
-    backend: &Backend,
+    backend: Option<&Backend>,
     tasks: &[Arc<Task>],
     out: &Path,
 ) -> Vec<Attempt<()>> {

@@ -61,7 +61,8 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
 
 /// What the driver decides about a root module.
 pub struct Site<'a> {
-    pub backend: &'a Backend,
+    /// `None` where whatever runs Terraform holds the state.
+    pub backend: Option<&'a Backend>,
     /// The task's module, as Terraform is to find it from the root, unless it is built in.
     pub source: String,
     /// Whether Terraform knows `sensitive` on a variable, as it does from 0.14.
@@ -70,6 +71,9 @@ pub struct Site<'a> {
 
 pub struct RootModule {
     pub files: Vec<File>,
+    /// What the private files of values hold, for a driver that must keep them out of its files.
+    #[allow(dead_code)]
+    pub private_values: Values,
     /// For Terraform's environment; never written to disk.
     pub env: BTreeMap<String, Secret>,
 }
@@ -196,7 +200,8 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
         files.push(File { name, text: text.to_owned(), secrecy: Secrecy::Public });
     }
     let env = task.providers.iter().flat_map(|provider| provider.env.clone()).collect();
-    Ok(RootModule { files, env })
+    let private_values = provider_values.into_iter().chain(task_values).collect();
+    Ok(RootModule { files, private_values, env })
 }
 
 /// All that the templates see. Each piece is a [`Name`], an [`Attribute`] or a comment line, so a
@@ -222,14 +227,15 @@ fn context(
     module.extend(task.arguments.clone());
     let description = task.description.split(char::is_control).filter(|line| !line.is_empty());
 
+    let backend = |Backend { kind, arguments }: &Backend| -> Result<Value, RenderError> {
+        Ok(json!({ "kind": Name::new(kind)?, "arguments": Attribute::all(arguments, 2)? }))
+    };
+
     Ok(Context::from_serialize(&json!({
         "task": task.name,
         "description": Vec::from_iter(description),
         "requirements": Attribute::all(&requirements, 2)?,
-        "backend": {
-            "kind": Name::new(&site.backend.kind)?,
-            "arguments": Attribute::all(&site.backend.arguments, 2)?,
-        },
+        "backend": site.backend.map(backend).transpose()?,
         "providers": providers,
         "sensitive_variables": site.sensitive_variables,
         "module": Attribute::all(&module, 1)?,

@@ -89,9 +89,22 @@ impl Secrets {
         Ok(Arc::new(task))
     }
 
+    /// The value of a credential that may be a template. From now on it is masked.
+    #[allow(dead_code)]
+    pub async fn evaluate(&self, credential: &Secret) -> Result<Secret, SecretError> {
+        let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_deref());
+        let text =
+            evaluator.text(credential.expose(), tokio::time::Instant::now() + PATIENCE).await;
+        let text = text.map_err(|why| {
+            SecretError(format!("cannot evaluate the driver's `token`: {}", mask(&why)))
+        })?;
+        remember(text.trim());
+        Ok(Secret::new(text.trim()))
+    }
+
     /// The credentials of tfsync itself and of the backend.
     fn remember_own(&self) {
-        let Config { secrets, terraform, api, catalogs, .. } = &self.0.config;
+        let Config { secrets, driver, api, catalogs, .. } = &self.0.config;
         let vault_token = secrets.vault.as_ref().and_then(|vault| vault.token.as_ref());
         for token in secrets.consul.token.iter().chain(vault_token) {
             match token {
@@ -107,7 +120,7 @@ impl Secrets {
         }
         let password = secrets.consul.auth.as_ref().map(|auth| &auth.password);
         password.into_iter().chain(&api.token).for_each(|secret| remember(secret.expose()));
-        for (name, value) in &terraform.backend.arguments {
+        for (name, value) in driver.backend().iter().flat_map(|backend| &backend.arguments) {
             mask::remember_by_name(name, value);
         }
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{
@@ -46,7 +47,22 @@ pub struct Task {
     pub drift: Option<DriftPolicy>,
     pub guard: Guard,
     pub hooks: Vec<Hook>,
+    pub workspace: Workspace,
     pub written: Written,
+}
+
+/// How the task's workspace is set up, where a service runs Terraform.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Workspace {
+    /// `None`: on the service's own machines.
+    pub agent_pool: Option<AgentPool>,
+    pub terraform_version: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum AgentPool {
+    Id(String),
+    Name(String),
 }
 
 /// What the API shows as it was written. No run depends on it.

@@ -14,7 +14,9 @@ mod schedule;
 mod secret;
 mod snapshot;
 
-pub use definition::{BufferPeriod, Feed, Input, OwnBuffer, Provider, Role, Task, Written};
+pub use definition::{
+    AgentPool, BufferPeriod, Feed, Input, OwnBuffer, Provider, Role, Task, Workspace, Written,
+};
 pub use digest::Digest;
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};
 pub use labels::Labels;

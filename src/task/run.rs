@@ -99,9 +99,12 @@ pub struct Plan {
     /// Also true where only outputs change.
     pub changes_present: bool,
     pub changes: Changes,
+    /// Where a service that made it shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
 }
 
-/// A plan that waits for a person. Its file is in the task's directory.
+/// A plan that waits for a person. It is the driver's saved plan.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hold {
     pub id: String,

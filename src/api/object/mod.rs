@@ -66,12 +66,11 @@ pub struct TaskObject {
     guard: Option<safety::Guard>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hook: Option<safety::Hooks>,
-    /// Accepted only if empty.
+    /// Deprecated: it belongs in `terraform_cloud_workspace`.
     #[schema(write_only)]
     #[serde(skip_serializing_if = "Option::is_none")]
     terraform_version: Option<String>,
-    /// Accepted only if empty.
-    #[schema(write_only)]
+    /// With the `terraform-cloud` driver.
     #[serde(skip_serializing_if = "Option::is_none")]
     terraform_cloud_workspace: Option<BTreeMap<String, String>>,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::safety::{Drift, Guard, Hooks, Retry};
 use super::{BufferPeriod, TaskObject, inputs};
 use crate::secrets::holds_secret;
-use crate::task::{DEFAULT_TIMEOUT, OwnBuffer, Task};
+use crate::task::{AgentPool, DEFAULT_TIMEOUT, OwnBuffer, StringMap, Task, Workspace};
 
 pub const HIDDEN: &str = "(hidden)";
 
@@ -39,6 +39,7 @@ impl TaskObject {
             drift: task.drift.map(Drift::of),
             guard: Guard::of(task.guard),
             hook: Hooks::of(&task.hooks),
+            terraform_cloud_workspace: workspace(&task.workspace),
             ..Self::default()
         }
     }
@@ -55,6 +56,16 @@ impl TaskObject {
             ..self
         }
     }
+}
+
+fn workspace(Workspace { agent_pool, terraform_version }: &Workspace) -> Option<StringMap> {
+    let pool = agent_pool.iter().flat_map(|pool| match pool {
+        AgentPool::Id(id) => [("execution_mode", "agent"), ("agent_pool_id", id.as_str())],
+        AgentPool::Name(name) => [("execution_mode", "agent"), ("agent_pool_name", name.as_str())],
+    });
+    let settings = pool.chain(terraform_version.as_deref().map(|it| ("terraform_version", it)));
+    Some(StringMap::from_iter(settings.map(|(key, value)| (key.into(), value.into()))))
+        .filter(|it| !it.is_empty())
 }
 
 impl BufferPeriod {

@@ -182,7 +182,7 @@ mod tests {
     ];
 
     fn planned(text: String, hold: Option<String>) -> Finding {
-        let plan = Plan { text, changes_present: true, changes: Changes::default() };
+        let plan = Plan { text, changes_present: true, changes: Changes::default(), url: None };
         Finding::Planned(Review { plan, hold, unjudged: None })
     }
 

@@ -18,7 +18,7 @@ use super::catalog::Catalogs;
 use super::decode::{Block, Parsed, Spanned, unknown};
 use super::provider::Providers;
 use super::syntax::Node;
-use super::{Host, Report, buffer, enterprise};
+use super::{Host, Report, buffer, cloud};
 use crate::builtin;
 use crate::task::{BufferPeriod, Links, Task, TaskName, Written};
 
@@ -30,6 +30,7 @@ pub struct Context {
     pub providers: Providers,
     pub services: ServiceBlocks,
     pub catalogs: Catalogs,
+    pub is_cloud: bool,
 }
 
 /// The task, with the position of its name. It is valid only if `report` gained no error.
@@ -51,7 +52,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
     let (guard, hooks) = (safety::guard(block.block("guard"), &inputs), safety::hooks(&mut block));
     let variables::Decoded { variables, shown, arguments } =
         variables::decode(&mut block, &inputs, &context.host);
-    enterprise::cloud_workspace(&mut block);
+    let workspace = cloud::workspace(&mut block, context.is_cloud);
 
     let own_buffer = buffer::own(block.block("buffer_period"));
     let buffer = buffer::of_task(own_buffer, context.buffer);
@@ -85,6 +86,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
         drift,
         guard,
         hooks,
+        workspace,
         written,
     };
     Some(Spanned { value: task, span })

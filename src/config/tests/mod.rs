@@ -17,7 +17,7 @@ fn load_files(files: &[(&str, &str)], env: &[(&str, &str)]) -> Result<Loaded, Co
         fs::write(dir.path().join(name), text).unwrap();
     }
     let env = env.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-    load_on(&Host { dir: dir.path().to_owned(), env, cores: 1 }, &["conf".into()], Purpose::Run)
+    load_on(&Host { dir: dir.path().to_owned(), env, cores: 1 }, &["conf".into()])
 }
 
 fn loaded(text: &str) -> Loaded {

@@ -6,7 +6,7 @@ use super::*;
 use crate::task::Secret;
 
 fn consul(text: &str, env: &[(&str, &str)]) -> ConsulConfig {
-    *load_files(&[("conf/a.hcl", text)], env).unwrap().config.terraform.consul
+    *terraform(&load_files(&[("conf/a.hcl", text)], env).unwrap().config).consul
 }
 
 #[test]
@@ -16,7 +16,7 @@ fn the_defaults_are_those_of_cts() {
     assert!(config.working_dir.is_absolute() && config.working_dir.ends_with("sync-tasks"));
     assert_eq!(config.catalogs.keys().collect::<Vec<_>>(), ["consul"]);
     assert_eq!(
-        json!(config.terraform.backend.arguments),
+        json!(terraform(&config).backend.arguments),
         json!({"address": "localhost:8500", "gzip": true, "path": "consul-terraform-sync/terraform"})
     );
 }
@@ -33,8 +33,8 @@ fn later_files_win_key_by_key_and_tasks_add_up() {
     let Loaded { config, warnings, .. } = load_files(&files, &[]).unwrap();
     assert!(warnings.is_empty(), "{warnings:?}");
     assert_eq!((config.api.port, config.log.level), (9001, tracing::Level::ERROR));
-    assert!(config.terraform.log);
-    assert_eq!(json!(config.terraform.backend.arguments), json!({"bucket": "b", "key": "k"}));
+    assert!(terraform(&config).log);
+    assert_eq!(json!(terraform(&config).backend.arguments), json!({"bucket": "b", "key": "k"}));
     assert_eq!(
         config.tasks.iter().map(|task| task.name.as_str()).collect::<Vec<_>>(),
         ["one", "two"]
@@ -69,8 +69,11 @@ fn the_environment_fills_only_absent_keys() {
 fn any_tls_key_turns_tls_on_for_the_backend_too() {
     let text = r#"consul { address = "c:1" kv_path = "x/" tls { ca_cert = "/ca" } }
         driver "terraform" { backend "consul" { gzip = false } }"#;
-    let backend = loaded(text).config.terraform.backend;
-    assert_eq!(loaded(text).config.terraform.consul.endpoint, Endpoint::Url("https://c:1".into()));
+    let backend = terraform(&loaded(text).config).backend;
+    assert_eq!(
+        terraform(&loaded(text).config).consul.endpoint,
+        Endpoint::Url("https://c:1".into())
+    );
     assert_eq!(
         json!(backend.arguments),
         json!({"address": "c:1", "gzip": false, "path": "x/terraform", "scheme": "https", "ca_file": "/ca"})
@@ -85,7 +88,7 @@ fn a_task_reads_consul_or_else_the_only_catalog() {
     let chosen = |top: &str, key: &str| {
         let task = task(&format!("condition \"services\" {{ names = \"web\" {key} }}"));
         let config = loaded(&format!("{file}{top}{task}")).config;
-        (config.tasks[0].inputs[0].feeds[0].query.catalog.clone(), config.terraform.backend.kind)
+        (config.tasks[0].inputs[0].feeds[0].query.catalog.clone(), terraform(&config).backend.kind)
     };
     assert_eq!(chosen("", ""), ("file".into(), "local".into()));
     assert_eq!(chosen("consul {}", ""), ("consul".into(), "consul".into()));
@@ -104,5 +107,10 @@ fn the_driver_says_which_binary_to_install() {
         releases_url: Some("https://mirror.example".into()),
         releases_key: None,
     };
-    assert_eq!(loaded(text).config.terraform.install, expected);
+    assert_eq!(terraform(&loaded(text).config).install, expected);
+}
+
+fn terraform(config: &Config) -> TerraformConfig {
+    let DriverConfig::Terraform(terraform) = &config.driver else { panic!() };
+    terraform.clone()
 }

@@ -19,6 +19,7 @@ mod state;
 
 use std::path::PathBuf;
 
+use async_trait::async_trait;
 use futures_util::future::{BoxFuture, FutureExt};
 use indicatif::MultiProgress;
 use semver::Version;
@@ -29,7 +30,7 @@ pub use self::install::InstallError;
 use self::providers::{Cache, Warm};
 pub use self::root::write_copy;
 use self::session::{Place, Session, Workspace};
-use super::{DriverError, Intent, Job, module_source};
+use super::{Consent, Driver, DriverError, Fate, Intent, Job, module_source};
 use crate::config::{Distribution, TerraformConfig};
 use crate::files::{self, blocking};
 use crate::render::Site;
@@ -54,6 +55,109 @@ pub struct Terraform {
     crowd: Crowd,
 }
 
+#[async_trait]
+impl Driver for Terraform {
+    fn site(&self, task: &Task) -> Site<'_> {
+        let (backend, source) = (&self.config.backend, module_source(task));
+        Site { backend: Some(backend), source, sensitive_variables: self.is_at_least(0, 14) }
+    }
+
+    fn digest(&self, _: &Task) -> Digest {
+        Digest::of(&self.version().to_string())
+    }
+
+    async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {
+        let applied = self.in_task_dir(job, |session| session.apply(intent).boxed()).await;
+        state::make_private(&self.config.backend, &job.task);
+        applied
+    }
+
+    async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {
+        let plan = self.in_task_dir(job, |session| {
+            let saved = saved_plan(&job.task);
+            async move { session.plan(&saved, &[]).await }.boxed()
+        });
+        plan.await
+    }
+
+    async fn look(&self, job: &Job) -> Result<Plan, DriverError> {
+        let aside = scratch::private_dir()?;
+        let plan = self.in_task_dir(job, |session| {
+            let file = aside.path().join("plan");
+            async move { session.look(&file).await }.boxed()
+        });
+        plan.await
+    }
+
+    async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError> {
+        Session::new(self, job, Place::Owned).plan_json(&existing_plan(&job.task)?).await
+    }
+
+    async fn apply_plan(&self, job: &Job, _: Consent) -> Result<Changes, DriverError> {
+        let saved = existing_plan(&job.task)?;
+        self.prepare(job).await?;
+        let applied = Session::new(self, job, Place::Owned).apply_plan(&saved).await;
+        state::make_private(&self.config.backend, &job.task);
+        applied
+    }
+
+    async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError> {
+        files::remove_if_present(&saved_plan(task))?;
+        Ok(Fate::Discarded)
+    }
+
+    fn take_over(&self, task: &Task, applied: Option<jiff::Timestamp>) -> Result<(), DriverError> {
+        files::remove_if_present(&saved_plan(task))?;
+        Ok(applied.map_or(Ok(()), |time| rescue::set_aside_if_older(task, time))?)
+    }
+
+    async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError> {
+        Session::new(self, job, Place::Owned).outputs().await
+    }
+
+    async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
+        let seen = self.sees_state(&job.task).await;
+        if seen == Some(true) {
+            return Ok(seen);
+        }
+        // The state may have to be moved or saved first.
+        self.prepare(job).await?;
+        Ok(self.sees_state(&job.task).await)
+    }
+
+    async fn sees_state(&self, task: &Task) -> Option<bool> {
+        state::exists(&self.config.backend, self.consul.as_ref(), task).await
+    }
+
+    async fn validate(&self, job: &Job) -> Result<(), DriverError> {
+        self.in_task_dir(job, |session| session.validate().boxed()).await
+    }
+
+    async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError> {
+        inspect::inspect(self, job, intent).await
+    }
+
+    async fn lacks_state(&self, job: &Job) -> Result<bool, DriverError> {
+        inspect::lacks_state(self, job).await
+    }
+
+    async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError> {
+        inspect::last_outputs(self, job).await
+    }
+
+    async fn prepare(&self, job: &Job) -> Result<(), DriverError> {
+        let (task, root) = (job.task.clone(), job.root.clone());
+        let session = Session::new(self, job, Place::Owned);
+        root::claim(&task)?;
+        session.wait_until_vacant().await?;
+        blocking(move || root::write(&task.working_dir, &root)).await?;
+        if !self.is_initialised(job) {
+            self.init(job, Workspace::Default).await?;
+        }
+        rescue::save_state(&session, &job.task).await
+    }
+}
+
 impl Terraform {
     /// Finds or installs the binary.
     pub async fn new(
@@ -73,105 +177,8 @@ impl Terraform {
         })
     }
 
-    pub fn version(&self) -> &Version {
+    fn version(&self) -> &Version {
         &self.binary.version
-    }
-
-    pub fn site(&self, task: &Task) -> Site<'_> {
-        let (backend, source) = (&self.config.backend, module_source(task));
-        Site { backend, source, sensitive_variables: self.is_at_least(0, 14) }
-    }
-
-    /// Plans and applies in one step.
-    pub async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {
-        let applied = self.in_task_dir(job, |session| session.apply(intent).boxed()).await;
-        state::make_private(&self.config.backend, &job.task);
-        applied
-    }
-
-    /// Makes the task's saved plan, which holds secrets in clear until it is discarded.
-    pub async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {
-        let plan = self.in_task_dir(job, |session| {
-            let saved = saved_plan(&job.task);
-            async move { session.plan(&saved, &[]).await }.boxed()
-        });
-        plan.await
-    }
-
-    /// A plan that is only read. It holds no state lock, so however it ends it leaves none behind.
-    pub async fn look(&self, job: &Job) -> Result<Plan, DriverError> {
-        let aside = scratch::private_dir()?;
-        let plan = self.in_task_dir(job, |session| {
-            let file = aside.path().join("plan");
-            async move { session.look(&file).await }.boxed()
-        });
-        plan.await
-    }
-
-    pub async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError> {
-        Session::new(self, job, Place::Owned).plan_json(&existing_plan(&job.task)?).await
-    }
-
-    pub async fn apply_plan(&self, job: &Job) -> Result<Changes, DriverError> {
-        let saved = existing_plan(&job.task)?;
-        self.prepare(job).await?;
-        let applied = Session::new(self, job, Place::Owned).apply_plan(&saved).await;
-        state::make_private(&self.config.backend, &job.task);
-        applied
-    }
-
-    pub fn discard_plan(&self, task: &Task) -> Result<(), DriverError> {
-        Ok(files::remove_if_present(&saved_plan(task))?)
-    }
-
-    /// Drops what is left of an earlier time as the task's owner. `applied` is its last apply anywhere.
-    pub fn take_over(
-        &self,
-        task: &Task,
-        applied: Option<jiff::Timestamp>,
-    ) -> Result<(), DriverError> {
-        self.discard_plan(task)?;
-        Ok(applied.map_or(Ok(()), |time| rescue::set_aside_if_older(task, time))?)
-    }
-
-    /// Of a task that exports them, and has been applied.
-    pub async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError> {
-        Session::new(self, job, Place::Owned).outputs().await
-    }
-
-    /// `None` where it would take Terraform to tell.
-    pub async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
-        let seen = self.sees_state(&job.task).await;
-        if seen == Some(true) {
-            return Ok(seen);
-        }
-        // The state may have to be moved or saved first.
-        self.prepare(job).await?;
-        Ok(self.sees_state(&job.task).await)
-    }
-
-    /// As `has_state`, but it only looks: state that has yet to move is not seen.
-    pub async fn sees_state(&self, task: &Task) -> Option<bool> {
-        state::exists(&self.config.backend, self.consul.as_ref(), task).await
-    }
-
-    /// Checks that the module and its providers can be installed, and fit the root module.
-    pub async fn validate(&self, job: &Job) -> Result<(), DriverError> {
-        self.in_task_dir(job, |session| session.validate().boxed()).await
-    }
-
-    pub async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError> {
-        inspect::inspect(self, job, intent).await
-    }
-
-    /// Whether `has_state` would say no. Like `inspect`, it touches nothing.
-    pub async fn lacks_state(&self, job: &Job) -> Result<bool, DriverError> {
-        inspect::lacks_state(self, job).await
-    }
-
-    /// The outputs that the task's state has for its dependents. It touches nothing.
-    pub async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError> {
-        inspect::last_outputs(self, job).await
     }
 
     /// Runs `command` in the task's directory, and again after an `init` if it asks for one.
@@ -193,19 +200,6 @@ impl Terraform {
             }
             result => result,
         }
-    }
-
-    /// Brings the task's directory to where Terraform can plan in it.
-    pub async fn prepare(&self, job: &Job) -> Result<(), DriverError> {
-        let (task, root) = (job.task.clone(), job.root.clone());
-        let session = Session::new(self, job, Place::Owned);
-        root::claim(&task)?;
-        session.wait_until_vacant().await?;
-        blocking(move || root::write(&task.working_dir, &root)).await?;
-        if !self.is_initialised(job) {
-            self.init(job, Workspace::Default).await?;
-        }
-        rescue::save_state(&session, &job.task).await
     }
 
     async fn init(&self, job: &Job, workspace: Workspace) -> Result<(), DriverError> {
@@ -263,6 +257,7 @@ impl Terraform {
     }
 }
 
+/// It holds secrets in clear until it is discarded.
 fn saved_plan(task: &Task) -> PathBuf {
     task.working_dir.join(OWN_DIR).join("plan")
 }

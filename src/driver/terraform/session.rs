@@ -153,6 +153,7 @@ impl<'a> Session<'a> {
             text: mask(&output::without_footer(&text)).into_owned(),
             changes_present,
             changes,
+            url: None,
         })
     }
 

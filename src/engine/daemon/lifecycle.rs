@@ -195,8 +195,14 @@ impl Daemon {
         if !presence.is_leaving() || self.scheduler.phase(name) == Some(Phase::Running) {
             return;
         }
-        if let Err(error) = self.engine.runner.driver.discard_plan(&self.tasks[name].task) {
-            tracing::error!(task_name = %name, %error, "cannot delete the task's saved plan");
+        let (runner, task) = (self.engine.runner.clone(), self.tasks[name].task.clone());
+        // In a cluster, a task that is dropped here may be another member's.
+        if self.is_own(name) && self.tasks[name].hold.is_some() {
+            self.engine.runner.notifications.spawn(async move {
+                if let Err(error) = runner.driver.discard_plan(&task).await {
+                    tracing::error!(task_name = %task.name, %error, "cannot discard the task's saved plan");
+                }
+            });
         }
         let Presence::Deleted(what) = presence else { return self.remove(name) };
         // Its name is free only once the store has forgotten its last run too.

@@ -8,6 +8,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::turn::Turn;
 use super::{Daemon, EndedRun, Handle, Stopped, Tenure};
@@ -49,6 +50,8 @@ pub struct Live {
     pub changed_at: Option<Instant>,
     pub running: Option<Running>,
     pub hold: Option<Arc<Hold>>,
+    /// Waits for a decision on the hold that is made elsewhere. It ends when this is dropped.
+    pub listener: Option<AbortOnDropHandle<()>>,
     pub drift: Option<Arc<Drift>>,
     pub outputs: Option<Arc<Outputs>>,
     /// The last of its cron times that the scheduler was told of.
@@ -195,6 +198,7 @@ impl Live {
             changed_at: None,
             running: None,
             hold: memory.hold,
+            listener: None,
             drift: None,
             outputs: memory.outputs,
             last_tick: None,

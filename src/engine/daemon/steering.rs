@@ -1,12 +1,18 @@
 //! The commands by which a person or a deploy script steers runs: sync, cancel, approve and reject.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::task::AbortOnDropHandle;
 
 use super::commands::{must_be_enabled, succeeded};
 use super::turn::Turn;
-use super::{Handle, Refusal};
+use super::{Daemon, Handle, Refusal};
+use crate::driver::Decision;
 use crate::engine::Phase;
 use crate::task::{Hold, Outcome, Run, TaskName, Trigger};
+
+const LISTEN_AFTER: Duration = Duration::from_secs(1);
 
 impl Handle {
     /// Returns once the catalog as it is now has been applied, by the task and all that it depends on.
@@ -100,6 +106,31 @@ impl Handle {
     async fn must_show_hold(&self, name: &TaskName, id: &str) -> Result<(), Refusal> {
         let hold = self.with_task(name.clone(), |live| live.hold.clone()).await?;
         matching(hold, name, id).map(drop)
+    }
+}
+
+impl Daemon {
+    /// A service that runs Terraform lets people approve or reject a held plan there, too.
+    pub(super) fn listen_for_decision(&mut self, name: &TaskName) {
+        let (driver, daemon) = (self.engine.runner.driver.clone(), self.handle());
+        let Some(live) = self.tasks.get_mut(name).filter(|live| live.tenure.is_some()) else {
+            return;
+        };
+        let Some(id) = live.hold.as_ref().map(|hold| hold.id.clone()) else { return };
+        let task = live.task.clone();
+        live.listener = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                // Not at once, or a decision that cannot be followed would be tried without a pause.
+                tokio::time::sleep(LISTEN_AFTER).await;
+                let (name, id) = (task.name.clone(), id.clone());
+                let followed = match driver.decision(&task).await {
+                    Decision::Approved => daemon.approve(name, id).await.map(drop),
+                    Decision::Rejected => daemon.reject(name, id).await,
+                };
+                let Err(error) = followed else { return };
+                tracing::debug!(task_name = %task.name, %error, "cannot follow a decision on the hold");
+            }
+        })));
     }
 }
 

@@ -139,7 +139,7 @@ impl Daemon {
 
     pub(super) fn give_up(&mut self, name: &TaskName) {
         if let Some(live) = self.tasks.get_mut(name) {
-            (live.tenure, live.hold) = (None, None);
+            (live.tenure, live.hold, live.listener) = (None, None, None);
             live.requests.clear();
             live.running.iter().for_each(|run| run.give_way.cancel());
             self.observe(name);

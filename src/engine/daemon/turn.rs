@@ -29,6 +29,7 @@ pub struct Turn {
 impl Turn {
     pub fn begin(daemon: &mut Daemon, start: &Start) -> Option<Self> {
         let live = daemon.tasks.get_mut(&start.task)?;
+        live.listener = None;
         let (trigger, since) = (start.trigger, Timestamp::now());
         // What the catalog has done since is not drift, and may be waiting for a cron time.
         let applied = live.applied_inputs.clone().filter(|_| trigger.is_background());
@@ -136,6 +137,7 @@ impl Drop for Turn {
             if let Some(live) = daemon.tasks.get_mut(&name) {
                 live.end_turn(reports, drift, &daemon.handle);
             }
+            daemon.listen_for_decision(&name);
             // They must have the new outputs before the scheduler lets them go.
             daemon.observe_dependents(&name);
             daemon.tell(Event::Finished(name.clone(), verdict));

@@ -10,9 +10,9 @@ use uuid::Uuid;
 
 use super::report::{Conclusion, Report};
 use super::{Order, Prepared, RunError, Runner, hooks};
-use crate::driver::{DriverError, Intent};
+use crate::driver::{Consent, DriverError, Fate, Intent};
 use crate::panos;
-use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Trigger};
+use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Task, Trigger};
 
 impl Runner {
     /// Applies the task, unless `force` is off and nothing has changed, or unless it is held.
@@ -37,12 +37,12 @@ impl Runner {
             self.store.set_hold(&order.task.name, None).await?;
             run.before.hold = None;
             if hold.digest == run.hold_digest() {
-                match self.apply(&run, Some(&hold.plan)).await {
+                match self.apply(&run, Some((&hold.plan, Consent::Person))).await {
                     Err(RunError::Driver(DriverError::StalePlan)) => {}
                     result => return result,
                 }
             }
-            self.driver.discard_plan(&order.task)?;
+            self.discard_plan(&order.task).await?;
             self.apply_if_due(&run, Trigger::Approval, true).await
         };
         self.report(order, Trigger::Approval, work).await
@@ -54,7 +54,10 @@ impl Runner {
             self.store
                 .set_hold(&order.task.name, Some(Arc::new(Hold { rejected: true, ..hold })))
                 .await?;
-            self.driver.discard_plan(&order.task)?;
+            if self.discard_plan(&order.task).await? == Fate::Applied {
+                self.store.set_hold(&order.task.name, None).await?;
+                return Err(RunError::AppliedElsewhere);
+            }
             Ok(Conclusion::Rejected)
         };
         self.report(order, Trigger::Request, work).await
@@ -88,7 +91,7 @@ impl Runner {
             }
             let job = run.job;
             self.store.set_hold(&job.task.name, None).await?;
-            self.driver.discard_plan(&job.task)?;
+            self.discard_plan(&job.task).await?;
             self.store.set_applied_digest(&job.task.name, None).await?;
             let changes = self.driver.apply(&job, Intent::Destroy).await?;
             panos::commit(&job.task, &job.cancel).await?;
@@ -101,7 +104,7 @@ impl Runner {
         &self,
         run: &Prepared<'_>,
         trigger: Trigger,
-        force: bool,
+        mut force: bool,
     ) -> Result<Conclusion, RunError> {
         let (task, name) = (&run.job.task, &run.job.task.name);
         let held = &run.before.hold;
@@ -119,8 +122,9 @@ impl Runner {
             _ => {}
         }
         if held.is_some() {
+            // In this order, so that a plan which is still there is not forgotten.
+            force |= self.discard_plan(task).await? == Fate::Applied;
             self.store.set_hold(name, None).await?;
-            self.driver.discard_plan(task)?;
         }
         // A cluster's store keeps no sensitive outputs, so a new owner has to ask Terraform for them.
         let has_outputs = run.before.applied.as_ref().is_some_and(|it| it.outputs.is_some());
@@ -147,15 +151,30 @@ impl Runner {
         }
         let plan = self.driver.plan(&run.job).await?;
         match objection.or_else(|| task.guard.objects_to_plan(plan.changes)) {
-            Some(reason) if plan.changes_present => {
-                let (id, since, digest) =
-                    (Uuid::new_v4().to_string(), Timestamp::now(), run.hold_digest());
-                let hold = Arc::new(Hold { id, reason, since, plan, digest, rejected: false });
-                self.store.set_hold(name, Some(hold.clone())).await?;
-                Ok(Conclusion::Held(hold))
-            }
-            _ => self.apply(run, Some(&plan)).await,
+            Some(reason) if plan.changes_present => self.hold(run, reason, plan).await,
+            _ => self.apply(run, Some((&plan, Consent::Guards))).await,
         }
+    }
+
+    async fn hold(
+        &self,
+        run: &Prepared<'_>,
+        reason: String,
+        plan: Plan,
+    ) -> Result<Conclusion, RunError> {
+        let (id, since, digest) = (Uuid::new_v4().to_string(), Timestamp::now(), run.hold_digest());
+        let hold = Arc::new(Hold { id, reason, since, plan, digest, rejected: false });
+        self.store.set_hold(&run.job.task.name, Some(hold.clone())).await?;
+        Ok(Conclusion::Held(hold))
+    }
+
+    /// One that was applied behind tfsync's back leaves the task due, whatever the catalog does.
+    async fn discard_plan(&self, task: &Task) -> Result<Fate, RunError> {
+        let fate = self.driver.discard_plan(task).await?;
+        if fate == Fate::Applied {
+            self.store.set_applied_digest(&task.name, None).await?;
+        }
+        Ok(fate)
     }
 
     /// The time of the last apply, if it left a state that is now gone.
@@ -171,21 +190,24 @@ impl Runner {
     async fn apply(
         &self,
         run: &Prepared<'_>,
-        planned: Option<&Plan>,
+        planned: Option<(&Plan, Consent)>,
     ) -> Result<Conclusion, RunError> {
         let Prepared { order, job, desired, .. } = run;
         let name = &job.task.name;
-        let changes = match planned {
-            Some(plan) => {
-                let applied = self.apply_saved(run, plan).await;
-                self.driver.discard_plan(&job.task)?;
-                applied?
-            }
+        let applied = match planned {
+            Some((plan, consent)) => self.apply_saved(run, plan, consent).await,
             None => {
                 self.store.set_applied_digest(name, None).await?;
-                self.driver.apply(job, Intent::Converge).await?
+                self.driver.apply(job, Intent::Converge).await.map_err(RunError::from)
             }
         };
+        if let Err(RunError::Driver(DriverError::Waiting { reason, plan })) = applied {
+            return self.hold(run, reason, plan).await;
+        }
+        if planned.is_some() {
+            self.driver.discard_plan(&job.task).await?;
+        }
+        let changes = applied?;
 
         // From here the infrastructure has these inputs, even if the rest fails and is tried again.
         let outputs = match job.task.links.exports_outputs {
@@ -207,14 +229,19 @@ impl Runner {
         Ok(Conclusion::Applied(changes, outputs))
     }
 
-    async fn apply_saved(&self, run: &Prepared<'_>, plan: &Plan) -> Result<Changes, RunError> {
+    async fn apply_saved(
+        &self,
+        run: &Prepared<'_>,
+        plan: &Plan,
+        consent: Consent,
+    ) -> Result<Changes, RunError> {
         let Prepared { order, job, .. } = run;
         if plan.changes_present && hooks::has(&job.task, HookEvent::BeforeApply) {
             let json = job.root.with_whole_variables(self.driver.plan_json(job).await?);
             hooks::before_apply(order, plan.changes, &json).await?;
         }
         self.store.set_applied_digest(&job.task.name, None).await?;
-        Ok(self.driver.apply_plan(job).await?)
+        Ok(self.driver.apply_plan(job, consent).await?)
     }
 }
 

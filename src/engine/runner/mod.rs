@@ -19,8 +19,7 @@ use self::hooks::HookError;
 pub use self::report::Report;
 pub use self::review::Review;
 use crate::config::Config;
-use crate::driver::terraform::Terraform;
-use crate::driver::{DriverError, Job, Transcript, local_module_digest};
+use crate::driver::{Driver, DriverError, Job, Transcript, local_module_digest};
 use crate::files::blocking;
 use crate::panos::CommitError;
 use crate::render::{self, RenderError, RootModule};
@@ -30,7 +29,7 @@ use crate::task::{Digest, Inputs, Lease, Task};
 
 #[derive(Clone)]
 pub struct Runner {
-    pub driver: Arc<Terraform>,
+    pub driver: Arc<dyn Driver>,
     pub store: Store,
     pub secrets: Secrets,
     pub config: Arc<Config>,
@@ -74,6 +73,8 @@ pub enum RunError {
         "the task's state is gone, so nothing would be destroyed; restore it, or delete the task without destroying"
     )]
     NoStateToDestroy,
+    #[error("the plan cannot be rejected: somebody has had it applied")]
+    AppliedElsewhere,
     #[error("cancelled: {0}")]
     Cancelled(Box<Self>),
 }
@@ -147,7 +148,7 @@ impl Runner {
             Vec::from_iter(root.env.iter().map(|(name, value)| (name, value.expose()))),
             inputs.trigger(),
             (module, requirements, local_module_digest(task, &self.config)),
-            (self.config.terraform.backend.anywhere(), self.driver.version().to_string()),
+            (self.config.driver.state_place(), self.driver.digest(task)),
             (!is_shared).then(|| task.working_dir.to_string_lossy()),
         ))
     }
@@ -163,7 +164,10 @@ impl Runner {
                 .for_each(secrets::remember);
             let root = render::root_module(&task, &inputs, &runner.driver.site(&task))?;
             let desired = runner.desired(&task, &inputs, &root);
-            Ok((Job { task, root: Arc::new(root), cancel, lease, transcript }, desired))
+            Ok((
+                Job { task, root: Arc::new(root), digest: desired, cancel, lease, transcript },
+                desired,
+            ))
         };
         let (rendered, before) =
             tokio::join!(blocking(render), self.store.standing(&order.task.name));
