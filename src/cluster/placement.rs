@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::task::Digest;
 
+/// In groups for each member.
+const LARGE_SHARE: usize = 32;
+
 /// What a member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -22,53 +25,84 @@ pub struct Record {
     pub claims: BTreeSet<String>,
 }
 
-/// Whether `me` should own its group of these `tasks`, the first of which names it. `others` are
-/// the other members.
-pub fn is_mine(tasks: &[&str], me: &Record, others: &[&Record]) -> bool {
-    let members = || others.iter().copied().chain([me]).filter(|member| !member.leaving);
-    let claimants =
-        members().filter(|member| tasks.iter().any(|task| member.claims.contains(*task)));
-    if let Some(first) = claimants.map(|member| &member.id).min() {
-        return *first == me.id;
+/// A group, as the members that have it describe it.
+#[derive(Default)]
+struct Offer<'a> {
+    tasks: BTreeSet<&'a str>,
+    members: BTreeSet<&'a str>,
+}
+
+/// The id of the member that should own each group, by the group's digest.
+///
+/// It is rendezvous hashing: each group goes to the member with which it weighs most, so a member
+/// that comes or goes changes the winner only where it is that. But chance leaves some shares a
+/// seventh too large, and the largest sets the time of a change that wakes every task. So large
+/// shares are capped, at the price of a few more moves.
+pub fn owners<'a>(members: &[&'a Record]) -> BTreeMap<u32, &'a str> {
+    let members = Vec::from_iter(members.iter().filter(|member| !member.leaving));
+    let mut offers = BTreeMap::<u32, Offer>::new();
+    for member in &members {
+        for (task, group) in &member.tasks {
+            let offer = offers.entry(*group).or_default();
+            offer.tasks.insert(task);
+            offer.members.insert(&member.id);
+        }
     }
-    let agrees =
-        |member: &&Record| tasks.iter().all(|task| member.tasks.get(*task) == me.tasks.get(*task));
-    // Rendezvous hashing: a member that comes or goes changes the winner only where it is that.
-    let weight =
-        |member: &&Record| (Digest::of(&(tasks.first(), &member.id)).short(), member.id.clone());
-    members().filter(agrees).max_by_key(weight).is_some_and(|it| it.id == me.id)
+    let share = offers.len().div_ceil(members.len().max(1));
+    let cap = if share < LARGE_SHARE { usize::MAX } else { share + share / 20 };
+
+    let (mut owners, mut loads) = (BTreeMap::new(), BTreeMap::<&str, usize>::new());
+    let mut offers = Vec::from_iter(offers);
+    offers.sort_by_key(|(_, offer)| offer.tasks.first().copied());
+    for (group, Offer { tasks, members: able }) in offers {
+        let claims = |member: &&&&Record| tasks.iter().any(|task| member.claims.contains(*task));
+        let claimant = members.iter().filter(claims).map(|member| member.id.as_str()).min();
+        let rank = |id: &&str| {
+            let has_room = loads.get(id).is_none_or(|load| *load < cap);
+            (has_room, Digest::of(&(tasks.first(), id)).short())
+        };
+        if let Some(owner) = claimant.or_else(|| able.into_iter().max_by_key(rank)) {
+            *loads.entry(owner).or_default() += 1;
+            owners.insert(group, owner);
+        }
+    }
+    owners
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn member(id: &str, tasks: &[(String, u32)]) -> Record {
-        let (id, tasks) = (id.to_owned(), tasks.iter().cloned().collect());
-        Record { id, tasks, ..Record::default() }
+    /// The owner of each of so many tasks.
+    fn place(tasks: u32, ids: &[&str]) -> Vec<String> {
+        let tasks = BTreeMap::from_iter((0..tasks).map(|number| (format!("t{number}"), number)));
+        let member =
+            |id: &&str| Record { id: (*id).to_owned(), tasks: tasks.clone(), ..Record::default() };
+        let members = Vec::from_iter(ids.iter().map(member));
+        owners(&Vec::from_iter(&members)).into_values().map(str::to_owned).collect()
     }
 
-    /// The one member that takes the task for its own.
-    fn owner(task: &str, members: &[Record]) -> String {
-        let wants = |me: &&Record| {
-            let others = Vec::from_iter(members.iter().filter(|other| other.id != me.id));
-            me.tasks.contains_key(task) && is_mine(&[task], me, &others)
-        };
-        let owners = Vec::from_iter(members.iter().filter(wants));
-        assert_eq!(owners.len(), 1, "{task}");
-        owners[0].id.clone()
+    /// How many tasks a third member takes, and how many move between the other two.
+    fn moves(tasks: u32) -> (usize, usize) {
+        let (before, after) = (place(tasks, &["a", "b"]), place(tasks, &["a", "b", "c"]));
+        assert_eq!(after.len(), tasks as usize);
+        let moved =
+            Vec::from_iter(before.iter().zip(&after).filter(|(before, after)| before != after));
+        let taken = moved.iter().filter(|(_, after)| *after == "c").count();
+        (taken, moved.len() - taken)
     }
 
     #[test]
-    fn a_member_that_joins_takes_its_share_and_moves_nothing_else() {
-        let tasks = Vec::from_iter((0..300).map(|number| (format!("t{number}"), 0)));
-        let members = ["a", "b", "c"].map(|id| member(id, &tasks));
-        let mut moved = 0;
-        for (task, _) in &tasks {
-            let (before, after) = (owner(task, &members[..2]), owner(task, &members));
-            assert!(after == before || after == "c");
-            moved += usize::from(after == "c");
+    fn a_member_that_joins_takes_its_share_and_moves_little_else() {
+        assert!(matches!(moves(60), (10..30, 0)), "{:?}", moves(60));
+        assert!(matches!(moves(600), (180..=210, 0..20)), "{:?}", moves(600));
+    }
+
+    #[test]
+    fn large_shares_are_even() {
+        let owners = place(120, &["a", "b", "c"]);
+        for id in ["a", "b", "c"] {
+            assert!(owners.iter().filter(|owner| *owner == id).count() <= 42, "{id}");
         }
-        assert!((75..125).contains(&moved), "{moved}");
     }
 }

@@ -17,9 +17,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::groups::Group;
 use super::live::{Live, member_key};
-use super::placement::{self, Record};
 use super::session::Session;
-use super::{Membership, newest};
+use super::{Membership, newest, placement};
 use crate::consul::Error;
 use crate::consul::kv::{Kv, Op};
 use crate::engine::daemon::{Handle, Share, Stopped, Tenure};
@@ -103,12 +102,8 @@ impl<'a> Term<'a> {
         if self.live.newest_index != judged_by {
             return Ok(());
         }
-        let others = self.live.members.iter().filter(|(session, _)| *session != self.session.id);
-        let others: Vec<&Record> = others.map(|(_, record)| record).collect();
-        let is_mine = |group: &&Group| {
-            let names = Vec::from_iter(group.tasks.iter().map(|task| task.name.as_str()));
-            placement::is_mine(&names, &self.member.record, &others)
-        };
+        let owners = placement::owners(&Vec::from_iter(self.live.members.iter().map(|(_, it)| it)));
+        let is_mine = |group: &&Group| owners.get(&group.digest) == Some(&&*self.member.record.id);
         let mine = Vec::from_iter(groups.iter().filter(is_mine));
         let wanted = BTreeSet::from_iter(mine.iter().flat_map(|group| &group.keys));
         let free = Vec::from_iter(

@@ -103,7 +103,7 @@ pub fn workspace(task: &mut Block, is_cloud: bool) -> Workspace {
     let workspace = Workspace { agent_pool, terraform_version: version.map(|it| it.value) };
     if !is_cloud && workspace != Workspace::default() {
         task.lacks(
-            "`driver \"terraform-cloud\"` for an agent pool or a `terraform_version` of its own",
+            "`driver \"terraform-cloud\"`: a pool or a `terraform_version` applies only to HCP Terraform",
         );
     }
     workspace
