@@ -1,6 +1,6 @@
 //! Runs Terraform on a rendered root module. It never decides when.
 
-#[allow(dead_code)]
+mod diagnostics;
 mod hcp;
 mod module;
 pub mod terraform;
@@ -100,7 +100,6 @@ pub enum Consent {
 
 /// What became of a saved plan that was to be discarded.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Fate {
     /// Or there was none.
     Discarded,
@@ -109,7 +108,6 @@ pub enum Fate {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Decision {
     Approved,
     Rejected,
@@ -132,7 +130,7 @@ pub async fn new(
         DriverConfig::Terraform(config) => {
             Arc::new(terraform::Terraform::new(config, progress).await?)
         }
-        DriverConfig::Cloud(config) => hcp::Hcp::new(config, secrets.clone())?,
+        DriverConfig::Cloud(config) => Arc::new(hcp::Hcp::new(config, secrets.clone())?),
     })
 }
 
@@ -142,7 +140,6 @@ pub struct Job {
     pub task: Arc<Task>,
     pub root: Arc<RootModule>,
     /// Of all that the run depends on. It gives no secret away.
-    #[allow(dead_code)]
     pub digest: Digest,
     /// Interrupts Terraform. The call still returns only once Terraform has ended.
     pub cancel: CancellationToken,
@@ -167,8 +164,10 @@ pub enum DriverError {
     StalePlan,
     /// For a person or a policy, outside tfsync.
     #[error("{reason}")]
-    #[allow(dead_code)]
     Waiting { reason: String, plan: Plan },
+    /// What went wrong with a service that runs Terraform, and what to do. It holds no secret.
+    #[error("{0}")]
+    Service(String),
     #[error("{0} was interrupted")]
     Interrupted(String),
     #[error("cannot read what {command} printed: {source}")]

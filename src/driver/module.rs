@@ -12,7 +12,7 @@ use crate::task::{Digest, Task};
 const MAX_HASHED_BYTES: u64 = 1 << 20;
 
 /// The module's directory, if it is on this machine.
-fn local_path(task: &Task) -> Option<PathBuf> {
+pub fn local_path(task: &Task) -> Option<PathBuf> {
     let local = ["./", "../", "/"].iter().any(|start| task.module.starts_with(start));
     let absolute = std::path::absolute(&task.module).ok().filter(|_| local)?;
     // `..` is taken out by name, as CTS does, so that both write the same source.

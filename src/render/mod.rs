@@ -72,7 +72,6 @@ pub struct Site<'a> {
 pub struct RootModule {
     pub files: Vec<File>,
     /// What the private files of values hold, for a driver that must keep them out of its files.
-    #[allow(dead_code)]
     pub private_values: Values,
     /// For Terraform's environment; never written to disk.
     pub env: BTreeMap<String, Secret>,

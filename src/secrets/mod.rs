@@ -90,7 +90,6 @@ impl Secrets {
     }
 
     /// The value of a credential that may be a template. From now on it is masked.
-    #[allow(dead_code)]
     pub async fn evaluate(&self, credential: &Secret) -> Result<Secret, SecretError> {
         let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_deref());
         let text =

@@ -1,17 +1,251 @@
-//! The driver for HCP Terraform and Terraform Enterprise.
+//! The driver for HCP Terraform and Terraform Enterprise: a workspace for each task, and for each
+//! run an upload.
+//!
+//! It remembers nothing. A task's saved plan is tfsync's newest run in the workspace, so a restart,
+//! or another member of a cluster, carries on where this process left off.
 
-use std::sync::Arc;
+mod archive;
+mod follow;
+mod launch;
+mod logs;
+mod outputs;
+mod resource;
+mod run;
+mod transport;
+mod variables;
+mod workspace;
 
-use super::Driver;
-use crate::config::CloudConfig;
-use crate::net::NetError;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::follow::{Follower, plan_path, unless_stopped};
+use self::launch::{Launched, Standing, launch};
+use self::run::{Pace, Purpose, Run, Stage};
+use self::transport::{Api, Host};
+use self::workspace::Workspace;
+use super::module::local_path;
+use super::{Consent, Decision, Driver, DriverError, Fate, Intent, Job};
+use crate::config::{CloudConfig, Endpoint};
+use crate::net::{NetError, Server};
+use crate::render::Site;
 use crate::secrets::Secrets;
+use crate::task::{Changes, Digest, Lease, Outputs, Plan, Task};
 
-pub struct Hcp;
+/// The wait before a held run is looked for again, when it could not be read.
+const LISTEN_AGAIN: Duration = Duration::from_secs(10);
+
+pub struct Hcp {
+    config: CloudConfig,
+    secrets: Secrets,
+    host: Host,
+}
 
 impl Hcp {
-    #[allow(clippy::new_ret_no_self)]
-    pub fn new(_: &CloudConfig, _: Secrets) -> Result<Arc<dyn Driver>, NetError> {
-        Err(crate::net::read_text("".as_ref()).map(drop).expect_err("there is no such file"))
+    /// It makes no request, so that an outage of the service fails runs rather than the start.
+    pub fn new(config: &CloudConfig, secrets: Secrets) -> Result<Self, NetError> {
+        let server =
+            Server::new(&Endpoint::Url(config.url.clone()), &config.tls, &config.transport)?;
+        Ok(Self { config: config.clone(), secrets, host: Host::new(config.url.clone(), server) })
+    }
+
+    /// The token is read afresh for each piece of work, so that it can be rotated.
+    async fn api(&self, lease: &Lease) -> Result<Api<'_>, DriverError> {
+        let token = self.secrets.evaluate(&self.config.token).await;
+        let token = token.map_err(|error| DriverError::Service(error.to_string()))?;
+        if token.expose().is_empty() {
+            return Err(DriverError::Service("the driver's `token` is empty".to_owned()));
+        }
+        Ok(Api { host: &self.host, token, lease: lease.clone() })
+    }
+
+    async fn speculate(
+        &self,
+        job: &Job,
+        purpose: Purpose,
+        standing: Standing,
+    ) -> Result<Plan, DriverError> {
+        let api = self.api(&job.lease).await?;
+        let Launched { workspace, run, withheld } =
+            launch(&api, &self.config, job, purpose, standing).await?;
+        let mut plan = Follower::new(&api, job, &workspace, run).planned().await?;
+        if !withheld.is_empty() {
+            plan.text.push_str(&format!(
+                "\nThis plan has the workspace's values for {}, which may differ from the task's: \
+                 an inspection changes no variable.\n",
+                withheld.join(", ")
+            ));
+        }
+        Ok(plan)
+    }
+
+    async fn latest(
+        &self,
+        api: &Api<'_>,
+        task: &Task,
+    ) -> Result<Option<(Workspace, Run)>, DriverError> {
+        let Some(workspace) = Workspace::find(api, &self.config, task).await? else {
+            return Ok(None);
+        };
+        Ok(Run::latest(api, &workspace).await?.map(|run| (workspace, run)))
+    }
+
+    /// The saved plan, if it is of this job.
+    async fn saved(&self, api: &Api<'_>, job: &Job) -> Result<(Workspace, Run), DriverError> {
+        let latest = unless_stopped(job, self.latest(api, &job.task)).await?;
+        let fits = |run: &Run| {
+            [Purpose::Plan, Purpose::Apply].iter().any(|purpose| run.is_for(*purpose, job.digest))
+                && run.stage() != Stage::Dropped
+        };
+        latest.filter(|(_, run)| fits(run)).ok_or(DriverError::StalePlan)
+    }
+
+    async fn await_decision(&self, task: &Task) -> Result<Decision, DriverError> {
+        let (api, mut pace) = (self.api(&Lease::default()).await?, Pace::default());
+        let (_, mut run) = self.latest(&api, task).await?.ok_or(DriverError::StalePlan)?;
+        loop {
+            match run.stage() {
+                Stage::Passing | Stage::Confirmable | Stage::Blocked => pace.wait().await,
+                Stage::Dropped if !run.has_applied(&api).await? => return Ok(Decision::Rejected),
+                // `apply_plan` tells how it went.
+                _ => return Ok(Decision::Approved),
+            }
+            run.refresh(&api).await?;
+        }
+    }
+
+    async fn state_exists(&self, task: &Task) -> Result<bool, DriverError> {
+        let api = self.api(&Lease::default()).await?;
+        match Workspace::find(&api, &self.config, task).await? {
+            Some(workspace) => workspace.has_state(&api).await,
+            None => Ok(false),
+        }
+    }
+}
+
+#[async_trait]
+impl Driver for Hcp {
+    fn site(&self, task: &Task) -> Site<'_> {
+        let source = match local_path(task) {
+            Some(_) => format!("./{}", archive::MODULE_DIR),
+            None => task.module.clone(),
+        };
+        let version = task.workspace.terraform_version.as_deref().unwrap_or_default();
+        Site { backend: None, source, sensitive_variables: !version.starts_with("0.13.") }
+    }
+
+    fn digest(&self, task: &Task) -> Digest {
+        Digest::of(&(workspace::name(&self.config, task), &task.workspace, &self.config.tags))
+    }
+
+    async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {
+        let purpose = if intent == Intent::Destroy { Purpose::Destroy } else { Purpose::Apply };
+        let api = self.api(&job.lease).await?;
+        let it = launch(&api, &self.config, job, purpose, Standing::Owner).await?;
+        Follower::new(&api, job, &it.workspace, it.run).applied(false).await
+    }
+
+    async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {
+        let api = self.api(&job.lease).await?;
+        let it = launch(&api, &self.config, job, Purpose::Plan, Standing::Owner).await?;
+        Follower::new(&api, job, &it.workspace, it.run).planned().await
+    }
+
+    async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError> {
+        const WHAT: &str = "read the plan as JSON, which takes admin access to the workspace";
+        let (api, mut pace) = (self.api(&job.lease).await?, Pace::default());
+        let path = format!("{}/json-output", plan_path(&self.saved(&api, job).await?.1)?);
+        let read = async {
+            loop {
+                match api.document(WHAT, &path).await? {
+                    Some(json) => return Ok(json),
+                    None => pace.wait().await,
+                }
+            }
+        };
+        unless_stopped(job, read).await
+    }
+
+    async fn apply_plan(&self, job: &Job, consent: Consent) -> Result<Changes, DriverError> {
+        let api = self.api(&job.lease).await?;
+        let (workspace, run) = self.saved(&api, job).await?;
+        let confirm = consent == Consent::Person || workspace.applies_by_itself();
+        Follower::new(&api, job, &workspace, run).applied(confirm).await
+    }
+
+    async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError> {
+        let discard = async {
+            let api = self.api(&Lease::default()).await?;
+            let Some((_, mut run)) = self.latest(&api, task).await? else {
+                return Ok(Fate::Discarded);
+            };
+            run.end(&api, false).await?;
+            Ok(if run.has_applied(&api).await? { Fate::Applied } else { Fate::Discarded })
+        };
+        let late = |_| DriverError::Interrupted("the wait for the task's earlier run".to_owned());
+        tokio::time::timeout(task.timeout, discard).await.map_err(late)?
+    }
+
+    async fn decision(&self, task: &Task) -> Decision {
+        loop {
+            match self.await_decision(task).await {
+                Ok(decision) => return decision,
+                Err(error) => {
+                    tracing::warn!(task_name = %task.name, %error, "cannot read the held run");
+                }
+            }
+            tokio::time::sleep(LISTEN_AGAIN).await;
+        }
+    }
+
+    async fn look(&self, job: &Job) -> Result<Plan, DriverError> {
+        self.speculate(job, Purpose::Inspect, Standing::Owner).await
+    }
+
+    async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError> {
+        let purpose = match intent {
+            Intent::Converge => Purpose::Inspect,
+            Intent::Destroy => Purpose::InspectDestroy,
+        };
+        self.speculate(job, purpose, Standing::Visitor).await
+    }
+
+    async fn validate(&self, job: &Job) -> Result<(), DriverError> {
+        let check = async {
+            let api = self.api(&job.lease).await?;
+            if Workspace::find(&api, &self.config, &job.task).await?.is_none() {
+                workspace::may_create(&self.config, &job.task)?;
+            }
+            launch::pack(&self.config, job, "").await.map(drop)
+        };
+        unless_stopped(job, check).await
+    }
+
+    async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError> {
+        self.last_outputs(job).await?.ok_or_else(|| {
+            DriverError::Service(format!(
+                "the workspace {} shows no output `tfsync`; check that the token may read its state",
+                workspace::name(&self.config, &job.task)
+            ))
+        })
+    }
+
+    async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError> {
+        let read = async {
+            let api = self.api(&job.lease).await?;
+            match Workspace::find(&api, &self.config, &job.task).await? {
+                Some(workspace) => outputs::read(&api, &workspace).await,
+                None => Ok(None),
+            }
+        };
+        unless_stopped(job, read).await
+    }
+
+    async fn sees_state(&self, task: &Task) -> Option<bool> {
+        self.state_exists(task).await.ok()
+    }
+
+    async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
+        unless_stopped(job, self.state_exists(&job.task)).await.map(Some)
     }
 }

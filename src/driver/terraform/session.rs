@@ -10,7 +10,7 @@ use tokio::process::Command;
 use super::{Terraform, environment, output};
 use crate::config::Backend;
 use crate::driver::transcript::Clipped;
-use crate::driver::{DriverError, Intent, Job};
+use crate::driver::{DriverError, Intent, Job, diagnostics};
 use crate::files::{self, cannot};
 use crate::process::{self, Ended, OutputFile, Work};
 use crate::secrets::mask;
@@ -150,7 +150,7 @@ impl<'a> Session<'a> {
             Changes::default()
         };
         Ok(Plan {
-            text: mask(&output::without_footer(&text)).into_owned(),
+            text: mask(&diagnostics::without_footer(&text)).into_owned(),
             changes_present,
             changes,
             url: None,
@@ -272,7 +272,7 @@ impl<'a> Session<'a> {
                 Ok(Finished { code, output })
             }
             code => {
-                let mut diagnostics = mask(&output::diagnostics(&output)).into_owned();
+                let mut diagnostics = mask(&diagnostics::errors(&output)).into_owned();
                 if code.is_none() || diagnostics.is_empty() {
                     diagnostics = format!("{diagnostics}\n({status})").trim().to_owned();
                 }

@@ -1,0 +1,69 @@
+//! What people are shown of Terraform's output, wherever it ran.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::transcript::Clipped;
+
+const MAX_DIAGNOSTIC_BYTES: usize = 16 << 10;
+/// How much is shown of a failure that has no diagnostic.
+const LAST_LINES: usize = 20;
+
+pub fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// The errors in a failed command's output, with a hint where tfsync knows more than Terraform.
+pub fn errors(output: &str) -> String {
+    static FIRST_ERROR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^Error: "));
+    let errors = match FIRST_ERROR.find(output) {
+        Some(first) => output[first.start()..].trim_end().to_owned(),
+        None => {
+            let lines: Vec<&str> = output.trim().lines().collect();
+            lines[lines.len().saturating_sub(LAST_LINES)..].join("\n")
+        }
+    };
+    let mut text = Clipped::new(MAX_DIAGNOSTIC_BYTES);
+    text.push(&errors);
+    for hint in hints(&errors) {
+        text.push(&format!("\n\nHint: {hint}"));
+    }
+    text.text()
+}
+
+fn hints(errors: &str) -> Vec<String> {
+    static UNDECLARED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"(\w+) = (?:var\.(?:services|catalog_services|consul_kv|nodes)|merge\(var\.tfsync_\S+)\s+An\s+argument\s+named\s"#,
+        )
+    });
+    let undeclared = UNDECLARED.captures_iter(errors).map(|found| {
+        let when = match &found[1] {
+            "services" => "every module, even where it is empty",
+            _ => "a task's module when a condition or `module_input` feeds it",
+        };
+        format!(
+            "tfsync passes `{name}` to {when}. Declare it in the module: \
+             variable \"{name}\" {{ type = any }}",
+            name = &found[1]
+        )
+    });
+    // The Consul backend says the latter, since it locks as soon as it opens a workspace.
+    let locked = ["Error acquiring the state lock", "failed to lock state"];
+    let locked = locked.iter().any(|words| errors.contains(words)).then_some(
+        "tfsync never forces a lock. It tries again until the holder lets go, or until you run \
+         `force-unlock` in the task's directory.",
+    );
+    undeclared.chain(locked.map(str::to_owned)).collect()
+}
+
+/// A plan without the advice to apply its file, which is temporary and not for people to apply.
+pub fn without_footer(plan: &str) -> String {
+    static FOOTER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"(?ms)\n*(?:^[─-]+\n+)?^(?:Saved the plan|This plan was saved) to:.*?^ +\w+ apply "[^\n]*"#,
+        )
+    });
+    FOOTER.replace(plan, "").into_owned()
+}

@@ -1,0 +1,111 @@
+//! The upload: a root module with its local module, and without its private values.
+
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use walkdir::{DirEntry, WalkDir};
+
+use crate::driver::DriverError;
+use crate::driver::module::local_path;
+use crate::files::cannot;
+use crate::render::{RootModule, Secrecy};
+use crate::task::Task;
+
+/// Where a local module goes, from the root module.
+pub const MODULE_DIR: &str = "tfsync-module";
+/// Of the files, before compression.
+const MAX_BYTES: u64 = 100 << 20;
+
+struct Archive {
+    tar: tar::Builder<GzEncoder<Vec<u8>>>,
+    bytes: u64,
+}
+
+/// A tar.gz with the root module in the workspace's `working_directory`. A module may enclose
+/// `own_dir`, which has tfsync's secrets and is left out.
+pub fn pack(
+    task: &Task,
+    root: &RootModule,
+    working_directory: &str,
+    own_dir: &Path,
+) -> Result<Vec<u8>, DriverError> {
+    let top = inside(working_directory)?;
+    let tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    let mut archive = Archive { tar, bytes: 0 };
+    for file in root.files.iter().filter(|it| !(it.secrecy == Secrecy::Private && it.is_values())) {
+        // The service writes a `terraform.tfvars` of its own.
+        let name = if file.name == "terraform.tfvars" { "catalog.auto.tfvars" } else { file.name };
+        archive.add(&top.join(name), 0o644, file.text.len() as u64, file.text.as_bytes())?;
+    }
+    if let Some(module) = local_path(task) {
+        archive.add_module(&module, &top.join(MODULE_DIR), [own_dir, &task.working_dir])?;
+    }
+    let packed = archive.tar.into_inner().and_then(GzEncoder::finish);
+    Ok(packed.map_err(cannot("pack", &top))?)
+}
+
+impl Archive {
+    /// Links are followed, since what they point to is not there when the service unpacks them.
+    fn add_module(&mut self, from: &Path, to: &Path, ours: [&Path; 2]) -> Result<(), DriverError> {
+        let belongs = |entry: &DirEntry| {
+            let is_litter = [".git", ".terraform"].iter().any(|name| entry.file_name() == *name);
+            entry.depth() == 0 || !(is_litter || ours.contains(&entry.path()))
+        };
+        let entries = WalkDir::new(from).follow_links(true).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(belongs) {
+            let entry = entry.map_err(|error| {
+                let path = error.path().unwrap_or(from).to_owned();
+                cannot("read", &path)(error.into())
+            })?;
+            let path = entry.path();
+            if let Some(name) = path.strip_prefix(from).ok().filter(|_| entry.file_type().is_file())
+            {
+                let file = std::fs::File::open(path).map_err(cannot("read", path))?;
+                let metadata = file.metadata().map_err(cannot("read", path))?;
+                self.add(&to.join(name), metadata.permissions().mode(), metadata.len(), file)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        name: &Path,
+        mode: u32,
+        size: u64,
+        content: impl Read,
+    ) -> Result<(), DriverError> {
+        self.bytes = self.bytes.saturating_add(size);
+        if self.bytes > MAX_BYTES {
+            return Err(DriverError::Service(format!(
+                "the upload passes the limit of {} MiB at {}; move large files out of the module",
+                MAX_BYTES >> 20,
+                name.display()
+            )));
+        }
+        let mut content = content.take(size);
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::Regular);
+        header.set_mode(mode & 0o777);
+        header.set_size(size);
+        self.tar.append_data(&mut header, name, &mut content).map_err(cannot("pack", name))?;
+        match content.limit() {
+            0 => Ok(()),
+            _ => Err(cannot("pack", name)(io::Error::other("it changed as it was read")).into()),
+        }
+    }
+}
+
+fn inside(working_directory: &str) -> Result<PathBuf, DriverError> {
+    let parts = Path::new(working_directory).components();
+    if parts.clone().any(|part| part == Component::ParentDir) {
+        return Err(DriverError::Service(format!(
+            "the workspace's working directory, {working_directory:?}, leads out of the upload; \
+             change it in the workspace's settings"
+        )));
+    }
+    Ok(parts.filter(|part| matches!(part, Component::Normal(_))).collect())
+}

@@ -1,0 +1,194 @@
+//! Follows a run until it ends or waits, and takes it down if the job is stopped first.
+
+use std::time::{Duration, Instant};
+
+use super::logs::Log;
+use super::run::{Pace, Run, Stage};
+use super::transport::Api;
+use super::workspace::Workspace;
+use crate::driver::{DriverError, Job, diagnostics};
+use crate::task::{Changes, Lease, Plan};
+
+/// How long a stopped job waits for its run to end.
+pub const WIND_DOWN: Duration = Duration::from_secs(30);
+/// How long a run may look confirmable after it was confirmed, or before it applies by itself.
+const SETTLING: Duration = Duration::from_secs(15);
+
+pub struct Follower<'a> {
+    api: &'a Api<'a>,
+    job: &'a Job,
+    run: Run,
+    url: String,
+    plan_log: Log,
+    apply_log: Log,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(api: &'a Api<'a>, job: &'a Job, workspace: &Workspace, run: Run) -> Self {
+        let url = format!("{}/runs/{}", workspace.url, run.0.id);
+        job.transcript.push(&format!("Run: {url}\n"));
+        tracing::info!(task_name = %job.task.name, %url, "following the run");
+        let (plan_log, apply_log) = (Log::new(&job.transcript), Log::new(&job.transcript));
+        Self { api, job, run, url, plan_log, apply_log }
+    }
+
+    /// Of a run that does not apply by itself.
+    pub async fn planned(mut self) -> Result<Plan, DriverError> {
+        self.follow(false).await?;
+        match self.run.stage() {
+            Stage::Failed | Stage::Dropped => Err(self.failure().await),
+            _ => self.plan().await,
+        }
+    }
+
+    /// `confirm` is whether tfsync may give the word, if the run asks for it.
+    pub async fn applied(mut self, confirm: bool) -> Result<Changes, DriverError> {
+        self.follow(confirm).await?;
+        let waits = match self.run.stage() {
+            Stage::Applied | Stage::Planned => return Ok(self.plan().await?.changes),
+            Stage::Confirmable => "the workspace is set to manual apply; confirm the run",
+            Stage::Blocked => "a policy or a run task has stopped the run; override or discard it",
+            _ => return Err(self.failure().await),
+        };
+        let reason = format!("{waits} at {}", self.url);
+        Err(DriverError::Waiting { reason, plan: self.plan().await? })
+    }
+
+    async fn follow(&mut self, confirm: bool) -> Result<(), DriverError> {
+        let job = self.job;
+        match unless_stopped(job, self.watch(confirm)).await {
+            Err(_) if job.cancel.is_cancelled() || !job.lease.holds() => {}
+            result => return result,
+        }
+        let api = Api { lease: Lease::default(), ..self.api.clone() };
+        let wind_down = async {
+            self.run.refresh(&api).await?;
+            self.run.end(&api, true).await?;
+            self.finish_logs().await
+        };
+        let remark = match tokio::time::timeout(WIND_DOWN, wind_down).await {
+            Err(_) | Ok(Err(_)) if !self.run.is_over() => ", which may still be going,",
+            _ => "",
+        };
+        Err(DriverError::Interrupted(format!("the run {}{remark}", self.url)))
+    }
+
+    async fn watch(&mut self, confirm: bool) -> Result<(), DriverError> {
+        let (mut pace, mut status) = (Pace::default(), String::new());
+        let mut confirmable_since: Option<Instant> = None;
+        loop {
+            if status != self.run.status() {
+                self.run.status().clone_into(&mut status);
+                tracing::debug!(task_name = %self.job.task.name, status, "the run has moved on");
+                pace = Pace::default();
+            }
+            let has_settled = confirmable_since.map(|since| since.elapsed() > SETTLING);
+            match self.run.stage() {
+                Stage::Confirmable if confirm => {
+                    if has_settled != Some(false) {
+                        self.run.act(self.api, "apply").await?;
+                        confirmable_since = Some(Instant::now());
+                    }
+                }
+                Stage::Confirmable
+                    if self.run.0.flag("auto-apply") && has_settled != Some(true) =>
+                {
+                    confirmable_since.get_or_insert_with(Instant::now);
+                }
+                Stage::Passing => {
+                    if let Some(path) = self.run.part("plan").filter(|_| status != "pending") {
+                        self.plan_log.catch_up(self.api, &path).await;
+                    }
+                }
+                Stage::Applying => {
+                    if let Some((plan, apply)) = self.run.part("plan").zip(self.run.part("apply")) {
+                        self.plan_log.finish(self.api, &plan).await;
+                        self.apply_log.catch_up(self.api, &apply).await;
+                    }
+                }
+                _ => return self.finish_logs().await,
+            }
+            pace.wait().await;
+            self.run.refresh(self.api).await?;
+        }
+    }
+
+    async fn finish_logs(&mut self) -> Result<(), DriverError> {
+        if let Some(path) = self.run.part("plan") {
+            self.plan_log.finish(self.api, &path).await;
+        }
+        if self.run.has_applied(self.api).await?
+            && let Some(path) = self.run.part("apply")
+        {
+            self.apply_log.finish(self.api, &path).await;
+        }
+        Ok(())
+    }
+
+    async fn plan(&self) -> Result<Plan, DriverError> {
+        let plan = self.api.get("read the run's plan", &plan_path(&self.run)?).await?;
+        let changes = Changes {
+            add: plan.count("resource-additions"),
+            change: plan.count("resource-changes"),
+            destroy: plan.count("resource-destructions"),
+        };
+        let mut text = diagnostics::without_footer(&self.plan_log.text());
+        if self.run.status() == "policy_soft_failed" {
+            text.push_str(
+                "\nA policy objects to this plan, so a run would wait for an override.\n",
+            );
+        }
+        let changes_present = plan.flag("has-changes")
+            || self.run.0.flag("has-changes")
+            || changes != Changes::default();
+        Ok(Plan { text, changes_present, changes, url: Some(self.url.clone()) })
+    }
+
+    async fn failure(&self) -> DriverError {
+        let (status, url) = (self.run.status(), &self.url);
+        if self.run.stage() == Stage::Dropped {
+            return DriverError::Service(format!("the run was {status} in HCP Terraform: {url}"));
+        }
+        let (command, log) = match self.run.has_applied(self.api).await {
+            Ok(true) => ("terraform apply", self.apply_log.text()),
+            _ => ("terraform plan", self.plan_log.text()),
+        };
+        let diagnostics = match log.contains("Error: ") {
+            true => format!("{}\n\nRun: {url}", diagnostics::errors(&log)),
+            false => format!(
+                "the run ended as {status} with no error from Terraform; a policy, a run task or \
+                 the service may have stopped it\n\nRun: {url}"
+            ),
+        };
+        DriverError::Failed { command: command.to_owned(), diagnostics }
+    }
+}
+
+pub fn plan_path(run: &Run) -> Result<String, DriverError> {
+    run.part("plan").ok_or_else(|| DriverError::Service(format!("{} has no plan", run.0.id)))
+}
+
+/// Returns once the job is cancelled, or its lease has run out.
+pub async fn stopped(job: &Job) {
+    let run_out = async {
+        while job.lease.holds() {
+            match job.lease.end() {
+                Some(end) => tokio::time::sleep_until(end.into()).await,
+                None => std::future::pending().await,
+            }
+        }
+    };
+    job.cancel.run_until_cancelled(run_out).await;
+}
+
+/// For work that can be dropped at any point.
+pub async fn unless_stopped<T>(
+    job: &Job,
+    work: impl Future<Output = Result<T, DriverError>>,
+) -> Result<T, DriverError> {
+    tokio::select! {
+        biased;
+        () = stopped(job) => Err(DriverError::Interrupted("the work in HCP Terraform".to_owned())),
+        result = work => result,
+    }
+}

@@ -1,0 +1,134 @@
+//! The log of a plan or an apply, read as it grows. A log that cannot be read fails no run.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::transport::{Api, ApiError, RETRIES};
+use crate::driver::Transcript;
+use crate::driver::diagnostics::pattern;
+use crate::driver::transcript::Clipped;
+use crate::secrets::mask;
+
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
+/// The marks around a whole log.
+const START: u8 = 2;
+const END: u8 = 3;
+/// How often the end of a log is looked for, since it may trail the status.
+const LAST_LOOKS: u32 = 10;
+
+pub struct Log {
+    transcript: Transcript,
+    url: String,
+    offset: usize,
+    is_marked: bool,
+    is_whole: bool,
+    /// A line that has not ended yet: half a secret would not be masked.
+    partial: Vec<u8>,
+    text: Clipped,
+}
+
+impl Log {
+    pub fn new(transcript: &Transcript) -> Self {
+        Self {
+            transcript: transcript.clone(),
+            url: String::new(),
+            offset: 0,
+            is_marked: false,
+            is_whole: false,
+            partial: Vec::new(),
+            text: Clipped::new(MAX_TEXT_BYTES),
+        }
+    }
+
+    /// Takes what is new in the log of the plan or apply at `path`.
+    pub async fn catch_up(&mut self, api: &Api<'_>, path: &str) {
+        // `finish` reports a fault that lasts.
+        let _ = self.read(api, path, 0).await;
+    }
+
+    /// Takes the rest, of a plan or apply that has ended.
+    pub async fn finish(&mut self, api: &Api<'_>, path: &str) {
+        for _ in 0..LAST_LOOKS {
+            match self.read(api, path, RETRIES).await {
+                Ok(()) if self.is_marked && !self.is_whole => {}
+                Ok(()) => break,
+                Err(error) => {
+                    self.partial = format!("({error})").into_bytes();
+                    break;
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        self.is_whole = true;
+        self.emit(self.partial.len());
+    }
+
+    /// Masked, and without colour.
+    pub fn text(&self) -> String {
+        mask(&self.text.text()).into_owned()
+    }
+
+    async fn read(&mut self, api: &Api<'_>, path: &str, retries: u32) -> Result<(), ApiError> {
+        const WHAT: &str = "read the run's log";
+        if self.url.is_empty() {
+            self.url = api.get(WHAT, path).await?.text("log-read-url").to_owned();
+        }
+        while !(self.is_whole || self.url.is_empty()) {
+            let joint = if self.url.contains('?') { '&' } else { '?' };
+            let url = format!("{}{joint}offset={}&limit={CHUNK_BYTES}", self.url, self.offset);
+            let chunk = api.host.download(WHAT, &url, retries).await?;
+            if chunk.is_empty() {
+                break;
+            }
+            self.is_marked |= self.offset == 0 && chunk.starts_with(&[START]);
+            self.is_whole = chunk.ends_with(&[END]);
+            self.offset += chunk.len();
+            self.partial.extend(chunk.into_iter().filter(|byte| ![START, END].contains(byte)));
+            match self.partial.iter().rposition(|byte| *byte == b'\n') {
+                Some(last) => self.emit(last + 1),
+                None if self.partial.len() > MAX_TEXT_BYTES => self.emit(self.partial.len()),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, bytes: usize) {
+        let raw = Vec::from_iter(self.partial.drain(..bytes));
+        let lines: String = String::from_utf8_lossy(&raw).lines().map(plain).collect();
+        self.transcript.push(&mask(&lines));
+        self.text.push(&lines);
+    }
+}
+
+/// A line as Terraform prints it with `-no-color`, whether it came in colour or as JSON.
+fn plain(line: &str) -> String {
+    static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
+    let event: Value = serde_json::from_str(line).unwrap_or_default();
+    let line = match (event["@message"].as_str(), event["diagnostic"]["detail"].as_str()) {
+        (Some(message), Some(detail)) => &format!("{message}\n\n{detail}"),
+        (message, _) => message.unwrap_or(line),
+    };
+    let line = COLOUR.replace_all(line, "");
+    // In colour, a diagnostic has a rule down its side.
+    let line =
+        line.strip_prefix(['│', '╷', '╵']).map_or(&*line, |it| it.strip_prefix(' ').unwrap_or(it));
+    format!("{line}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colour_and_json_become_plain_text() {
+        assert_eq!(plain("\x1b[31m│\x1b[0m \x1b[1mError: no\x1b[0m"), "Error: no\n");
+        let event = r#"{"@message":"Error: no","diagnostic":{"detail":"Why."}}"#;
+        assert_eq!(plain(event), "Error: no\n\nWhy.\n");
+        assert_eq!(plain(r#"  "a""#), "  \"a\"\n");
+    }
+}

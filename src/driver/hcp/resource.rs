@@ -1,0 +1,61 @@
+//! The API's documents. They are read leniently: what is absent is empty, since versions differ.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const MAX_COMPLAINT_CHARS: usize = 500;
+
+#[derive(Clone, Deserialize)]
+pub struct Resource {
+    pub id: String,
+    #[serde(default)]
+    pub attributes: Value,
+    #[serde(default)]
+    relationships: Value,
+}
+
+impl Resource {
+    pub fn text(&self, name: &str) -> &str {
+        self.attributes[name].as_str().unwrap_or_default()
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.attributes[name] == true
+    }
+
+    pub fn count(&self, name: &str) -> usize {
+        self.attributes[name].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0)
+    }
+
+    /// The id of what it points to.
+    pub fn related(&self, name: &str) -> Option<&str> {
+        self.relationships[name]["data"]["id"].as_str()
+    }
+}
+
+pub fn relation(kind: &str, id: &str) -> Value {
+    json!({ "data": { "type": kind, "id": id } })
+}
+
+/// What an error's body says, after a colon. A proxy's page, which may quote the URL, says nothing.
+pub fn complaint(body: &[u8]) -> String {
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let said = body["errors"].as_array().into_iter().flatten().filter_map(|error| {
+        [&error["detail"], &error["title"], error].into_iter().find_map(Value::as_str)
+    });
+    let said: String = said.map(|text| format!(": {}", text.trim_end_matches('.'))).collect();
+    said.replace(char::is_control, " ").chars().take(MAX_COMPLAINT_CHARS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_shape_of_error_is_read() {
+        let body = br#"{"errors":[{"status":422,"title":"a","detail":"b."},{"title":"c"},"d\ne"]}"#;
+        assert_eq!(complaint(body), ": b: c: d e");
+        assert_eq!(complaint(b"<html>"), "");
+        assert_eq!(complaint(b"[1]"), "");
+    }
+}
