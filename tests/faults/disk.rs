@@ -28,7 +28,7 @@ fn a_full_disk_fails_the_run_until_there_is_room() {
     let filler = format!("/proc/{}/cwd/sync-tasks/filler", daemon.process.id());
     assert_eq!(fs::write(&filler, vec![1; 4 << 20]).unwrap_err().kind(), ErrorKind::StorageFull);
     consul.register("web", "b");
-    daemon.expect_log("No space left on device");
+    daemon.expect_log("disk is full");
     shown(&daemon, "next_retry");
     assert_ne!(shown(&daemon, "status"), "successful");
 
