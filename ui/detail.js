@@ -6,6 +6,16 @@ import { call, explain, follow } from "./api.js";
 import { button, distance, draw, h } from "./dom.js";
 import { badge, coloured, counts, runReport, state, terminal, tone, took, why } from "./views.js";
 
+/**
+ * To a plan in the service that made it.
+ * @param {string} [url]
+ */
+function linkTo(url) {
+  if (!url || !/^https?:/.test(url)) return [];
+  const link = h("a", { href: url, target: "_blank", rel: "noreferrer" }, "Open the run");
+  return [h("p", { class: "note" }, link)];
+}
+
 export class Detail {
   #parts = {
     head: h("header", {}),
@@ -243,6 +253,7 @@ export class Detail {
       return [
         planHead("held", "Waiting for a decision", shown),
         h("p", { class: "note warn" }, shown.reason),
+        ...linkTo(shown.url),
         terminal(shown.plan ?? ""),
         h(
           "footer",
@@ -296,6 +307,7 @@ export class Detail {
       draw(part, inspection, () => [
         h("header", {}, badge("inspected"), h("h3", {}, title)),
         ...(inspection.hold ? [h("p", { class: "note warn" }, `Held: ${inspection.hold}`)] : []),
+        ...linkTo(inspection.url),
         terminal(inspection.plan),
       ]);
     } else if (running) {

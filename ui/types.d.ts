@@ -4,7 +4,7 @@ type Result = "applied" | "unchanged" | "held" | "rejected" | "drifted" | "faile
 type Changes = { add: number; change: number; destroy: number };
 type Stale = { since: string; reason: string };
 type Catalog = { name: string; stale: Stale | null };
-type Pending = { since: string; changes: Changes; plan?: string };
+type Pending = { since: string; changes: Changes; plan?: string; url?: string };
 type Hold = Pending & { id: string; reason: string };
 type KeyList = { count: number; keys: string[] };
 type BriefRun = { id: string; trigger: string; result: Result; end_time: string };
@@ -54,7 +54,7 @@ type Cluster = {
 type Replies = {
   runs: Run[];
   run: Run;
-  inspect: { plan: string; changes_present: boolean; hold?: string };
+  inspect: { plan: string; changes_present: boolean; hold?: string; url?: string };
 };
 
 type Events = {

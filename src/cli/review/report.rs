@@ -83,7 +83,10 @@ pub fn text(entries: &[Entry]) -> String {
         Finding::Planned(Review { plan, hold, unjudged }) => {
             let hold =
                 hold.iter().map(|why| format!("A guard would hold task '{name}': {why}.\n\n"));
-            let remarks = String::from_iter(hold.chain(unjudged.map(|why| format!("{why}.\n\n"))));
+            let link = plan.url.iter().map(|url| format!("The run is at {url}\n\n"));
+            let remarks = String::from_iter(
+                hold.chain(unjudged.map(|why| format!("{why}.\n\n"))).chain(link),
+            );
             format!("==> Task '{name}'\n\n{}\n\n{remarks}", plan.text.trim())
         }
     };
@@ -112,6 +115,7 @@ pub fn json(entries: &[Entry]) -> Value {
             "error": error,
             "hold": review.and_then(|review| review.hold.as_ref()),
             "unjudged": review.and_then(|review| review.unjudged),
+            "url": review.and_then(|review| review.plan.url.as_ref()),
         }));
     }
     json!({ "tasks": tasks, "disabled": disabled })
