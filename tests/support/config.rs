@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
-use super::{Consul, World, tools};
+use super::{Consul, Hcp, World, tools};
 
 pub(super) const DEFAULT_FILE: &str = "tfsync.hcl";
 
@@ -12,6 +12,7 @@ pub(super) const DEFAULT_FILE: &str = "tfsync.hcl";
 pub struct Config<'a> {
     world: &'a World,
     terraform: Option<PathBuf>,
+    hcp: Option<String>,
     buffer: String,
     driver: String,
     body: String,
@@ -20,7 +21,8 @@ pub struct Config<'a> {
 impl World {
     pub fn config(&self) -> Config<'_> {
         let buffer = "enabled = false".to_owned();
-        Config { world: self, terraform: None, buffer, driver: String::new(), body: String::new() }
+        let (driver, body) = Default::default();
+        Config { world: self, terraform: None, hcp: None, buffer, driver, body }
     }
 }
 
@@ -66,6 +68,12 @@ impl Config<'_> {
         self
     }
 
+    /// Runs the tasks in the stand-in for HCP Terraform, with no local Terraform.
+    pub fn hcp(mut self, hcp: &Hcp) -> Self {
+        self.hcp = Some(hcp.settings());
+        self
+    }
+
     pub fn opentofu(self) -> Self {
         self.terraform_dir(tools::OPENTOFU.dir()).driver(r#"distribution = "opentofu""#)
     }
@@ -77,13 +85,19 @@ impl Config<'_> {
 
     /// Each file has a port of its own, `world.port(file)`.
     pub fn write_to(self, file: &str) {
-        let Self { world, terraform, buffer, driver, body } = self;
+        let Self { world, terraform, hcp, buffer, driver, body } = self;
         let port = world.port(file);
-        let path = terraform.unwrap_or_else(|| tools::TERRAFORM.dir());
+        let (kind, settings) = match hcp {
+            Some(settings) => ("terraform-cloud", settings),
+            None => {
+                let path = terraform.unwrap_or_else(|| tools::TERRAFORM.dir());
+                ("terraform", format!("path = {path:?}"))
+            }
+        };
         let text = format!(
             "port = {port}\n\
              buffer_period {{\n  {buffer}\n}}\n\
-             driver \"terraform\" {{\n  path = {path:?}\n{driver}}}\n\
+             driver {kind:?} {{\n  {settings}\n{driver}}}\n\
              {body}"
         );
         world.write(file, text);
