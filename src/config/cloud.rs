@@ -22,8 +22,8 @@ pub struct CloudConfig {
     pub tags_denylist: Vec<String>,
     pub tls: ClientTls,
     pub transport: Transport,
-    /// The top-level one.
-    pub working_dir: PathBuf,
+    /// The working directory and the configuration, which no upload may hold.
+    pub own_paths: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +52,9 @@ pub fn driver(block: &mut Block, working_dir: PathBuf, host: &Host) -> CloudConf
     let organization = setting("organization", "TFC_ORGANIZATION", None);
     let token = Secret::new(setting("token", "TFC_TOKEN", None));
     let url = if hostname.contains("://") { hostname } else { format!("https://{hostname}") };
-    if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+    if !Url::parse(&url)
+        .is_ok_and(|url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'))
+    {
         block.lacks("a `hostname` such as https://tfe.example");
     }
 
@@ -78,7 +80,7 @@ pub fn driver(block: &mut Block, working_dir: PathBuf, host: &Host) -> CloudConf
         tags_denylist,
         tls,
         transport,
-        working_dir,
+        own_paths: vec![working_dir],
     }
 }
 

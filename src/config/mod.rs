@@ -64,7 +64,10 @@ fn load_on(host: &Host, paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
     let trees = files::read(host, paths, &report);
     // With a file missing, what the others refer to in it would be reported as well.
     let config = (!report.has_errors()).then(|| root::decode(&trees, host, &report));
-    let ((config, context), warnings) = report.finish(config)?;
+    let ((mut config, context), warnings) = report.finish(config)?;
+    if let DriverConfig::Cloud(cloud) = &mut config.driver {
+        cloud.own_paths.extend(paths.iter().map(|path| host.path(path)));
+    }
     Ok(Loaded { config, rules: TaskRules(Arc::new(context)), paths: paths.to_vec(), warnings })
 }
 

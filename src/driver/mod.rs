@@ -40,7 +40,7 @@ pub trait Driver: Send + Sync {
     /// The saved plan, as `terraform show -json` gives it.
     async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError>;
 
-    /// Applies the saved plan, or sees it to its end if somebody else has started that.
+    /// Applies the saved plan, or sees it to its end if somebody else has started that. Success uses it up.
     async fn apply_plan(&self, job: &Job, consent: Consent) -> Result<Changes, DriverError>;
 
     /// Returns once there is no saved plan, and none is being applied.

@@ -25,12 +25,12 @@ struct Archive {
 }
 
 /// A tar.gz with the root module in the workspace's `working_directory`. A module may enclose
-/// `own_dir`, which has tfsync's secrets and is left out.
+/// tfsync's `own` files and directories, which have its secrets and are left out.
 pub fn pack(
     task: &Task,
     root: &RootModule,
     working_directory: &str,
-    own_dir: &Path,
+    own: &[PathBuf],
 ) -> Result<Vec<u8>, DriverError> {
     let top = inside(working_directory)?;
     let tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
@@ -41,7 +41,8 @@ pub fn pack(
         archive.add(&top.join(name), 0o644, file.text.len() as u64, file.text.as_bytes())?;
     }
     if let Some(module) = local_path(task) {
-        archive.add_module(&module, &top.join(MODULE_DIR), [own_dir, &task.working_dir])?;
+        let own = own.iter().chain([&task.working_dir]).flat_map(|path| path.canonicalize());
+        archive.add_module(&module, &top.join(MODULE_DIR), &Vec::from_iter(own))?;
     }
     let packed = archive.tar.into_inner().and_then(GzEncoder::finish);
     Ok(packed.map_err(cannot("pack", &top))?)
@@ -49,11 +50,8 @@ pub fn pack(
 
 impl Archive {
     /// Links are followed, since what they point to is not there when the service unpacks them.
-    fn add_module(&mut self, from: &Path, to: &Path, ours: [&Path; 2]) -> Result<(), DriverError> {
-        let belongs = |entry: &DirEntry| {
-            let is_litter = [".git", ".terraform"].iter().any(|name| entry.file_name() == *name);
-            entry.depth() == 0 || !(is_litter || ours.contains(&entry.path()))
-        };
+    fn add_module(&mut self, from: &Path, to: &Path, own: &[PathBuf]) -> Result<(), DriverError> {
+        let belongs = |entry: &DirEntry| entry.depth() == 0 || !is_withheld(entry, own);
         let entries = WalkDir::new(from).follow_links(true).sort_by_file_name().into_iter();
         for entry in entries.filter_entry(belongs) {
             let entry = entry.map_err(|error| {
@@ -99,6 +97,19 @@ impl Archive {
     }
 }
 
+/// What a module has no use for, and is likely to hold secrets.
+fn is_withheld(entry: &DirEntry, own: &[PathBuf]) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    let real = entry.path().canonicalize().unwrap_or_default();
+    let is_own = |path: &Path| own.iter().any(|own| own == path);
+    let is_configuration =
+        [".hcl", ".json"].iter().any(|end| name.ends_with(end)) && !name.ends_with(".tf.json");
+    [".git", ".terraform", ".env"].contains(&&*name)
+        || [".tfstate", ".tfvars"].iter().any(|kind| name.contains(kind))
+        || is_own(&real)
+        || is_configuration && real.parent().is_some_and(is_own)
+}
+
 fn inside(working_directory: &str) -> Result<PathBuf, DriverError> {
     let parts = Path::new(working_directory).components();
     if parts.clone().any(|part| part == Component::ParentDir) {
@@ -108,4 +119,24 @@ fn inside(working_directory: &str) -> Result<PathBuf, DriverError> {
         )));
     }
     Ok(parts.filter(|part| matches!(part, Component::Normal(_))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_module_that_encloses_tfsyncs_own_files_is_packed_without_them() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        std::fs::create_dir(root.join("sync-tasks")).unwrap();
+        std::os::unix::fs::symlink("sync-tasks", root.join("link")).unwrap();
+        for name in ["main.tf", "tfsync.hcl", "lb.tfvars", "terraform.tfstate.backup", ".env"] {
+            std::fs::write(root.join(name), "").unwrap();
+        }
+        let own = [root.join("sync-tasks"), root.join("tfsync.hcl")];
+        let entries = WalkDir::new(&root).min_depth(1).into_iter().flatten();
+        let kept = entries.filter(|entry| !is_withheld(entry, &own)).map(DirEntry::into_path);
+        assert_eq!(Vec::from_iter(kept), [root.join("main.tf")]);
+    }
 }

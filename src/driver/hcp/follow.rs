@@ -60,6 +60,10 @@ impl<'a> Follower<'a> {
             Err(_) if job.cancel.is_cancelled() || !job.lease.holds() => {}
             result => return result,
         }
+        // The task's next owner picks the run up, and may have already.
+        if !job.lease.holds() {
+            return Err(DriverError::Interrupted(format!("the wait for the run {}", self.url)));
+        }
         let api = Api { lease: Lease::default(), ..self.api.clone() };
         let wind_down = async {
             self.run.refresh(&api).await?;
@@ -127,6 +131,15 @@ impl<'a> Follower<'a> {
 
     async fn plan(&self) -> Result<Plan, DriverError> {
         let plan = self.api.get("read the run's plan", &plan_path(&self.run)?).await?;
+        // Taken for none, it would pass every guard.
+        if self.run.stage() == Stage::Confirmable
+            && !plan.attributes["resource-destructions"].is_u64()
+        {
+            return Err(DriverError::Service(format!(
+                "the plan of {} does not say what it destroys",
+                self.url
+            )));
+        }
         let changes = Changes {
             add: plan.count("resource-additions"),
             change: plan.count("resource-changes"),

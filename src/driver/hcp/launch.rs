@@ -65,8 +65,8 @@ pub async fn launch(
 }
 
 pub async fn pack(config: &CloudConfig, job: &Job, top: &str) -> Result<Vec<u8>, DriverError> {
-    let (job, top, own_dir) = (job.clone(), top.to_owned(), config.working_dir.clone());
-    blocking(move || archive::pack(&job.task, &job.root, &top, &own_dir)).await
+    let (job, top, own) = (job.clone(), top.to_owned(), config.own_paths.clone());
+    blocking(move || archive::pack(&job.task, &job.root, &top, &own)).await
 }
 
 /// An unfinished run of tfsync's that does something else is out of the way when this returns.

@@ -142,7 +142,19 @@ impl Driver for Hcp {
         let purpose = if intent == Intent::Destroy { Purpose::Destroy } else { Purpose::Apply };
         let api = self.api(&job.lease).await?;
         let it = launch(&api, &self.config, job, purpose, Standing::Owner).await?;
-        Follower::new(&api, job, &it.workspace, it.run).applied(false).await
+        // Only a person asks for a destroy, and that is the word that a manual workspace waits for.
+        let follower = Follower::new(&api, job, &it.workspace, it.run);
+        match follower.applied(intent == Intent::Destroy).await {
+            // Nothing would follow it, so a later override must find nothing to apply.
+            Err(DriverError::Waiting { plan, .. }) if intent == Intent::Destroy => {
+                self.discard_plan(&job.task).await?;
+                let url = plan.url.unwrap_or_default();
+                Err(DriverError::Service(format!(
+                    "a policy or a run task has stopped the destroy: {url}"
+                )))
+            }
+            result => result,
+        }
     }
 
     async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {

@@ -13,6 +13,8 @@ use super::workspace::Workspace;
 use crate::task::Digest;
 
 const SIGNATURE: &str = "tfsync: ";
+/// For a run whose creation was not answered, before it is asked for again.
+const LOOKS: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -97,18 +99,24 @@ impl Run {
                 Err(error) if error.is_unsure() => error,
                 result => return result.map(Self),
             };
-            back_off(faults + 1).await;
             // The list leaves speculative runs out unless it is asked for them.
             let path = workspace.path(match purpose.is_speculative() {
                 true => "/runs?filter%5Boperation%5D=plan_only",
                 false => "/runs",
             });
-            let newest = api.list_until("look for the run just created", &path, |_| true).await?;
-            match newest.into_iter().find(|run| run.text("message") == message) {
-                Some(run) => return Ok(Self(run)),
-                None if faults == RETRIES => return Err(error),
-                None => faults += 1,
+            // Behind a gateway that gave up, the request may still be at work.
+            for look in 1..=LOOKS {
+                back_off(look).await;
+                let newest =
+                    api.list_until("look for the run just created", &path, |_| true).await?;
+                if let Some(run) = newest.into_iter().find(|run| run.text("message") == message) {
+                    return Ok(Self(run));
+                }
             }
+            if faults == RETRIES {
+                return Err(error);
+            }
+            faults += 1;
         }
     }
 
@@ -174,7 +182,8 @@ impl Run {
         let (mut pace, mut cancelled) = (Pace::default(), false);
         while !self.is_over() {
             // A plan that applies by itself may be applying by the time a cancel arrives.
-            let may_cancel = interrupt || self.status() == "planning" && !self.0.flag("auto-apply");
+            let may_cancel = interrupt
+                || matches!(self.status(), "pending" | "planning") && !self.0.flag("auto-apply");
             if self.can("is-discardable") {
                 self.act(api, "discard").await?;
             } else if may_cancel && !cancelled && self.can("is-cancelable") {

@@ -98,7 +98,9 @@ impl Driver for Terraform {
         self.prepare(job).await?;
         let applied = Session::new(self, job, Place::Owned).apply_plan(&saved).await;
         state::make_private(&self.config.backend, &job.task);
-        applied
+        let changes = applied?;
+        files::remove_if_present(&saved)?;
+        Ok(changes)
     }
 
     async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError> {

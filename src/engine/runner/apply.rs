@@ -4,8 +4,10 @@
 //! file, and only that file is applied. Any other run is one `apply`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::report::{Conclusion, Report};
@@ -13,6 +15,9 @@ use super::{Order, Prepared, RunError, Runner, hooks};
 use crate::driver::{Consent, DriverError, Fate, Intent};
 use crate::panos;
 use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Task, Trigger};
+
+/// How long a failed run waits to be rid of its plan. The next run clears away whatever is left.
+const DISCARDING: Duration = Duration::from_secs(30);
 
 impl Runner {
     /// Applies the task, unless `force` is off and nothing has changed, or unless it is held.
@@ -204,8 +209,13 @@ impl Runner {
         if let Err(RunError::Driver(DriverError::Waiting { reason, plan })) = applied {
             return self.hold(run, reason, plan).await;
         }
-        if planned.is_some() {
-            self.driver.discard_plan(&job.task).await?;
+        // Without the lease, the saved plan may be the next owner's.
+        if planned.is_some()
+            && applied.is_err()
+            && job.lease.holds()
+            && let Ok(Err(error)) = timeout(DISCARDING, self.driver.discard_plan(&job.task)).await
+        {
+            tracing::warn!(task_name = %name, %error, "cannot discard the plan of a failed run");
         }
         let changes = applied?;
 
