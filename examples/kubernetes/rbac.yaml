@@ -31,3 +31,26 @@ subjects:
   - kind: ServiceAccount
     name: tfsync
     namespace: default
+# Only a machine set needs the following: `nodes` to find its machines, `pods` to tell which are empty.
+# ---
+# apiVersion: rbac.authorization.k8s.io/v1
+# kind: ClusterRole
+# metadata:
+#   name: tfsync-machines
+# rules:
+#   - apiGroups: [""]
+#     resources: [nodes, pods]
+#     verbs: [list, watch]
+# ---
+# apiVersion: rbac.authorization.k8s.io/v1
+# kind: ClusterRoleBinding
+# metadata:
+#   name: tfsync-machines
+# roleRef:
+#   apiGroup: rbac.authorization.k8s.io
+#   kind: ClusterRole
+#   name: tfsync-machines
+# subjects:
+#   - kind: ServiceAccount
+#     name: tfsync
+#     namespace: default

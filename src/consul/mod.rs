@@ -104,6 +104,10 @@ impl Client {
         if leader.is_empty() { Err(leaderless()) } else { Ok(()) }
     }
 
+    pub fn has_token(&self) -> bool {
+        self.config.token.is_some()
+    }
+
     fn token(&self) -> Result<Option<Secret>, Error> {
         match &self.config.token {
             None => Ok(None),

@@ -167,6 +167,8 @@ impl Inputs {
                 Data::CatalogServices(entries) => answer.shortened(entries),
                 Data::Kv(entries) => answer.shortened(entries),
                 Data::Nodes(entries) => answer.shortened(entries),
+                // No task asks this.
+                Data::Occupied(_) => continue,
             };
             index.0.entry(answer.variable.name().to_owned()).or_default().extend(entries);
         }

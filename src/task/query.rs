@@ -52,6 +52,10 @@ pub enum Subject {
     Kv { path: String, recurse: bool },
     /// Machines, whatever their health.
     Nodes { node_meta: StringMap, filter: Option<String> },
+    /// The nodes that carry any service or pod, of any health and in any namespace, but for
+    /// services of these names. A catalog that may be hiding one gives no answer.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only machine sets ask it"))]
+    Occupied { aside: Vec<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,7 +64,7 @@ pub enum Selector {
     Regexp(Pattern),
 }
 
-/// The module variable that a query's answer feeds.
+/// The module variable that a task's input feeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Variable {
     Services,
@@ -74,17 +78,6 @@ impl Query {
     pub fn new(catalog: &str, subject: Subject) -> Self {
         let (datacenter, namespace, objects) = Default::default();
         Self { catalog: catalog.to_owned(), datacenter, namespace, objects, subject }
-    }
-}
-
-impl Subject {
-    pub fn variable(&self) -> Variable {
-        match self {
-            Self::Services { .. } => Variable::Services,
-            Self::CatalogServices { .. } => Variable::CatalogServices,
-            Self::Kv { .. } => Variable::ConsulKv,
-            Self::Nodes { .. } => Variable::Nodes,
-        }
     }
 }
 

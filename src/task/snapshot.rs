@@ -1,6 +1,6 @@
 //! A catalog's whole answer to one query, cut down to what a module can see.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -26,6 +26,8 @@ pub enum Data {
     Kv(BTreeMap<String, Vec<u8>>),
     /// By the key that the node has in `var.nodes`.
     Nodes(BTreeMap<String, Arc<Node>>),
+    /// By `Node::name`.
+    Occupied(BTreeSet<String>),
 }
 
 /// One instance of a service, with the attributes of `var.services` that come from the catalog.

@@ -295,6 +295,8 @@ impl Condition {
                     use_as_module_input,
                 });
             }
+            // No task asks this.
+            Subject::Occupied { .. } => {}
         }
     }
 }
@@ -305,7 +307,7 @@ impl Options {
             Subject::Services { filter, .. } => (filter.clone(), None),
             Subject::CatalogServices { node_meta, .. } => (None, Some(node_meta)),
             Subject::Nodes { node_meta, filter } => (filter.clone(), Some(node_meta)),
-            Subject::Kv { .. } => (None, None),
+            Subject::Kv { .. } | Subject::Occupied { .. } => (None, None),
         };
         let addresses = Some(objects.addresses).filter(|kind| *kind != Addresses::Pods);
         Self {

@@ -74,6 +74,10 @@ impl Agent {
         Box::pin(self.client.authorize(scope, wanted)).await
     }
 
+    pub fn has_token(&self) -> bool {
+        self.client.has_token()
+    }
+
     pub fn link(self: &Arc<Self>) -> Link {
         let mut running = self.probe.lock().unwrap_or_else(PoisonError::into_inner);
         let probe = running.upgrade().unwrap_or_else(|| {

@@ -177,6 +177,7 @@ fn is_empty(data: &Data) -> bool {
         Data::CatalogServices(names) => names.is_empty(),
         Data::Kv(pairs) => pairs.is_empty(),
         Data::Nodes(nodes) => nodes.is_empty(),
+        Data::Occupied(names) => names.is_empty(),
     }
 }
 

@@ -94,6 +94,21 @@ impl Lookouts {
             Topic::Nodes { .. } => (&[Nodes], None),
             Topic::Kv { .. } => (&[Keys], None),
         };
+        self.join(agent, scope, signals, service).await
+    }
+
+    /// As `subscribe`, for the coming and going of any instance or node.
+    pub async fn registrations(&self, agent: &Arc<Agent>, scope: &Scope) -> Subscription {
+        self.join(agent, scope, &[Signal::Services, Signal::Nodes], None).await
+    }
+
+    async fn join(
+        &self,
+        agent: &Arc<Agent>,
+        scope: &Scope,
+        signals: &'static [Signal],
+        service: Option<&String>,
+    ) -> Subscription {
         let lookout = {
             let mut lookouts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
             let entry = lookouts.entry((scope.clone(), signals)).or_default();

@@ -4,13 +4,17 @@
 //! query for several services is a `join` of ordinary watches, one for each name, so a service is
 //! read once however many queries want it. Readers hold a blocking query each while the budget
 //! lasts, and the rest share a `lookout`. Nothing is taken to be gone until `confirm` agrees.
+//!
+//! `occupancy` is apart from these, as it needs the whole catalog, and `sight` of all of it.
 
 mod absences;
 mod agent;
 mod confirm;
 mod join;
 mod lookout;
+mod occupancy;
 mod reader;
+mod sight;
 mod topic;
 
 use std::sync::Arc;
@@ -43,6 +47,8 @@ impl ConsulCatalog {
     }
 
     pub async fn serve(self, catalogs: Catalogs, query: Query, publisher: Publisher) {
+        let scope =
+            Scope { datacenter: query.datacenter.clone(), namespace: query.namespace.clone() };
         let topic = match query.subject.clone() {
             Subject::Services { select: Selector::Names(mut names), filter }
                 if names.len() == 1 =>
@@ -55,8 +61,10 @@ impl ConsulCatalog {
             Subject::CatalogServices { regexp, node_meta } => Topic::List { regexp, node_meta },
             Subject::Kv { path, recurse } => Topic::Kv { path, recurse },
             Subject::Nodes { node_meta, filter } => Topic::Nodes { node_meta, filter },
+            Subject::Occupied { aside } => {
+                return Box::pin(occupancy::serve(self, scope, aside, publisher)).await;
+            }
         };
-        let scope = Scope { datacenter: query.datacenter, namespace: query.namespace };
         reader::serve(self, scope, topic, publisher).await;
     }
 }

@@ -93,6 +93,12 @@ impl Contents {
                 });
                 Data::Nodes(nodes)
             }
+            Subject::Occupied { aside } => {
+                let counted = instances.filter(|(_, instance)| {
+                    !aside.iter().any(|name| name.eq_ignore_ascii_case(&instance.name))
+                });
+                Data::Occupied(counted.map(|(_, instance)| instance.node.clone()).collect())
+            }
             Subject::Kv { path, recurse } => {
                 let onwards = self.kv.range(path.clone()..);
                 let wanted =

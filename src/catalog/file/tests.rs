@@ -57,6 +57,7 @@ impl Fixture {
                 pairs.iter().map(|(key, value)| (key, str::from_utf8(value).unwrap())).collect()
             }
             Data::Nodes(nodes) => nodes.keys().cloned().collect(),
+            Data::Occupied(names) => json!(names),
         }
     }
 
@@ -145,6 +146,10 @@ async fn queries_select_as_they_do_in_consul() {
     assert_eq!(fixture.ask(names([].into())).await, json!({ "web": ["x", "y"], "web2": [] }));
     let rack = [("rack".into(), "r1".into())].into();
     assert_eq!(fixture.ask(names(rack)).await, json!({ "web": ["x", "y"] }));
+
+    let occupied = |aside: &str| query(Subject::Occupied { aside: vec![aside.into()] });
+    assert_eq!(fixture.ask(occupied("web2")).await, json!(["local", "n"]));
+    assert_eq!(fixture.ask(occupied("WEB")).await, json!(["local"]));
 
     let kv = |path: &str, recurse| query(Subject::Kv { path: path.into(), recurse });
     assert_eq!(fixture.ask(kv("d", true)).await, json!({ "d/a": "1", "d/b/c": "2", "dx": "true" }));

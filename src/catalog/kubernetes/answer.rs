@@ -24,6 +24,9 @@ pub fn to(query: &Query, selection: &Selection) -> Result<Data, String> {
             });
             Data::Nodes(nodes.map(|it| node(it)).map(|node| (node.key(), Arc::new(node))).collect())
         }
+        Subject::Occupied { .. } => {
+            Data::Occupied(selection.pods.iter().filter_map(|pod| pod.occupies.clone()).collect())
+        }
     })
 }
 

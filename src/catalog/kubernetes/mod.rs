@@ -1,4 +1,4 @@
-//! Kubernetes as a catalog: Services with their EndpointSlices, ConfigMaps and Nodes.
+//! Kubernetes as a catalog: Services with their EndpointSlices, ConfigMaps, Nodes and Pods.
 //!
 //! A `mirror` keeps a copy of one collection by list and watch, for all the queries that need it.
 //! A query takes its `selection` from its mirrors, and is answered again only when that differs.
@@ -11,6 +11,7 @@ mod follower;
 mod instances;
 mod mirror;
 mod objects;
+mod pod;
 mod selection;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ struct Cluster {
     slices: Mirrors<objects::Slice>,
     config_maps: Mirrors<objects::ConfigMap>,
     nodes: Mirrors<objects::Node>,
+    pods: Mirrors<pod::Pod>,
 }
 
 impl Kubernetes {
@@ -43,6 +45,7 @@ impl Kubernetes {
             slices: Mirrors::new(&api),
             config_maps: Mirrors::new(&api),
             nodes: Mirrors::new(&api),
+            pods: Mirrors::new(&api),
         }))
     }
 

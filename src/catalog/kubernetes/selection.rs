@@ -8,6 +8,7 @@ use super::Cluster;
 use super::api::{Scope, is_name};
 use super::mirror::{Mirror, Pulse};
 use super::objects::{ConfigMap, Node, Object, SERVICE_NAME, Service, Slice};
+use super::pod::{Pod, UNFINISHED};
 use crate::task::{Addresses, Query, Selector, Subject};
 
 /// At least one is there.
@@ -17,6 +18,7 @@ pub struct Sources {
     slices: Option<Arc<Mirror<Slice>>>,
     config_maps: Option<Arc<Mirror<ConfigMap>>>,
     nodes: Option<Arc<Mirror<Node>>>,
+    pods: Option<Arc<Mirror<Pod>>>,
 }
 
 /// All that an answer is made of. Comparing is cheap, as an unchanged object is the same pointer.
@@ -26,6 +28,7 @@ pub struct Selection {
     pub slices: Vec<Arc<Slice>>,
     pub config_maps: Vec<Arc<ConfigMap>>,
     pub nodes: Vec<Arc<Node>>,
+    pub pods: Vec<Arc<Pod>>,
 }
 
 impl Sources {
@@ -66,13 +69,17 @@ impl Sources {
             Subject::Nodes { .. } => {
                 sources.nodes = Some(cluster.nodes.open(Scope { namespace: None, ..scope }));
             }
+            Subject::Occupied { .. } => {
+                let scope = Scope { fields: Some(UNFINISHED.into()), ..Scope::default() };
+                sources.pods = Some(cluster.pods.open(scope));
+            }
         }
         sources
     }
 
     pub fn pulses(&self) -> Vec<Pulse> {
-        let Self { services, slices, config_maps, nodes } = self;
-        let all = [pulse(services), pulse(slices), pulse(config_maps), pulse(nodes)];
+        let Self { services, slices, config_maps, nodes, pods } = self;
+        let all = [pulse(services), pulse(slices), pulse(config_maps), pulse(nodes), pulse(pods)];
         all.into_iter().flatten().collect()
     }
 
@@ -85,7 +92,7 @@ impl Sources {
             | Subject::CatalogServices { regexp, .. } => {
                 matching(&self.services, |service| regexp.is_match(&service.metadata.name))
             }
-            Subject::Kv { .. } | Subject::Nodes { .. } => Vec::new(),
+            Subject::Kv { .. } | Subject::Nodes { .. } | Subject::Occupied { .. } => Vec::new(),
         };
         let names = BTreeSet::from_iter(services.iter().map(|service| &service.metadata.name));
         Selection {
@@ -93,6 +100,7 @@ impl Sources {
             services,
             config_maps: matching(&self.config_maps, |_| true),
             nodes: matching(&self.nodes, |_| true),
+            pods: matching(&self.pods, |_| true),
         }
     }
 }

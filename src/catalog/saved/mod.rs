@@ -8,6 +8,7 @@ mod services;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -36,6 +37,8 @@ pub struct Saved {
     consul_kv: Vec<Keys>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     nodes: Vec<Nodes>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    occupied: Vec<Occupied>,
 }
 
 /// The answer to one `nodes` query.
@@ -48,6 +51,16 @@ struct Nodes {
     #[serde(skip_serializing_if = "Option::is_none")]
     filter: Option<String>,
     nodes: Vec<Arc<Node>>,
+}
+
+/// The nodes that carry something other than the services in `aside`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Occupied {
+    from: Scope,
+    #[serde(default)]
+    aside: BTreeSet<String>,
+    nodes: BTreeSet<String>,
 }
 
 /// Where a query looks.
@@ -73,8 +86,8 @@ pub enum SavedError {
 
 impl Default for Saved {
     fn default() -> Self {
-        let (services, catalog_services, consul_kv, nodes) = Default::default();
-        Self { version: VERSION, services, catalog_services, consul_kv, nodes }
+        let (services, catalog_services, consul_kv, nodes, occupied) = Default::default();
+        Self { version: VERSION, services, catalog_services, consul_kv, nodes, occupied }
     }
 }
 
@@ -129,6 +142,10 @@ impl Saved {
                 let nodes = nodes.values().cloned().collect();
                 self.nodes.push(Nodes { from, node_meta, filter, nodes });
             }
+            (Subject::Occupied { aside }, Data::Occupied(nodes)) if self.answer(query).is_err() => {
+                let aside = aside.iter().cloned().collect();
+                self.occupied.push(Occupied { from, aside, nodes: nodes.clone() });
+            }
             // It is there already, or no catalog answers so.
             _ => {}
         }
@@ -159,6 +176,12 @@ impl Saved {
                 found.map(|it| {
                     Data::Nodes(it.nodes.iter().map(|it| (it.key(), it.clone())).collect())
                 })
+            }
+            Subject::Occupied { aside } => {
+                let aside = BTreeSet::from_iter(aside.iter().cloned());
+                let found = self.occupied.iter().find(|one| one.from == from && one.aside == aside);
+                let found = found.ok_or_else(|| "the list of occupied nodes".to_owned());
+                found.map(|it| Data::Occupied(it.nodes.clone()))
             }
         };
         answer.map_err(|what| {

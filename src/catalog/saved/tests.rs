@@ -27,6 +27,10 @@ fn key(path: &str, recurse: bool) -> Query {
     query(Subject::Kv { path: path.into(), recurse })
 }
 
+fn occupied(aside: &[&str]) -> Query {
+    query(Subject::Occupied { aside: aside.iter().map(ToString::to_string).collect() })
+}
+
 /// One instance of each.
 fn services(names: &[&str]) -> Data {
     let one =
@@ -46,6 +50,7 @@ fn answers() -> Vec<(Query, Data)> {
         (key("app/", true), binary()),
         (key("flag", false), Data::Kv([("flag".into(), "on".into())].into())),
         (key("absent", false), Data::Kv([].into())),
+        (occupied(&["consul"]), Data::Occupied(["n1".into()].into())),
     ]
 }
 
@@ -84,6 +89,8 @@ fn what_was_not_exported_is_an_error_and_never_empty() {
         key("app", true),
         key("flag", true),
         key("other", false),
+        occupied(&[]),
+        Query { datacenter: Some("dc2".into()), ..occupied(&["consul"]) },
     ] {
         assert!(exported().answer(&query).unwrap_err().contains("does not have"), "{query:?}");
     }
@@ -93,6 +100,13 @@ fn what_was_not_exported_is_an_error_and_never_empty() {
 fn an_instance_written_by_hand_has_defaults_and_counts_only_while_it_passes() {
     let saved = by_hand(json!([{}, { "id": "down", "status": "critical" }])).unwrap();
     assert_eq!(saved.answer(&named(&["web"])), Ok(services(&["web"])));
+}
+
+#[test]
+fn a_snapshot_without_occupied_nodes_neither_mentions_them_nor_answers_for_them() {
+    let written = json!({ "version": 1, "services": [], "catalog_services": [], "consul_kv": [] });
+    assert_eq!(json!(Saved::default()), written);
+    assert!(Saved::parse(&written.to_string()).unwrap().answer(&occupied(&[])).is_err());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::pattern::Literal;
 use crate::config::Report;
 use crate::config::decode::{Block, Parsed, Spanned, unknown};
 use crate::config::syntax::Entry;
-use crate::task::{Input, Role, Schedule, Selector, StringMap, Subject, TaskName};
+use crate::task::{Input, Role, Schedule, Selector, StringMap, Subject, TaskName, Variable};
 
 const CONDITIONS: &[&str] = &["services", "catalog-services", "consul-kv", "nodes", "schedule"];
 const MODULE_INPUTS: &[&str] = &["services", "consul-kv", "nodes", "outputs"];
@@ -91,31 +91,31 @@ fn input(mut block: Block, label: &Entry, role: Role, context: &Context) -> Opti
     let options = Options::for_each(&mut block, kind, &catalogs);
     let (mut user_meta, mut ignore_changes) = (StringMap::new(), Vec::new());
     let node_meta = StringMap::new();
-    let subject = match kind {
+    let (variable, subject) = match kind {
         "services" => {
             user_meta = block.get("cts_user_defined_meta").unwrap_or_default();
             if role.triggers() {
                 ignore_changes = ignored(&mut block);
             }
-            services(&mut block)
+            (Variable::Services, services(&mut block)?)
         }
         "catalog-services" => {
-            block.require("regexp").map(|regexp| Subject::CatalogServices { regexp, node_meta })
+            let regexp = block.require("regexp")?;
+            (Variable::CatalogServices, Subject::CatalogServices { regexp, node_meta })
         }
-        "nodes" => Some(Subject::Nodes { node_meta, filter: None }),
+        "nodes" => (Variable::Nodes, Subject::Nodes { node_meta, filter: None }),
         _ => {
             if catalogs.len() > 1 {
                 block.lacks("one `catalog`, since the keys of several could collide");
             }
-            kv(&mut block)
+            (Variable::ConsulKv, kv(&mut block)?)
         }
-    }?;
+    };
     let feeds = catalogs.iter().zip(options).map(|(catalog, options)| {
         report.ok(catalog.must_serve(kind, span));
         options.feed(catalog, kind, subject.clone(), user_meta.clone(), report)
     });
-    let input =
-        Input { variable: subject.variable(), role, feeds: feeds.collect(), ignore_changes };
+    let input = Input { variable, role, feeds: feeds.collect(), ignore_changes };
     Some(Spanned { value: input, span: span.clone() })
 }
 
