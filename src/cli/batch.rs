@@ -11,7 +11,9 @@ use super::setup;
 use crate::cluster;
 use crate::consul::kv::Kv;
 use crate::engine::batch::{self, Attempt, Setback};
+use crate::engine::daemon::Tenure;
 use crate::engine::roster::Member;
+use crate::machines;
 use crate::store::Store;
 use crate::task::Task;
 
@@ -33,9 +35,15 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
         let borrowed = cluster::borrow(config, &kv, &tasks, &stop).await.or_exit(Code::Failed)?;
         store.set_session(Some(session.insert(borrowed).id.clone()));
     }
+    let tenure = session.as_ref().map_or_else(|| Tenure::alone(&stop), |it| it.tenure.clone());
 
+    // First, so that the tasks see as much as can be seen of the new machines.
+    let machines = match args.tasks.is_empty() {
+        true => machines::batch::once(&engine, tenure.clone()).await,
+        false => Ok(Vec::new()),
+    };
     let board = Board::new(&progress, "applying", tasks.len());
-    let results = batch::once(&engine, &tasks, |event| board.show(event)).await;
+    let results = batch::once(&engine, &tasks, &tenure.lease, |event| board.show(event)).await;
     if let Some(session) = session {
         session.end().await;
     }
@@ -45,7 +53,13 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
         Err(Setback::Failed(_)) => (&task.name, "failed", String::new()),
     });
     board.close(rows.chain(disabled.iter().map(|task| (&task.name, "disabled", String::new()))));
-    verdict(&tasks, &results)
+    let troubles = machines.unwrap_or_else(|error| vec![error.to_string()]);
+    if troubles.is_empty() {
+        return verdict(&tasks, &results);
+    }
+    let of_tasks = verdict(&tasks, &results).err().map(|it| format!("{}; ", it.message));
+    let (of_tasks, troubles) = (of_tasks.unwrap_or_default(), troubles.join(", "));
+    Err(Code::Failed.because(format!("{of_tasks}the machines are not in step: {troubles}")))
 }
 
 type Tasks = Vec<Arc<Task>>;

@@ -13,8 +13,9 @@ use crate::api::Server;
 use crate::cluster::Cluster;
 use crate::config::Loaded;
 use crate::consul::kv::Kv;
-use crate::engine::daemon::{Daemon, Handle};
+use crate::engine::daemon::{Daemon, Handle, Tenure};
 use crate::engine::roster::Member;
+use crate::machines::Fleet;
 use crate::registration::Registration;
 use crate::store::{Store, StoreError};
 use crate::systemd;
@@ -36,10 +37,17 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     let catalogs = setup::catalogs(&loaded, None)?;
     let engine = setup::engine(&loaded, catalogs, store.clone(), stop.clone(), &progress).await?;
 
-    let daemon = Daemon::new(engine, tasks).await.or_exit(Code::Failed)?;
-    let cluster = config.cluster.as_ref().zip(kv);
-    let cluster =
-        cluster.map(|(config, kv)| Cluster::join(config, kv, daemon.handle(), store, stop.clone()));
+    let daemon = Daemon::new(engine.clone(), tasks).await.or_exit(Code::Failed)?;
+    let fleet = Fleet::new(daemon.handle());
+    let (mut cluster, mut keeping) = (None, None);
+    if let Some((config, kv)) = config.cluster.as_ref().zip(kv) {
+        let (daemon, fleet) = (daemon.handle(), fleet.clone());
+        cluster = Some(Cluster::join(config, kv, daemon, fleet, store, stop.clone()));
+        drop(engine);
+    } else {
+        let kept = fleet.keep(engine, Tenure::alone(&stop), stop.drain.child_token()).await;
+        keeping = Some(tokio::spawn(kept.or_exit(Code::Failed)?));
+    }
     let serving = server.serve(daemon.handle(), cluster.as_ref().map(|it| it.view.clone()));
     let registration = config.registration.as_ref().map(|it| Registration::start(it, &config.api));
     let registration = registration.transpose().or_exit(Code::BadConfiguration)?;
@@ -49,6 +57,9 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
     daemon.run().await;
     // An idle daemon gets here before `attend` has heard of the stop.
     systemd::stopping();
+    if let Some(keeping) = keeping {
+        _ = keeping.await;
+    }
     if let Some(cluster) = cluster {
         cluster.leave().await;
     }

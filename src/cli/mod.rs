@@ -105,7 +105,10 @@ fn validate(flags: &ConfigFlags) -> Result<Code, Failure> {
         complain(&format!("{warning}\n"));
     }
     let count = |n: usize, noun| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
-    let tasks = count(loaded.config.tasks.len(), "task");
+    let mut tasks = count(loaded.config.tasks.len(), "task");
+    if !loaded.config.machine_sets.is_empty() {
+        tasks += &format!(", {}", count(loaded.config.machine_sets.len(), "machine set"));
+    }
     say(&format!(
         "The configuration is valid: {tasks}, {}.",
         count(loaded.warnings.len(), "warning")

@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::machines::ALL_SETS;
 use super::newest::Configuration;
 use crate::config::Config;
 use crate::consul::kv::Kv;
 use crate::driver::local_module_digest;
-use crate::task::{Digest, Secret, Task, TaskName};
+use crate::task::{Digest, MachineSet, Secret, Task, TaskName};
 
 pub struct Group {
     /// In the order of their names; never empty.
@@ -45,6 +46,10 @@ impl Definitions {
                 Digest::of(&(digest, Vec::from_iter(tasks.iter().map(|it| it.enabled)))).short();
             this.configuration.0.extend(tasks.iter().map(|task| (task.name.to_string(), digest)));
         }
+        let sets = Vec::from_iter(this.config.machine_sets.iter().map(|set| this.of_set(set)));
+        if !sets.is_empty() {
+            this.configuration.0.insert(ALL_SETS.to_owned(), Digest::of(&sets).short());
+        }
         this
     }
 
@@ -62,6 +67,12 @@ impl Definitions {
             Group { digest: Digest::of(&digests).short(), tasks, keys: Vec::from_iter(keys) }
         };
         tied(tasks).into_iter().map(group).collect()
+    }
+
+    fn of_set(&self, set: &MachineSet) -> Digest {
+        let anywhere =
+            MachineSet { template: set.template.anywhere(), ca_cert: None, ..set.clone() };
+        Digest::of(&(self.digest(&set.template), format!("{anywhere:?}")))
     }
 
     fn digest(&self, task: &Task) -> Digest {

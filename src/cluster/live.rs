@@ -70,6 +70,7 @@ impl Live {
             .iter()
             .filter_map(|(key, (_, id))| Some((key.strip_prefix(&tasks)?.to_owned(), id.clone())));
         (view.members, view.owners) = (self.members.iter().map(member).collect(), owners.collect());
+        view.machines = self.locks.get(Kv::MACHINES_LOCK).map(|(_, id)| id.clone());
     }
 }
 

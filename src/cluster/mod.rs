@@ -5,6 +5,7 @@
 
 mod groups;
 mod live;
+mod machines;
 mod newest;
 mod placement;
 mod session;
@@ -21,6 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::groups::{Definitions, Group};
 use self::live::Live;
+use self::machines::Keeping;
 use self::newest::{Configuration, Occasion};
 use self::placement::Record;
 pub use self::session::Session;
@@ -32,6 +34,7 @@ use crate::consul::kv::Kv;
 use crate::engine::Stop;
 use crate::engine::daemon::{Handle, Share, Stopped};
 use crate::files::blocking;
+use crate::machines::Fleet;
 use crate::store::Store;
 use crate::task::Task;
 
@@ -50,6 +53,8 @@ struct Membership {
     config: ClusterConfig,
     kv: Kv,
     daemon: Handle,
+    fleet: Fleet,
+    keeping: Option<Keeping>,
     store: Store,
     stop: Stop,
     definitions: Arc<Mutex<Option<Definitions>>>,
@@ -68,7 +73,14 @@ struct Membership {
 
 impl Cluster {
     /// Joins in the background, and again whenever the session is lost.
-    pub fn join(config: &ClusterConfig, kv: Kv, daemon: Handle, store: Store, stop: Stop) -> Self {
+    pub fn join(
+        config: &ClusterConfig,
+        kv: Kv,
+        daemon: Handle,
+        fleet: Fleet,
+        store: Store,
+        stop: Stop,
+    ) -> Self {
         let ClusterConfig { name, member_id: id, service_name, url, .. } = config.clone();
         let trouble = Some("it has not joined yet".to_owned());
         let (view, seen) =
@@ -79,6 +91,8 @@ impl Cluster {
             config: config.clone(),
             kv,
             daemon,
+            fleet,
+            keeping: None,
             store,
             stop,
             definitions: Arc::default(),
@@ -103,7 +117,7 @@ impl Cluster {
     }
 }
 
-/// Takes the locks of `tasks` for one run outside the daemon. Losing them interrupts it.
+/// Takes the locks of `tasks` and of the machines for one run outside the daemon. Losing them interrupts it.
 pub async fn borrow(
     config: &ClusterConfig,
     kv: &Kv,
@@ -111,7 +125,8 @@ pub async fn borrow(
     stop: &Stop,
 ) -> Result<Session, Error> {
     let session = Session::create(kv, config, stop.interrupt.clone()).await?;
-    let keys = Vec::from_iter(tasks.iter().flat_map(|task| groups::keys(task)));
+    let keys = tasks.iter().flat_map(|task| groups::keys(task));
+    let keys = Vec::from_iter(keys.chain([Kv::MACHINES_LOCK.to_owned()]));
     let is_alone = Live::read(kv, 0).await?.members.is_empty();
     if is_alone && session.lock(&Vec::from_iter(&keys), config.member_id.as_bytes()).await? {
         return Ok(session);
@@ -150,7 +165,11 @@ impl Membership {
                     }
                 }
             }
+            self.keeping.iter().for_each(Keeping::leave);
             let stood_down = self.stand_down().await;
+            if let Some(mut keeping) = self.keeping.take() {
+                keeping.ended().await;
+            }
             self.store.set_session(None);
             self.unended = Some(session.id.clone());
             session.end().await;
@@ -251,6 +270,7 @@ impl Membership {
         let before = self.view.borrow().clone();
         let mut view = View { name: before.name.clone(), me: before.me.clone(), ..View::default() };
         live.show_in(&mut view);
+        self.fleet.set_peers(view.members.iter().map(|member| member.url.clone()).collect());
         if before.trouble.is_some() {
             tracing::info!(cluster = view.name, id = view.me, "joined the cluster");
         }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::groups::Group;
 use super::live::{Live, member_key};
+use super::machines::{ALL_SETS, Keeping};
 use super::session::Session;
 use super::{Membership, newest, placement};
 use crate::consul::Error;
@@ -70,6 +71,9 @@ impl<'a> Term<'a> {
                 Some(ended) = self.takings.join_next() => {
                     ended.iter().flatten().for_each(|name| _ = self.taking.remove(name));
                 }
+                Some(()) = OptionFuture::from(self.member.keeping.as_mut().map(Keeping::ended)) => {
+                    self.member.keeping = None;
+                }
                 _ = activity.changed() => {}
             }
             if let Ok(live) = changes.try_recv() {
@@ -105,7 +109,11 @@ impl<'a> Term<'a> {
         let owners = placement::owners(&Vec::from_iter(self.live.members.iter().map(|(_, it)| it)));
         let is_mine = |group: &&Group| owners.get(&group.digest) == Some(&&*self.member.record.id);
         let mine = Vec::from_iter(groups.iter().filter(is_mine));
-        let wanted = BTreeSet::from_iter(mine.iter().flat_map(|group| &group.keys));
+        let mut wanted = BTreeSet::from_iter(mine.iter().flat_map(|group| &group.keys));
+        let machines = Kv::MACHINES_LOCK.to_owned();
+        let may_keep = !self.member.record.leaving
+            && !self.live.newest.overrules(&self.member.configuration, ALL_SETS);
+        wanted.extend(may_keep.then_some(&machines));
         let free = Vec::from_iter(
             wanted.iter().copied().filter(|key| !self.live.locks.contains_key(*key)),
         );
@@ -132,7 +140,10 @@ impl<'a> Term<'a> {
         });
         self.take(&ready, &shares);
 
-        let in_use = BTreeSet::from_iter(self.taken.values().flat_map(|keys| keys.iter()));
+        self.keep_machines(may_keep && self.holds(&machines));
+
+        let mut in_use = BTreeSet::from_iter(self.taken.values().flat_map(|keys| keys.iter()));
+        in_use.extend(self.member.keeping.as_ref().map(|_| &machines));
         let is_spare =
             |key: &&String| self.holds(key) && !wanted.contains(key) && !in_use.contains(key);
         let spare = Vec::from_iter(self.live.locks.keys().filter(is_spare));
@@ -142,6 +153,18 @@ impl<'a> Term<'a> {
         }
         self.member.show(&self.live);
         Ok(())
+    }
+
+    fn keep_machines(&mut self, should: bool) {
+        let Membership { keeping, fleet, daemon, stop, .. } = &mut *self.member;
+        match keeping {
+            Some(keeping) if !should => keeping.leave(),
+            None if should => {
+                let (tenure, leave) = (self.session.tenure.clone(), stop.drain.child_token());
+                *keeping = Some(Keeping::begin(fleet.clone(), daemon.clone(), tenure, leave));
+            }
+            _ => {}
+        }
     }
 
     async fn announce(&mut self) -> Result<(), Error> {

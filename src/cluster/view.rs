@@ -11,6 +11,8 @@ pub struct View {
     pub members: Vec<Member>,
     /// From a task's name to the id of whoever holds its lock.
     pub owners: BTreeMap<String, String>,
+    /// The id of whoever holds the lock of the machines.
+    pub machines: Option<String>,
     /// Why this member is out of the cluster. The rest is then as it was last seen.
     pub trouble: Option<String>,
 }

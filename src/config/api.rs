@@ -1,7 +1,7 @@
 //! Where the API listens and who may call it. Creating a task runs code, so an address that other
 //! machines can reach needs a token, client certificates or an explicit waiver.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use super::decode::{Block, Spanned};
@@ -23,6 +23,21 @@ pub struct ServerTls {
     pub client_ca: Option<PathBuf>,
     /// The same, whether or not clients are checked. It vouches for the cluster's other members.
     pub ca: Option<PathBuf>,
+}
+
+impl ApiConfig {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    /// Where other machines are most likely to reach it; no `/` at the end.
+    pub fn url(&self) -> String {
+        let authority = match self.address.is_unspecified() {
+            true => format!("{}:{}", super::host::name(), self.port),
+            false => SocketAddr::new(self.address, self.port).to_string(),
+        };
+        format!("{}://{authority}", self.scheme())
+    }
 }
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);

@@ -1,6 +1,5 @@
 //! The `high_availability` block, as CTS Enterprise reads it.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -70,11 +69,7 @@ pub fn decode(
                 "expected HOST, HOST:PORT or a URL, at which the other members reach this one",
             )
         }))?,
-        None => {
-            let own = SocketAddr::new(api.address, api.port).to_string();
-            let host = if api.address.is_unspecified() { super::host::name() } else { own };
-            url_of(&host, api)?
-        }
+        None => url_of(&api.url(), api)?,
     };
     let parent = parent.unwrap_or_else(|| "consul-terraform-sync".to_owned());
     let path = parent.split('/').filter(|part| !part.is_empty()).chain([&*name.value]);
@@ -92,7 +87,7 @@ pub fn decode(
 
 /// A bare host has the API's own scheme and port.
 fn url_of(address: &str, api: &ApiConfig) -> Option<String> {
-    let scheme = if api.tls.is_some() { "https" } else { "http" };
+    let scheme = api.scheme();
     let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     let text = match address.contains("://") {
         true => address.to_owned(),

@@ -43,7 +43,7 @@ pub use syntax::Diagnostic;
 pub use template::Template;
 pub use vault::{SecretsConfig, VaultConfig};
 
-use crate::task::Task;
+use crate::task::{Task, TaskName};
 
 pub struct Loaded {
     pub config: Config,
@@ -87,11 +87,30 @@ impl TaskRules {
     /// Reads a `task` block in JSON as if the configuration held it. Its warnings and errors
     /// give no line, since nobody wrote it as text.
     pub fn decode(&self, block: &serde_json::Value) -> Result<(Task, Vec<String>), String> {
-        let tree = syntax::parse(syntax::Format::Json, "task", &format!("{block:#}"));
-        let tree = tree.map_err(|error| error.brief())?;
-        let report = Report::default();
-        let task = task::decode(&tree, &self.0, &report);
-        let (task, warnings) = report.finish(task).map_err(|errors| errors.brief())?;
-        Ok((task.value, warnings.iter().map(Diagnostic::brief).collect()))
+        from_json(block, |tree, report| Some(task::decode(tree, &self.0, report)?.value))
     }
+
+    /// The same for the recipe of a machine of `set`.
+    pub fn decode_recipe(
+        &self,
+        set: &TaskName,
+        recipe: &serde_json::Value,
+    ) -> Result<(Task, Vec<String>), String> {
+        from_json(recipe, |tree, report| {
+            let mut block = decode::Block::new("`machine_set`", [tree], report);
+            task::machine_set::template(&mut block, set, &self.0)
+        })
+    }
+}
+
+fn from_json(
+    block: &serde_json::Value,
+    decode: impl FnOnce(&syntax::Node, &Report) -> Option<Task>,
+) -> Result<(Task, Vec<String>), String> {
+    let tree = syntax::parse(syntax::Format::Json, "task", &format!("{block:#}"));
+    let tree = tree.map_err(|error| error.brief())?;
+    let report = Report::default();
+    let task = decode(&tree, &report);
+    let (task, warnings) = report.finish(task).map_err(|errors| errors.brief())?;
+    Ok((task, warnings.iter().map(Diagnostic::brief).collect()))
 }

@@ -65,13 +65,15 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     let trees = root.all("task").into_iter().flat_map(|entry| items(&entry.node));
     let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
     check_distinct(&tasks, report);
+    let machine_sets = task::machine_set::decode_all(&mut root, &context);
     context.providers.check_commits(&tasks, host, report);
     let vault = provider::check_templates(files, vault::decode(root.block("vault"), host), report);
     check_dependencies(&tasks, report);
 
     let has_address = consul.is_written || host.var("CONSUL_HTTP_ADDR").is_some();
     let keeps_state = driver.config.backend().is_some_and(|backend| backend.kind == "consul");
-    let is_used = tasks.iter().any(|task| keeps_state || !task.value.inputs.is_empty());
+    let is_used = tasks.iter().any(|task| keeps_state || !task.value.inputs.is_empty())
+        || machine_sets.iter().any(|set| keeps_state || set.lookup.is_some());
     let has_consul = context.catalogs.has_consul() && (has_address || is_used);
 
     let name = cluster.as_ref().map(|cluster| cluster.name.clone());
@@ -87,6 +89,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         cluster,
         secrets: SecretsConfig { consul: consul.config.clone(), vault },
         tasks: tasks.into_iter().map(|task| task.value).collect(),
+        machine_sets,
     };
     (config, context)
 }

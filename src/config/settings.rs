@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::ApiConfig;
-use crate::task::{Secret, Task, Values};
+use crate::task::{MachineSet, Secret, Task, Values};
 use crate::version::VersionRule;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +25,7 @@ pub struct Config {
     pub secrets: super::SecretsConfig,
     /// In the order written.
     pub tasks: Vec<Task>,
+    pub machine_sets: Vec<MachineSet>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

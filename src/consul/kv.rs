@@ -56,6 +56,9 @@ impl Kv {
         Ok(Self { client: Arc::new(Client::new(&config.consul)?), scope, prefix })
     }
 
+    /// The key whose lock makes a member the keeper of all machines.
+    pub const MACHINES_LOCK: &str = "live/machines";
+
     /// The key whose lock makes a member the task's owner.
     pub fn lock_key(task: &str) -> String {
         format!("live/locks/{task}")

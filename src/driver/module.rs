@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::config::Config;
-use crate::task::{Digest, Task};
+use crate::task::{Digest, Purpose, Task};
 
 /// Larger files count by size and time, so that a bundled artefact does not slow every run.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
@@ -37,6 +37,9 @@ pub fn module_source(task: &Task) -> String {
 /// Covers the files of a local module, but for hidden ones, logs and tfsync's own.
 /// What cannot be read counts as absent: Terraform says why, if it needs it.
 pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
+    // Each member of a cluster has a copy of its own, with another time. And a file that was only
+    // checked out again is worth an apply, but not a new machine.
+    let counts_time = config.cluster.is_none() && task.purpose == Purpose::Catalog;
     let root = local_path(task)?;
     let belongs = |entry: &DirEntry| {
         let name = entry.file_name().as_encoded_bytes();
@@ -49,12 +52,7 @@ pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
         .filter_map(|file| {
             let metadata = file.metadata().ok()?;
             let content = if metadata.len() > MAX_HASHED_BYTES {
-                // Each member of a cluster has a copy of its own, with another time.
-                format!(
-                    "{} {:?}",
-                    metadata.len(),
-                    metadata.modified().ok().filter(|_| config.cluster.is_none())
-                )
+                format!("{} {:?}", metadata.len(), metadata.modified().ok().filter(|_| counts_time))
             } else {
                 hex::encode(Sha256::digest(std::fs::read(file.path()).ok()?))
             };

@@ -14,7 +14,7 @@ use super::feeds::Feeds;
 use super::runner::{Order, Review};
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
 use crate::driver::Intent;
-use crate::task::{Changes, Outcome, Outputs, Task, TaskName, Trigger};
+use crate::task::{Changes, Lease, Outcome, Outputs, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
 pub type Attempt<T> = Result<T, Setback>;
@@ -37,9 +37,11 @@ pub enum Progress<'a> {
 pub async fn once(
     engine: &Engine,
     tasks: &[Arc<Task>],
+    lease: &Lease,
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<Changes>> {
     let apply = async |order: Order| {
+        let order = Order { lease: lease.clone(), ..order };
         let order = with_outputs(engine, order, async |_, _| Ok(None)).await?;
         let run = engine.runner.converge(&order, Trigger::Once, true).await.run;
         match run.outcome {

@@ -18,8 +18,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
-pub use self::runner::Review;
-use self::runner::Runner;
+pub use self::runner::{Order, Review, Runner, hooks};
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;
@@ -29,13 +28,13 @@ use crate::task::{Outcome, Run};
 /// What both loops work with.
 #[derive(Clone)]
 pub struct Engine {
-    config: Arc<Config>,
+    pub config: Arc<Config>,
     /// Where that came from.
     paths: Arc<[PathBuf]>,
-    catalogs: Catalogs,
-    runner: Runner,
-    rules: TaskRules,
-    stop: Stop,
+    pub catalogs: Catalogs,
+    pub runner: Runner,
+    pub rules: TaskRules,
+    pub stop: Stop,
 }
 
 /// The two stages of stopping.

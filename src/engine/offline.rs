@@ -13,24 +13,33 @@ use crate::config::Backend;
 use crate::driver::{module_source, terraform};
 use crate::render::{self, Site};
 use crate::store::Store;
-use crate::task::Task;
+use crate::task::{Lookup, MachineSet, Task};
 
-/// All that the tasks' queries see. A disabled task's are there if they can be read, so that a
+/// All that the queries of the tasks and sets see. A disabled task's are there if they can be read, so that a
 /// change which enables it can be reviewed.
-pub async fn export(catalogs: &Catalogs, tasks: &[Arc<Task>]) -> Result<Saved, CatalogError> {
-    let watches = tasks.iter().flat_map(|task| {
+pub async fn export(
+    catalogs: &Catalogs,
+    tasks: &[Arc<Task>],
+    sets: &[MachineSet],
+) -> Result<Saved, CatalogError> {
+    let of_tasks = tasks.iter().flat_map(|task| {
         let feeds = task.inputs.iter().flat_map(|input| &input.feeds);
-        feeds.map(move |feed| (task, &feed.query, catalogs.watch(&feed.query)))
+        feeds.map(move |feed| (&task.name, task.enabled, &feed.query))
     });
-    let watches = Vec::from_iter(watches);
+    let of_sets = sets.iter().filter_map(|set| {
+        let (name, Lookup { nodes, occupied }) = (&set.name, set.lookup.as_ref()?);
+        Some([(name, true, nodes), (name, set.empty_ttl.is_some(), occupied)])
+    });
+    let queries = of_tasks.chain(of_sets.flatten());
+    let watches = Vec::from_iter(queries.map(|asked| (asked, catalogs.watch(asked.2))));
     let reads = join_all(watches.iter().map(|(.., watch)| watch.refresh())).await;
     let mut saved = Saved::default();
-    for ((task, query, watch), read) in watches.iter().zip(reads) {
+    for (((name, is_needed, query), watch), read) in watches.iter().zip(reads) {
         match read {
             Ok(()) => watch.current().snapshot.iter().for_each(|it| saved.add(query, it.data())),
-            Err(error) if task.enabled => return Err(error),
+            Err(error) if *is_needed => return Err(error),
             Err(error) => {
-                tracing::warn!(task_name = %task.name, %error, "a disabled task's query is left out");
+                tracing::warn!(task_name = %name, %error, "a query that no run needs is left out");
             }
         }
     }

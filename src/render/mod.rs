@@ -19,7 +19,7 @@ use self::providers::ProviderBlock;
 use self::variables::FedVariable;
 use crate::builtin;
 use crate::config::Backend;
-use crate::task::{Inputs, Secret, Task, Values};
+use crate::task::{Inputs, MachineSet, Purpose, Secret, Task, Values};
 
 const MAIN: &str = "main.tf";
 const VARIABLES: &str = "variables.tf";
@@ -161,7 +161,10 @@ impl File {
 }
 
 pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModule, RenderError> {
-    let fed = variables::fed(inputs)?;
+    let fed = match task.purpose {
+        Purpose::Catalog => variables::fed(inputs)?,
+        Purpose::Machine => variables::Fed::default(),
+    };
     let providers = task.providers.iter().map(|provider| ProviderBlock::new(provider, task));
     let providers: Vec<ProviderBlock> = providers.collect::<Result<_, _>>()?;
     let task_values = variables::task_values(task, inputs)?;
@@ -241,5 +244,6 @@ fn context(
         "fed": fed,
         "exports_outputs": task.links.exports_outputs,
         "task_variables": task_variables,
+        "secret_variable": (task.purpose == Purpose::Machine).then_some(MachineSet::PASSWORD),
     }))?)
 }

@@ -55,10 +55,15 @@ pub enum Fact {
     Applied,
     Hold,
     Inputs,
+    /// Under a machine's id, beside the facts of its runs.
+    Machine,
+    /// Under the name of a machine set.
+    Scale,
 }
 
 impl Fact {
-    pub const ALL: [Self; 8] = [
+    /// `Scale` is last, as the one that is not forgotten with a task or a machine.
+    pub const ALL: [Self; 10] = [
         Self::Created,
         Self::Switch,
         Self::Baseline,
@@ -67,6 +72,8 @@ impl Fact {
         Self::Applied,
         Self::Hold,
         Self::Inputs,
+        Self::Machine,
+        Self::Scale,
     ];
 
     pub fn name(self) -> &'static str {
@@ -79,12 +86,23 @@ impl Fact {
             Self::Applied => "applied",
             Self::Hold => "hold",
             Self::Inputs => "inputs",
+            Self::Machine => "machine",
+            Self::Scale => "scale",
         }
     }
 
     /// Whether it comes from the API rather than from a run.
     pub fn is_edit(self) -> bool {
         matches!(self, Self::Created | Self::Switch | Self::Baseline | Self::Deleted)
+    }
+
+    pub fn is_of_machines(self) -> bool {
+        matches!(self, Self::Machine | Self::Scale)
+    }
+
+    /// Whether a run wrote it, and so another could work it out again.
+    pub fn is_history(self) -> bool {
+        !self.is_edit() && !self.is_of_machines()
     }
 
     pub fn is(self, value: Option<impl Serialize>) -> Change {

@@ -37,7 +37,7 @@ pub enum Forget {
 impl Forget {
     pub(super) fn facts(self) -> &'static [Fact] {
         match self {
-            Self::All => &Fact::ALL,
+            Self::All => &Fact::ALL[..Fact::ALL.len() - 1],
             Self::History => &[Fact::Digest, Fact::Hold],
         }
     }

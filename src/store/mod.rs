@@ -4,6 +4,7 @@
 
 mod backend;
 mod edits;
+mod machines;
 mod shared;
 mod sqlite;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use uuid::Uuid;
 
 use self::backend::{Backend, Fact};
 pub use self::edits::{Created, Forget, Switch};
+pub use self::machines::Scale;
 use self::shared::Shared;
 use self::sqlite::Sqlite;
 use crate::consul::kv::Kv;

@@ -16,6 +16,7 @@ use super::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub name: TaskName,
+    pub purpose: Purpose,
     pub description: String,
     pub enabled: bool,
     /// A Terraform module source, as written.
@@ -49,6 +50,15 @@ pub struct Task {
     pub hooks: Vec<Hook>,
     pub workspace: Workspace,
     pub written: Written,
+}
+
+/// What its module is given, besides its own variables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// `services`, and whatever else its inputs feed.
+    Catalog,
+    /// Nothing: it is the task of one machine.
+    Machine,
 }
 
 /// How the task's workspace is set up, where a service runs Terraform.

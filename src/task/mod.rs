@@ -6,6 +6,8 @@ mod inputs;
 mod labels;
 mod lease;
 mod links;
+mod machine;
+mod machine_set;
 mod name;
 mod query;
 mod run;
@@ -15,13 +17,18 @@ mod secret;
 mod snapshot;
 
 pub use definition::{
-    AgentPool, BufferPeriod, Feed, Input, OwnBuffer, Provider, Role, Task, Workspace, Written,
+    AgentPool, BufferPeriod, Feed, Input, OwnBuffer, Provider, Purpose, Role, Task, Workspace,
+    Written,
 };
 pub use digest::Digest;
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};
 pub use labels::Labels;
 pub use lease::Lease;
 pub use links::Links;
+pub use machine::{
+    Failure, Life, Machine, OwnReport, Placement, Presence, Provision, Reason, Trace,
+};
+pub use machine_set::{Design, Lookup, MachineSet};
 pub use name::TaskName;
 pub use query::{Addresses, Objects, Pattern, Query, Selector, Subject, Variable};
 pub use run::{Applied, Changes, Hold, Outcome, Plan, Run, Trigger};

@@ -1,13 +1,14 @@
-//! Task names.
+//! The names of tasks, machine sets and machines.
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A Terraform identifier, and so also safe as a workspace, a directory and a path segment of a URL.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct TaskName(Arc<str>);
 
 /// Leaves room for a suffix within the 255 bytes of a file name.
@@ -23,6 +24,19 @@ pub struct InvalidName;
 impl TaskName {
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// `suffix` has only letters and digits, and the name leaves room for it.
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        Self(format!("{self}-{suffix}").into())
+    }
+}
+
+impl TryFrom<String> for TaskName {
+    type Error = InvalidName;
+
+    fn try_from(text: String) -> Result<Self, InvalidName> {
+        text.parse()
     }
 }
 

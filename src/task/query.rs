@@ -54,7 +54,6 @@ pub enum Subject {
     Nodes { node_meta: StringMap, filter: Option<String> },
     /// The nodes that carry any service or pod, of any health and in any namespace, but for
     /// services of these names. A catalog that may be hiding one gives no answer.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only machine sets ask it"))]
     Occupied { aside: Vec<String> },
 }
 

@@ -55,6 +55,8 @@ pub enum HookEvent {
     OnFailure,
     OnHold,
     OnDrift,
+    BeforeReconcile,
+    AfterReconcile,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +69,13 @@ pub enum HookAction {
 
 impl Backoff {
     pub const DEFAULT: Self = Self { min: Duration::from_secs(1), max: Duration::from_secs(300) };
+
+    /// After this many failures in a row. It is up to a fifth shorter, so that those that fail
+    /// together do not all come back together.
+    pub fn wait(self, failures: u32, jitter: &mut fastrand::Rng) -> Duration {
+        let full = self.min.saturating_mul(2u32.saturating_pow(failures - 1)).min(self.max);
+        full.mul_f64(1.0 - jitter.f64() / 5.0).max(self.min)
+    }
 }
 
 impl Guard {

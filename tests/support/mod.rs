@@ -20,6 +20,7 @@ pub mod hcp;
 mod http;
 mod kubernetes;
 mod listener;
+mod machines;
 pub mod mirror;
 mod nomad;
 mod ports;
@@ -32,6 +33,7 @@ mod vault;
 mod wait;
 mod world;
 
+pub use self::machines::machine_set;
 pub use browser::Browser;
 pub use cluster::Owners;
 pub use config::{Config, TaskText, task};

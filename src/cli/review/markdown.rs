@@ -44,7 +44,7 @@ fn table(entries: &[&Entry]) -> String {
             |changes| format!("{} | {} | {}", changes.add, changes.change, changes.destroy),
         );
         let guards = entry.review().and_then(|it| it.hold.as_deref().or(it.unjudged));
-        let (name, guards) = (inline(entry.name.as_str()), inline(guards.unwrap_or_default()));
+        let (name, guards) = (inline(&entry.label()), inline(guards.unwrap_or_default()));
         let bold = if entry.status() <= Status::Held { "**" } else { "" };
         let result = entry.status().word();
         let row = format!("| <code>{name}</code> | {bold}{result}{bold} | {counts} | {guards} |\n");
@@ -102,7 +102,7 @@ impl Fold {
             longest = longest.max(run);
             body.push(c);
         }
-        let name = inline(entry.name.as_str());
+        let name = inline(&entry.label());
         let opening = format!("\n<details><summary><code>{name}</code>: {title}</summary>\n\n");
         Some(Self { opening, body, fence: "`".repeat(longest + 1) })
     }
@@ -223,7 +223,7 @@ mod tests {
                     1 => Finding::Failed(text.clone()),
                     _ => planned(text.clone(), None),
                 };
-                Entry { name: &name, finding }
+                Entry { kind: report::Kind::Task, name: &name, finding }
             }));
 
             let comment = comment(&entries);
@@ -244,8 +244,11 @@ mod tests {
         let name: TaskName = "t".parse().unwrap();
         let long = "a.b: Refreshing state...\n".repeat(9000) + &"whole line\n".repeat(9000);
         let texts = [long, "short\n".repeat(500) + "its end"];
-        let comment =
-            comment(&texts.map(|text| Entry { name: &name, finding: planned(text, None) }));
+        let comment = comment(&texts.map(|text| Entry {
+            kind: report::Kind::Task,
+            name: &name,
+            finding: planned(text, None),
+        }));
         assert!(
             comment.contains(&format!("whole line\n```\n{CUT}")) && comment.contains("its end")
         );

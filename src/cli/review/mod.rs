@@ -7,7 +7,7 @@ mod report;
 use indicatif::MultiProgress;
 use serde_json::json;
 
-use self::report::{Entry, Finding};
+use self::report::{Entry, Finding, Kind};
 use super::args::{Batch, ConfigFlags, Format, Render, ReviewFlags};
 use super::batch::{select, verdict};
 use super::exit::{Code, Failure, OrExit};
@@ -15,7 +15,7 @@ use super::output::{self, say};
 use super::progress::Board;
 use super::setup;
 use crate::engine::{batch, offline};
-use crate::secrets::mask;
+use crate::machines;
 
 pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, Failure> {
     let progress = MultiProgress::new();
@@ -28,13 +28,21 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, Failure>
 
     let board = Board::new(&progress, "planning", tasks.len());
     let results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
-    let verdict = verdict(&tasks, &results);
-    let findings = results.into_iter().map(|result| match result {
-        Ok(review) => Finding::Planned(review),
-        Err(setback) => Finding::Failed(mask(&setback.to_string()).into_owned()),
-    });
+    let mut verdict = verdict(&tasks, &results);
+    let sets = match args.tasks.is_empty() {
+        true => machines::batch::inspect(&engine).await.or_exit(Code::Failed)?,
+        false => Vec::new(),
+    };
+    let (set_names, set_results): (Vec<_>, Vec<_>) = sets.into_iter().unzip();
+    if let (Ok(_), Some(Err(error))) = (&verdict, set_results.iter().find(|it| it.is_err())) {
+        verdict = Err(Code::Failed.because(format!("cannot inspect a machine set: {error}")));
+    }
+    let findings = results.into_iter().map(Finding::from);
     let all = tasks.iter().zip(findings).chain(disabled.iter().map(|it| (it, Finding::Disabled)));
-    let entries = Vec::from_iter(all.map(|(task, finding)| Entry { name: &task.name, finding }));
+    let all = all.map(|(task, finding)| Entry { kind: Kind::Task, name: &task.name, finding });
+    let sets = set_names.iter().zip(set_results);
+    let sets = sets.map(|(name, it)| Entry { kind: Kind::MachineSet, name, finding: it.into() });
+    let entries = Vec::from_iter(all.chain(sets));
     progress.suspend(|| match flags.format.unwrap_or(Format::Text) {
         Format::Text => say(&report::text(&entries)),
         Format::Json => output::json(&report::json(&entries)),
@@ -67,7 +75,8 @@ pub async fn export(flags: &ConfigFlags) -> Result<Code, Failure> {
     let loaded = setup::configure(flags, &MultiProgress::new())?;
     let (_, members) = setup::visit(&loaded, false).await?;
     let tasks = Vec::from_iter(members.into_iter().map(|it| it.task));
-    let saved = offline::export(&setup::catalogs(&loaded, None)?, &tasks).await;
+    let catalogs = setup::catalogs(&loaded, None)?;
+    let saved = offline::export(&catalogs, &tasks, &loaded.config.machine_sets).await;
     output::json(&json!(saved.or_exit(Code::Failed)?));
     Ok(Code::Success)
 }

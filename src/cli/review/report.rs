@@ -1,16 +1,26 @@
 //! What an inspection found, as text, as JSON and as an exit code.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use serde_json::{Value, json};
 
 use crate::cli::exit::Code;
 use crate::engine::Review;
+use crate::secrets::mask;
 use crate::task::{Changes, TaskName};
 
 pub struct Entry<'a> {
+    pub kind: Kind,
     pub name: &'a TaskName,
     pub finding: Finding,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Task,
+    /// Its changes count machines.
+    MachineSet,
 }
 
 pub enum Finding {
@@ -27,6 +37,29 @@ pub enum Status {
     Changed,
     Unchanged,
     Disabled,
+}
+
+impl Kind {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Task => "task",
+            Self::MachineSet => "machine set",
+        }
+    }
+
+    fn title(self) -> &'static str {
+        match self {
+            Self::Task => "Task",
+            Self::MachineSet => "Machine set",
+        }
+    }
+}
+
+impl<E: Display> From<Result<Review, E>> for Finding {
+    fn from(result: Result<Review, E>) -> Self {
+        let failed = |error: E| Self::Failed(mask(&error.to_string()).into_owned());
+        result.map_or_else(failed, Self::Planned)
+    }
 }
 
 impl Status {
@@ -52,6 +85,14 @@ impl Entry<'_> {
         }
     }
 
+    /// For a place that has no room for a heading.
+    pub fn label(&self) -> String {
+        match self.kind {
+            Kind::Task => self.name.to_string(),
+            Kind::MachineSet => format!("machine set {}", self.name),
+        }
+    }
+
     pub fn review(&self) -> Option<&Review> {
         match &self.finding {
             Finding::Planned(review) => Some(review),
@@ -67,34 +108,41 @@ impl Entry<'_> {
 
 /// "3 tasks: 1 failed, 2 unchanged."
 pub fn summary(entries: &[Entry]) -> String {
-    let mut counts = BTreeMap::<Status, usize>::new();
-    entries.iter().for_each(|entry| *counts.entry(entry.status()).or_default() += 1);
-    let counts = Vec::from_iter(counts.iter().map(|(status, n)| format!("{n} {}", status.word())));
-    match entries.len() {
-        0 => "There are no tasks.".to_owned(),
-        n => format!("{n} task{}: {}.", if n == 1 { "" } else { "s" }, counts.join(", ")),
+    let sentence = |kind: Kind| {
+        let mut counts = BTreeMap::<Status, usize>::new();
+        let own = entries.iter().filter(|entry| entry.kind == kind);
+        own.for_each(|entry| *counts.entry(entry.status()).or_default() += 1);
+        let total: usize = counts.values().sum();
+        let counts = Vec::from_iter(counts.iter().map(|(it, n)| format!("{n} {}", it.word())));
+        let plural = if total == 1 { "" } else { "s" };
+        (total > 0).then(|| format!("{total} {}{plural}: {}.", kind.noun(), counts.join(", ")))
+    };
+    match Vec::from_iter([Kind::Task, Kind::MachineSet].into_iter().filter_map(sentence)) {
+        none if none.is_empty() => "There are no tasks.".to_owned(),
+        sentences => sentences.join(" "),
     }
 }
 
 pub fn text(entries: &[Entry]) -> String {
-    let section = |Entry { name, finding }: &Entry| match finding {
-        Finding::Disabled => format!("==> Task '{name}' is disabled, and was not inspected\n\n"),
-        Finding::Failed(error) => format!("==> Task '{name}' failed\n\n{}\n\n", error.trim()),
-        Finding::Planned(Review { plan, hold, unjudged }) => {
-            let hold =
-                hold.iter().map(|why| format!("A guard would hold task '{name}': {why}.\n\n"));
-            let link = plan.url.iter().map(|url| format!("The run is at {url}\n\n"));
-            let remarks = String::from_iter(
-                hold.chain(unjudged.map(|why| format!("{why}.\n\n"))).chain(link),
-            );
-            format!("==> Task '{name}'\n\n{}\n\n{remarks}", plan.text.trim())
+    let section = |Entry { kind, name, finding }: &Entry| {
+        let heading = format!("==> {} '{name}'", kind.title());
+        match finding {
+            Finding::Disabled => format!("{heading} is disabled, and was not inspected\n\n"),
+            Finding::Failed(error) => format!("{heading} failed\n\n{}\n\n", error.trim()),
+            Finding::Planned(Review { plan, hold, unjudged }) => {
+                let held = |why| format!("A guard would hold {} '{name}': {why}.\n\n", kind.noun());
+                let link = plan.url.iter().map(|url| format!("The run is at {url}\n\n"));
+                let unjudged = unjudged.map(|why| format!("{why}.\n\n"));
+                let remarks = String::from_iter(hold.iter().map(held).chain(unjudged).chain(link));
+                format!("{heading}\n\n{}\n\n{remarks}", plan.text.trim())
+            }
         }
     };
     entries.iter().map(section).chain([summary(entries)]).collect()
 }
 
 pub fn json(entries: &[Entry]) -> Value {
-    let (mut tasks, mut disabled) = (Vec::new(), Vec::new());
+    let (mut tasks, mut sets, mut disabled) = (Vec::new(), Vec::new(), Vec::new());
     for entry in entries {
         let (review, error) = match &entry.finding {
             Finding::Planned(review) => (Some(review), None),
@@ -105,7 +153,8 @@ pub fn json(entries: &[Entry]) -> Value {
             }
         };
         let Changes { add, change, destroy } = entry.changes().unwrap_or_default();
-        tasks.push(json!({
+        let list = if entry.kind == Kind::Task { &mut tasks } else { &mut sets };
+        list.push(json!({
             "name": entry.name,
             "changes_present": entry.changes().is_some(),
             "plan": review.map_or("", |review| &review.plan.text),
@@ -118,7 +167,7 @@ pub fn json(entries: &[Entry]) -> Value {
             "url": review.and_then(|review| review.plan.url.as_ref()),
         }));
     }
-    json!({ "tasks": tasks, "disabled": disabled })
+    json!({ "tasks": tasks, "disabled": disabled, "machine_sets": sets })
 }
 
 /// For `-detailed-exitcode`.

@@ -3,6 +3,7 @@
 
 mod constant;
 mod inputs;
+pub mod machine_set;
 mod options;
 mod pattern;
 mod safety;
@@ -20,7 +21,7 @@ use super::provider::Providers;
 use super::syntax::Node;
 use super::{Host, Report, buffer, cloud};
 use crate::builtin;
-use crate::task::{BufferPeriod, Links, Task, TaskName, Written};
+use crate::task::{BufferPeriod, Links, Purpose, Task, TaskName, Variable, Written};
 
 pub struct Context {
     pub host: Host,
@@ -49,7 +50,9 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
         inputs::decode(&mut block, &depends_on, context);
     let (lock, timeout) = (block.text("lock"), safety::timeout(&mut block));
     let (retry, drift) = (safety::retry(block.block("retry")), safety::drift(block.block("drift")));
-    let (guard, hooks) = (safety::guard(block.block("guard"), &inputs), safety::hooks(&mut block));
+    let has_services = inputs.iter().any(|input| input.variable == Variable::Services);
+    let guard = safety::guard(block.block("guard"), has_services);
+    let hooks = safety::hooks(&mut block, safety::TASK_HOOKS);
     let variables::Decoded { variables, shown, arguments } =
         variables::decode(&mut block, &inputs, &context.host);
     let workspace = cloud::workspace(&mut block, context.is_cloud);
@@ -68,6 +71,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
         working_dir: working_dir.unwrap_or_else(|| context.working_dir.join(name.as_str())),
         buffer: buffer.filter(|_| schedule.is_none()),
         name,
+        purpose: Purpose::Catalog,
         description,
         enabled,
         module: module?,

@@ -6,20 +6,30 @@ use crate::config::Report;
 use crate::config::decode::{Block, FromNode, Keyword, Spanned, unknown};
 use crate::config::syntax::{Diagnostic, Entry, Node};
 use crate::task::{
-    Approval, Backoff, DEFAULT_TIMEOUT, DriftPolicy, Guard, Hook, HookAction, HookEvent, Input,
-    Secret, Variable,
+    Approval, Backoff, DEFAULT_TIMEOUT, DriftPolicy, Guard, Hook, HookAction, HookEvent, Secret,
 };
 
 const RETRY: Backoff = Backoff::DEFAULT;
 const DRIFT_INTERVAL: Duration = Duration::from_secs(3600);
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 
-const HOOKS: [(&str, HookEvent); 5] = [
+type Hooks = &'static [(&'static str, HookEvent)];
+
+pub const TASK_HOOKS: Hooks = &[
     ("before_apply", HookEvent::BeforeApply),
     ("after_apply", HookEvent::AfterApply),
     ("on_failure", HookEvent::OnFailure),
     ("on_hold", HookEvent::OnHold),
     ("on_drift", HookEvent::OnDrift),
+];
+
+pub const SET_HOOKS: Hooks = &[
+    ("before_reconcile", HookEvent::BeforeReconcile),
+    ("after_reconcile", HookEvent::AfterReconcile),
+    ("before_apply", HookEvent::BeforeApply),
+    ("after_apply", HookEvent::AfterApply),
+    ("on_failure", HookEvent::OnFailure),
+    ("on_hold", HookEvent::OnHold),
 ];
 
 impl Keyword for Approval {
@@ -40,7 +50,7 @@ impl FromNode for Lasting {
     }
 }
 
-fn lasting(block: &mut Block, key: &'static str) -> Option<Duration> {
+pub fn lasting(block: &mut Block, key: &'static str) -> Option<Duration> {
     block.get(key).map(|Lasting(duration)| duration)
 }
 
@@ -60,12 +70,11 @@ pub fn drift(mut block: Block) -> Option<DriftPolicy> {
     block.is_written().then_some(DriftPolicy { interval, repair })
 }
 
-pub fn guard(mut block: Block, inputs: &[Input]) -> Guard {
+pub fn guard(mut block: Block, has_instances: bool) -> Guard {
     let report = block.report;
-    let has_services = inputs.iter().any(|input| input.variable == Variable::Services);
     let mut count = |key: &'static str, most: usize| {
         let Spanned { value, span } = block.get(key)?;
-        if !has_services {
+        if !has_instances {
             let error = span.error(format!("`{key}` counts instances, and this task has none"));
             report.add(error.help("give it a `services` condition or input, or use `max_destroy`"));
         } else if value > most {
@@ -81,14 +90,15 @@ pub fn guard(mut block: Block, inputs: &[Input]) -> Guard {
     }
 }
 
-pub fn hooks(task: &mut Block) -> Vec<Hook> {
-    task.labelled("hook").into_iter().filter_map(|label| hook(label, task.report)).collect()
+pub fn hooks(task: &mut Block, known: Hooks) -> Vec<Hook> {
+    task.labelled("hook").into_iter().filter_map(|label| hook(label, known, task.report)).collect()
 }
 
-fn hook(label: &Entry, report: &Report) -> Option<Hook> {
-    let Some(&(name, event)) = HOOKS.iter().find(|(name, _)| *name == label.key) else {
+fn hook(label: &Entry, known: Hooks, report: &Report) -> Option<Hook> {
+    let Some(&(name, event)) = known.iter().find(|(name, _)| *name == label.key) else {
         let message = format!("unknown hook `{}`", label.key);
-        report.add(unknown(&label.key_span, message, &label.key, &HOOKS.map(|(name, _)| name)));
+        let names = Vec::from_iter(known.iter().map(|(name, _)| *name));
+        report.add(unknown(&label.key_span, message, &label.key, &names));
         return None;
     };
     let mut block = Block::new(&format!("`hook \"{name}\"`"), [&label.node], report);

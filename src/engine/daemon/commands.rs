@@ -207,7 +207,7 @@ impl Handle {
         }
     }
 
-    pub(super) async fn engine(&self) -> Result<Engine, Stopped> {
+    pub async fn engine(&self) -> Result<Engine, Stopped> {
         self.ask(|daemon| daemon.engine.clone()).await
     }
 

@@ -20,6 +20,7 @@ pub struct Handle {
     pub(super) edits: Arc<Mutex<()>>,
     /// Touched whenever a status may have changed.
     pub(super) activity: watch::Sender<()>,
+    pub(super) reloads: watch::Sender<()>,
     pub(super) ended_runs: broadcast::Sender<EndedRun>,
 }
 
@@ -50,12 +51,18 @@ impl Handle {
         let (inbox, receiver) = mpsc::unbounded_channel();
         let inspections = Arc::new(Semaphore::new(inspections.min(Semaphore::MAX_PERMITS)));
         let (activity, ended_runs) = (watch::Sender::new(()), broadcast::Sender::new(ENDED_RUNS));
-        (Self { inbox, inspections, edits: Arc::default(), activity, ended_runs }, receiver)
+        let (edits, reloads) = Default::default();
+        (Self { inbox, inspections, edits, activity, reloads, ended_runs }, receiver)
     }
 
     /// Wakes whenever `statuses` or `catalogs` may have something new to say.
     pub fn activity(&self) -> watch::Receiver<()> {
         self.activity.subscribe()
+    }
+
+    /// Wakes whenever the configuration has been read again.
+    pub fn reloads(&self) -> watch::Receiver<()> {
+        self.reloads.subscribe()
     }
 
     /// Waits until the loop has ended.

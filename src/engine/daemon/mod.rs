@@ -6,20 +6,22 @@ mod handle;
 mod lifecycle;
 mod links;
 mod live;
+mod loans;
 mod reload;
 mod steering;
 mod tenure;
 mod turn;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 pub use self::commands::{Apply, Refusal};
 pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
 pub use self::live::TaskStatus;
 use self::live::{Live, Memory, Presence};
+use self::loans::Slot;
 pub use self::tenure::{Share, Tenure};
 use self::turn::Turn;
 use super::Engine;
@@ -37,6 +39,8 @@ pub struct Daemon {
     tasks: BTreeMap<TaskName, Live>,
     /// Counts the tasks that were ever added, to list them in that order.
     added: usize,
+    /// Who waits for a slot, oldest first.
+    borrowers: VecDeque<oneshot::Sender<Slot>>,
     handle: Handle,
     /// Each sender waits for its answer or sends once a run, which bounds what can be in here.
     inbox: mpsc::UnboundedReceiver<Message>,
@@ -49,8 +53,8 @@ impl Daemon {
         let slots = engine.config.max_parallel_tasks;
         let (scheduler, (handle, inbox)) =
             (Scheduler::new(slots, fastrand::Rng::new()), Handle::new(slots));
-        let mut daemon =
-            Self { engine, scheduler, tasks: BTreeMap::new(), added: 0, handle, inbox };
+        let (tasks, borrowers) = Default::default();
+        let mut daemon = Self { engine, scheduler, tasks, added: 0, borrowers, handle, inbox };
         let mut beginnings = Vec::new();
         for (member, memory) in members.into_iter().zip(memories) {
             beginnings.push((member.task.name.clone(), member.begin(Trigger::Start)));
@@ -143,6 +147,7 @@ impl Daemon {
                 tokio::spawn(turn.serve(start.trigger));
             }
         }
+        self.lend();
         let looks = self.scheduler.in_the_way();
         let looks = looks.iter().filter_map(|name| self.tasks.get(name)?.running.as_ref());
         looks.for_each(|look| look.give_way.cancel());

@@ -152,8 +152,9 @@ impl Daemon {
             }
         }
         dropped.iter().for_each(|name| self.dismiss(name, Presence::Dropped));
-        if cause == Cause::Roster {
-            self.relink();
+        match cause {
+            Cause::Roster => self.relink(),
+            Cause::Reload => self.handle.reloads.send_replace(()),
         }
         self.begin_in_order(beginnings);
         Ok(())

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::live::{Live, Memory, Presence};
 use super::{Daemon, Handle, Refusal, Stopped};
 use crate::config::Config;
+use crate::engine::Stop;
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event};
 use crate::task::{Lease, Task, TaskName, Trigger};
@@ -22,6 +23,13 @@ pub struct Tenure {
     pub lease: Lease,
     /// Interrupts the runs that were started under it.
     pub lost: CancellationToken,
+}
+
+impl Tenure {
+    /// Outside a cluster it lasts as long as the process.
+    pub fn alone(stop: &Stop) -> Self {
+        Self { lease: Lease::default(), lost: stop.interrupt.clone() }
+    }
 }
 
 /// A task, as a cluster needs to see it.
@@ -100,8 +108,7 @@ impl Handle {
 impl Daemon {
     /// That of a task which has just been added.
     pub(super) fn first_tenure(&self) -> Option<Tenure> {
-        let tenure = Tenure { lease: Lease::default(), lost: self.engine.stop.interrupt.clone() };
-        self.engine.config.cluster.is_none().then_some(tenure)
+        self.engine.config.cluster.is_none().then(|| Tenure::alone(&self.engine.stop))
     }
 
     pub(super) fn is_own(&self, name: &TaskName) -> bool {

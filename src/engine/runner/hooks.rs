@@ -67,6 +67,20 @@ pub async fn after_apply(order: &Order, changes: Changes) -> Result<(), HookErro
     Ok(())
 }
 
+/// Calls those for an event that is not part of a run, until one fails.
+pub async fn call(
+    task: &Task,
+    event: HookEvent,
+    details: &Value,
+    cancel: &CancellationToken,
+) -> Result<(), HookError> {
+    for hook in of(task, event) {
+        let (details, transcript) = (details.clone(), &Transcript::default());
+        Call { task, hook, details, cancel, transcript }.make(None).await?;
+    }
+    Ok(())
+}
+
 /// Starts the hooks that tell of `run`.
 pub fn notify(task: &Arc<Task>, run: &Run, tracker: &TaskTracker) {
     let event = match run.outcome {

@@ -5,7 +5,7 @@
 //! so a half-failed apply stays due even if the catalog changes back.
 
 mod apply;
-mod hooks;
+pub mod hooks;
 mod report;
 mod review;
 

@@ -98,12 +98,6 @@ impl Rank {
     }
 }
 
-/// Up to a fifth shorter, so that tasks that fail together do not all come back together.
-fn wait(Backoff { min, max }: Backoff, failures: u32, jitter: &mut fastrand::Rng) -> Duration {
-    let full = min.saturating_mul(2u32.saturating_pow(failures - 1)).min(max);
-    full.mul_f64(1.0 - jitter.f64() / 5.0).max(min)
-}
-
 impl Entry {
     pub fn policy(&self) -> &Policy {
         &self.policy
@@ -256,7 +250,7 @@ impl Entry {
             && self.enabled
             && self.due.is_none()
         {
-            self.due = Some((Due::Retrying { at: now + wait(backoff, times, jitter) }, place));
+            self.due = Some((Due::Retrying { at: now + backoff.wait(times, jitter) }, place));
         }
     }
 

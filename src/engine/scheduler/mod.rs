@@ -7,7 +7,8 @@
 //! - a run waits for its buffer period, and no longer than the period's maximum;
 //! - a task that fails is tried again, and holds up none but those that depend on it;
 //! - tasks with one lock never overlap, and a task waits for those that it depends on;
-//! - a look in the background (the check after a start, or for drift) gives way to any real run.
+//! - a look in the background (the check after a start, or for drift) gives way to any real run;
+//! - slots are lent to other work only when no task can use them, and never all of several.
 //!
 //! An event costs the logarithm of the number of tasks, and a pass over those that are kept waiting.
 
@@ -29,6 +30,8 @@ pub struct Scheduler {
     timers: BTreeSet<(Instant, TaskName)>,
     running: BTreeMap<TaskName, Seat>,
     slots: usize,
+    /// How many of those are taken by work that is no task's.
+    lent: usize,
     /// Counts up, so that the task that has waited longest goes first.
     places: u64,
     jitter: fastrand::Rng,
@@ -62,6 +65,8 @@ pub enum Event {
     Timer,
     /// This many tasks may run at once from now on.
     Slots(usize),
+    /// A slot that `lend` gave is free again.
+    Returned,
     /// Start nothing more.
     Stop,
 }
@@ -103,7 +108,7 @@ pub struct Start {
 impl Scheduler {
     pub fn new(slots: usize, jitter: fastrand::Rng) -> Self {
         let (entries, line, timers, running) = Default::default();
-        Self { entries, line, timers, running, slots, places: 0, jitter, stopping: false }
+        Self { entries, line, timers, running, slots, lent: 0, places: 0, jitter, stopping: false }
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Start> {
@@ -133,12 +138,22 @@ impl Scheduler {
             }
             Event::Timer => {}
             Event::Slots(slots) => self.slots = slots,
+            Event::Returned => self.lent -= 1,
             Event::Stop => self.stopping = true,
         }
         while let Some((_, task)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             self.update(&task, |entry, _| entry.expire_timers(now, place));
         }
         std::iter::from_fn(|| self.start_next()).collect()
+    }
+
+    /// Takes a slot for other work, if there is one to spare. A quarter of them are never lent, so
+    /// that a load balancer's task does not wait for a hundred machines to be built.
+    pub fn lend(&mut self) -> bool {
+        let most = (self.slots - self.slots.div_ceil(4)).max(1);
+        let may = !self.stopping && self.taken() < self.slots && self.lent < most;
+        self.lent += usize::from(may);
+        may
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -159,7 +174,7 @@ impl Scheduler {
     /// The looks in the background without which a real run could start now. The caller ends them
     /// early, with `Verdict::Deferred`.
     pub fn in_the_way(&self) -> Vec<TaskName> {
-        let is_full = self.running.len() >= self.slots;
+        let is_full = self.taken() >= self.slots;
         let delays = |look: &TaskName| {
             self.real_runs_in_line().any(|(rank, task)| {
                 let obstacles = Vec::from_iter(self.obstacles(*rank, task));
@@ -172,7 +187,11 @@ impl Scheduler {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty()
+        self.taken() == 0
+    }
+
+    fn taken(&self) -> usize {
+        self.running.len() + self.lent
     }
 
     /// Every change to an entry goes through here, which keeps `line` and `timers` true to it.
@@ -191,11 +210,11 @@ impl Scheduler {
     }
 
     fn start_next(&mut self) -> Option<Start> {
-        if self.stopping || self.running.len() >= self.slots {
+        if self.stopping || self.taken() >= self.slots {
             return None;
         }
         // Looks in the background leave at least half of the slots free.
-        let spare = self.running.len() < (self.slots / 2).max(1);
+        let spare = self.taken() < (self.slots / 2).max(1);
         let mut line = self.line.iter().take_while(|(rank, _)| spare || !rank.is_background());
         let (rank, task) = line.find(|(rank, task)| self.may_start(*rank, task))?.clone();
         self.running.insert(task.clone(), self.seat(rank, &task));

@@ -9,7 +9,7 @@ pub mod secrets;
 mod values;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use uuid::Uuid;
 
@@ -28,12 +28,15 @@ const RECENT_RUNS: usize = 10;
 /// Marks the tasks that have a history here, even if all that it did was to clear a fact.
 const BEGUN: &str = "tasks/begun/";
 
+#[derive(Clone)]
 pub struct Shared {
     values: Values,
     key: Secret,
     is_visited: bool,
-    session: Mutex<Option<String>>,
-    pub withheld: Withheld,
+    session: Arc<Mutex<Option<String>>>,
+    /// The lock that every write depends on, in place of its task's own.
+    pub lock: Option<&'static str>,
+    pub withheld: Arc<Withheld>,
 }
 
 impl Shared {
@@ -50,7 +53,9 @@ impl Shared {
     fn fence(&self, task: &TaskName) -> Result<Fenced<'_>, StoreError> {
         let session = self.session.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let session = session.ok_or_else(|| StoreError::NotOwner(task.clone()))?;
-        Ok(Fenced { values: &self.values, task: task.clone(), session, write: Write::default() })
+        let lock = self.lock.map_or_else(|| Kv::lock_key(task.as_str()), str::to_owned);
+        let (values, task) = (&self.values, task.clone());
+        Ok(Fenced { values, task, lock, session, write: Write::default() })
     }
 
     async fn history(&self, task: &TaskName) -> Result<Vec<Run>, StoreError> {
@@ -62,6 +67,7 @@ impl Shared {
 struct Fenced<'a> {
     values: &'a Values,
     task: TaskName,
+    lock: String,
     session: String,
     write: Write,
 }
@@ -76,7 +82,7 @@ impl Fenced<'_> {
     }
 
     async fn commit(self) -> Result<(), StoreError> {
-        let fence = || Op::CheckSession(Kv::lock_key(self.task.as_str()), self.session.clone());
+        let fence = || Op::CheckSession(self.lock.clone(), self.session.clone());
         for mut ops in self.write.transactions() {
             ops.insert(0, fence());
             if !self.values.txn(ops).await? {
@@ -109,7 +115,7 @@ impl Backend for Shared {
         let fenced = self.fence(task);
         Box::pin(async move {
             let mut fenced = fenced?;
-            if changes.iter().any(|(fact, _)| !fact.is_edit()) {
+            if changes.iter().any(|(fact, _)| fact.is_history()) {
                 fenced.begin_history();
             }
             for (fact, text) in changes {

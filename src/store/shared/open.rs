@@ -4,12 +4,10 @@
 //! goes on where it stopped, and what was deleted since does not come back. Nothing is overwritten,
 //! and a history is taken whole or not at all: half of one could pass for an apply that succeeded.
 
-use std::sync::Mutex;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::secrets::{Withheld, check_block};
+use super::secrets::check_block;
 use super::values::{self, Values, Write};
 use super::{BEGUN, Shared, clip, folder, output_key, set_output, summaries};
 use crate::consul::kv::{Kv, Op};
@@ -37,8 +35,8 @@ impl Shared {
         let (values, is_visited) = (Values(kv), !local.is_owned());
         let tasks = if is_visited { Vec::new() } else { movable(local).await? };
         let key = key(&values, local).await?;
-        let (session, withheld) = (Mutex::default(), Withheld::default());
-        let shared = Self { values, key, is_visited, session, withheld };
+        let (session, withheld) = Default::default();
+        let shared = Self { values, key, is_visited, session, lock: None, withheld };
         for task in &tasks {
             shared.move_in(local, task).await?;
         }
@@ -99,6 +97,7 @@ impl Shared {
                 Fact::Created => false,
                 Fact::Switch => has_switch,
                 Fact::Baseline => has_switch || has_begun,
+                Fact::Machine | Fact::Scale => self.values.has(&key(&folder(fact))).await?,
                 _ => has_begun,
             };
             if !is_superseded && let (_, Some(text)) = self.fit(local, task, fact).await? {

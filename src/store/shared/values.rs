@@ -22,6 +22,7 @@ const POINTER: &str = "parts ";
 /// For a value that is replaced between the reading of its pointer and of its parts.
 const READS: usize = 5;
 
+#[derive(Clone)]
 pub struct Values(pub Kv);
 
 #[derive(Default)]

@@ -130,7 +130,7 @@ impl Backend for Sqlite {
 
     fn write(&self, task: &TaskName, changes: Vec<Change>) -> Answer<'_, ()> {
         let task = task.to_string();
-        self.transaction(changes.iter().all(|(fact, _)| fact.is_edit()), move |connection| {
+        self.transaction(changes.iter().all(|(fact, _)| !fact.is_history()), move |connection| {
             changes.into_iter().try_for_each(|change| set_fact(connection, &task, change))
         })
     }

@@ -1,0 +1,193 @@
+//! The `machine_set` blocks. A set's machines are run as tasks, so it shares a task's keys for that.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Context, module, safety, variables};
+use crate::config::decode::{Block, Spanned, unknown};
+use crate::config::syntax::{Entry, Span};
+use crate::config::{Report, cloud};
+use crate::task::{
+    Design, Links, Lookup, MachineSet, Purpose, Query, StringMap, Subject, Task, TaskName,
+};
+
+/// In the working directory. No task's can have this name, since that has no dot.
+const DIRECTORY: &str = "machines.d";
+/// With its suffix, a machine's id is then short enough for a host name.
+const MAX_NAME_BYTES: usize = 54;
+const JOIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// What Consul's and Nomad's own agents register.
+const AGENTS: [&str; 3] = ["consul", "nomad", "nomad-client"];
+/// All that it takes to destroy a machine. None of them holds a secret.
+const RECIPE: [&str; 7] = [
+    "module",
+    "version",
+    "providers",
+    "arguments",
+    "variable_files",
+    "timeout",
+    "terraform_cloud_workspace",
+];
+
+pub fn decode_all(root: &mut Block, context: &Context) -> Vec<MachineSet> {
+    let labels = root.labelled("machine_set");
+    let sets = labels.into_iter().filter_map(|label| decode(label, context, root.report));
+    let sets = Vec::from_iter(sets);
+    check_between(&sets, root.report);
+    sets.into_iter().map(|set| set.value).collect()
+}
+
+fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<MachineSet>> {
+    let span = &label.key_span;
+    let mut block = Block::new("`machine_set`", [&label.node], report);
+    let name = label.key.parse().ok().filter(|_| label.key.len() <= MAX_NAME_BYTES);
+    let Some(name) = name else {
+        report.add(span.error("this cannot be the name of a machine set").help(format!(
+            "start with a letter or `_`, go on with letters, digits, `_` and `-`, \
+             and use at most {MAX_NAME_BYTES} bytes"
+        )));
+        block.rest();
+        return None;
+    };
+    let recipe = Entry::to_json(RECIPE.iter().flat_map(|key| block.all(key))).into();
+    let template = template(&mut block, &name, context);
+
+    let host_set = block.get::<Spanned<String>>("host_set");
+    let container_type = block.text("container_type");
+    if container_type.is_some() && host_set.is_none() {
+        block.lacks("a `host_set` for its `container_type`");
+    }
+    let host_set = host_set.and_then(|Spanned { value, span }| {
+        report.ok(value.parse().map_err(|_| span.error("expected the name of a machine set")))
+    });
+    let design = Design {
+        recipe,
+        series: block.get("series").unwrap_or_default(),
+        constraints: Entry::to_json(block.block("constraints").rest()),
+        host_set,
+        container_type,
+    };
+
+    let replicas =
+        block.require("replicas").and_then(|it| at_most(it, MachineSet::MAX_REPLICAS, report));
+    let most = replicas.filter(|replicas| *replicas > 0).unwrap_or(MachineSet::MAX_REPLICAS);
+    let min_replicas = block.get("min_replicas").and_then(|it| at_most(it, most, report));
+    let empty_ttl = safety::lasting(&mut block, "empty_ttl");
+    let lookup = lookup(&mut block, span, context);
+    if empty_ttl.is_some() && block.get::<Vec<String>>("catalog").is_some_and(|it| it.is_empty()) {
+        block.lacks("a `catalog` for its `empty_ttl`");
+    }
+    let set = MachineSet {
+        design: Arc::new(design),
+        min_replicas: min_replicas.unwrap_or(0),
+        max_unavailable: block.get("max_unavailable").map_or(1, NonZeroUsize::get),
+        ttl: safety::lasting(&mut block, "ttl"),
+        empty_ttl,
+        join_timeout: safety::lasting(&mut block, "join_timeout").unwrap_or(JOIN_TIMEOUT),
+        lookup,
+        guard: safety::guard(block.block("guard"), true),
+        api_addresses: block.get("api_addresses").unwrap_or_default(),
+        ca_cert: block.text("ca_cert").map(|path| context.host.path(path)),
+        name,
+        replicas: replicas?,
+        template: template?,
+    };
+    Some(Spanned { value: set, span: span.clone() })
+}
+
+/// From a set's block, or from the recipe that was taken from one.
+pub fn template(block: &mut Block, name: &TaskName, context: &Context) -> Option<Task> {
+    let report = block.report;
+    block.refuse("variables", "write `arguments`, or for secrets `variable_files`");
+    let module = module(block, &context.host);
+    let variables::Decoded { variables, arguments, .. } =
+        variables::decode(block, &[], &context.host);
+    for own in [MachineSet::MACHINE, MachineSet::PASSWORD] {
+        if variables.contains_key(own) || arguments.contains_key(own) {
+            block.lacks(&format!("another name than `{own}` for a variable: tfsync sets that"));
+        }
+    }
+    Some(Task {
+        name: name.clone(),
+        purpose: Purpose::Machine,
+        description: String::new(),
+        enabled: true,
+        version: block.text("version"),
+        providers: context.providers.select(block.get("providers").unwrap_or_default(), report),
+        variables,
+        arguments,
+        working_dir: context.working_dir.join(DIRECTORY),
+        buffer: None,
+        schedule: None,
+        inputs: Vec::new(),
+        depends_on: Vec::new(),
+        takes_outputs: false,
+        links: Links { exports_outputs: true, ..Links::default() },
+        lock: None,
+        timeout: safety::timeout(block),
+        retry: safety::retry(block.block("retry")),
+        drift: None,
+        guard: Default::default(),
+        hooks: safety::hooks(block, safety::SET_HOOKS),
+        workspace: cloud::workspace(block, context.is_cloud),
+        written: Default::default(),
+        module: module?,
+    })
+}
+
+fn at_most(Spanned { value, span }: Spanned<usize>, most: usize, report: &Report) -> Option<usize> {
+    let refusal = || span.error(format!("expected at most {most}"));
+    report.ok((value <= most).then_some(value).ok_or_else(refusal))
+}
+
+fn lookup(block: &mut Block, user: &Span, context: &Context) -> Option<Lookup> {
+    let report = block.report;
+    let datacenter = block.get::<Spanned<String>>("datacenter");
+    let mut aside: Vec<String> = block.get("ignore_services").unwrap_or_default();
+    aside.extend(AGENTS.map(str::to_owned));
+    let written = match block.get::<Spanned<Vec<String>>>("catalog") {
+        Some(none) if none.value.is_empty() => return None,
+        Some(several) if several.value.len() > 1 => {
+            report.add(several.span.error("expected one catalog, or `[]` for none"));
+            return None;
+        }
+        written => written,
+    };
+    let catalog = report.ok(context.catalogs.choose(written, user))?.pop()?;
+    let help = "set `catalog` to one that has, or to `[]` if the machines appear in none";
+    report.ok(catalog.must_serve("nodes", user).map_err(|error| error.help(help)));
+    if let Some(Spanned { span, .. }) = &datacenter {
+        report.ok(catalog.must_honour("nodes", "datacenter", span));
+    }
+    let datacenter = datacenter.map(|it| it.value);
+    let query =
+        |subject| Query { datacenter: datacenter.clone(), ..Query::new(catalog.name, subject) };
+    Some(Lookup {
+        nodes: query(Subject::Nodes { node_meta: StringMap::new(), filter: None }),
+        occupied: query(Subject::Occupied { aside }),
+    })
+}
+
+fn check_between(sets: &[Spanned<MachineSet>], report: &Report) {
+    let mut hosts = HashMap::new();
+    for Spanned { value: set, span } in sets {
+        if hosts.insert(&set.name, set.design.host_set.as_ref()).is_some() {
+            let error = span.error(format!("there is already a machine set `{}`", set.name));
+            report.add(error.help("give each its own name"));
+        }
+    }
+    let names = Vec::from_iter(sets.iter().map(|set| set.value.name.as_str()));
+    for Spanned { value: MachineSet { name, design, .. }, span } in sets {
+        let Some(host) = design.host_set.as_ref() else { continue };
+        let below = std::iter::successors(Some(host), |host| *hosts.get(host)?);
+        if !hosts.contains_key(host) {
+            let message = format!("the `host_set` of `{name}` is `{host}`, which does not exist");
+            report.add(unknown(span, message, host.as_str(), &names));
+        } else if below.take(sets.len()).any(|host| host == name) {
+            let error = span.error(format!("`{name}` would be its own host, through `{host}`"));
+            report.add(error.help("remove one `host_set` in the cycle"));
+        }
+    }
+}

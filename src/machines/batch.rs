@@ -1,0 +1,104 @@
+//! The modes that look at the machine sets once and end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::ledger::Ledger;
+use super::reconcile::Step;
+use super::state::{Mode, State};
+use super::view::Proposal;
+use super::{Fleet, MachineError};
+use crate::engine::daemon::{Daemon, Tenure};
+use crate::engine::{Engine, Review};
+use crate::task::{Changes, Plan, TaskName};
+
+/// Does all that is due, and tries nothing twice. It does not wait for a node to join, so a
+/// replacement takes two runs. Gives what went wrong or is held.
+pub async fn once(engine: &Engine, tenure: Tenure) -> Result<Vec<String>, MachineError> {
+    // With no tasks, it only hands out slots.
+    let daemon = Daemon::new(engine.clone(), Vec::new()).await?;
+    let fleet = Fleet::new(daemon.handle());
+    let _loop = AbortOnDropHandle::new(tokio::spawn(daemon.run()));
+    let (mode, leave) = (Mode::Once(Timestamp::now()), engine.stop.drain.child_token());
+    let keeper = fleet.open(engine.clone(), mode, tenure, leave).await?;
+    if let Some(error) = refresh(&*keeper.state.lock().await).await.into_values().next() {
+        return Err(error);
+    }
+    keeper.clone().run().await;
+
+    let mut state = keeper.state.lock().await;
+    let plan = state.plan().await?;
+    let view = state.view(&plan);
+    let of_sets = view.sets.into_iter().zip(plan.sets.values()).filter_map(|(set, plan)| {
+        let held = set.hold.map(|hold| format!("held: {}", hold.reason));
+        let left = plan.has_work().then(|| "tfsync was stopped".to_owned());
+        let why = set.error.or(held).or(set.stale.map(|it| it.reason)).or(left)?;
+        Some(format!("machine set '{}' ({why})", set.name))
+    });
+    let failed = state.ledger.machines().values().filter_map(|machine| {
+        Some(format!("machine {} ({})", machine.id, machine.failure.as_ref()?.message))
+    });
+    Ok(of_sets.chain(failed).collect())
+}
+
+/// What `once` would begin with, for each set that is configured or has machines. It changes nothing.
+pub async fn inspect(
+    engine: &Engine,
+) -> Result<Vec<(TaskName, Result<Review, MachineError>)>, MachineError> {
+    let ledger = Ledger::read(&engine.runner.store, broadcast::Sender::new(1)).await?.in_memory();
+    let mode = Mode::Once(Timestamp::now());
+    let mut state = State::new(engine.clone(), ledger, mode, Arc::default()).await;
+    // That opens whatever else the plan wants to know.
+    state.plan().await?;
+    let mut unanswered = refresh(&state).await;
+    let reviews = state.plan().await?.sets.into_iter().map(|(name, plan)| {
+        let held = plan.hold.iter().flat_map(|hold| &hold.decisions);
+        let Proposal { create, replace, retire } = plan.decisions.iter().chain(held).collect();
+        let mut changes = Changes { add: create, change: 0, destroy: retire.len() };
+        let mut lines = Vec::new();
+        if create > replace.len() {
+            lines.push(format!("+ create {} for `replicas`", machines(create - replace.len())));
+        }
+        lines.extend(replace.iter().map(|old| format!("+ create a successor for {old}")));
+        lines.extend(retire.iter().map(|it| format!("- retire {}: {}", it.id, it.reason)));
+        for step in &plan.steps {
+            let (count, line) = match step {
+                Step::Place(id, _) | Step::Provision(id) => {
+                    (&mut changes.add, format!("+ provision {id}"))
+                }
+                Step::Destroy(id) => (&mut changes.destroy, format!("- destroy {id}")),
+            };
+            *count += 1;
+            lines.push(line);
+        }
+        let changes_present = !lines.is_empty();
+        if !changes_present {
+            lines.push("No machine would be created or retired.".to_owned());
+        }
+        lines.extend(plan.waits.iter().map(|(id, why)| format!("  {id}: {why}")));
+        let review = Review {
+            plan: Plan { text: lines.join("\n"), changes_present, changes, url: None },
+            hold: plan.hold.map(|hold| hold.reason),
+            unjudged: None,
+        };
+        let review = unanswered.remove(&name).map_or(Ok(review), Err);
+        (name, review)
+    });
+    Ok(reviews.collect())
+}
+
+fn machines(count: usize) -> String {
+    format!("{count} machine{}", if count == 1 { "" } else { "s" })
+}
+
+/// Gives the sets whose catalog does not answer.
+async fn refresh(state: &State) -> BTreeMap<TaskName, MachineError> {
+    let reads = state.sets.iter().map(async |(name, tracked)| {
+        Some((name.clone(), tracked.census.as_ref()?.refresh().await.err()?.into()))
+    });
+    futures_util::future::join_all(reads).await.into_iter().flatten().collect()
+}

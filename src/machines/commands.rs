@@ -1,0 +1,161 @@
+//! What people, and the machines themselves, can ask of the keeper.
+
+use super::state::State;
+use super::{Fleet, MachineError};
+use crate::task::{Digest, Life, Machine, MachineSet, OwnReport, Reason, TaskName};
+
+const MAX_STATUS_BYTES: usize = 32;
+const MAX_REPORT_BYTES: usize = 4096;
+
+impl Fleet {
+    /// It holds until the set's `replicas` is edited. A set that is no longer configured can only
+    /// be scaled to 0, which retires all its machines.
+    pub async fn scale(&self, set: String, replicas: usize) -> Result<(), MachineError> {
+        self.command(move |state| Box::pin(async move {
+            let name = known_set(state, &set)?;
+            match state.sets.get(&name) {
+                _ if replicas > MachineSet::MAX_REPLICAS => Err(MachineError::Invalid(format!(
+                    "a set can have at most {} replicas",
+                    MachineSet::MAX_REPLICAS
+                ))),
+                Some(tracked) => {
+                    tracing::info!(%set, replicas, "machine set scaled");
+                    Ok(state.ledger.scale(&tracked.set, replicas).await?)
+                }
+                None if replicas > 0 => Err(MachineError::Conflict(format!(
+                    "machine set '{set}' is no longer in the configuration; put it back, or scale it to 0"
+                ))),
+                None => {
+                    for id in Vec::from_iter(state.ledger.of_set(&name).map(|it| it.id.clone())) {
+                        state.ledger.update(&id, |it| it.retire(Reason::Removed)).await?;
+                    }
+                    Ok(())
+                }
+            }
+        }))
+        .await
+    }
+
+    /// Lets the decisions of the hold `id` go ahead.
+    pub async fn approve(&self, set: String, id: String) -> Result<(), MachineError> {
+        self.command(move |state| {
+            Box::pin(async move {
+                let name = known_set(state, &set)?;
+                match (state.plan_of(&name).await?.hold, state.sets.get_mut(&name)) {
+                    (Some(hold), Some(tracked)) if hold.id == id => {
+                        tracing::info!(%set, hold_id = id, "hold approved");
+                        tracked.approved = Some(id);
+                        Ok(())
+                    }
+                    (Some(hold), _) => Err(MachineError::Conflict(format!(
+                        "machine set '{set}' is held with another plan, {}; review that one",
+                        hold.id
+                    ))),
+                    (None, _) => {
+                        Err(MachineError::Conflict(format!("machine set '{set}' is not held")))
+                    }
+                }
+            })
+        })
+        .await
+    }
+
+    /// Retires a machine. Whoever asks for that has the last word, so no guard applies. Its set
+    /// keeps its size, and so makes another.
+    pub async fn remove(&self, id: String) -> Result<(), MachineError> {
+        self.command(move |state| {
+            Box::pin(async move {
+                let id = known_machine(state, &id)?.id.clone();
+                state.ledger.update(&id, |machine| machine.retire(Reason::Removed)).await
+            })
+        })
+        .await
+    }
+
+    /// Forgets a dying machine that cannot be destroyed. Its state and whatever it has stay.
+    pub async fn abandon(&self, id: String) -> Result<(), MachineError> {
+        self.command(move |state| Box::pin(async move {
+            let Machine { id, life, is_busy, nonce, .. } = known_machine(state, &id)?.clone();
+            if life == Life::Alive || is_busy {
+                let advice = if is_busy { "has a run in progress; try again" } else { "is alive; remove it first" };
+                return Err(MachineError::Conflict(format!("machine '{id}' {advice}")));
+            }
+            tracing::warn!(machine = %id, nonce, "machine abandoned; its instance may still exist");
+            state.ledger.update(&id, |machine| machine.life = Life::Dead).await?;
+            Ok(state.ledger.forget(&id).await?)
+        }))
+        .await
+    }
+
+    /// A machine's own word on how it is. `instance_id` is only checked, since it is set once.
+    pub async fn report(
+        &self,
+        id: String,
+        password: &str,
+        report: OwnReport,
+        instance_id: Option<String>,
+    ) -> Result<(), MachineError> {
+        let password = Some(Digest::of(password));
+        self.command(move |state| {
+            Box::pin(async move {
+                let machine = known_machine(state, &id).ok().filter(|it| it.password == password);
+                let machine = machine.ok_or(MachineError::WrongPassword)?;
+                check(&report)?;
+                if let Some((known, given)) =
+                    machine.instance_id().zip(instance_id).filter(|(a, b)| a != b)
+                {
+                    return Err(MachineError::Conflict(format!(
+                        "machine '{id}' is the instance {known:?}, and cannot become {given:?}"
+                    )));
+                }
+                let id = machine.id.clone();
+                state.ledger.update(&id, |machine| machine.own_report = Some(report)).await
+            })
+        })
+        .await
+    }
+
+    /// It runs apart from its caller, so that a client which hangs up cannot part the store from
+    /// the ledger. The view shows its result when it returns.
+    async fn command(
+        &self,
+        command: impl FnOnce(&mut State) -> Command<'_> + Send + 'static,
+    ) -> Result<(), MachineError> {
+        let keeper = self.keeper.borrow().clone().ok_or(MachineError::Elsewhere)?;
+        let carried_out = tokio::spawn(async move {
+            let mut state = keeper.state.lock().await;
+            if keeper.view.borrow().is_none() {
+                return Err(MachineError::Elsewhere);
+            }
+            command(&mut state).await?;
+            keeper.wake.notify_one();
+            keeper.replan(&mut state).await.map(drop)
+        });
+        carried_out.await.map_err(|error| MachineError::Failed(error.to_string()))?
+    }
+}
+
+type Command<'a> = futures_util::future::BoxFuture<'a, Result<(), MachineError>>;
+
+fn known_set(state: &State, name: &str) -> Result<TaskName, MachineError> {
+    let exists =
+        |it: &TaskName| state.sets.contains_key(it) || state.ledger.of_set(it).next().is_some();
+    name.parse().ok().filter(exists).ok_or_else(|| MachineError::NoSuchSet(name.to_owned()))
+}
+
+fn known_machine<'a>(state: &'a State, id: &str) -> Result<&'a Machine, MachineError> {
+    state.ledger.get(&id.parse().map_err(|_| MachineError::NoSuchMachine(id.to_owned()))?)
+}
+
+fn check(OwnReport { status, message }: &OwnReport) -> Result<(), MachineError> {
+    let is_word = status.bytes().all(|c| c.is_ascii_alphanumeric() || b"_-".contains(&c));
+    if !is_word || !(1..=MAX_STATUS_BYTES).contains(&status.len()) {
+        Err(MachineError::Invalid(format!(
+            "`status` must be one word of letters, digits, `_` and `-`, of at most {MAX_STATUS_BYTES} bytes"
+        )))
+    } else if message.len() > MAX_REPORT_BYTES {
+        Err(MachineError::Invalid(format!("`message` must have at most {MAX_REPORT_BYTES} bytes")))
+    } else {
+        Ok(())
+    }
+}

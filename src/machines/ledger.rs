@@ -1,0 +1,122 @@
+//! The records of the machines and the sizes of their sets. A change is in the store before
+//! anything can act on it.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::broadcast;
+
+use super::MachineError;
+use super::reconcile::Machines;
+use super::view::MachineStatus;
+use crate::store::{Forget, Scale, Store, StoreError};
+use crate::task::{Machine, MachineSet, TaskName};
+
+pub struct Ledger {
+    /// `None` for an inspection, whose changes stay in memory.
+    store: Option<Store>,
+    machines: Machines,
+    scales: BTreeMap<TaskName, Scale>,
+    lives: broadcast::Sender<MachineStatus>,
+}
+
+impl Ledger {
+    /// `lives` hears of each machine that is recorded, and of each change in its life.
+    pub async fn read(
+        store: &Store,
+        lives: broadcast::Sender<MachineStatus>,
+    ) -> Result<Self, StoreError> {
+        let (machines, scales) = tokio::try_join!(store.machines(), store.scales())?;
+        let machines = machines.into_iter().map(|it| (it.id.clone(), it)).collect();
+        Ok(Self { store: Some(store.clone()), machines, scales, lives })
+    }
+
+    pub fn in_memory(self) -> Self {
+        Self { store: None, ..self }
+    }
+
+    pub fn machines(&self) -> &Machines {
+        &self.machines
+    }
+
+    pub fn of_set(&self, set: &TaskName) -> impl Iterator<Item = &Machine> {
+        self.machines.values().filter(move |machine| machine.set == *set)
+    }
+
+    pub fn get(&self, id: &TaskName) -> Result<&Machine, MachineError> {
+        self.machines.get(id).ok_or_else(|| MachineError::NoSuchMachine(id.to_string()))
+    }
+
+    pub async fn put(&mut self, machine: Machine) -> Result<(), StoreError> {
+        let before = self.machines.get(&machine.id);
+        if let Some(store) = self.store.as_ref().filter(|_| before != Some(&machine)) {
+            store.set_machine(&machine).await?;
+            if before.is_none_or(|before| before.life != machine.life) {
+                let Machine { id, set, life, reason, .. } = &machine;
+                let reason = reason.map(tracing::field::display);
+                tracing::info!(machine = %id, %set, reason, "machine is {life}");
+                _ = self.lives.send(MachineStatus::new(&machine, None));
+            }
+        }
+        self.machines.insert(machine.id.clone(), machine);
+        Ok(())
+    }
+
+    pub async fn update(
+        &mut self,
+        id: &TaskName,
+        change: impl FnOnce(&mut Machine),
+    ) -> Result<(), MachineError> {
+        let mut machine = self.get(id)?.clone();
+        change(&mut machine);
+        Ok(self.put(machine).await?)
+    }
+
+    /// For what a restart may lose, and what must hold although the store has failed.
+    pub fn note(&mut self, id: &TaskName, change: impl FnOnce(&mut Machine)) {
+        self.machines.get_mut(id).map(change);
+    }
+
+    /// With its runs.
+    pub async fn forget(&mut self, id: &TaskName) -> Result<(), StoreError> {
+        if let Some(store) = &self.store {
+            store.forget(id, Forget::All).await?;
+        }
+        self.machines.remove(id);
+        Ok(())
+    }
+
+    /// The later word wins: a scale holds until `replicas` is edited.
+    pub fn replicas(&self, set: &MachineSet) -> usize {
+        let scale = self.scales.get(&set.name).filter(|scale| scale.written == set.replicas);
+        scale.map_or(set.replicas, |scale| scale.replicas)
+    }
+
+    pub async fn scale(&mut self, set: &MachineSet, replicas: usize) -> Result<(), StoreError> {
+        self.set_scale(&set.name, Some(Scale { replicas, written: set.replicas })).await
+    }
+
+    /// Drops each scale that an edit has overtaken, or whose set is gone with all its machines.
+    pub async fn tidy(&mut self, sets: &[MachineSet]) -> Result<(), StoreError> {
+        for (name, scale) in self.scales.clone() {
+            let holds = match sets.iter().find(|set| set.name == name) {
+                Some(set) => set.replicas == scale.written,
+                None => self.of_set(&name).next().is_some(),
+            };
+            if !holds {
+                self.set_scale(&name, None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn set_scale(&mut self, set: &TaskName, scale: Option<Scale>) -> Result<(), StoreError> {
+        if let Some(store) = &self.store {
+            store.set_scale(set, scale).await?;
+        }
+        match scale {
+            Some(scale) => self.scales.insert(set.clone(), scale),
+            None => self.scales.remove(set),
+        };
+        Ok(())
+    }
+}

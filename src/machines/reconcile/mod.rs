@@ -1,0 +1,157 @@
+//! Decides what happens to machines: a pure function from sets, machines, nodes and time to actions.
+//!
+//! It guarantees, and `tests` holds it to these over thousands of histories:
+//! - a set comes to have `replicas` machines, and never more than `max_unavailable` successors;
+//! - a machine that works is replaced only by one that has joined;
+//! - nothing is retired while the catalog is stale, nor from a set that is no longer configured;
+//! - only an empty node counts as empty, and retiring those leaves `min_replicas` that have joined;
+//! - a host is destroyed only when it has no container left.
+
+mod guard;
+mod hosts;
+mod presence;
+mod size;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub use self::guard::Hold;
+use self::hosts::Hosts;
+pub use self::presence::{Nodes, observe};
+use crate::task::{Digest, Life, Machine, MachineSet, Placement, Reason, TaskName};
+
+pub type Machines = BTreeMap<TaskName, Machine>;
+
+/// A set, and all else that decides about it.
+pub struct Target<'a> {
+    pub set: &'a MachineSet,
+    /// As it is now, which may not be as it is written.
+    pub replicas: usize,
+    /// That of a machine that is made now.
+    pub edition: Digest,
+    /// Whether the machines' presence is what the catalog says now.
+    pub is_fresh: bool,
+    /// The id of a hold that a person has approved.
+    pub approved: Option<&'a str>,
+}
+
+/// A change in which machines there are. Guards and hooks have a say in these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Decision {
+    Create { replaces: Option<TaskName> },
+    Retire { id: TaskName, reason: Reason },
+}
+
+/// What follows from earlier decisions.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Place(TaskName, Placement),
+    Provision(TaskName),
+    Destroy(TaskName),
+}
+
+#[derive(Debug, Default)]
+pub struct SetPlan {
+    pub decisions: Vec<Decision>,
+    pub steps: Vec<Step>,
+    /// The decisions that wait for a person.
+    pub hold: Option<Hold>,
+    /// Whether `decisions` has some that a person approved.
+    pub is_approved: bool,
+    /// What each machine that cannot go on is waiting for.
+    pub waits: BTreeMap<TaskName, String>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    /// Those that are configured or have machines.
+    pub sets: BTreeMap<TaskName, SetPlan>,
+    /// When the passing of time alone could next change the plan.
+    pub next: Option<Timestamp>,
+}
+
+/// Tells whether a time has come, and remembers the earliest that has not.
+struct Clock {
+    now: Timestamp,
+    next: Option<Timestamp>,
+}
+
+pub fn plan(targets: &[Target], machines: &Machines, now: Timestamp) -> Plan {
+    let mut by_set = BTreeMap::from_iter(targets.iter().map(|it| (&it.set.name, Vec::new())));
+    machines.values().for_each(|machine| by_set.entry(&machine.set).or_default().push(machine));
+    by_set.values_mut().for_each(|machines| machines.sort_by_key(|machine| machine.created));
+    let (mut clock, mut hosts) = (Clock { now, next: None }, Hosts::new(machines));
+
+    let mut sets = BTreeMap::new();
+    for (&name, own) in &by_set {
+        let target = targets.iter().find(|target| target.set.name == *name);
+        let mut plan = SetPlan::default();
+        if let Some(target) = target {
+            let members = size::decide(target, own, &hosts, &mut clock, &mut plan);
+            guard::judge(target, members, &mut plan);
+        }
+        for machine in own.iter().filter(|machine| !machine.is_busy) {
+            match next_step(machine, target.is_some(), &mut hosts, &mut clock) {
+                Ok(step) => plan.steps.extend(step),
+                Err(wait) => _ = plan.waits.insert(machine.id.clone(), wait),
+            }
+        }
+        sets.insert(name.clone(), plan);
+    }
+    Plan { sets, next: clock.next }
+}
+
+/// Or what the machine is waiting for.
+fn next_step(
+    machine: &Machine,
+    is_configured: bool,
+    hosts: &mut Hosts,
+    clock: &mut Clock,
+) -> Result<Option<Step>, String> {
+    let id = || machine.id.clone();
+    let retry_at = machine.failure.as_ref().and_then(|failure| failure.retry_at);
+    if retry_at.is_some_and(|at| !clock.is_past(at, Duration::ZERO)) {
+        return Ok(None);
+    }
+    match (machine.life, &machine.design.host_set) {
+        (Life::Dying | Life::Dead, _) => match hosts.load(&machine.id) {
+            0 => Ok(Some(Step::Destroy(id()))),
+            count => Err(format!("waiting for its containers to move: {count} left")),
+        },
+        _ if !is_configured => Err("its set is no longer in the configuration".to_owned()),
+        _ if machine.provision.is_some() => Ok(None),
+        (_, Some(set)) if machine.host.is_none() => {
+            let host = hosts.place(set, machine.design.container_type.as_deref())?;
+            Ok(Some(Step::Place(id(), host)))
+        }
+        _ if hosts.is_leaving(machine) => Err(Reason::HostLeaving.to_string()),
+        _ => Ok(Some(Step::Provision(id()))),
+    }
+}
+
+impl Clock {
+    fn is_past(&mut self, since: Timestamp, wait: Duration) -> bool {
+        let at = since.checked_add(wait).unwrap_or(Timestamp::MAX);
+        if at > self.now {
+            self.next = Some(self.next.map_or(at, |next| next.min(at)));
+        }
+        at <= self.now
+    }
+}
+
+impl SetPlan {
+    pub fn has_work(&self) -> bool {
+        !self.decisions.is_empty() || !self.steps.is_empty()
+    }
+}
+
+impl Decision {
+    pub fn retires(&self) -> bool {
+        matches!(self, Self::Retire { .. })
+    }
+}

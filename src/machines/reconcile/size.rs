@@ -1,0 +1,161 @@
+//! Which machines a set gains and loses.
+//!
+//! A set's *members* are its machines that are alive, but for a *successor* whose predecessor still
+//! is. `replicas` counts members, so a replacement never looks like a surplus.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Clock, Decision, Hosts, SetPlan, Target};
+use crate::task::{Life, Machine, Presence, Reason, TaskName};
+
+struct Sizing<'a> {
+    target: &'a Target<'a>,
+    hosts: &'a Hosts<'a>,
+    clock: &'a mut Clock,
+    plan: &'a mut SetPlan,
+    /// Those that no decision has been made about yet, oldest first.
+    members: Vec<&'a Machine>,
+    /// By the id of the member that each replaces.
+    successors: HashMap<&'a TaskName, &'a Machine>,
+}
+
+/// `machines` are the set's, oldest first. Gives the number of its members.
+pub fn decide(
+    target: &Target,
+    machines: &[&Machine],
+    hosts: &Hosts,
+    clock: &mut Clock,
+    plan: &mut SetPlan,
+) -> usize {
+    let alive = || machines.iter().copied().filter(|machine| machine.life == Life::Alive);
+    let ids: HashSet<&TaskName> = alive().map(|machine| &machine.id).collect();
+    let (mut members, mut successors) = (Vec::new(), HashMap::new());
+    for machine in alive() {
+        match machine.replaces.as_ref().filter(|old| ids.contains(old)) {
+            Some(old) => _ = successors.insert(old, machine),
+            None => members.push(machine),
+        }
+    }
+    let count = members.len();
+    plan.decisions.extend((count..target.replicas).map(|_| Decision::Create { replaces: None }));
+    if target.is_fresh {
+        // A replacement is under way from a successor's birth until its predecessor is gone.
+        let room = target.set.max_unavailable.saturating_sub(machines.len() - count);
+        let mut sizing = Sizing { target, hosts, clock, plan, members, successors };
+        match count.saturating_sub(target.replicas) {
+            0 => sizing.shed_empty(),
+            surplus => sizing.shed_surplus(surplus),
+        }
+        sizing.replace(room);
+    }
+    count
+}
+
+impl<'a> Sizing<'a> {
+    fn shed_surplus(&mut self, count: usize) {
+        let mut in_order = self.members.clone();
+        in_order.sort_by_key(|machine| {
+            let is_empty = matches!(machine.presence, Presence::Empty { .. });
+            (machine.provision.is_some(), !machine.has_failed(), !is_empty)
+        });
+        self.shed(&in_order[..count], Reason::Surplus);
+    }
+
+    fn shed_empty(&mut self) {
+        let Some(ttl) = self.target.set.empty_ttl else { return };
+        let joined = self.members.iter().filter(|machine| self.has_node(machine)).count();
+        let mut idle = self.members.clone();
+        idle.retain(|machine| match machine.presence {
+            Presence::Empty { since, .. } => self.clock.is_past(since, ttl),
+            _ => false,
+        });
+        idle.truncate(joined.saturating_sub(self.target.set.min_replicas));
+        self.shed(&idle, Reason::Empty);
+    }
+
+    /// Retires members that nothing is to replace.
+    fn shed(&mut self, going: &[&'a Machine], reason: Reason) {
+        for machine in going {
+            self.retire(machine, reason);
+            if let Some(successor) = self.successors.remove(&machine.id) {
+                self.retire(successor, Reason::Unneeded);
+            }
+        }
+        let going: HashSet<&TaskName> = going.iter().map(|machine| &machine.id).collect();
+        self.members.retain(|machine| !going.contains(&machine.id));
+    }
+
+    fn replace(&mut self, room: usize) {
+        let mut due = Vec::new();
+        for machine in std::mem::take(&mut self.members) {
+            match (self.successors.get(&machine.id).copied(), self.flaw(machine)) {
+                (Some(successor), flaw) => self.hand_over(machine, flaw, successor),
+                // It serves nobody, so it needs neither a successor nor its turn.
+                (None, Some(flaw)) if machine.provision.is_none() => self.retire(machine, flaw),
+                (None, Some(flaw)) => due.push((flaw, machine)),
+                (None, None) => {}
+            }
+        }
+        due.sort_by_key(|(flaw, _)| *flaw);
+        for (place, (flaw, machine)) in due.into_iter().enumerate() {
+            if place >= room {
+                self.wait(machine, format!("waiting for its turn to be replaced: {flaw}"));
+            } else if flaw == Reason::NeverJoined {
+                self.retire(machine, flaw);
+            } else {
+                self.plan.decisions.push(Decision::Create { replaces: Some(machine.id.clone()) });
+            }
+        }
+    }
+
+    fn hand_over(&mut self, old: &Machine, flaw: Option<Reason>, successor: &Machine) {
+        // A host must not wait for more of a successor than its container has ever shown.
+        let is_ready = self.has_node(successor)
+            || successor.provision.is_some() && !old.has_joined && self.hosts.is_leaving(old);
+        let own_flaw = self.flaw(successor).filter(|flaw| *flaw != Reason::Expired);
+        match (is_ready, own_flaw) {
+            // The set has gone back to what it was, or has moved on while this one was built.
+            (_, Some(own)) if !is_ready || flaw.is_none() => self.retire(successor, own),
+            (true, _) => self.retire(old, flaw.unwrap_or(Reason::Replaced)),
+            (false, _) => {
+                self.wait(old, format!("waiting for its successor {} to join", successor.id));
+            }
+        }
+    }
+
+    /// Why the machine should be replaced.
+    fn flaw(&mut self, machine: &Machine) -> Option<Reason> {
+        let Target { set, edition, .. } = self.target;
+        let is_missing = match machine.presence {
+            Presence::NoNode { since } => {
+                set.lookup.is_some() && self.clock.is_past(since, set.join_timeout)
+            }
+            _ => false,
+        };
+        let age = machine.provision.as_ref().zip(set.ttl);
+        let flaws = [
+            (is_missing && !machine.has_joined, Reason::NeverJoined),
+            (self.hosts.is_leaving(machine), Reason::HostLeaving),
+            (is_missing, Reason::NodeLost),
+            (machine.edition != *edition, Reason::Outdated),
+            (age.is_some_and(|(it, ttl)| self.clock.is_past(it.time, ttl)), Reason::Expired),
+        ];
+        flaws.into_iter().find_map(|(applies, flaw)| applies.then_some(flaw))
+    }
+
+    /// Without a catalog, to be provisioned is all that a machine can show.
+    fn has_node(&self, machine: &Machine) -> bool {
+        match self.target.set.lookup {
+            Some(_) => !machine.presence.nodes().is_empty(),
+            None => machine.provision.is_some(),
+        }
+    }
+
+    fn retire(&mut self, machine: &Machine, reason: Reason) {
+        self.plan.decisions.push(Decision::Retire { id: machine.id.clone(), reason });
+    }
+
+    fn wait(&mut self, machine: &Machine, why: String) {
+        self.plan.waits.insert(machine.id.clone(), why);
+    }
+}

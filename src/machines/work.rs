@@ -1,0 +1,163 @@
+//! The runs that make and destroy a machine, through the engine's runner and in one of its slots.
+//!
+//! A machine's record says that an apply may have begun before one does, so whatever a kill cuts
+//! short is finished by the next run, in the same workspace and with the same nonce.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::keeper::Keeper;
+use super::reconcile::Step;
+use super::{MachineError, briefing};
+use crate::engine::{Order, Runner};
+use crate::files::blocking;
+use crate::secrets::mask;
+use crate::task::{
+    Backoff, Digest, Failure, Inputs, Life, Machine, Task, TaskName, Trace, Trigger,
+};
+
+/// A failure is in every listing of machines. The log has all of it.
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+/// A machine as it was when its run began.
+struct Run {
+    machine: Machine,
+    runner: Runner,
+    order: Order,
+}
+
+impl Keeper {
+    /// The machine has been marked as busy. A failure is recorded, and tried again in its time.
+    pub(super) async fn carry_out(&self, step: Step) -> Result<(), String> {
+        let (Step::Provision(id) | Step::Destroy(id) | Step::Place(id, _)) = &step;
+        let slot = self.leave.run_until_cancelled(self.daemon.slot()).await.and_then(Result::ok);
+        let result = match step {
+            _ if slot.is_none() => Ok(()),
+            Step::Provision(_) => self.provision(id).await,
+            _ => self.destroy(id).await,
+        };
+        let mut state = self.state.lock().await;
+        if let (Err(error), Ok(machine)) = (&result, state.ledger.get(id)) {
+            // A machine that was retired meanwhile has no provision to try again.
+            let counts = matches!(step, Step::Destroy(_)) || machine.life == Life::Alive;
+            let backoff = state.backoff(&machine.set);
+            let failure = counts.then(|| failure(error, machine.failure.as_ref(), backoff));
+            if state.ledger.update(id, |it| it.failure = failure.clone()).await.is_err() {
+                state.ledger.note(id, |it| it.failure = failure);
+            }
+        }
+        state.ledger.note(id, |machine| machine.is_busy = false);
+        self.wake.notify_one();
+        result.map_err(|error| format!("machine {id}: {error}"))
+    }
+
+    async fn provision(&self, id: &TaskName) -> Result<(), MachineError> {
+        let Run { machine, runner, order } = self.begin(id).await?;
+        let password = Digest::of(briefing::password(&machine, runner.store.key()).expose());
+        {
+            let mut state = self.state.lock().await;
+            if state.ledger.get(id)?.life != Life::Alive {
+                return Ok(());
+            }
+            let begin =
+                |it: &mut Machine| (it.trace, it.password) = (Trace::Unsure, Some(password));
+            state.ledger.update(id, begin).await?;
+        }
+        self.wake.notify_one();
+
+        let trigger = if machine.failure.is_some() { Trigger::Retry } else { Trigger::Request };
+        let report = runner.converge(&order, trigger, true).await;
+        let mut state = self.state.lock().await;
+        // A failure that Terraform saw to its end leaves no new doubt, but settles no earlier one.
+        if report.outputs.is_some()
+            || machine.trace != Trace::Unsure && !order.cancel.is_cancelled()
+        {
+            state.ledger.update(id, |it| it.trace = Trace::InState).await?;
+        }
+        let outputs = report.outputs.ok_or_else(|| report.run.error().unwrap_or_default());
+        let provision = outputs.and_then(|it| briefing::provision(&it, Timestamp::now()));
+        let provision = provision.map_err(MachineError::Failed)?;
+        let instance_id = &provision.instance_id;
+        let twin =
+            state.ledger.of_set(&machine.set).find(|it| it.instance_id() == Some(instance_id));
+        if let Some(Machine { id: twin, .. }) = twin {
+            return Err(MachineError::Failed(format!(
+                "the module gave the instance id {instance_id:?}, which machine {twin} has; \
+                 it must name its instance by `var.machine.nonce`"
+            )));
+        }
+        tracing::info!(machine = %id, instance_id, "machine provisioned");
+        state.ledger.update(id, |it| (it.provision, it.failure) = (Some(provision), None)).await
+    }
+
+    async fn destroy(&self, id: &TaskName) -> Result<(), MachineError> {
+        let machine = self.state.lock().await.ledger.get(id)?.clone();
+        if machine.life == Life::Dying && machine.trace != Trace::Nothing {
+            let run = self.begin(id).await?;
+            run.take_down().await?;
+            blocking(move || clear(&run.order.task)).await;
+        }
+        let mut state = self.state.lock().await;
+        state.ledger.update(id, |it| (it.life, it.failure) = (Life::Dead, None)).await?;
+        Ok(state.ledger.forget(id).await?)
+    }
+
+    async fn begin(&self, id: &TaskName) -> Result<Run, MachineError> {
+        let state = self.state.lock().await;
+        let machine = state.ledger.get(id)?.clone();
+        let peers = self.peers.borrow().clone();
+        let task = briefing::task(&machine, &state, &peers).map_err(MachineError::Failed)?;
+        let order = Order::new(Arc::new(task), Inputs::default(), &self.tenure.lost);
+        let order = Order { lease: self.tenure.lease.clone(), ..order };
+        Ok(Run { machine, runner: state.engine.runner.clone(), order })
+    }
+}
+
+impl Run {
+    async fn take_down(&self) -> Result<(), MachineError> {
+        let Self { machine, runner, order } = self;
+        if machine.trace == Trace::Unsure && machine.failure.is_none() {
+            // An apply brings into the state what the one that was cut short may have left out.
+            let attempt = Order { cancel: order.cancel.child_token(), ..order.clone() };
+            if runner.converge(&attempt, Trigger::Request, true).await.outputs.is_none() {
+                tracing::warn!(
+                    machine = %machine.id, nonce = machine.nonce,
+                    "its provision was cut short and cannot be finished; look for an instance \
+                     with this nonce once the machine is gone"
+                );
+            }
+        } else if machine.provision.is_none()
+            && runner.driver.sees_state(&order.task).await == Some(false)
+            && machine.trace == Trace::InState
+        {
+            // Its module may be too broken even to destroy nothing.
+            return Ok(());
+        }
+        match runner.destroy(order).await.run.error() {
+            Some(error) => Err(MachineError::Failed(error)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// One more after `before`.
+pub fn failure(error: &MachineError, before: Option<&Failure>, backoff: Backoff) -> Failure {
+    let mut message = mask(&error.to_string()).into_owned();
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    let count = before.map_or(1, |before| before.count.saturating_add(1));
+    let wait = backoff.wait(count, &mut fastrand::Rng::new());
+    let retry_at = Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX);
+    Failure { message, count, retry_at: Some(retry_at) }
+}
+
+/// Removes a dead machine's directory, but for local state, which tfsync never removes.
+fn clear(task: &Task) {
+    for entry in std::fs::read_dir(&task.working_dir).into_iter().flatten().flatten() {
+        if !entry.file_name().to_string_lossy().contains("tfstate") {
+            _ = std::fs::remove_file(entry.path())
+                .or_else(|_| std::fs::remove_dir_all(entry.path()));
+        }
+    }
+    _ = std::fs::remove_dir(&task.working_dir);
+}
