@@ -33,6 +33,7 @@ mod install;
 mod joins;
 #[cfg(all(feature = "kubernetes", feature = "slow-tests"))]
 mod kubernetes;
+mod machines;
 mod metrics;
 mod modes;
 mod modules;

@@ -1,0 +1,8 @@
+//! Machine sets.
+
+mod api;
+mod cli;
+mod cluster;
+mod emptiness;
+mod example;
+mod life;
