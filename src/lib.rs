@@ -14,7 +14,6 @@ mod driver;
 mod engine;
 mod files;
 mod logging;
-#[allow(dead_code, unused_imports, reason = "the API does not serve the machines yet")]
 mod machines;
 mod net;
 mod panos;

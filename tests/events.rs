@@ -1,21 +1,8 @@
 //! The stream of server-sent events.
 
-use std::io::{BufRead, BufReader};
-
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, World, task, until};
-
-/// Each event's kind and data, until the stream ends. A stream that breaks fails the test.
-fn events(daemon: &Daemon) -> impl Iterator<Item = (String, Value)> + use<> {
-    let response = daemon.http.request("GET", "/v1/events").send().unwrap();
-    assert_eq!(response.headers()["content-type"], "text/event-stream");
-    let mut lines = BufReader::new(response).lines().map(Result::unwrap);
-    std::iter::from_fn(move || {
-        let kind = lines.find_map(|line| Some(line.strip_prefix("event: ")?.to_owned()))?;
-        Some((kind, serde_json::from_str(lines.next()?.strip_prefix("data: ")?).unwrap()))
-    })
-}
+use crate::support::{World, task, until};
 
 #[test]
 fn the_stream_gives_every_task_then_only_changes_and_ends_with_the_daemon() {
@@ -25,7 +12,7 @@ fn the_stream_gives_every_task_then_only_changes_and_ends_with_the_daemon() {
     let idle = idle.services(&["db"]);
     world.config().file_catalog("catalog").task(lb).task(idle).write();
     let mut daemon = world.start();
-    let mut stream = events(&daemon);
+    let mut stream = daemon.events("/v1/events");
     let first: Vec<_> = stream.by_ref().take(4).map(|(kind, _)| kind).collect();
     assert_eq!(first, ["task", "task", "catalogs", "ready"]);
 
@@ -47,7 +34,7 @@ fn streams_are_limited_and_leave_room_for_commands() {
     world.list_web(&[]);
     world.config().file_catalog("catalog").task(task("lb").with("enabled = false")).write();
     let daemon = world.start();
-    let open: Vec<_> = (0..64).map(|_| events(&daemon)).collect();
+    let open: Vec<_> = (0..64).map(|_| daemon.events("/v1/events")).collect();
     daemon.get("/v1/events").expect(503);
     daemon.get("/v1/status").expect(200);
     drop(open);

@@ -2,12 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Http, Process, World, task, tools, until};
-
-#[track_caller]
-fn expect_line(daemon: &Daemon, line: &str) {
-    until(line, || daemon.get("/metrics").text.lines().any(|found| found == line));
-}
+use crate::support::{Http, Process, World, machine_set, task, tools, until};
 
 /// A real Prometheus that scrapes the daemon and evaluates `rules`.
 fn prometheus(world: &World, rules: &str) -> (Process, Http) {
@@ -33,21 +28,22 @@ fn metrics_follow_runs_holds_and_the_catalog() {
     };
     list(&["a", "b"]);
     let lb = task("lb").with("guard { min_instances = 2 }");
-    world.config().file_catalog("catalog.hcl").task(lb).write();
+    world.write_machine_module("vm");
+    world.config().file_catalog("catalog.hcl").task(lb).text(machine_set("s", 0, "")).write();
     let daemon = world.start();
-    expect_line(&daemon, r#"tfsync_runs_total{task="lb",result="applied"} 1"#);
-    expect_line(&daemon, r#"tfsync_runs_total{task="lb",result="failed"} 0"#);
+    daemon.expect_metric(r#"tfsync_runs_total{task="lb",result="applied"} 1"#);
+    daemon.expect_metric(r#"tfsync_runs_total{task="lb",result="failed"} 0"#);
 
     list(&["a", "b", "c"]);
-    expect_line(&daemon, r#"tfsync_change_to_applied_seconds_count{task="lb"} 1"#);
-    expect_line(&daemon, r#"tfsync_run_duration_seconds_count{task="lb"} 2"#);
-    expect_line(&daemon, r#"tfsync_task_instances{task="lb"} 3"#);
-    expect_line(&daemon, r#"tfsync_catalog_stale_seconds{catalog="file"} 0"#);
+    daemon.expect_metric(r#"tfsync_change_to_applied_seconds_count{task="lb"} 1"#);
+    daemon.expect_metric(r#"tfsync_run_duration_seconds_count{task="lb"} 2"#);
+    daemon.expect_metric(r#"tfsync_task_instances{task="lb"} 3"#);
+    daemon.expect_metric(r#"tfsync_catalog_stale_seconds{catalog="file"} 0"#);
 
     list(&["a"]);
-    expect_line(&daemon, r#"tfsync_task_held{task="lb"} 1"#);
+    daemon.expect_metric(r#"tfsync_task_held{task="lb"} 1"#);
     world.write("catalog.hcl", "service {");
-    expect_line(&daemon, r#"tfsync_task_stale{task="lb"} 1"#);
+    daemon.expect_metric(r#"tfsync_task_stale{task="lb"} 1"#);
     let metrics = daemon.get("/metrics").text;
     assert!(!metrics.contains(r#"{catalog="file"} 0"#), "{metrics}");
 

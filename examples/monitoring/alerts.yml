@@ -35,6 +35,23 @@ groups:
           summary: A plan of the task {{ $labels.task }} waits for a person
           description: Run `tfsync task approve {{ $labels.task }}` to review it.
 
+      - alert: TfsyncMachineSetStuck
+        expr: tfsync_machine_set_held + tfsync_machine_set_stale + tfsync_machine_set_failing > 0
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: The machine set {{ $labels.set }} is held, cannot see its catalog or cannot reconcile
+          description: Run `tfsync machine list -set={{ $labels.set }}` to see which.
+
+      - alert: TfsyncMachineFailing
+        expr: tfsync_machines_failed > 0
+        for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Machines of the set {{ $labels.set }} cannot be made or destroyed, or report an error
+
       - alert: TfsyncDrift
         expr: tfsync_task_drifted == 1
         for: 15m

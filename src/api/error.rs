@@ -2,12 +2,14 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::engine::daemon::{Refusal, Stopped};
+use crate::machines::MachineError;
 
 /// Fresh for each reply. CTS's command line needs the form of a UUID.
 #[derive(Serialize, ToSchema)]
@@ -93,8 +95,25 @@ impl From<Refusal> for ApiError {
     }
 }
 
+impl From<MachineError> for ApiError {
+    fn from(error: MachineError) -> Self {
+        let status = match error {
+            MachineError::Invalid(_) => StatusCode::BAD_REQUEST,
+            MachineError::WrongPassword => StatusCode::UNAUTHORIZED,
+            MachineError::NoSuchMachine(_) | MachineError::NoSuchSet(_) => StatusCode::NOT_FOUND,
+            MachineError::Conflict(_) => StatusCode::CONFLICT,
+            MachineError::Elsewhere => StatusCode::MISDIRECTED_REQUEST,
+            MachineError::Catalog(_) => StatusCode::SERVICE_UNAVAILABLE,
+            MachineError::Store(_) | MachineError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(self)).into_response()
+        let challenge =
+            (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, Json(self)).into_response()
     }
 }

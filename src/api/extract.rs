@@ -35,6 +35,19 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
     }
 }
 
+/// The one part of the path that varies.
+pub struct Segment(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segment {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let Path(text) =
+            Path::from_request_parts(parts, state).await.map_err(ApiError::bad_request)?;
+        Ok(Self(text))
+    }
+}
+
 /// The query. An unknown parameter is ignored, and a repeated one refused.
 pub struct Params<T>(pub T);
 

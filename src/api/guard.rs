@@ -4,11 +4,12 @@
 use std::net::IpAddr;
 
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -61,8 +62,7 @@ pub async fn check(State(guard): State<Guard>, mut request: Request, next: Next)
         _ if caller == Caller::Stranger && !is_public(request.uri().path()) => {
             let why = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, \
                        or set TFSYNC_TOKEN for the command line";
-            let error = ApiError::new(StatusCode::UNAUTHORIZED, why);
-            ([(WWW_AUTHENTICATE, "Bearer")], error).into_response()
+            ApiError::new(StatusCode::UNAUTHORIZED, why).into_response()
         }
         _ => {
             request.extensions_mut().insert(caller);
@@ -71,9 +71,25 @@ pub async fn check(State(guard): State<Guard>, mut request: Request, next: Next)
     }
 }
 
-/// What needs no token: the probes, and the dashboard's files.
+/// What needs no token: the probes, the dashboard's files, and what takes a machine's password.
 fn is_public(path: &str) -> bool {
-    matches!(path, "/v1/health" | "/v1/ready" | "/ui") || path.starts_with("/ui/")
+    matches!(path, "/v1/health" | "/v1/ready" | "/ui")
+        || path.starts_with("/ui/")
+        || takes_password(path)
+}
+
+pub fn takes_password(path: &str) -> bool {
+    let id = path.strip_prefix("/v1/machines/").and_then(|rest| rest.strip_suffix("/status"));
+    id.is_some_and(|id| !id.is_empty() && !id.contains('/'))
+}
+
+/// As a Bearer token, or for clients that know nothing else, by Basic authentication.
+pub fn password(headers: &HeaderMap) -> Option<String> {
+    if let Some(token) = credentials(headers, "Bearer") {
+        return String::from_utf8(token.to_vec()).ok();
+    }
+    let pair = String::from_utf8(BASE64_STANDARD.decode(credentials(headers, "Basic")?).ok()?);
+    Some(pair.ok()?.split_once(':')?.1.to_owned())
 }
 
 /// The scheme is not compared, since a proxy in front may have added TLS.
@@ -92,11 +108,11 @@ fn is_loopback(host: &HeaderValue) -> bool {
 }
 
 fn bears(headers: &HeaderMap, hash: &[u8]) -> bool {
-    const SCHEME: &[u8] = b"Bearer ";
-    let parts =
-        headers.get(AUTHORIZATION).and_then(|all| all.as_bytes().split_at_checked(SCHEME.len()));
-    parts.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case(SCHEME)
-            && Sha256::digest(token.trim_ascii())[..].ct_eq(hash).into()
-    })
+    credentials(headers, "Bearer").is_some_and(|token| Sha256::digest(token)[..].ct_eq(hash).into())
+}
+
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a [u8]> {
+    let (given, rest) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(scheme.len())?;
+    let rest = rest.strip_prefix(b" ").filter(|_| given.eq_ignore_ascii_case(scheme.as_bytes()));
+    rest.map(<[u8]>::trim_ascii)
 }

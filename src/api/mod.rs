@@ -7,6 +7,8 @@ mod error;
 mod events;
 mod extract;
 mod guard;
+mod machine_sets;
+mod machines;
 mod metrics;
 mod object;
 mod ready;

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::cluster::Scope;
 use super::guard::Caller;
 use crate::engine::daemon::{Handle, TaskStatus};
+use crate::machines::{Fleet, SetStatus};
 
 #[derive(Serialize, ToSchema)]
 pub struct Readiness {
@@ -18,7 +19,7 @@ pub struct Readiness {
     reasons: Vec<String>,
 }
 
-/// Whether every enabled task of this daemon has had its first run, and sees its catalog
+/// Whether every enabled task of this daemon has had its first run, and no catalog is stale
 #[utoipa::path(
     get, path = "/v1/ready", operation_id = "get_readiness", security(()),
     responses((status = 200, body = Readiness), (status = 503, body = Readiness)),
@@ -26,12 +27,14 @@ pub struct Readiness {
 pub async fn show(
     State(daemon): State<Handle>,
     scope: Scope,
+    Extension(fleet): Extension<Fleet>,
     Extension(caller): Extension<Caller>,
 ) -> (StatusCode, Json<Readiness>) {
     let mut reasons = match daemon.statuses().await {
         Ok(tasks) => tasks.iter().filter(|task| task.is_own).filter_map(reason).collect(),
         Err(stopped) => vec![stopped.to_string()],
     };
+    reasons.extend(fleet.view().iter().flat_map(|view| &view.sets).filter_map(staleness));
     let trouble = scope.view().and_then(|view| view.trouble.clone());
     reasons.extend(trouble.map(|why| format!("this member is out of the cluster: {why}")));
     let ready = reasons.is_empty();
@@ -49,4 +52,8 @@ fn reason(TaskStatus { task, stale, starting, .. }: &TaskStatus) -> Option<Strin
         }
         _ => starting.then(|| format!("task '{}' has not ended its first run", task.name)),
     }
+}
+
+fn staleness(SetStatus { name, stale, .. }: &SetStatus) -> Option<String> {
+    Some(format!("machine set '{name}' is stale: {}", stale.as_ref()?.reason))
 }

@@ -6,7 +6,7 @@ use axum::extract::Request;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -15,10 +15,11 @@ use utoipa::{OpenApi, openapi};
 use super::cluster::{self, Cluster};
 use super::error::ApiError;
 use super::guard::{self, Guard};
-use super::{events, metrics, ready, runs, status, steering, tasks, ui};
+use super::{events, machine_sets, machines, metrics, ready, runs, status, steering, tasks, ui};
 use crate::engine::daemon::Handle;
+use crate::machines::Fleet;
 
-pub fn all(daemon: Handle, guard: Guard, cluster: Option<Cluster>) -> Router {
+pub fn all(daemon: Handle, fleet: Fleet, guard: Guard, cluster: Option<Cluster>) -> Router {
     Router::new()
         .route("/metrics", get(metrics::show).layer(Extension(metrics::Totals::follow(&daemon))))
         .route("/v1/health", get(health))
@@ -32,6 +33,7 @@ pub fn all(daemon: Handle, guard: Guard, cluster: Option<Cluster>) -> Router {
         .route("/v1/status/tasks/", get(status::all))
         .route("/v1/tasks", get(tasks::list).post(tasks::create))
         .merge(of_one_task(&daemon))
+        .merge(of_machines())
         .route("/v1/events", get(events::all))
         .route("/ui", get(ui::page))
         .route("/ui/", get(ui::to_page))
@@ -41,6 +43,7 @@ pub fn all(daemon: Handle, guard: Guard, cluster: Option<Cluster>) -> Router {
         .fallback(other_path)
         .layer(middleware::from_fn_with_state(guard, guard::check))
         .layer(Extension(cluster))
+        .layer(Extension(fleet))
         .with_state(daemon)
 }
 
@@ -58,6 +61,19 @@ fn of_one_task(daemon: &Handle) -> Router<Handle> {
         .route("/v1/tasks/{name}/runs/{id}", get(runs::show))
         .route("/v1/tasks/{name}/output", get(events::output))
         .route_layer(middleware::from_fn_with_state(daemon.clone(), cluster::to_owner))
+}
+
+/// In a cluster, the member that keeps the machines answers these.
+fn of_machines() -> Router<Handle> {
+    Router::new()
+        .route("/v1/machines", get(machines::list))
+        .route("/v1/machines/{id}", get(machines::show).delete(machines::remove))
+        .route("/v1/machines/{id}/instance", get(machines::instance))
+        .route("/v1/machines/{id}/status", put(machines::report))
+        .route("/v1/machine-sets", get(machine_sets::list))
+        .route("/v1/machine-sets/{name}", get(machine_sets::show).patch(machine_sets::scale))
+        .route("/v1/machine-sets/{name}/approve", post(machine_sets::approve))
+        .route_layer(middleware::from_fn(cluster::to_keeper))
 }
 
 #[derive(OpenApi)]
@@ -87,6 +103,15 @@ fn of_one_task(daemon: &Handle) -> Router<Handle> {
         steering::approve,
         steering::reject,
         steering::reload,
+        machines::list,
+        machines::show,
+        machines::instance,
+        machines::remove,
+        machines::report,
+        machine_sets::list,
+        machine_sets::show,
+        machine_sets::scale,
+        machine_sets::approve,
     )
 )]
 struct Document;

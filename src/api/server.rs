@@ -27,6 +27,7 @@ use super::routes;
 use crate::cluster::View;
 use crate::config::ApiConfig;
 use crate::engine::daemon::Handle;
+use crate::machines::Fleet;
 use crate::net::{self, NetError};
 
 /// For each of: a handshake, the next request's headers, its body, and a write that is stuck.
@@ -80,10 +81,15 @@ impl Server {
     }
 
     /// Answers in the background.
-    pub fn serve(self, daemon: Handle, cluster: Option<watch::Receiver<Arc<View>>>) -> Serving {
+    pub fn serve(
+        self,
+        daemon: Handle,
+        fleet: Fleet,
+        cluster: Option<watch::Receiver<Arc<View>>>,
+    ) -> Serving {
         let closing = CancellationToken::new();
         let cluster = cluster.map(|views| Cluster::new(views, &self.config, closing.clone()));
-        let routes = routes::all(daemon, Guard::new(&self.config), cluster);
+        let routes = routes::all(daemon, fleet, Guard::new(&self.config), cluster);
         let site = Arc::new(Site { routes, tls: self.tls, closing: closing.clone() });
         Serving { closing, task: tokio::spawn(site.accept(self.listener)) }
     }

@@ -17,7 +17,7 @@ type Answer = Result<Json<Accepted>, ApiError>;
 #[serde(deny_unknown_fields)]
 pub struct Decision {
     /// Of the hold that was reviewed.
-    id: String,
+    pub id: String,
 }
 
 /// Wait until the catalog as it is now has been applied

@@ -48,7 +48,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
         let kept = fleet.keep(engine, Tenure::alone(&stop), stop.drain.child_token()).await;
         keeping = Some(tokio::spawn(kept.or_exit(Code::Failed)?));
     }
-    let serving = server.serve(daemon.handle(), cluster.as_ref().map(|it| it.view.clone()));
+    let serving = server.serve(daemon.handle(), fleet, cluster.as_ref().map(|it| it.view.clone()));
     let registration = config.registration.as_ref().map(|it| Registration::start(it, &config.api));
     let registration = registration.transpose().or_exit(Code::BadConfiguration)?;
     systemd::ready();

@@ -54,6 +54,9 @@ impl Ledger {
                 let Machine { id, set, life, reason, .. } = &machine;
                 let reason = reason.map(tracing::field::display);
                 tracing::info!(machine = %id, %set, reason, "machine is {life}");
+            }
+            // Whoever follows a host first hears of a container when it is placed there.
+            if before.is_none_or(|it| (it.life, &it.host) != (machine.life, &machine.host)) {
                 _ = self.lives.send(MachineStatus::new(&machine, None));
             }
         }

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::keeper::Keeper;
 use self::ledger::Ledger;
 use self::state::{Mode, State};
-pub use self::view::{MachineStatus, SetStatus, View};
+pub use self::view::{MachineStatus, NodeCondition, SetStatus, View};
 use crate::catalog::CatalogError;
 use crate::engine::Engine;
 use crate::engine::daemon::{Handle, Tenure};
@@ -96,8 +96,13 @@ impl Fleet {
         self.peers.send_replace(addresses);
     }
 
-    /// `None` while this process does not keep the machines.
-    pub fn view(&self) -> watch::Receiver<Option<Arc<View>>> {
+    /// It fails only while this process does not keep the machines.
+    pub fn view(&self) -> Result<Arc<View>, MachineError> {
+        self.view.borrow().clone().ok_or(MachineError::Elsewhere)
+    }
+
+    /// Wakes whenever `view` or `lives` may have something new.
+    pub fn activity(&self) -> watch::Receiver<Option<Arc<View>>> {
         self.view.subscribe()
     }
 

@@ -19,6 +19,12 @@ pub struct View {
     pub planned_in: Duration,
 }
 
+impl View {
+    pub fn set(&self, name: &str) -> Option<SetStatus> {
+        self.sets.iter().find(|set| set.name == name).cloned()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct SetStatus {
     pub name: String,
@@ -73,6 +79,8 @@ pub struct MachineStatus {
     pub status: String,
     /// The failure, or what it is waiting for, or what it has reported.
     pub message: String,
+    /// By tfsync's account or its own.
+    pub failed: bool,
     /// Null until it is provisioned.
     pub instance_id: Option<String>,
     pub hardware: Value,
@@ -129,6 +137,7 @@ impl MachineStatus {
             reason: machine.reason,
             status: status.to_owned(),
             message: message.cloned().unwrap_or_default(),
+            failed: machine.has_failed(),
             instance_id: machine.instance_id().map(str::to_owned),
             hardware: provision.as_ref().map(|it| it.hardware.clone()).unwrap_or_default(),
             supported_containers: provision

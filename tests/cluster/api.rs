@@ -1,6 +1,5 @@
 //! Any member answers any request.
 
-use std::io::{BufRead, BufReader};
 use std::thread;
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
@@ -53,15 +52,6 @@ impl Pair {
     }
 }
 
-fn events(member: &Daemon, path: &str) -> impl Iterator<Item = (String, Value)> + use<> {
-    let response = member.http.request("GET", path).send().unwrap().error_for_status().unwrap();
-    let mut lines = BufReader::new(response).lines().map(Result::unwrap);
-    std::iter::from_fn(move || {
-        let kind = lines.find_map(|line| Some(line.strip_prefix("event: ")?.to_owned()))?;
-        Some((kind, serde_json::from_str(lines.next()?.strip_prefix("data: ")?).unwrap()))
-    })
-}
-
 #[test]
 fn a_member_answers_for_the_tasks_of_another() {
     let Pair { a, b, of_a, of_b, consul, world } = &Pair::with_token();
@@ -93,12 +83,12 @@ fn a_member_answers_for_the_tasks_of_another() {
         assert!(table.contains("OWNER") && table.lines().any(is_row), "{table}");
     }
 
-    let mut stream = events(a, "/v1/events");
+    let mut stream = a.events("/v1/events");
     let opening: Vec<_> = stream.by_ref().take_while(|(kind, _)| kind != "ready").collect();
     let (_, theirs) = opening.iter().find(|(_, data)| data["task_name"] == *of_b).unwrap();
     assert_eq!([&theirs["owner"], &theirs["status"]], ["b", "successful"]);
     let path = format!("/v1/tasks/{of_b}");
-    let (gate, mut output) = (world.gate(of_b), events(a, &format!("{path}/output")));
+    let (gate, mut output) = (world.gate(of_b), a.events(&format!("{path}/output")));
     consul.register("web", "w2");
     assert!(output.any(|(_, data)| data["text"].as_str().unwrap().contains("local-exec")));
     gate.open();

@@ -1,5 +1,7 @@
 //! A running `tfsync start`, seen through its API, its log and signals.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::Value;
 
 use super::config::DEFAULT_FILE;
@@ -59,6 +61,22 @@ impl Daemon {
     /// Sends `body` as JSON; `Null` sends none.
     pub fn call(&self, method: &str, path: &str, body: Value) -> Reply {
         self.http.call(method, path, body)
+    }
+
+    /// Each event's kind and data, until the stream ends. A stream that breaks fails the test.
+    pub fn events(&self, path: &str) -> impl Iterator<Item = (String, Value)> + use<> {
+        let response = self.http.request("GET", path).send().unwrap().error_for_status().unwrap();
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        let mut lines = BufReader::new(response).lines().map(Result::unwrap);
+        std::iter::from_fn(move || {
+            let kind = lines.find_map(|line| Some(line.strip_prefix("event: ")?.to_owned()))?;
+            Some((kind, serde_json::from_str(lines.next()?.strip_prefix("data: ")?).unwrap()))
+        })
+    }
+
+    #[track_caller]
+    pub fn expect_metric(&self, line: &str) {
+        until(line, || self.get("/metrics").text.lines().any(|found| found == line));
     }
 
     /// The task's status with its events; `Null` if the API gives none.

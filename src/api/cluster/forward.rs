@@ -1,14 +1,15 @@
-//! The layer that takes a request about one task to the task's owner.
+//! The layers that take a request to the member that owns what it is about: a task, or the machines.
 //!
 //! A command is tried again only while it is certain not to have been carried out. A read waits
-//! briefly, and is then answered from what this member knows.
+//! briefly, and one of a task is then answered from what this member knows.
 
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
+use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
@@ -17,12 +18,14 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::peers::Failure;
+use super::peers::{Failure, Sender};
 use super::{Cluster, READ_PATIENCE, Scope, Unheard, absence, others};
 use crate::api::error::ApiError;
 use crate::api::extract::{Name, read_body};
-use crate::cluster::Member;
-use crate::engine::daemon::{Handle, Refusal};
+use crate::api::guard::takes_password;
+use crate::cluster::{Member, View};
+use crate::engine::daemon::{Handle, Refusal, Stopped};
+use crate::machines::Fleet;
 use crate::task::{Stale, TaskName};
 
 /// Outlasts the move of a dead member's tasks, at the default `session_ttl`.
@@ -46,9 +49,60 @@ pub async fn to_owner(
             _ => Ok(next.run(request).await),
         },
         (Scope::All(cluster), Ok(Name(name))) => {
-            let (parts, body) = request.into_parts();
-            let body = read_body(body).await?.into();
-            Errand { cluster, daemon, name, parts, body, next }.run().await
+            Errand::new(cluster, Subject::Task(daemon, name), request, next).await?.run().await
+        }
+    }
+}
+
+pub async fn to_keeper(
+    Extension(fleet): Extension<Fleet>,
+    scope: Scope,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    match scope {
+        // A daemon that is alone lets its machines go only when it stops.
+        Scope::Alone if fleet.view().is_err() => Err(Stopped.into()),
+        Scope::Alone | Scope::Own(_) => Ok(next.run(request).await),
+        Scope::All(cluster) => {
+            Errand::new(cluster, Subject::Machines(fleet), request, next).await?.run().await
+        }
+    }
+}
+
+/// What a request is about.
+enum Subject {
+    Task(Handle, TaskName),
+    Machines(Fleet),
+}
+
+impl Subject {
+    /// `None` if this member does not know of it.
+    async fn is_own(&self) -> Result<Option<bool>, Stopped> {
+        Ok(match self {
+            Self::Task(daemon, name) => daemon.status(name.clone()).await?.map(|it| it.is_own),
+            Self::Machines(fleet) => Some(fleet.view().is_ok()),
+        })
+    }
+
+    fn owner<'a>(&self, view: &'a View) -> Option<&'a String> {
+        match self {
+            Self::Task(_, name) => view.owners.get(name.as_str()),
+            Self::Machines(_) => view.machines.as_ref(),
+        }
+    }
+
+    fn absence(&self, view: &View) -> String {
+        let what = if matches!(self, Self::Task(..)) { "the task" } else { "the machines" };
+        absence(view, self.owner(view), what)
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Task(_, name) => write!(f, "task '{name}'"),
+            Self::Machines(_) => f.write_str("the list of machines"),
         }
     }
 }
@@ -56,14 +110,23 @@ pub async fn to_owner(
 /// A request, kept so that it can be made again.
 struct Errand {
     cluster: Cluster,
-    daemon: Handle,
-    name: TaskName,
+    subject: Subject,
     parts: Parts,
     body: Bytes,
     next: Next,
 }
 
 impl Errand {
+    async fn new(
+        cluster: Cluster,
+        subject: Subject,
+        request: Request,
+        next: Next,
+    ) -> Result<Self, ApiError> {
+        let (parts, body) = request.into_parts();
+        Ok(Self { cluster, subject, parts, body: read_body(body).await?.into(), next })
+    }
+
     async fn run(self) -> Result<Response, ApiError> {
         let mut views = self.cluster.views.clone();
         let wait = if self.is_read() { READS_WAIT } else { COMMANDS_WAIT };
@@ -93,20 +156,20 @@ impl Errand {
     }
 
     async fn attempt(&self) -> Result<Response, Failure> {
-        let status = match self.daemon.status(self.name.clone()).await {
-            Ok(status) => status,
+        let is_own = match self.subject.is_own().await {
+            Ok(is_own) => is_own,
             Err(stopped) => return Ok(ApiError::from(stopped).into_response()),
         };
         let view = self.cluster.view();
-        let id = view.owners.get(self.name.as_str());
+        let id = self.subject.owner(&view);
         let owner = others(&view).find(|member| Some(&member.id) == id);
-        let response = match (status.map(|status| status.is_own), owner) {
+        let response = match (is_own, owner) {
             // Without the task or an owner, the handler says that it does not exist.
             (Some(true), _) | (None, None) => self.here(self.parts.clone()).await,
             (_, Some(owner)) => return self.there(owner).await,
             (Some(false), None) => None,
         };
-        response.ok_or_else(|| Failure::Undelivered(absence(&self.cluster.view(), &self.name)))
+        response.ok_or_else(|| Failure::Undelivered(self.subject.absence(&self.cluster.view())))
     }
 
     /// `None` if it takes the owner, which this member is not.
@@ -117,9 +180,14 @@ impl Errand {
     }
 
     async fn there(&self, owner: &Member) -> Result<Response, Failure> {
-        let Parts { method, uri, .. } = &self.parts;
+        let Parts { method, uri, headers, .. } = &self.parts;
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
-        let sending = self.cluster.peers.send(owner, method.clone(), path, self.body.clone());
+        let sender = match takes_password(uri.path()) {
+            true => Sender::Caller(headers.get(AUTHORIZATION)),
+            false => Sender::Member,
+        };
+        let sending =
+            self.cluster.peers.send(owner, sender, method.clone(), path, self.body.clone());
         let patience = if self.is_read() { READ_PATIENCE } else { Duration::MAX };
         let answer = tokio::select! {
             answer = timeout(patience, sending) => answer.map_err(|_| Failure::late(owner))?,
@@ -131,8 +199,8 @@ impl Errand {
     }
 
     async fn give_up(&self, failure: Failure) -> Result<Response, ApiError> {
-        let name = &self.name;
-        if self.is_read() && self.daemon.status(name.clone()).await?.is_some() {
+        let subject = &self.subject;
+        if self.is_read() && subject.is_own().await?.is_some() {
             let mut parts = self.parts.clone();
             let stale = Stale { since: Timestamp::now(), reason: failure.to_string() };
             parts.extensions.insert(Unheard(stale));
@@ -143,11 +211,11 @@ impl Errand {
         Err(match failure {
             Failure::Unanswered(why) if !self.is_read() => ApiError::new(
                 StatusCode::BAD_GATEWAY,
-                format!("{why}; the request may have been carried out, so look at task '{name}'"),
+                format!("{why}; the request may have been carried out, so look at {subject}"),
             ),
             why => ApiError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
-                format!("task '{name}' is out of reach, and nothing was changed: {why}"),
+                format!("{subject} is out of reach, and nothing was changed: {why}"),
             ),
         })
     }

@@ -26,6 +26,8 @@ pub struct Membership {
     /// The longest-standing first.
     members: Vec<MemberStatus>,
     unowned_tasks: Vec<String>,
+    /// The id of the member that holds the lock of the machines.
+    machines_owner: Option<String>,
     configurations_differ: bool,
     /// Why the member that answers is out of the cluster. The rest is then as it last saw it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +93,7 @@ impl Membership {
             answered_by: view.me.clone(),
             members: members.collect(),
             unowned_tasks: names.filter(|name| !view.owners.contains_key(name)).collect(),
+            machines_owner: view.machines.clone(),
             configurations_differ: view.configurations_differ(),
             trouble: view.trouble.clone(),
         }

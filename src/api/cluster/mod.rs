@@ -1,8 +1,8 @@
 //! Lets any member of a cluster answer any request.
 //!
-//! Only a task's owner knows its status. `forward` takes a request about one task there, and
-//! `gather` and `relay` merge the owners' lists and events. A request makes one hop at most. What
-//! a member says of a task without its owner's word is marked stale.
+//! Only a task's owner knows its status, and only their keeper knows the machines. `forward` takes
+//! a request there, and `gather` and `relay` merge the owners' lists and events. A request makes
+//! one hop at most. What a member says of a task without its owner's word is marked stale.
 
 mod forward;
 mod gather;
@@ -20,14 +20,15 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::forward::to_owner;
+pub use self::forward::{to_keeper, to_owner};
+pub use self::gather::Reports;
 pub use self::members::{__path_show, Membership, show};
 use self::peers::{FORWARDED, Peers};
-pub use self::relay::Relay;
+pub use self::relay::{News, Relay};
 use crate::cluster::{Member, View};
 use crate::config::ApiConfig;
 use crate::engine::daemon::TaskStatus;
-use crate::task::{Stale, TaskName};
+use crate::task::Stale;
 
 /// How long a read waits for another member's answer.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
@@ -119,10 +120,10 @@ impl Standing {
         if speaks_for(view, status) {
             return Self { owner: Some(view.me.clone()), doubt: None };
         }
-        let name = &status.task.name;
-        let reason = failure.cloned().unwrap_or_else(|| absence(view, name));
+        let owner = view.owners.get(status.task.name.as_str());
+        let reason = failure.cloned().unwrap_or_else(|| absence(view, owner, "the task"));
         let doubt = Some(Stale { since: Timestamp::now(), reason });
-        Self { owner: view.owners.get(name.as_str()).cloned(), doubt }
+        Self { owner: owner.cloned(), doubt }
     }
 }
 
@@ -137,11 +138,11 @@ fn others(view: &View) -> impl Iterator<Item = &Member> {
     view.members.iter().filter(|member| member.id != view.me && view.trouble.is_none())
 }
 
-/// Why nobody speaks for a task.
-fn absence(view: &View, task: &TaskName) -> String {
-    match (&view.trouble, view.owners.get(task.as_str())) {
+/// Why nobody speaks for `what`, whose lock `owner` holds.
+fn absence(view: &View, owner: Option<&String>, what: &str) -> String {
+    match (&view.trouble, owner) {
         (Some(trouble), _) => format!("member '{}' is out of the cluster: {trouble}", view.me),
-        (None, Some(owner)) => format!("member '{owner}' is taking the task up or handing it over"),
-        (None, None) => "no member of the cluster owns the task".to_owned(),
+        (None, Some(owner)) => format!("member '{owner}' is taking up or handing over {what}"),
+        (None, None) => format!("no member of the cluster owns {what}"),
     }
 }

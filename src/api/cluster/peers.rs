@@ -1,8 +1,9 @@
-//! Requests to other members. They carry this member's credentials and none of the caller's
-//! headers, so the other's guard judges them as it does any client's.
+//! Requests to other members. They carry a `Sender`'s credentials and nothing else of the caller's,
+//! so the other's guard judges them as it does any client's.
 
 use axum::body::Bytes;
-use axum::http::{Method, StatusCode};
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderValue, Method, StatusCode};
 use reqwest::{Client, Response};
 
 use crate::cluster::Member;
@@ -17,6 +18,14 @@ pub const FORWARDED: &str = "tfsync-forwarded";
 pub struct Peers {
     client: Result<Client, NetError>,
     token: Option<Secret>,
+}
+
+/// In whose name a request is made.
+#[derive(Clone, Copy)]
+pub enum Sender<'a> {
+    Member,
+    /// By its `Authorization`, which this member cannot judge, and so must not vouch for.
+    Caller(Option<&'a HeaderValue>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +54,7 @@ impl Peers {
     pub async fn send(
         &self,
         member: &Member,
+        sender: Sender<'_>,
         method: Method,
         path: &str,
         body: Bytes,
@@ -53,8 +63,10 @@ impl Peers {
         let cannot = |why: &NetError| format!("cannot reach member '{id}' at {url}: {why}");
         let client = self.client.as_ref().map_err(|why| Failure::Refused(cannot(why)))?;
         let mut request = client.request(method, format!("{url}{path}")).header(FORWARDED, "1");
-        if let Some(token) = &self.token {
-            request = request.bearer_auth(token.expose());
+        match (sender, &self.token) {
+            (Sender::Member, Some(token)) => request = request.bearer_auth(token.expose()),
+            (Sender::Caller(Some(own)), _) => request = request.header(AUTHORIZATION, own),
+            _ => {}
         }
         let response =
             request.body(body).send().await.map_err(|error| match error.is_connect() {
@@ -63,10 +75,12 @@ impl Peers {
             })?;
         match response.status() {
             StatusCode::MISDIRECTED_REQUEST => {
-                Err(Failure::Undelivered(format!("member '{id}' does not have the task now")))
+                Err(Failure::Undelivered(format!("member '{id}' does not own it now")))
             }
             // Passed on, these would blame the caller's credentials.
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+                if matches!(sender, Sender::Member) =>
+            {
                 Err(Failure::Refused(format!(
                     "member '{id}' refuses this member ({status}); give both the same `api_token`"
                 )))
@@ -77,7 +91,7 @@ impl Peers {
 
     /// Any answer but 200 is a failure.
     pub async fn get(&self, member: &Member, path: &str) -> Result<Response, Failure> {
-        let response = self.send(member, Method::GET, path, Bytes::new()).await?;
+        let response = self.send(member, Sender::Member, Method::GET, path, Bytes::new()).await?;
         match response.status() {
             StatusCode::OK => Ok(response),
             status => Err(Failure::unanswered(member, status)),

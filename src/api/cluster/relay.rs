@@ -1,11 +1,12 @@
 //! Follows the other members' `/v1/events` for one client. It keeps each member's latest
-//! statuses and a bounded number of ended runs, so a slow client costs no more than a quick one.
+//! statuses and a bounded number of other events, so a slow client costs no more than a quick one.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -16,9 +17,11 @@ use super::peers::Failure;
 use super::{Cluster, READ_PATIENCE, Scope, others};
 use crate::api::events::HEARTBEAT;
 use crate::cluster::{Member, View};
+use crate::machines::MachineStatus;
 use crate::net::NetError;
 
-const MAX_RUNS: usize = 1024;
+/// Of each kind.
+const MAX_EVENTS: usize = 1024;
 const RECONNECT: Duration = Duration::from_secs(1);
 
 pub struct Relay {
@@ -35,8 +38,16 @@ pub struct News {
     pub reports: Reports,
     /// The data of `run` events.
     pub runs: Vec<Value>,
-    /// How many more there were.
-    pub missed: u64,
+    /// Those whose life has changed.
+    pub machines: Vec<MachineStatus>,
+    pub missed: Missed,
+}
+
+/// How many more there were.
+#[derive(Default, PartialEq, Serialize)]
+pub struct Missed {
+    pub runs: u64,
+    pub machines: u64,
 }
 
 impl Relay {
@@ -59,7 +70,7 @@ impl Relay {
         }
     }
 
-    /// The statuses as they are now, and the runs that have ended since the last call.
+    /// The statuses as they are now, and what has happened since the last call.
     pub fn take(&mut self) -> News {
         let view = self.follow_members();
         self.arrivals.mark_unchanged();
@@ -146,9 +157,16 @@ impl Follower {
                 self.inbox.send_modify(|news| match (kind, news.reports.get_mut(&self.member.id)) {
                     ("task", Some(Ok(tasks))) => _ = tasks.insert(name, data),
                     ("removed", Some(Ok(tasks))) => _ = tasks.remove(&name),
-                    ("run", _) if news.runs.len() < MAX_RUNS => news.runs.push(data),
-                    ("run", _) => news.missed += 1,
-                    ("missed", _) => news.missed += data["runs"].as_u64().unwrap_or_default(),
+                    ("run", _) if news.runs.len() < MAX_EVENTS => news.runs.push(data),
+                    ("run", _) => news.missed.runs += 1,
+                    ("machine", _) => match serde_json::from_value(data) {
+                        Ok(it) if news.machines.len() < MAX_EVENTS => news.machines.push(it),
+                        _ => news.missed.machines += 1,
+                    },
+                    ("missed", _) => {
+                        news.missed.runs += data["runs"].as_u64().unwrap_or_default();
+                        news.missed.machines += data["machines"].as_u64().unwrap_or_default();
+                    }
                     _ => {}
                 })
             }

@@ -2,8 +2,8 @@
 //! task that is deleted leaves no series behind. Nor does one that moves to another member, so
 //! sums over a cluster are right.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+mod machines;
+mod totals;
 
 use axum::Extension;
 use axum::extract::State;
@@ -12,116 +12,29 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use jiff::Timestamp;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use tokio::sync::broadcast::error::RecvError;
 
+pub use self::totals::Totals;
 use super::cluster::Scope;
 use super::error::ApiError;
 use crate::cluster::View;
 use crate::engine::Phase;
-use crate::engine::daemon::{CatalogStatus, EndedRun, Handle, Stopped, TaskStatus};
+use crate::engine::daemon::{CatalogStatus, Handle, Stopped, TaskStatus};
+use crate::machines::Fleet;
 use crate::task::{Outcome, Stale, TaskName};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const SECONDS: [f64; 11] = [0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
-const RESULTS: [&str; 6] = ["applied", "unchanged", "held", "rejected", "drifted", "failed"];
 
-type OneLabel = [(&'static str, String); 1];
-type Histograms = Family<OneLabel, Histogram, fn() -> Histogram>;
-
-/// What has been counted since the start.
-#[derive(Clone)]
-pub struct Totals {
-    runs: Family<[(&'static str, String); 2], Counter>,
-    durations: Histograms,
-    lags: Histograms,
-    /// Those that have series here.
-    tasks: Arc<Mutex<BTreeSet<TaskName>>>,
-}
-
-impl Totals {
-    /// Counts from now on, for as long as the daemon runs.
-    pub fn follow(daemon: &Handle) -> Self {
-        let histograms = || Histograms::new_with_constructor(|| Histogram::new(SECONDS));
-        let (runs, tasks) = Default::default();
-        let totals = Self { runs, durations: histograms(), lags: histograms(), tasks };
-        let (counting, mut ended, daemon) = (totals.clone(), daemon.ended_runs(), daemon.clone());
-        tokio::spawn(async move {
-            loop {
-                match ended.recv().await {
-                    Ok(run) => {
-                        // Tasks that come and go must not pile up where nobody scrapes.
-                        if counting.count(&run)
-                            && let Ok(tasks) = own_tasks(&daemon).await
-                        {
-                            counting.keep_only(&tasks);
-                        }
-                    }
-                    Err(RecvError::Lagged(runs)) => tracing::warn!(runs, "the metrics missed runs"),
-                    Err(RecvError::Closed) => return,
-                }
-            }
-        });
-        totals
-    }
-
-    /// Says whether the task is new here.
-    fn count(&self, EndedRun { task, run, lag }: &EndedRun) -> bool {
-        let result = match run.outcome {
-            Outcome::Applied { .. } => "applied",
-            Outcome::Unchanged => "unchanged",
-            Outcome::Held { .. } => "held",
-            Outcome::Rejected => "rejected",
-            Outcome::Drifted { .. } => "drifted",
-            Outcome::Failed { .. } => "failed",
-        };
-        self.runs.get_or_create(&of_result(task, result)).inc();
-        if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Failed { .. }) {
-            self.durations.get_or_create(&of(task)).observe(run.duration().as_secs_f64());
-        }
-        if let Some(lag) = lag {
-            self.lags.get_or_create(&of(task)).observe(lag.as_secs_f64());
-        }
-        self.tasks().insert(task.clone())
-    }
-
-    /// Each task gets its counters at zero, or Prometheus would miss its first failure.
-    fn keep_only(&self, statuses: &[TaskStatus]) {
-        let present: BTreeSet<TaskName> =
-            statuses.iter().map(|one| one.task.name.clone()).collect();
-        let mut known = self.tasks();
-        for gone in known.difference(&present) {
-            RESULTS.iter().for_each(|result| _ = self.runs.remove(&of_result(gone, result)));
-            self.durations.remove(&of(gone));
-            self.lags.remove(&of(gone));
-        }
-        for task in &present {
-            RESULTS
-                .iter()
-                .for_each(|result| drop(self.runs.get_or_create(&of_result(task, result))));
-        }
-        *known = present;
-    }
-
-    fn tasks(&self) -> MutexGuard<'_, BTreeSet<TaskName>> {
-        self.tasks.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+type Labels<const N: usize> = [(&'static str, String); N];
 
 async fn own_tasks(daemon: &Handle) -> Result<Vec<TaskStatus>, Stopped> {
     Ok(daemon.statuses().await?.into_iter().filter(|task| task.is_own).collect())
 }
 
-fn of(task: &TaskName) -> OneLabel {
+fn of(task: &TaskName) -> Labels<1> {
     [("task", task.to_string())]
-}
-
-fn of_result(task: &TaskName, result: &str) -> [(&'static str, String); 2] {
-    [("task", task.to_string()), ("result", result.to_owned())]
 }
 
 /// Metrics in the OpenMetrics text format
@@ -132,20 +45,18 @@ fn of_result(task: &TaskName, result: &str) -> [(&'static str, String); 2] {
 pub async fn show(
     State(daemon): State<Handle>,
     scope: Scope,
+    Extension(fleet): Extension<Fleet>,
     Extension(totals): Extension<Totals>,
 ) -> Result<impl IntoResponse, ApiError> {
     let (tasks, catalogs) = (own_tasks(&daemon).await?, daemon.catalogs().await?);
     totals.keep_only(&tasks);
     let mut registry = Registry::with_prefix("tfsync");
-    registry.register("runs", "Runs that have ended, by result", totals.runs);
-    registry.register("run_duration_seconds", "Of runs that applied or failed", totals.durations);
-    registry.register(
-        "change_to_applied_seconds",
-        "From a change of the catalog to the end of the apply that took it",
-        totals.lags,
-    );
+    totals.register(&mut registry);
     describe_tasks(&mut registry, &tasks);
     describe_catalogs(&mut registry, &catalogs);
+    if let Some(view) = fleet.view().ok().filter(|view| !view.sets.is_empty()) {
+        machines::describe(&mut registry, &view);
+    }
     if let Some(view) = scope.view() {
         describe_cluster(&mut registry, &view, tasks.len());
     }
@@ -206,10 +117,9 @@ fn describe_cluster(registry: &mut Registry, view: &View, owned: usize) {
 fn describe_catalogs(registry: &mut Registry, catalogs: &[CatalogStatus]) {
     // At least 1, so that 0 always means fresh.
     let age = |stale: &Stale| Timestamp::now().duration_since(stale.since).as_secs().max(1);
-    let ages: BTreeMap<OneLabel, i64> = catalogs
+    let ages = catalogs
         .iter()
-        .map(|one| ([("catalog", label_text(&one.name))], one.stale.as_ref().map_or(0, age)))
-        .collect();
+        .map(|one| ([("catalog", label_text(&one.name))], one.stale.as_ref().map_or(0, age)));
     registry.register(
         "catalog_stale_seconds",
         "For how long a query to it has had no answer; 0 if none",
@@ -228,8 +138,10 @@ fn gauge(value: usize) -> Gauge {
     gauge
 }
 
-fn gauges(values: impl IntoIterator<Item = (OneLabel, i64)>) -> Family<OneLabel, Gauge> {
-    let family = Family::<OneLabel, Gauge>::default();
+fn gauges<const N: usize>(
+    values: impl IntoIterator<Item = (Labels<N>, i64)>,
+) -> Family<Labels<N>, Gauge> {
+    let family = Family::<Labels<N>, Gauge>::default();
     for (labels, value) in values {
         family.get_or_create(&labels).set(value);
     }
