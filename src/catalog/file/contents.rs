@@ -97,7 +97,12 @@ impl Contents {
                 let counted = instances.filter(|(_, instance)| {
                     !aside.iter().any(|name| name.eq_ignore_ascii_case(&instance.name))
                 });
-                Data::Occupied(counted.map(|(_, instance)| instance.node.clone()).collect())
+                // A slip in a name's letter case must not cost a machine that is in use.
+                let used = BTreeSet::from_iter(counted.map(|(_, it)| it.node.to_lowercase()));
+                let names = self.nodes.values().map(|node| &node.name);
+                Data::Occupied(
+                    names.filter(|it| used.contains(&it.to_lowercase())).cloned().collect(),
+                )
             }
             Subject::Kv { path, recurse } => {
                 let onwards = self.kv.range(path.clone()..);

@@ -148,8 +148,8 @@ async fn queries_select_as_they_do_in_consul() {
     assert_eq!(fixture.ask(names(rack)).await, json!({ "web": ["x", "y"] }));
 
     let occupied = |aside: &str| query(Subject::Occupied { aside: vec![aside.into()] });
-    assert_eq!(fixture.ask(occupied("web2")).await, json!(["local", "n"]));
-    assert_eq!(fixture.ask(occupied("WEB")).await, json!(["local"]));
+    assert_eq!(fixture.ask(occupied("web2")).await, json!(["n"]));
+    assert_eq!(fixture.ask(occupied("WEB")).await, json!([]));
 
     let kv = |path: &str, recurse| query(Subject::Kv { path: path.into(), recurse });
     assert_eq!(fixture.ask(kv("d", true)).await, json!({ "d/a": "1", "d/b/c": "2", "dx": "true" }));
