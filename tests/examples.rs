@@ -13,11 +13,11 @@ const BACKENDS: &str = "quickstart/out/backends.cfg";
 /// What running an example leaves in its directory, and its `.gitignore` must list.
 const LEFTOVERS: [&str; 2] = ["out", "sync-tasks"];
 
-/// A copy of the quickstart as it is in a fresh clone, with Terraform on `PATH`.
-fn quickstart() -> World {
+/// A copy of an example as it is in a fresh clone, with Terraform on `PATH`.
+pub fn copy_of(example: &str) -> World {
     let world = World::new();
     let examples = Path::new(REPOSITORY).join("examples");
-    let entries = WalkDir::new(examples.join("quickstart")).into_iter();
+    let entries = WalkDir::new(examples.join(example)).into_iter();
     for entry in
         entries.filter_entry(|entry| !LEFTOVERS.iter().any(|name| entry.file_name() == *name))
     {
@@ -42,7 +42,7 @@ fn backends(world: &World) -> String {
 
 #[test]
 fn the_quickstart_lists_healthy_backends_and_restores_a_deleted_list() {
-    let world = quickstart();
+    let world = copy_of("quickstart");
     let shipped = names_in(&world.path("quickstart"));
     world.run(&["-chdir=quickstart", "run"]).succeeds();
     let expected = "
@@ -71,7 +71,7 @@ backend web
 
 #[test]
 fn the_quickstart_daemon_follows_the_catalog_and_treats_its_text_as_data() {
-    let world = quickstart();
+    let world = copy_of("quickstart");
     world.write("port.hcl", format!("port = {}\n", world.port("api")));
     let args =
         ["-chdir=quickstart", "start", "-config-file=tfsync.hcl", "-config-file=../port.hcl"];
