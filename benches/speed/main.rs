@@ -11,6 +11,7 @@ mod cluster;
 mod figures;
 mod kubernetes;
 mod load;
+mod machines;
 mod providers;
 mod reaction;
 mod rig;
@@ -44,6 +45,7 @@ const SCENARIOS: &[Scenario] = &[
     ("many_services", watches::many_services),
     ("many_tasks", scale::many_tasks),
     ("many_endpoints", kubernetes::many_endpoints),
+    ("machines", machines::planning),
     ("cluster", cluster::three_members),
     ("shared_provider", providers::shared),
     ("warm_provider", providers::warm),

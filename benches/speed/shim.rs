@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use crate::support::{World, tools, until, until_some};
 
 /// It leaves a local state, without which tfsync would hold the next run.
+/// A machine's instance id is the machine's own.
 const STAND_IN: &str = r#"
 case $1 in
   version) echo "Terraform v1.14.3" ;;
+  output) echo '{"values": {"instance_id": "'"$TF_WORKSPACE"'"}, "sensitive": []}' ;;
   apply)
     [ -e "$notes/linger" ] && sleep 0.2
     mkdir -p "terraform.tfstate.d/$TF_WORKSPACE"
