@@ -1,6 +1,6 @@
 //! The command line without a daemon: syntax, help, exit codes and `validate`.
 
-mod completion;
+pub mod completion;
 mod tasks;
 
 use crate::support::{Outcome, World, task};
@@ -25,6 +25,10 @@ fn help_goes_to_the_stream_and_with_the_code_that_cts_gives() {
         (&[], 13),
         (&["start"], 13),
         (&["-once"], 13),
+        (&["machine", "remove"], 13),
+        (&["machine", "scale", "web"], 13),
+        (&["machine", "scale", "web", "-1"], 14),
+        (&["machine", "remove", "../tasks/lb"], 14),
         (&["start", "-nonsense"], 14),
         (&["start", "-version"], 14),
         (&["start", "-once=perhaps"], 14),
@@ -33,7 +37,12 @@ fn help_goes_to_the_stream_and_with_the_code_that_cts_gives() {
     for &(args, code) in on_stdout {
         assert!(world.run(args).exits(code).stdout.contains("Usage: tfsync"), "{args:?}");
     }
-    for (args, code) in [(&["task"][..], 1), (&["task", "nonsense"], 1), (&["version"], 127)] {
+    for (args, code) in [
+        (&["task"][..], 1),
+        (&["task", "nonsense"], 1),
+        (&["machine", "nonsense"], 1),
+        (&["version"], 127),
+    ] {
         let outcome = world.run(args).exits(code);
         assert!(outcome.stderr.contains("Usage: tfsync") && outcome.stdout.is_empty(), "{args:?}");
     }

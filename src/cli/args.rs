@@ -1,9 +1,10 @@
-//! The commands and their flags; those of `tfsync task` are in `task`.
+//! The commands and their flags; those of `tfsync task` and `machine` are in their own modules.
 
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
+use super::machine::MachineCommand;
 use super::module::ModuleCommand;
 use super::task::TaskCommand;
 
@@ -47,6 +48,9 @@ pub enum Command {
     /// See and change the tasks of a running daemon
     #[command(subcommand)]
     Task(TaskCommand),
+    /// See and change the machines of a running daemon
+    #[command(subcommand)]
+    Machine(MachineCommand),
     /// Start a Terraform module of your own
     #[command(subcommand)]
     Module(ModuleCommand),

@@ -23,20 +23,22 @@ pub async fn answer(line: &str) -> Result<Code, Failure> {
     root.build();
     let descend = |command, word| Command::find_subcommand(command, word).unwrap_or(command);
     let command = before.split_whitespace().skip(1).fold(&root, descend);
-    let open_flag = before.split_whitespace().last().and_then(|last| flag(command, last));
-    let open_flag = open_flag.filter(|arg| arg.get_num_args().is_some_and(|n| n.min_values() > 0));
+    let open_flag = before.split_whitespace().last().and_then(|last| open_flag(command, last));
 
     // Shells break a word at `=`, so a value is completed without its flag.
     let (start, candidates) = if let Some((name, start)) = word.split_once('=') {
-        (start, flag(command, name).map(|arg| values(arg, start)).unwrap_or_default())
+        match flag(command, name) {
+            Some(arg) => (start, values(command, arg, start).await),
+            None => (start, Vec::new()),
+        }
     } else if let Some(arg) = open_flag {
-        (word, values(arg, word))
+        (word, values(command, arg, word).await)
     } else if word.starts_with('-') {
         let dashes = if word.starts_with("--") { "--" } else { "-" };
         let shown = command.get_arguments().filter(|arg| !arg.is_hide_set());
         (word, shown.flat_map(names).map(|name| format!("{dashes}{name}")).collect())
     } else {
-        (word, operands(command).await)
+        (word, operands(command, before).await)
     };
     candidates.iter().filter(|text| text.starts_with(start)).for_each(|text| say(text));
     Ok(Code::Success)
@@ -51,7 +53,15 @@ fn flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
     command.get_arguments().find(|arg| names(arg).contains(&name))
 }
 
-fn values(arg: &Arg, start: &str) -> Vec<String> {
+/// A flag whose value is the next word.
+fn open_flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
+    flag(command, word).filter(|arg| arg.get_num_args().is_some_and(|n| n.min_values() > 0))
+}
+
+async fn values(command: &Command, arg: &Arg, start: &str) -> Vec<String> {
+    if let Some(names) = known_names(command, arg).await {
+        return names;
+    }
     if arg.get_value_hint() != ValueHint::AnyPath {
         return arg.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
     }
@@ -64,24 +74,44 @@ fn values(arg: &Arg, start: &str) -> Vec<String> {
     paths.collect()
 }
 
-async fn operands(command: &Command) -> Vec<String> {
-    let talks_to_daemon = flag(command, "-http-addr").is_some();
-    match command.get_positionals().find(|arg| !arg.is_hide_set()) {
-        Some(_) if talks_to_daemon => task_names(command.get_name()).await.unwrap_or_default(),
-        Some(arg) => values(arg, ""),
+async fn operands(command: &Command, before: &str) -> Vec<String> {
+    let mut positionals = command.get_positionals().filter(|arg| !arg.is_hide_set());
+    let repeats = |arg: &Arg| arg.get_num_args().is_some_and(|n| n.max_values() > 1);
+    let mut given = operands_given(command, before);
+    let next = positionals.find(|arg| repeats(arg) || given.next().is_none());
+    match next {
+        Some(arg) => values(command, arg, "").await,
         None => command.get_subcommands().map(|inner| inner.get_name().to_owned()).collect(),
     }
 }
 
-async fn task_names(command: &str) -> Option<Vec<String>> {
+/// The words of `line` after the command's name that are neither flags nor their values.
+fn operands_given<'a>(command: &'a Command, line: &'a str) -> impl Iterator<Item = &'a str> {
+    let words = line.split_whitespace().skip_while(|word| *word != command.get_name());
+    let pairs = words.clone().zip(words.skip(1));
+    let is_operand =
+        |(last, word): &(&str, &str)| !word.starts_with('-') && open_flag(command, last).is_none();
+    pairs.filter(is_operand).map(|(_, word)| word)
+}
+
+/// The names that the daemon has for `arg`, by what the help calls its value.
+async fn known_names(command: &Command, arg: &Arg) -> Option<Vec<String>> {
+    flag(command, "-http-addr")?;
+    let (path, list, key) = match arg.get_value_names()?.first()?.as_str() {
+        "TASK" => ("/v1/tasks", "tasks", "name"),
+        "SET" => ("/v1/machine-sets", "machine_sets", "name"),
+        "ID" => ("/v1/machines", "machines", "id"),
+        _ => return None,
+    };
     let client = Connection::default().open().ok()?;
-    let answer = tokio::time::timeout(PATIENCE, client.get("/v1/tasks")).await.ok()?.ok()?;
-    let tasks = answer["tasks"].as_array()?.iter().filter(|task| match command {
-        "enable" => task["enabled"] == false,
-        "disable" | "run" | "sync" | "approve" => task["enabled"] == true,
+    let answer = tokio::time::timeout(PATIENCE, client.get(path)).await.ok()?.ok()?;
+    let fitting = answer[list].as_array()?.iter().filter(|it| match (list, command.get_name()) {
+        ("tasks", "enable") => it["enabled"] == false,
+        ("tasks", "disable" | "run" | "sync" | "approve") => it["enabled"] == true,
+        ("machine_sets", "approve") => it["hold"].is_object(),
         _ => true,
     });
     // A shell puts a candidate on the command line unquoted, so only a valid name may be one.
-    let names = tasks.filter_map(|task| task["name"].as_str()?.parse().ok());
+    let names = fitting.filter_map(|it| it[key].as_str()?.parse().ok());
     Some(names.map(|name: crate::task::TaskName| name.to_string()).collect())
 }

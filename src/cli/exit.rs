@@ -5,7 +5,7 @@ use std::fmt::Display;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Success = 0,
-    /// `task` without a known subcommand, or completion that cannot be installed or removed.
+    /// `task` or `machine` without a known subcommand, or completion that cannot be installed or removed.
     Other = 1,
     WouldChange = 2,
     /// A guard would hold a change.

@@ -7,7 +7,10 @@ mod batch;
 mod client;
 mod complete;
 mod daemon;
+mod dialogue;
 mod exit;
+mod hold;
+mod machine;
 mod module;
 mod output;
 mod parse;
@@ -45,6 +48,7 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
         Some(Command::Catalog(CatalogCommand::Export(flags))) => block_on(review::export(&flags)),
         Some(Command::Validate(flags)) => validate(&flags),
         Some(Command::Task(command)) => block_on(async { Ok(command.execute().await) }),
+        Some(Command::Machine(command)) => block_on(async { Ok(command.execute().await) }),
         Some(Command::Module(command)) => command.execute(),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -3,8 +3,11 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
+use serde_json::Value;
 
 use crate::logging::printable;
+
+const MAX_NOTE: usize = 80;
 
 /// Prints a line on standard output.
 pub fn say(text: &str) {
@@ -17,7 +20,7 @@ pub fn emit(text: &[u8]) {
 }
 
 /// Prints JSON, with the control characters that JSON allows in a string escaped as well.
-pub fn json(value: &serde_json::Value) {
+pub fn json(value: &Value) {
     let escape = |c: char| match c.is_control() && c != '\n' {
         true => format!("\\u{:04x}", u32::from(c)),
         false => c.to_string(),
@@ -42,4 +45,25 @@ pub fn table<const N: usize>(
         column.set_padding((0, 3));
     }
     table.trim_fmt()
+}
+
+pub fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn time(at: jiff::Timestamp) -> String {
+    at.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+/// Text as one short line.
+pub fn note(text: &str) -> String {
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(MAX_NOTE) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
 }

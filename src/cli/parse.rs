@@ -92,7 +92,10 @@ fn refuse(error: &clap::Error, path: &[&str]) -> Code {
         }
         ErrorKind::InvalidSubcommand => {
             complain(&format!("Error: {complaint}\n\n{help}"));
-            if path.first() == Some(&"task") { Code::Other } else { Code::UnknownCommand }
+            match path {
+                ["task" | "machine", ..] => Code::Other,
+                _ => Code::UnknownCommand,
+            }
         }
         ErrorKind::MissingRequiredArgument => {
             say(&format!("Error: {complaint}\n\n{help}"));

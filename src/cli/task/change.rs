@@ -8,9 +8,9 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::dialogue::{Problem, UnableTo, detail, heading};
-use super::{Approval, Target, connect};
+use super::Target;
 use crate::cli::client::{Client, ClientError, Connection};
+use crate::cli::dialogue::{Approval, Problem, UnableTo, connect, detail, heading};
 use crate::cli::output::complain;
 use crate::config::task_file::{self, TaskFile};
 use crate::engine::daemon::Refusal;

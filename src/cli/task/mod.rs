@@ -2,7 +2,6 @@
 //! `dispatch` and a function.
 
 mod change;
-mod dialogue;
 mod steer;
 mod view;
 
@@ -10,10 +9,11 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use self::dialogue::{Problem, UnableTo};
 use super::args::{Ignored, Switch};
 use super::client::{Client, Connection};
+use super::dialogue::{Approval, Problem, UnableTo, Viewer, connect};
 use super::exit::Code;
+use super::hold;
 use crate::task::TaskName;
 
 #[derive(Subcommand)]
@@ -100,13 +100,6 @@ pub enum TaskCommand {
     },
 }
 
-#[derive(Args, Clone, Copy)]
-pub struct Approval {
-    /// Do not ask before going on
-    #[arg(long, switch = false)]
-    auto_approve: bool,
-}
-
 // The operand of CTS's commands, whose flags end where it stands.
 #[derive(Args)]
 pub struct Target {
@@ -127,16 +120,6 @@ pub struct Decision {
     id: Option<String>,
     #[command(flatten)]
     viewer: Viewer,
-}
-
-// The flags of a command that prints a result.
-#[derive(Args)]
-pub struct Viewer {
-    /// Print the API's JSON
-    #[arg(long, switch = false)]
-    json: bool,
-    #[command(flatten)]
-    connection: Connection,
 }
 
 impl TaskCommand {
@@ -167,7 +150,9 @@ impl TaskCommand {
             }
             Self::Sync { names, viewer } => steer::sync(&names, &viewer).await,
             Self::Cancel { name, viewer } => steer::cancel(&name, &viewer).await,
-            Self::Approve { approval, decision } => steer::approve(&decision, approval).await,
+            Self::Approve { approval, decision: Decision { name, id, viewer } } => {
+                hold::approve::<steer::TaskHold>(&name, id.as_deref(), approval, &viewer).await
+            }
             Self::Reject(decision) => steer::reject(&decision).await,
             Self::List(viewer) => view::list(&viewer).await,
             Self::Status { name: None, viewer } => view::statuses(&viewer).await,
@@ -192,8 +177,4 @@ impl Target {
         };
         Ok((name.parse().unable_to(format!("find '{name}'"))?, connect(&self.connection)?))
     }
-}
-
-fn connect(connection: &Connection) -> Result<Client, Problem> {
-    connection.open().unable_to("create client")
 }

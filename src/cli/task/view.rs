@@ -7,15 +7,13 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::dialogue::{Problem, UnableTo};
-use super::{Viewer, connect};
 use crate::cli::client::Client;
-use crate::cli::output::{self, say, table};
+use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
+use crate::cli::output::{cell, note, table, time};
 use crate::task::{Changes, Outcome, Run, TaskName};
 
 /// How much of a run's ID a table shows.
 const SHORT_ID: usize = 8;
-const MAX_NOTE: usize = 80;
 
 pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
     let client = connect(&viewer.connection)?;
@@ -86,12 +84,6 @@ pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<
     let summary = run_table(std::slice::from_ref(run));
     viewer.show(&answer, format!("{summary}\n\n{}", output.unwrap_or_default()).trim_end());
     Ok(())
-}
-
-impl Viewer {
-    pub(super) fn show(&self, answer: &Value, text: &str) {
-        if self.json { output::json(answer) } else { say(text) }
-    }
 }
 
 /// Newest first.
@@ -172,25 +164,4 @@ fn run_table(runs: &[Run]) -> String {
         [id, time(run.start_time), run.trigger.to_string(), took, result]
     });
     table(["RUN", "STARTED", "TRIGGER", "TIME", "RESULT"], rows)
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-fn time(at: jiff::Timestamp) -> String {
-    at.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
-}
-
-/// Text as one short line.
-fn note(text: &str) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    match line.char_indices().nth(MAX_NOTE) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line,
-    }
 }

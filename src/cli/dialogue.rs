@@ -1,14 +1,39 @@
-//! How the task commands talk, which is how CTS's do: `==> ` headings, indented details, and a
-//! prompt that only `yes` approves.
+//! How the commands to a daemon talk, which is how CTS's do: `==> ` headings, indented details, and
+//! a prompt that only `yes` approves.
 
 use std::fmt::Display;
 use std::io::{self, BufRead, Read};
 
-use super::Approval;
-use crate::cli::exit::Code;
-use crate::cli::output::{complain, emit, say};
+use clap::Args;
+use serde_json::Value;
+
+use super::args::Switch;
+use super::client::{Client, Connection};
+use super::exit::Code;
+use super::output::{self, complain, emit, say};
 
 const MAX_ANSWER: u64 = 4096;
+
+#[derive(Args, Clone, Copy)]
+pub struct Approval {
+    /// Do not ask before going on
+    #[arg(long, switch = false)]
+    pub auto_approve: bool,
+}
+
+// The flags of a command that prints a result.
+#[derive(Args)]
+pub struct Viewer {
+    /// Print the API's JSON
+    #[arg(long, switch = false)]
+    pub json: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+pub fn connect(connection: &Connection) -> Result<Client, Problem> {
+    connection.open().unable_to("create client")
+}
 
 pub fn heading(text: &str) {
     say(&format!("==> {text}"));
@@ -25,7 +50,7 @@ fn indented(text: &str) -> String {
 
 impl Approval {
     /// Whether to go on. `consequence` is the heading of the question.
-    pub(super) fn ask(self, consequence: &str, question: &str) -> Result<bool, Problem> {
+    pub fn ask(self, consequence: &str, question: &str) -> Result<bool, Problem> {
         if self.auto_approve {
             return Ok(true);
         }
@@ -44,7 +69,13 @@ impl Approval {
     }
 }
 
-/// Why a task command ends badly.
+impl Viewer {
+    pub fn show(&self, answer: &Value, text: &str) {
+        if self.json { output::json(answer) } else { say(text) }
+    }
+}
+
+/// Why a command ends badly.
 pub struct Problem {
     code: Code,
     headline: String,

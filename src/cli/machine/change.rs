@@ -1,0 +1,59 @@
+//! `machine remove` and `scale`. They ask nothing, and return once the daemon has recorded the
+//! decision, which it then carries out.
+
+use reqwest::Method;
+use serde_json::{Map, json};
+
+use super::view::{concerns, machines};
+use crate::cli::args::program;
+use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
+use crate::cli::output::{self, say};
+use crate::task::TaskName;
+
+/// Tries every machine, whatever becomes of the others.
+pub async fn remove(ids: &[TaskName], abandon: bool, viewer: &Viewer) -> Result<(), Problem> {
+    let client = connect(&viewer.connection)?;
+    let (verb, query, outcome) = match abandon {
+        true => ("abandon", "?abandon=true", "is forgotten; its instance may still exist"),
+        false => ("remove", "", "is retired, and will be destroyed"),
+    };
+    let (mut results, mut failures) = (Map::new(), Vec::new());
+    for id in ids {
+        if results.contains_key(id.as_str()) {
+            continue;
+        }
+        let path = format!("/v1/machines/{id}{query}");
+        let result = match client.call(Method::DELETE, &path, None).await {
+            Ok(_) => {
+                if !viewer.json {
+                    say(&format!("Machine '{id}' {outcome}."));
+                }
+                json!({"removed": true})
+            }
+            Err(error) => {
+                failures.push(format!("{id}: {error}"));
+                json!({"removed": false, "error": {"message": error.to_string()}})
+            }
+        };
+        results.insert(id.to_string(), result);
+    }
+    let action = format!("{verb} {} of {}", failures.len(), machines(results.len()));
+    if viewer.json {
+        output::json(&results.into());
+    }
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n")).unable_to(action) }
+}
+
+pub async fn scale(name: &TaskName, replicas: usize, viewer: &Viewer) -> Result<(), Problem> {
+    let (path, body) = (format!("/v1/machine-sets/{name}"), json!({"replicas": replicas}));
+    let answer = connect(&viewer.connection)?.call(Method::PATCH, &path, Some(&body)).await;
+    let answer = answer.unable_to(format!("scale '{name}'"))?;
+    let set = &answer["machine_set"];
+    let mut lines = vec![format!("Machine set '{name}' is to have {}.", machines(replicas))];
+    lines.extend(concerns(set).iter().map(|concern| format!("    {concern}")));
+    if set["hold"].is_object() {
+        lines.push(format!("Review the hold with `{} machine approve {name}`.", program()));
+    }
+    viewer.show(&answer, &lines.join("\n"));
+    Ok(())
+}
