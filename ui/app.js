@@ -3,6 +3,7 @@
 import { explain, follow, hasToken, Refusal, setToken } from "./api.js";
 import { Detail } from "./detail.js";
 import { byId, distance, draw, h, refreshTimes, setClock } from "./dom.js";
+import * as fleet from "./fleet.js";
 import * as list from "./list.js";
 
 /** @type {Detail | undefined} */
@@ -18,6 +19,7 @@ function schedule() {
     scheduled = false;
     list.arrange();
     showTask();
+    fleet.setHasTasks(list.size() > 0);
   });
 }
 
@@ -106,14 +108,17 @@ function connect() {
     },
     catalogs: ({ catalogs }) => showCatalogs(catalogs),
     cluster: showCluster,
+    machine: fleet.refresh,
     ready({ time }) {
       setClock(time);
       list.remove((name) => !opening?.has(name));
       opening = undefined;
       showConnection("live", "Live");
+      fleet.refresh();
       schedule();
     },
   };
+  fleet.watch(connection.signal);
   follow("events", listeners, connection.signal, (error) => {
     opening = new Set();
     showCluster();

@@ -1,7 +1,7 @@
 // The list of tasks: the most pressing first. Only rows that changed are drawn or moved.
 
 import { button, byId, distance, draw, h } from "./dom.js";
-import { health, state, tone } from "./views.js";
+import { health, plural, state, tone } from "./views.js";
 
 /** @typedef {{task: Task, rank: number, item: HTMLElement, link: HTMLElement}} Row */
 
@@ -32,6 +32,8 @@ let tabStop;
 
 /** @param {string} name */
 export const find = (name) => rows.get(name)?.task;
+
+export const size = () => rows.size;
 
 export const first = () => visible[0]?.dataset.task;
 
@@ -101,7 +103,7 @@ export function arrange() {
 /** @param {Task[]} tasks */
 function summarise(tasks) {
   const part = visible.length < tasks.length ? `${visible.length} of ` : "";
-  const count = `${part}${tasks.length} ${tasks.length === 1 ? "task" : "tasks"}`;
+  const count = `${part}${plural(tasks.length, "task")}`;
   draw(byId("count"), count, () => [count]);
 
   const sizes = Object.entries(GROUPS).map(([name, has]) => ({
@@ -139,7 +141,7 @@ filter.addEventListener("input", arrange);
 list.addEventListener("focusin", ({ target }) => setTabStop(/** @type {HTMLElement} */ (target)));
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || !list.checkVisibility()) return;
   const at = visible.indexOf(/** @type {HTMLElement} */ (event.target));
   /** @type {Record<string, HTMLElement | undefined>} */
   let targets = { "/": filter, Escape: tabStop };

@@ -51,7 +51,45 @@ type Cluster = {
   trouble?: string;
 };
 
+type SetHold = {
+  id: string;
+  reason: string;
+  create: number;
+  replace: string[];
+  retire: { id: string; reason: string }[];
+};
+
+type MachineSet = {
+  name: string;
+  configured: boolean;
+  replicas: number | null;
+  alive: number;
+  host_set: string | null;
+  hold: SetHold | null;
+  stale: Stale | null;
+  error: string | null;
+};
+
+type Machine = {
+  id: string;
+  set: string;
+  life: "alive" | "dying" | "dead";
+  reason: string | null;
+  status: string;
+  message: string;
+  instance_id: string | null;
+  node_condition: "unknown" | "no_node" | "several_nodes" | "joined" | "empty";
+  nodes: string[];
+  host: string | null;
+  container_type: string | null;
+  replaces: string | null;
+  created: string;
+  next_retry: string | null;
+};
+
 type Replies = {
+  machine_sets: MachineSet[];
+  machines: Machine[];
   runs: Run[];
   run: Run;
   inspect: { plan: string; changes_present: boolean; hold?: string; url?: string };
@@ -62,6 +100,7 @@ type Events = {
   removed: { task_name: string };
   catalogs: { catalogs: Catalog[] };
   cluster: Cluster;
+  machine: Machine;
   ready: { time: string };
   output: { since: string; text: string };
   append: { text: string };

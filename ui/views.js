@@ -1,4 +1,4 @@
-// How tasks, runs and plans are put into words and colours.
+// How tasks, runs, plans and machines are put into words and colours.
 
 import { distance, duration, h } from "./dom.js";
 
@@ -21,6 +21,20 @@ const TRIGGERS = {
 };
 
 /** @type {Record<string, string>} */
+const RETIREMENTS = {
+  host_leaving: "its host is being retired",
+  node_lost: "its node has been gone for join_timeout",
+  outdated: "its module, arguments, series or constraints have changed",
+  expired: "it is past its ttl",
+  replaced: "its successor has joined",
+  never_joined: "its node did not join within join_timeout",
+  surplus: "the set has more than replicas",
+  unneeded: "the machine that it was to replace is retired too",
+  empty: "its node has been empty for empty_ttl",
+  removed: "somebody removed it",
+};
+
+/** @type {Record<string, string>} */
 const TONES = {
   healthy: "good",
   applied: "good",
@@ -31,13 +45,26 @@ const TONES = {
   failed: "bad",
   rejected: "bad",
   running: "busy",
+  alive: "good",
+  dying: "warn",
+  provisioning: "busy",
+  destroying: "busy",
+  joined: "good",
+  "no node": "warn",
+  "several nodes": "bad",
 };
 
-/** @param {string} word */
-export const tone = (word) => TONES[word] ?? "quiet";
+/** @param {string} word Any, since a machine names its own status. */
+export const tone = (word) => (Object.hasOwn(TONES, word) ? TONES[word] : "quiet");
 
 /** @param {string} trigger */
 export const why = (trigger) => TRIGGERS[trigger] ?? trigger;
+
+/** @param {string} reason */
+export const retiredBecause = (reason) => RETIREMENTS[reason] ?? reason;
+
+/** @param {number} count @param {string} noun */
+export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 /** @param {string} word */
 export const badge = (word) => h("span", { class: `badge ${tone(word)}` }, word);

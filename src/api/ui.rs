@@ -14,6 +14,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     require-trusted-types-for 'script'; trusted-types 'none'";
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
+const STYLE: &str = "text/css; charset=utf-8";
 
 pub async fn page() -> Response {
     serve("text/html; charset=utf-8", include_str!("../../ui/index.html"))
@@ -26,13 +27,18 @@ pub async fn to_page() -> Redirect {
 
 pub async fn file(Path(name): Path<String>) -> Response {
     match name.as_str() {
-        "style.css" => serve("text/css; charset=utf-8", include_str!("../../ui/style.css")),
+        "style.css" => serve(STYLE, include_str!("../../ui/style.css")),
+        "machines.css" => serve(STYLE, include_str!("../../ui/machines.css")),
         "icon.svg" => serve("image/svg+xml", include_str!("../../ui/icon.svg")),
         "api.js" => serve(SCRIPT, include_str!("../../ui/api.js")),
         "app.js" => serve(SCRIPT, include_str!("../../ui/app.js")),
+        "confirm.js" => serve(SCRIPT, include_str!("../../ui/confirm.js")),
         "detail.js" => serve(SCRIPT, include_str!("../../ui/detail.js")),
         "dom.js" => serve(SCRIPT, include_str!("../../ui/dom.js")),
+        "fleet.js" => serve(SCRIPT, include_str!("../../ui/fleet.js")),
         "list.js" => serve(SCRIPT, include_str!("../../ui/list.js")),
+        "machines.js" => serve(SCRIPT, include_str!("../../ui/machines.js")),
+        "sets.js" => serve(SCRIPT, include_str!("../../ui/sets.js")),
         "views.js" => serve(SCRIPT, include_str!("../../ui/views.js")),
         _ => StatusCode::NOT_FOUND.into_response(),
     }

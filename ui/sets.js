@@ -1,0 +1,102 @@
+// A machine set: its size, what needs a person's eye, and scaling and approving.
+
+import { call } from "./api.js";
+import { ask } from "./confirm.js";
+import { button, distance, h } from "./dom.js";
+import { badge, plural, retiredBecause, tone } from "./views.js";
+
+/** @type {Record<string, (set: MachineSet) => unknown>} */
+const CONCERNS = {
+  held: (set) => set.hold,
+  failing: (set) => set.error,
+  stale: (set) => set.stale,
+};
+
+/** A badge for each kind of trouble, with how many sets have it. @param {MachineSet[]} sets */
+export const concerns = (sets) =>
+  Object.entries(CONCERNS).flatMap(([word, has]) => {
+    const count = sets.filter(has).length;
+    return count ? [h("span", { class: `badge ${tone(word)}` }, `${count} ${word}`)] : [];
+  });
+
+/** @param {MachineSet} set @param {boolean} isChosen @param {() => void} changed */
+export function card(set, isChosen, changed) {
+  const { name, replicas, alive, host_set, hold, stale, error } = set;
+  /** @param {string} kind @param {Child[]} words */
+  const note = (kind, ...words) => h("p", { class: `note ${kind}` }, ...words);
+  const link = {
+    href: `#${new URLSearchParams({ machines: isChosen ? "" : name })}`,
+    title: isChosen ? "Show the machines of all sets" : "Show only this set's machines",
+    "data-key": `choose:${name}`,
+  };
+  const size = replicas === null ? `${alive} alive` : `${alive} alive, ${replicas} wanted`;
+  const resize = button(`scale:${name}`, {}, () => scale(set, changed), "Scale…");
+  const review = () => hold && approve(name, hold, changed);
+  return h(
+    "article",
+    { class: "card", "data-set": name, "aria-current": String(isChosen) },
+    h(
+      "header",
+      {},
+      h("h3", {}, h("a", link, name)),
+      ...Object.entries(CONCERNS).map(([word, has]) => Boolean(has(set)) && badge(word)),
+      h("div", { class: "actions" }, resize),
+    ),
+    h("p", { class: "quiet" }, size, host_set && `, as containers on ${host_set}`),
+    !set.configured && note("warn", "It is no longer in the configuration. Its machines stay."),
+    error && note("bad", error),
+    stale && note("warn", "Stale for ", distance(stale.since), `: ${stale.reason}`),
+    hold && note("warn", hold.reason),
+    hold && button(`review:${name}`, { class: "primary" }, review, "Review the hold…"),
+  );
+}
+
+/** @param {string} name */
+const pathOf = (name) => `machine-sets/${encodeURIComponent(name)}`;
+
+/** @param {MachineSet} set @param {() => void} changed */
+function scale({ name, replicas, alive }, changed) {
+  const limits = { min: "0", ...(replicas === null && { max: "0" }) };
+  const attributes = { type: "number", required: "", value: String(replicas ?? ""), ...limits };
+  const field = /** @type {HTMLInputElement} */ (h("input", attributes));
+  const effect = h("p", { role: "status" });
+  const foretell = () => {
+    const more = field.valueAsNumber - alive;
+    const count = plural(Math.abs(more), "machine");
+    const words = `That is ${count} ${more < 0 ? "fewer" : "more"} than it has alive.`;
+    effect.className = more < 0 ? "bad" : "";
+    effect.textContent = more && field.validity.valid ? words : "";
+  };
+  field.addEventListener("input", foretell);
+  foretell();
+  const rule =
+    replicas === null
+      ? "A set that is no longer configured can only be scaled to 0, and no guard applies."
+      : "This size lasts until the set's replicas is edited. Its guard still applies.";
+  const body = [h("label", {}, "Replicas", field), h("p", { class: "quiet" }, rule), effect];
+  ask(`Scale ${name}`, body, "Scale", () =>
+    call("PATCH", pathOf(name), { replicas: field.valueAsNumber }).finally(changed),
+  );
+}
+
+/** @param {string} name @param {SetHold} hold @param {() => void} changed */
+function approve(name, { id, reason, create, replace, retire }, changed) {
+  /** @param {string} kind @param {string} text */
+  const line = (kind, text) => h("span", { class: kind }, `${text}\n`);
+  const added = create - replace.length;
+  const proposal = h(
+    "pre",
+    { tabindex: "0" },
+    added > 0 && line("add", `+ create ${plural(added, "machine")}`),
+    ...replace.map((id) => line("add", `+ create a successor to ${id}`)),
+    ...retire.map(({ id, reason }) => line("remove", `- destroy ${id}: ${retiredBecause(reason)}`)),
+  );
+  const body = [
+    h("p", { class: "note warn" }, reason),
+    proposal,
+    h("p", { class: "quiet" }, "Hold ", h("code", {}, id)),
+  ];
+  ask(`Approve the hold of ${name}`, body, "Approve", () =>
+    call("POST", `${pathOf(name)}/approve`, { id }).finally(changed),
+  );
+}
