@@ -57,7 +57,8 @@ fn template(machine: &Machine, set: Option<&MachineSet>, state: &State) -> Resul
     let Some(MachineSet { template, design, .. }) = set else {
         return own().map(|(task, _)| task);
     };
-    let differs = machine.provision.is_some() && design.recipe != machine.design.recipe;
+    let may_have_worked = machine.provision.is_some() || machine.needs_settling();
+    let differs = may_have_worked && design.recipe != machine.design.recipe;
     Ok(match differs.then(own) {
         Some(Ok((task, warnings))) if warnings.is_empty() => {
             Task { hooks: template.hooks.clone(), ..task }

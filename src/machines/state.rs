@@ -80,7 +80,7 @@ impl State {
             let tracked = Tracked {
                 census: set.lookup.as_ref().map(open),
                 approved: before.and_then(|it| it.approved.clone()),
-                is_blind: before.map_or(self.mode == Mode::Daemon, |it| it.is_blind),
+                is_blind: before.is_none_or(|it| it.is_blind),
                 set: Arc::new(set.clone()),
                 edition,
             };
@@ -107,7 +107,7 @@ impl State {
         let (now, mut spent) = (self.now(), Duration::ZERO);
         for (name, tracked) in &mut self.sets {
             let began = Instant::now();
-            let changes = tracked.observe(&self.ledger, now);
+            let changes = tracked.observe(&self.ledger, self.mode, now);
             spent += began.elapsed();
             let is_blind = changes.is_none();
             for (id, presence) in changes.into_iter().flatten() {
@@ -225,7 +225,12 @@ impl State {
 
 impl Tracked {
     /// The machines whose presence has changed; `None` if the catalog has no fresh answer.
-    fn observe(&mut self, ledger: &Ledger, now: Timestamp) -> Option<Vec<(TaskName, Presence)>> {
+    fn observe(
+        &mut self,
+        ledger: &Ledger,
+        mode: Mode,
+        now: Timestamp,
+    ) -> Option<Vec<(TaskName, Presence)>> {
         let name = &self.set.name;
         let Some(census) = &mut self.census else {
             let seen = ledger.of_set(name).filter(|it| it.presence != Presence::Unknown);
@@ -238,8 +243,8 @@ impl Tracked {
         census.want_occupancy(
             ledger.of_set(name).filter(is_member).count() > ledger.replicas(&self.set),
         );
-        let count = census.count()?;
-        Some(reconcile::observe(name, ledger.machines(), &count.nodes()?, self.is_blind, now))
+        let (count, was_blind) = (census.count()?, self.is_blind && mode == Mode::Daemon);
+        Some(reconcile::observe(name, ledger.machines(), &count.nodes()?, was_blind, now))
     }
 }
 

@@ -38,7 +38,10 @@ impl Keeper {
             _ => self.destroy(id).await,
         };
         let mut state = self.state.lock().await;
-        if let (Err(error), Ok(machine)) = (&result, state.ledger.get(id)) {
+        // A run that tfsync interrupts says nothing of the machine, and the next keeper begins it anew.
+        if let (Err(error), Ok(machine)) = (&result, state.ledger.get(id))
+            && !self.tenure.lost.is_cancelled()
+        {
             // A machine that was retired meanwhile has no provision to try again.
             let counts = matches!(step, Step::Destroy(_)) || machine.life == Life::Alive;
             let backoff = state.backoff(&machine.set);
@@ -60,8 +63,10 @@ impl Keeper {
             if state.ledger.get(id)?.life != Life::Alive {
                 return Ok(());
             }
-            let begin =
-                |it: &mut Machine| (it.trace, it.password) = (Trace::Unsure, Some(password));
+            let begin = |it: &mut Machine| {
+                (it.trace, it.password) = (Trace::Unsure, Some(password));
+                it.design = machine.design.clone();
+            };
             state.ledger.update(id, begin).await?;
         }
         self.wake.notify_one();
@@ -69,13 +74,11 @@ impl Keeper {
         let trigger = if machine.failure.is_some() { Trigger::Retry } else { Trigger::Request };
         let report = runner.converge(&order, trigger, true).await;
         let mut state = self.state.lock().await;
-        // A failure that Terraform saw to its end leaves no new doubt, but settles no earlier one.
-        if report.outputs.is_some()
-            || machine.trace != Trace::Unsure && !order.cancel.is_cancelled()
-        {
+        if report.outputs.is_some() {
             state.ledger.update(id, |it| it.trace = Trace::InState).await?;
         }
-        let outputs = report.outputs.ok_or_else(|| report.run.error().unwrap_or_default());
+        let held = report.hold.map(|hold| hold.reason.clone());
+        let outputs = report.outputs.ok_or_else(|| report.run.error().or(held).unwrap_or_default());
         let provision = outputs.and_then(|it| briefing::provision(&it, Timestamp::now()));
         let provision = provision.map_err(MachineError::Failed)?;
         let instance_id = &provision.instance_id;
@@ -105,7 +108,12 @@ impl Keeper {
 
     async fn begin(&self, id: &TaskName) -> Result<Run, MachineError> {
         let state = self.state.lock().await;
-        let machine = state.ledger.get(id)?.clone();
+        let mut machine = state.ledger.get(id)?.clone();
+        // A provision goes by the set as it is now, so that is what must take it down one day.
+        if let Some(tracked) = state.sets.get(&machine.set).filter(|_| machine.life == Life::Alive)
+        {
+            Arc::make_mut(&mut machine.design).recipe = tracked.set.design.recipe.clone();
+        }
         let peers = self.peers.borrow().clone();
         let task = briefing::task(&machine, &state, &peers).map_err(MachineError::Failed)?;
         let order = Order::new(Arc::new(task), Inputs::default(), &self.tenure.lost);
@@ -117,20 +125,24 @@ impl Keeper {
 impl Run {
     async fn take_down(&self) -> Result<(), MachineError> {
         let Self { machine, runner, order } = self;
-        if machine.trace == Trace::Unsure && machine.failure.is_none() {
-            // An apply brings into the state what the one that was cut short may have left out.
+        let mut is_applied = machine.provision.is_some();
+        if machine.needs_settling() {
+            // An apply brings into the state what an unfinished one may have left out. It also
+            // replaces a tainted resource, whose destroy-time provisioners Terraform would skip.
             let attempt = Order { cancel: order.cancel.child_token(), ..order.clone() };
-            if runner.converge(&attempt, Trigger::Request, true).await.outputs.is_none() {
+            is_applied = runner.converge(&attempt, Trigger::Request, true).await.outputs.is_some();
+            if !is_applied {
+                if order.cancel.is_cancelled() {
+                    return Err(MachineError::Failed("its run was interrupted".to_owned()));
+                }
                 tracing::warn!(
                     machine = %machine.id, nonce = machine.nonce,
-                    "its provision was cut short and cannot be finished; look for an instance \
-                     with this nonce once the machine is gone"
+                    "its provision cannot be finished; look for an instance with this nonce once \
+                     the machine is gone"
                 );
             }
-        } else if machine.provision.is_none()
-            && runner.driver.sees_state(&order.task).await == Some(false)
-            && machine.trace == Trace::InState
-        {
+        }
+        if !is_applied && runner.driver.sees_state(&order.task).await == Some(false) {
             // Its module may be too broken even to destroy nothing.
             return Ok(());
         }

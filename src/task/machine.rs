@@ -82,7 +82,7 @@ pub struct Placement {
 #[serde(rename_all = "snake_case")]
 pub enum Trace {
     Nothing,
-    /// An apply is running or was cut short, so there may be more than the state shows.
+    /// An apply has begun and none has succeeded, so there may be more than the state shows.
     Unsure,
     InState,
 }
@@ -172,6 +172,11 @@ impl Machine {
     pub fn has_failed(&self) -> bool {
         let says_so = |report: &OwnReport| matches!(&*report.status, "error" | "failed");
         self.failure.is_some() || self.own_report.as_ref().is_some_and(says_so)
+    }
+
+    /// Of a dying machine: it may have more than the state shows, and no destroy has failed yet.
+    pub fn needs_settling(&self) -> bool {
+        self.trace == Trace::Unsure && self.failure.is_none()
     }
 
     /// Its destruction does not wait for the back-off of a failed provision.
