@@ -2,6 +2,7 @@
 
 mod catalogs;
 mod errors;
+mod machine_sets;
 mod settings;
 mod tasks;
 

@@ -348,6 +348,34 @@ fn nothing_starts_after_a_stop() {
     assert!(world.scheduler.is_idle());
 }
 
+#[test]
+fn a_quarter_of_the_slots_is_never_lent() {
+    for (slots, most) in [(1, 1), (2, 1), (4, 3), (16, 12)] {
+        let mut world = World::new(slots, &[]);
+        assert_eq!((0..slots).filter(|_| world.scheduler.lend()).count(), most);
+    }
+}
+
+#[test]
+fn a_slot_that_comes_back_goes_to_a_task_first_and_a_stop_waits_for_the_others() {
+    let mut world = World::new(2, &[policy(None), policy(None)]);
+    assert!(world.scheduler.lend());
+    world.change(0, 0);
+    let second = world.tasks[1].name.clone();
+    let mut tell = |event| world.scheduler.handle(event, world.now);
+    assert_eq!(tell(Event::Observed(second.clone(), Some(Digest::of(&0)))), []);
+    assert_eq!(tell(Event::Returned)[0].task, second);
+    assert!(!world.scheduler.lend());
+
+    world.tell(Event::Finished(second, Verdict::Applied));
+    assert!(world.scheduler.lend());
+    world.tell(Event::Stop);
+    world.finish(0, true);
+    assert!(!world.scheduler.is_idle());
+    world.tell(Event::Returned);
+    assert!(world.scheduler.is_idle() && !world.scheduler.lend());
+}
+
 const TASKS: usize = 5;
 
 #[derive(Clone, Debug)]
