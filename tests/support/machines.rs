@@ -29,7 +29,7 @@ impl World {
 
 /// A set of the module in `vm/`.
 pub fn machine_set(name: &str, replicas: usize, rest: &str) -> String {
-    format!("machine_set {name:?} {{\n  module = \"./vm\"\n  replicas = {replicas}\n  {rest}\n}}")
+    format!("machine_set {name:?} {{\n  module = \"./vm\"\n  replicas = {replicas}\n  {rest}\n}}\n")
 }
 
 impl Daemon {
