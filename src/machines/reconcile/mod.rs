@@ -1,6 +1,6 @@
 //! Decides what happens to machines: a pure function from sets, machines, nodes and time to actions.
 //!
-//! It guarantees, and `tests` holds it to these over thousands of histories:
+//! It guarantees, and `tests` holds it to these over seeded histories:
 //! - a set comes to have `replicas` machines, and never more than `max_unavailable` successors;
 //! - a machine that works is replaced only by one that has joined;
 //! - nothing is retired while the catalog is stale, nor from a set that is no longer configured;
