@@ -16,6 +16,9 @@ use subtle::ConstantTimeEq;
 use super::error::ApiError;
 use crate::config::ApiConfig;
 
+/// No machine's is shorter.
+const MIN_PASSWORD_BYTES: usize = 32;
+
 #[derive(Clone, Copy)]
 pub enum Guard {
     /// Its hash, so that a comparison does not even give away its length.
@@ -85,11 +88,12 @@ pub fn takes_password(path: &str) -> bool {
 
 /// As a Bearer token, or for clients that know nothing else, by Basic authentication.
 pub fn password(headers: &HeaderMap) -> Option<String> {
-    if let Some(token) = credentials(headers, "Bearer") {
-        return String::from_utf8(token.to_vec()).ok();
-    }
-    let pair = String::from_utf8(BASE64_STANDARD.decode(credentials(headers, "Basic")?).ok()?);
-    Some(pair.ok()?.split_once(':')?.1.to_owned())
+    let basic = || {
+        let pair = BASE64_STANDARD.decode(credentials(headers, "Basic")?).ok()?;
+        Some(pair.splitn(2, |byte| *byte == b':').nth(1)?.to_vec())
+    };
+    let bytes = credentials(headers, "Bearer").map(<[u8]>::to_vec).or_else(basic)?;
+    String::from_utf8(bytes).ok().filter(|password| password.len() >= MIN_PASSWORD_BYTES)
 }
 
 /// The scheme is not compared, since a proxy in front may have added TLS.

@@ -1,8 +1,8 @@
 //! The routes by which a person or a deploy script steers the daemon. Each answers when it is done.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -10,6 +10,7 @@ use super::error::{Accepted, ApiError};
 use super::extract::{Body, Name, TaskPath};
 use super::runs::RunReply;
 use crate::engine::daemon::Handle;
+use crate::machines::Fleet;
 
 type Answer = Result<Json<Accepted>, ApiError>;
 
@@ -93,7 +94,8 @@ pub async fn reject(State(daemon): State<Handle>, Name(name): Name, body: Body) 
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn reload(State(daemon): State<Handle>) -> Answer {
+pub async fn reload(State(daemon): State<Handle>, Extension(fleet): Extension<Fleet>) -> Answer {
     daemon.reload().await?;
+    fleet.follow_reload().await;
     Ok(Accepted::reply())
 }

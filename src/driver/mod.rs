@@ -13,7 +13,7 @@ use indicatif::MultiProgress;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-pub use self::module::{local_module_digest, module_source};
+pub use self::module::{local_module_digest, local_path, module_source};
 pub use self::transcript::Transcript;
 use crate::config::DriverConfig;
 use crate::files::FileError;

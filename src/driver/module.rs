@@ -34,8 +34,8 @@ pub fn module_source(task: &Task) -> String {
     }
 }
 
-/// Covers the files of a local module, but for hidden ones, logs and tfsync's own.
-/// What cannot be read counts as absent: Terraform says why, if it needs it.
+/// Covers the files of a local module, but for hidden ones, logs and tfsync's own. Nor is a README
+/// or an editor's backup worth a new machine. What cannot be read counts as absent: Terraform says why, if it needs it.
 pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
     // Each member of a cluster has a copy of its own, with another time. And a file that was only
     // checked out again is worth an apply, but not a new machine.
@@ -44,7 +44,9 @@ pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
     let belongs = |entry: &DirEntry| {
         let name = entry.file_name().as_encoded_bytes();
         let ours = [&*config.working_dir, &task.working_dir].contains(&entry.path());
-        entry.depth() == 0 || !(name.starts_with(b".") || name.ends_with(b".log") || ours)
+        let is_aside = name.starts_with(b".") || name.ends_with(b".log") || ours;
+        let is_note = name.ends_with(b".md") || name.ends_with(b"~");
+        entry.depth() == 0 || !(is_aside || is_note && task.purpose == Purpose::Machine)
     };
     let entries = WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
     let files = entries.filter_entry(belongs).flatten().filter(|entry| entry.file_type().is_file());

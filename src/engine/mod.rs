@@ -18,7 +18,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
-pub use self::runner::{Order, Review, Runner, hooks};
+pub use self::runner::{Order, Report, Review, Runner, hooks};
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;

@@ -25,18 +25,17 @@ pub async fn once(engine: &Engine, tenure: Tenure) -> Result<Vec<String>, Machin
     let _loop = AbortOnDropHandle::new(tokio::spawn(daemon.run()));
     let (mode, leave) = (Mode::Once(Timestamp::now()), engine.stop.drain.child_token());
     let keeper = fleet.open(engine.clone(), mode, tenure, leave).await?;
-    if let Some(error) = refresh(&*keeper.state.lock().await).await.into_values().next() {
-        return Err(error);
-    }
+    let unanswered = refresh(&*keeper.state.lock().await).await;
     keeper.clone().run().await;
 
     let mut state = keeper.state.lock().await;
     let plan = state.plan().await?;
     let view = state.view(&plan);
-    let of_sets = view.sets.into_iter().zip(plan.sets.values()).filter_map(|(set, plan)| {
+    let of_sets = view.sets.into_iter().zip(&plan.sets).filter_map(|(set, (name, plan))| {
         let held = set.hold.map(|hold| format!("held: {}", hold.reason));
         let left = plan.has_work().then(|| "tfsync was stopped".to_owned());
-        let why = set.error.or(held).or(set.stale.map(|it| it.reason)).or(left)?;
+        let stale = unanswered.get(name).map(ToString::to_string).or(set.stale.map(|it| it.reason));
+        let why = set.error.or(held).or(stale).or(left)?;
         Some(format!("machine set '{}' ({why})", set.name))
     });
     let failed = state.ledger.machines().values().filter_map(|machine| {

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::state::State;
 use crate::config::ApiConfig;
+use crate::driver::local_path;
 use crate::secrets;
-use crate::task::{Digest, Machine, MachineSet, Outputs, Provision, Secret, Task};
+use crate::task::{Digest, Machine, MachineSet, Outputs, Provision, Secret, Task, Values};
 
 const MAX_INSTANCE_ID_BYTES: usize = 1024;
 const MAX_HARDWARE_BYTES: usize = 16 << 10;
@@ -57,14 +58,26 @@ fn template(machine: &Machine, set: Option<&MachineSet>, state: &State) -> Resul
     let Some(MachineSet { template, design, .. }) = set else {
         return own().map(|(task, _)| task);
     };
-    let may_have_worked = machine.provision.is_some() || machine.needs_settling();
+    let may_have_worked = machine.provision.is_some() || machine.failure.is_none();
     let differs = may_have_worked && design.recipe != machine.design.recipe;
     Ok(match differs.then(own) {
-        Some(Ok((task, warnings))) if warnings.is_empty() => {
+        Some(Ok((mut task, warnings))) if warnings.is_empty() => {
+            // A local module is read as it is now, and so takes the variables that it has now.
+            if local_path(&task).is_some_and(|path| Some(path) == local_path(template)) {
+                task.arguments = with_keys_of(&template.arguments, &task.arguments);
+                task.variables = with_keys_of(&template.variables, &task.variables);
+            }
             Task { hooks: template.hooks.clone(), ..task }
         }
         _ => template.clone(),
     })
+}
+
+fn with_keys_of(present: &Values, old: &Values) -> Values {
+    present
+        .iter()
+        .map(|(key, value)| (key.clone(), old.get(key).unwrap_or(value).clone()))
+        .collect()
 }
 
 /// Without a CA's file, the API's own certificate, which does if it is self-signed.

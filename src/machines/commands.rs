@@ -2,6 +2,7 @@
 
 use super::state::State;
 use super::{Fleet, MachineError};
+use crate::secrets::{MASK, mask};
 use crate::task::{Digest, Life, Machine, MachineSet, OwnReport, Reason, TaskName};
 
 const MAX_STATUS_BYTES: usize = 32;
@@ -76,8 +77,13 @@ impl Fleet {
     pub async fn abandon(&self, id: String) -> Result<(), MachineError> {
         self.command(move |state| Box::pin(async move {
             let Machine { id, life, is_busy, nonce, .. } = known_machine(state, &id)?.clone();
-            if life == Life::Alive || is_busy {
-                let advice = if is_busy { "has a run in progress; try again" } else { "is alive; remove it first" };
+            let is_guest = |it: &Machine| it.host.as_ref().is_some_and(|host| host.id == id);
+            let obstacles = [
+                (life == Life::Alive, "is alive; remove it first"),
+                (is_busy, "has a run in progress; try again"),
+                (state.ledger.machines().values().any(is_guest), "still has containers; remove or abandon them first"),
+            ];
+            if let Some((_, advice)) = obstacles.iter().find(|(applies, _)| *applies) {
                 return Err(MachineError::Conflict(format!("machine '{id}' {advice}")));
             }
             tracing::warn!(machine = %id, nonce, "machine abandoned; its instance may still exist");
@@ -92,15 +98,18 @@ impl Fleet {
         &self,
         id: String,
         password: &str,
-        report: OwnReport,
+        mut report: OwnReport,
         instance_id: Option<String>,
     ) -> Result<(), MachineError> {
+        // A boot log may well quote it.
+        let message = report.message.replace(password, MASK);
         let password = Some(Digest::of(password));
         self.command(move |state| {
             Box::pin(async move {
                 let machine = known_machine(state, &id).ok().filter(|it| it.password == password);
                 let machine = machine.ok_or(MachineError::WrongPassword)?;
                 check(&report)?;
+                report.message = mask(&message).into_owned();
                 if let Some((known, given)) =
                     machine.instance_id().zip(instance_id).filter(|(a, b)| a != b)
                 {
@@ -113,6 +122,13 @@ impl Fleet {
             })
         })
         .await
+    }
+
+    /// Returns once the sets are as the daemon's configuration has them.
+    pub async fn follow_reload(&self) {
+        let Some(keeper) = self.keeper.borrow().clone() else { return };
+        keeper.follow_reload().await;
+        _ = self.command(|_| Box::pin(async { Ok(()) })).await;
     }
 
     /// It runs apart from its caller, so that a client which hangs up cannot part the store from
@@ -129,7 +145,9 @@ impl Fleet {
             }
             command(&mut state).await?;
             keeper.wake.notify_one();
-            keeper.replan(&mut state).await.map(drop)
+            // The command stands even so, and the keeper's next pass reports what is wrong.
+            _ = keeper.replan(&mut state).await;
+            Ok(())
         });
         carried_out.await.map_err(|error| MachineError::Failed(error.to_string()))?
     }

@@ -86,9 +86,9 @@ impl Keeper {
         Ok(plan)
     }
 
-    async fn follow_reload(&self) {
-        let Ok(engine) = self.daemon.engine().await else { return };
+    pub(super) async fn follow_reload(&self) {
         let mut state = self.state.lock().await;
+        let Ok(engine) = self.daemon.engine().await else { return };
         if !Arc::ptr_eq(&engine.config, &state.engine.config) {
             state.configure(engine).await;
         }

@@ -46,6 +46,13 @@ impl Ledger {
         self.machines.get(id).ok_or_else(|| MachineError::NoSuchMachine(id.to_string()))
     }
 
+    /// The other machine of its set that has the instance which this one's module gave.
+    pub fn twin_of(&self, id: &TaskName) -> Option<&TaskName> {
+        let Machine { set, claim, .. } = self.machines.get(id)?;
+        let has_it = |other: &&Machine| other.id != *id && other.instance_id() == claim.as_deref();
+        claim.as_ref().and(self.of_set(set).find(has_it)).map(|twin| &twin.id)
+    }
+
     pub async fn put(&mut self, machine: Machine) -> Result<(), StoreError> {
         let before = self.machines.get(&machine.id);
         if let Some(store) = self.store.as_ref().filter(|_| before != Some(&machine)) {
@@ -88,14 +95,19 @@ impl Ledger {
         Ok(())
     }
 
-    /// The later word wins: a scale holds until `replicas` is edited.
+    /// The later word wins: a scale holds until `replicas` is edited, or `min_replicas` is raised
+    /// above it.
     pub fn replicas(&self, set: &MachineSet) -> usize {
-        let scale = self.scales.get(&set.name).filter(|scale| scale.written == set.replicas);
-        scale.map_or(set.replicas, |scale| scale.replicas)
+        match self.scales.get(&set.name).filter(|scale| scale.written == set.replicas) {
+            None => set.replicas,
+            Some(it) if set.min_replicas > it.written_min => it.replicas.max(set.min_replicas),
+            Some(it) => it.replicas,
+        }
     }
 
     pub async fn scale(&mut self, set: &MachineSet, replicas: usize) -> Result<(), StoreError> {
-        self.set_scale(&set.name, Some(Scale { replicas, written: set.replicas })).await
+        let scale = Scale { replicas, written: set.replicas, written_min: set.min_replicas };
+        self.set_scale(&set.name, Some(scale)).await
     }
 
     /// Drops each scale that an edit has overtaken, or whose set is gone with all its machines.

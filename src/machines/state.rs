@@ -67,10 +67,9 @@ impl State {
         let editions = blocking(move || {
             Vec::from_iter(config.machine_sets.iter().map(|set| {
                 let (task, contents) = (&set.template, local_module_digest(&set.template, &config));
-                edition(
-                    &set.design,
-                    &(&task.module, &task.version, sorted(&task.arguments), contents),
-                )
+                // A local module is its contents, wherever they are.
+                let source = contents.is_none().then_some(&task.module);
+                edition(&set.design, &(source, &task.version, sorted(&task.arguments), contents))
             }))
         });
         let mut sets = BTreeMap::new();

@@ -10,11 +10,11 @@ use jiff::Timestamp;
 use super::keeper::Keeper;
 use super::reconcile::Step;
 use super::{MachineError, briefing};
-use crate::engine::{Order, Runner};
+use crate::engine::{Order, Report, Runner};
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::task::{
-    Backoff, Digest, Failure, Inputs, Life, Machine, Task, TaskName, Trace, Trigger,
+    Backoff, Digest, Failure, Inputs, Life, Machine, Provision, Task, TaskName, Trace, Trigger,
 };
 
 /// A failure is in every listing of machines. The log has all of it.
@@ -73,37 +73,75 @@ impl Keeper {
 
         let trigger = if machine.failure.is_some() { Trigger::Retry } else { Trigger::Request };
         let report = runner.converge(&order, trigger, true).await;
+        let is_in_doubt = machine.trace == Trace::Unsure || self.tenure.lost.is_cancelled();
+        let trace = match &report.outputs {
+            Some(_) => Trace::InState,
+            None if is_in_doubt => Trace::Unsure,
+            None => Trace::Failed,
+        };
+        let provision = provision_of(report);
         let mut state = self.state.lock().await;
-        if report.outputs.is_some() {
-            state.ledger.update(id, |it| it.trace = Trace::InState).await?;
-        }
-        let held = report.hold.map(|hold| hold.reason.clone());
-        let outputs = report.outputs.ok_or_else(|| report.run.error().or(held).unwrap_or_default());
-        let provision = outputs.and_then(|it| briefing::provision(&it, Timestamp::now()));
+        state.ledger.update(id, |machine| record(machine, trace, &provision)).await?;
         let provision = provision.map_err(MachineError::Failed)?;
         let instance_id = &provision.instance_id;
-        let twin =
-            state.ledger.of_set(&machine.set).find(|it| it.instance_id() == Some(instance_id));
-        if let Some(Machine { id: twin, .. }) = twin {
+        if let Some(twin) = state.ledger.twin_of(id) {
             return Err(MachineError::Failed(format!(
                 "the module gave the instance id {instance_id:?}, which machine {twin} has; \
                  it must name its instance by `var.machine.nonce`"
             )));
         }
         tracing::info!(machine = %id, instance_id, "machine provisioned");
-        state.ledger.update(id, |it| (it.provision, it.failure) = (Some(provision), None)).await
+        let is_unlisted = state.sets.get(&machine.set).is_some_and(|it| it.census.is_none());
+        let finish = |it: &mut Machine| {
+            (it.provision, it.failure, it.has_joined) = (Some(provision), None, is_unlisted);
+        };
+        state.ledger.update(id, finish).await
     }
 
     async fn destroy(&self, id: &TaskName) -> Result<(), MachineError> {
         let machine = self.state.lock().await.ledger.get(id)?.clone();
         if machine.life == Life::Dying && machine.trace != Trace::Nothing {
             let run = self.begin(id).await?;
+            if machine.trace != Trace::InState {
+                self.settle(&run).await?;
+            }
+            if let Some(twin) = self.state.lock().await.ledger.twin_of(id) {
+                return Err(MachineError::Failed(format!(
+                    "its instance is that of machine {twin}, and would be destroyed with it; \
+                     run `tfsync machine remove -abandon {id}`"
+                )));
+            }
             run.take_down().await?;
             blocking(move || clear(&run.order.task)).await;
         }
         let mut state = self.state.lock().await;
         state.ledger.update(id, |it| (it.life, it.failure) = (Life::Dead, None)).await?;
         Ok(state.ledger.forget(id).await?)
+    }
+
+    /// An apply brings into the state what an unfinished one may have left out. It also replaces a
+    /// tainted resource, whose destroy-time provisioners Terraform would skip.
+    async fn settle(&self, Run { machine, runner, order }: &Run) -> Result<(), MachineError> {
+        let Machine { id, nonce, trace, .. } = machine;
+        let attempt = Order { cancel: order.cancel.child_token(), ..order.clone() };
+        let report = runner.converge(&attempt, Trigger::Request, true).await;
+        let is_applied = report.outputs.is_some();
+        let provision = provision_of(report);
+        if let (false, Err(error)) = (is_applied, &provision) {
+            if *trace == Trace::Unsure || order.cancel.is_cancelled() {
+                return Err(MachineError::Failed(format!(
+                    "its provision was cut short and cannot be finished, so an instance with the \
+                     nonce {nonce} may exist that Terraform does not know; remove that by hand, or \
+                     run `tfsync machine remove -abandon {id}`: {error}"
+                )));
+            }
+            tracing::warn!(
+                machine = %id, nonce,
+                "its provision cannot be finished; only what is in its state is destroyed"
+            );
+        }
+        let mut state = self.state.lock().await;
+        state.ledger.update(id, |machine| record(machine, Trace::InState, &provision)).await
     }
 
     async fn begin(&self, id: &TaskName) -> Result<Run, MachineError> {
@@ -125,24 +163,8 @@ impl Keeper {
 impl Run {
     async fn take_down(&self) -> Result<(), MachineError> {
         let Self { machine, runner, order } = self;
-        let mut is_applied = machine.provision.is_some();
-        if machine.needs_settling() {
-            // An apply brings into the state what an unfinished one may have left out. It also
-            // replaces a tainted resource, whose destroy-time provisioners Terraform would skip.
-            let attempt = Order { cancel: order.cancel.child_token(), ..order.clone() };
-            is_applied = runner.converge(&attempt, Trigger::Request, true).await.outputs.is_some();
-            if !is_applied {
-                if order.cancel.is_cancelled() {
-                    return Err(MachineError::Failed("its run was interrupted".to_owned()));
-                }
-                tracing::warn!(
-                    machine = %machine.id, nonce = machine.nonce,
-                    "its provision cannot be finished; look for an instance with this nonce once \
-                     the machine is gone"
-                );
-            }
-        }
-        if !is_applied && runner.driver.sees_state(&order.task).await == Some(false) {
+        if machine.provision.is_none() && runner.driver.sees_state(&order.task).await == Some(false)
+        {
             // Its module may be too broken even to destroy nothing.
             return Ok(());
         }
@@ -150,6 +172,20 @@ impl Run {
             Some(error) => Err(MachineError::Failed(error)),
             None => Ok(()),
         }
+    }
+}
+
+fn provision_of(report: Report) -> Result<Provision, String> {
+    let held = report.hold.map(|hold| hold.reason.clone());
+    let outputs = report.outputs.ok_or_else(|| report.run.error().or(held).unwrap_or_default());
+    briefing::provision(&*outputs?, Timestamp::now())
+}
+
+/// What an apply has shown.
+fn record(machine: &mut Machine, trace: Trace, provision: &Result<Provision, String>) {
+    machine.trace = trace;
+    if let Ok(provision) = provision {
+        machine.claim = Some(provision.instance_id.clone());
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 use aho_corasick::AhoCorasick;
 use serde_json::Value;
 
-const MASK: &str = "(sensitive)";
+pub const MASK: &str = "(sensitive)";
 /// Hiding shorter values would garble all text, and show what they are.
 const MIN_CHARS: usize = 4;
 const MAX_SPELLINGS: usize = 16_384;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use self::evaluate::Evaluator;
-pub use self::mask::{holds_secret, mask, remember};
+pub use self::mask::{MASK, holds_secret, mask, remember};
 use self::vault::Vault;
 use crate::config::{CatalogConfig, Config, Template, Token};
 use crate::net::{self, NetError};

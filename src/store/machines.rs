@@ -16,6 +16,7 @@ pub struct Scale {
     pub replicas: usize,
     /// What its definition said at the time.
     pub written: usize,
+    pub written_min: usize,
 }
 
 impl Store {

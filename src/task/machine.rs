@@ -29,6 +29,8 @@ pub struct Machine {
     pub trace: Trace,
     /// Set once.
     pub provision: Option<Provision>,
+    /// The instance id that its module last gave, even one that was refused as another's.
+    pub claim: Option<String>,
     pub failure: Option<Failure>,
     /// As the catalog last showed it.
     pub presence: Presence,
@@ -59,8 +61,6 @@ pub enum Reason {
     NodeLost,
     Outdated,
     Expired,
-    /// Its successor has joined, although what called for one has passed.
-    Replaced,
     NeverJoined,
     Surplus,
     /// It was a successor, and its predecessor needs none any more.
@@ -82,8 +82,11 @@ pub struct Placement {
 #[serde(rename_all = "snake_case")]
 pub enum Trace {
     Nothing,
-    /// An apply has begun and none has succeeded, so there may be more than the state shows.
+    /// An apply is running, or none has succeeded since one was cut short: an instance may exist
+    /// that the state does not show.
     Unsure,
+    /// Every apply so far has failed, and tfsync saw each to its end.
+    Failed,
     InState,
 }
 
@@ -155,6 +158,7 @@ impl Machine {
             host: None,
             trace: Trace::Nothing,
             provision: None,
+            claim: None,
             failure: None,
             presence: Presence::Unknown,
             has_joined: false,
@@ -172,11 +176,6 @@ impl Machine {
     pub fn has_failed(&self) -> bool {
         let says_so = |report: &OwnReport| matches!(&*report.status, "error" | "failed");
         self.failure.is_some() || self.own_report.as_ref().is_some_and(says_so)
-    }
-
-    /// Of a dying machine: it may have more than the state shows, and no destroy has failed yet.
-    pub fn needs_settling(&self) -> bool {
-        self.trace == Trace::Unsure && self.failure.is_none()
     }
 
     /// Its destruction does not wait for the back-off of a failed provision.
@@ -210,10 +209,9 @@ impl fmt::Display for Reason {
             Self::NodeLost => "its node has been gone for `join_timeout`",
             Self::Outdated => "its module, arguments, series or constraints have changed",
             Self::Expired => "it is past its `ttl`",
-            Self::Replaced => "its successor has joined",
             Self::NeverJoined => "its node did not join within `join_timeout`",
             Self::Surplus => "the set has more than `replicas`",
-            Self::Unneeded => "the machine that it was to replace is retired too",
+            Self::Unneeded => "the machine that it was to replace needs no successor any more",
             Self::Empty => "its node has been empty for `empty_ttl`",
             Self::Removed => "somebody removed it",
         })

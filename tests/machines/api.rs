@@ -59,11 +59,11 @@ fn a_password_lets_its_machine_report_and_do_nothing_else() {
     let password = world.briefing(&own)["password"].as_str().unwrap().to_owned();
     let anybody = Http::new(world.port("tfsync.hcl"));
     let machine = anybody.with_header("Authorization", &format!("Bearer {password}"));
-    let report = json!({ "status": "error", "message": "<disk> full" });
+    let report = json!({ "status": "error", "message": format!("<disk> {password}") });
 
     machine.call("PUT", &path(&own, "/status"), report.clone()).expect(200);
     let shown = daemon.machines("s").remove(0);
-    assert_eq!([&shown["status"], &shown["message"]], ["error", "<disk> full"]);
+    assert_eq!([&shown["status"], &shown["message"]], ["error", "<disk> (sensitive)"]);
     assert_eq!(shown["failed"], true);
     let basic = anybody.request("PUT", &path(&own, "/status")).basic_auth("", Some(&password));
     Reply::to(basic.json(&json!({ "status": "up" }))).expect(200);

@@ -31,7 +31,10 @@ fn any_member_answers_and_a_survivor_finishes_what_the_keeper_began() {
         machine.call("PUT", &path, json!({ "status": "up" })).status
     };
     let password = &world.briefing(&first)["password"];
-    assert_eq!([report(password), report(&json!("guess")), report(&json!(TOKEN))], [200, 401, 401]);
+    assert_eq!(
+        [report(password), report(&json!("0".repeat(64))), report(&json!(TOKEN))],
+        [200, 401, 401]
+    );
 
     until_eq("the members", vec!["a".to_owned(), "b".to_owned()], || a.members());
     let mut events = b.events("/v1/events?set=s");

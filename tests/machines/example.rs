@@ -96,6 +96,13 @@ fn expect_in_step(world: &World, consul: &Consul, daemon: &Daemon, count: usize)
     machines
 }
 
+/// Waits for a hold that has this under `key`.
+fn approve(daemon: &Daemon, key: &str, expected: Value) {
+    let hold = || daemon.get("/v1/machine-sets/web").json["machine_set"]["hold"].take();
+    until_eq("the hold", expected, || hold()[key].take());
+    daemon.call("POST", "/v1/machine-sets/web/approve", json!({ "id": hold()["id"] })).expect(200);
+}
+
 #[test]
 fn the_example_scales_survives_a_kill_in_mid_provision_empties_expires_and_cleans_up() {
     let world = copy_of("machines");
@@ -139,15 +146,16 @@ fn the_example_scales_survives_a_kill_in_mid_provision_empties_expires_and_clean
     assert_eq!((&two[0]["id"], &two[1]["id"]), (&three[0]["id"], &three[2]["id"]));
     reload_with(&world, &daemon, r#"empty_ttl    = "1s""#, r#"empty_ttl = "1h""#);
 
-    // The gate keeps the successor from being provisioned, and so only the oldest gets one.
-    let gate = hold(&world, "gate");
-    reload_with(&world, &daemon, r#" ttl = "1h""#, r#" ttl = "1s""#);
-    until("a successor has started", || started(&world).len() == 4);
-    let lives =
-        Vec::from_iter(daemon.machines("web").iter().map(|it| json!([it["life"], it["replaces"]])));
-    assert_eq!(json!(lives), json!([["alive", null], ["alive", null], ["alive", two[0]["id"]]]));
-    reload_with(&world, &daemon, r#" ttl = "1s""#, r#" ttl = "1h""#);
-    drop(gate);
+    // Every machine is past this `ttl`. The guard lets the roll go one step at a time.
+    let hurried = r#" ttl = "1s" guard { approval = "always" }"#;
+    reload_with(&world, &daemon, r#" ttl = "1h""#, hurried);
+    approve(&daemon, "replace", json!([two[0]["id"]]));
+    approve(&daemon, "retire", json!([{ "id": two[0]["id"], "reason": "expired" }]));
+    until("the oldest is retired", || {
+        daemon.machines("web").iter().all(|it| it["id"] != two[0]["id"] || it["life"] != "alive")
+    });
+    assert_eq!(started(&world).len(), 4);
+    reload_with(&world, &daemon, hurried, r#" ttl = "1h""#);
     let renewed = expect_in_step(&world, &consul, &daemon, 2);
     assert_eq!((&renewed[0]["id"], &renewed[1]["replaces"]), (&two[1]["id"], &two[0]["id"]));
 

@@ -111,6 +111,10 @@ fn a_set_follows_the_last_word_on_its_size_and_tells_the_module_of_each_machine(
     reload(&world, &daemon, machine_set("web", 3, rest));
     let last = daemon.expect_machines("web", 3);
     assert_eq!((&last[0], world.instances()), (&first[1], instances(&last)));
+
+    scale(&daemon, "web", 1);
+    reload(&world, &daemon, machine_set("web", 3, &format!("{rest} min_replicas = 2")));
+    assert_eq!(set_status(&daemon, "web")["replicas"], 2);
 }
 
 #[test]
@@ -159,6 +163,42 @@ fn a_kill_in_mid_provision_leaks_no_instance_and_makes_none_twice() {
 }
 
 #[test]
+fn a_machine_that_may_have_an_unknown_instance_stays_until_that_is_settled() {
+    let world = world();
+    world.write("gate", "");
+    let config = |replicas| machine_set("web", replicas, &format!("{UNLISTED}{QUICK_RETRY}"));
+    configure(&world, config(1));
+    let mut daemon = world.start();
+    until_eq("the number of instances", 1, || world.instances().len());
+    let machine = daemon.machines("web").remove(0);
+    daemon.signal(Signal::KILL);
+    daemon.wait();
+
+    world.write("broken", "");
+    configure(&world, config(0));
+    let daemon = world.start();
+    expect(&daemon, &machine, "message", "may exist that Terraform does not know");
+    ["gate", "broken"].iter().for_each(|file| world.remove(file));
+    daemon.expect_machines("web", 0);
+    assert_eq!(world.instances(), BTreeSet::new());
+}
+
+#[test]
+fn a_machine_that_was_given_the_instance_of_another_never_destroys_it() {
+    let world = world();
+    world.write("vm/main.tf", world.read("vm/main.tf").replace("${var.machine.nonce}", "same"));
+    configure(&world, machine_set("web", 1, UNLISTED));
+    let daemon = world.start();
+    daemon.expect_machines("web", 1);
+    scale(&daemon, "web", 2);
+    let twin = until_some("it is recorded", || daemon.machines("web").get(1).cloned());
+    expect(&daemon, &twin, "message", "it must name its instance by");
+    scale(&daemon, "web", 1);
+    expect(&daemon, &twin, "message", "would be destroyed with it");
+    assert_eq!(world.instances().len(), 1);
+}
+
+#[test]
 fn an_instance_is_destroyed_although_terraform_was_killed_before_it_saved_its_state() {
     let world = world();
     // The provisioner's parent is the one Terraform that runs for this machine.
@@ -204,6 +244,7 @@ fn a_change_rolls_the_set_one_machine_at_a_time_and_successor_first() {
     reload(&world, &daemon, config("series = \"noble\""));
     let needless = successor(&daemon, &new[0]);
     world.remove("vm/more.tf");
+    world.write("vm/README.md", "No edit of the module.");
     reload(&world, &daemon, config("series = \"noble\" timeout = \"2h\""));
     expect_gone(&daemon, &needless);
     assert_eq!(instances(&daemon.expect_machines("web", 2)), instances(&new));
@@ -226,7 +267,14 @@ fn a_machine_is_destroyed_by_the_module_and_arguments_that_made_it() {
     reload(&world, &daemon, machine_set("web", 1, &config("right")).replace("./vm", "./other"));
     expect_gone(&daemon, &old);
     assert_eq!(world.read("destroyed"), format!("vm-{}\n", text(&old, "nonce")));
-    assert_eq!(world.instances(), instances(&daemon.expect_machines("web", 1)));
+    let new = daemon.expect_machines("web", 1);
+    assert_eq!(world.instances(), instances(&new));
+
+    // A local module that has gained a variable can still destroy what it made without.
+    world.write("other/disk.tf", "variable \"disk\" {}");
+    let rest = config("right") + " arguments = { disk = 1 }";
+    reload(&world, &daemon, machine_set("web", 1, &rest).replace("./vm", "./other"));
+    expect_gone(&daemon, &new[0]);
 }
 
 #[test]
@@ -324,6 +372,7 @@ fn a_container_waits_for_a_host_and_its_host_dies_only_after_it_has_moved() {
     world.write("gate", "");
     assert!(remove(&daemon, &host, ""));
     expect(&daemon, &host, "message", "waiting for its containers to move");
+    assert!(!remove(&daemon, &host, "?abandon=true"));
     world.remove("gate");
     expect_gone(&daemon, &host);
     let order = [&container, &host].map(|it| format!("vm-{}\n", text(it, "nonce")));

@@ -3,7 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Machines;
-use crate::task::{Life, Machine, Placement, TaskName};
+use crate::task::{Life, Machine, Placement, Provision, TaskName};
+
+/// Each host that could take a container, and where the container would then be.
+type Offers<'a> = Vec<(&'a Machine, Placement)>;
 
 pub struct Hosts<'a> {
     machines: &'a Machines,
@@ -11,6 +14,8 @@ pub struct Hosts<'a> {
     loads: HashMap<&'a TaskName, usize>,
     /// Those that have a successor.
     replaced: HashSet<&'a TaskName>,
+    /// By host set and container type, so that many containers cost one search.
+    able: HashMap<(&'a TaskName, Option<&'a str>), Offers<'a>>,
 }
 
 impl<'a> Hosts<'a> {
@@ -20,7 +25,8 @@ impl<'a> Hosts<'a> {
             *loads.entry(&host.id).or_default() += 1;
         }
         let alive = machines.values().filter(|machine| machine.life == Life::Alive);
-        Self { machines, loads, replaced: alive.filter_map(|it| it.replaces.as_ref()).collect() }
+        let replaced = alive.filter_map(|it| it.replaces.as_ref()).collect();
+        Self { machines, loads, replaced, able: HashMap::new() }
     }
 
     pub fn load(&self, host: &TaskName) -> usize {
@@ -35,23 +41,35 @@ impl<'a> Hosts<'a> {
 
     /// Takes room on the least loaded host of `set` that supports the type, or says why there is
     /// none. One that has failed or is about to be replaced is a last resort.
-    pub fn place(&mut self, set: &TaskName, wanted: Option<&str>) -> Result<Placement, String> {
-        let alive = self.machines.values().filter(|it| it.set == *set && it.life == Life::Alive);
-        let able = alive.filter_map(|host| {
-            let provision = host.provision.as_ref()?;
-            let mut kinds = provision.supported_containers.iter();
-            Some((host, provision, kinds.find(|kind| wanted.is_none_or(|it| it == *kind))?))
-        });
-        let best = able.min_by_key(|(host, ..)| {
-            let is_last_resort = host.has_failed() || self.replaced.contains(&host.id);
-            (is_last_resort, self.load(&host.id), host.created)
-        });
-        let (host, provision, kind) = best.ok_or_else(|| {
-            let kind = wanted.map(|kind| format!("{kind:?} ")).unwrap_or_default();
-            format!("waiting for a host: no machine of '{set}' has reported support for {kind}containers")
-        })?;
+    pub fn place(
+        &mut self,
+        set: &'a TaskName,
+        wanted: Option<&'a str>,
+    ) -> Result<Placement, String> {
+        let able =
+            self.able.entry((set, wanted)).or_insert_with(|| offers(self.machines, set, wanted));
+        let (host, placement) = able
+            .iter()
+            .min_by_key(|(host, _)| {
+                let is_last_resort = host.has_failed() || self.replaced.contains(&host.id);
+                (is_last_resort, self.loads.get(&host.id), host.created)
+            })
+            .ok_or_else(|| {
+                let kind = wanted.map(|kind| format!("{kind:?} ")).unwrap_or_default();
+                format!("waiting for a host: no machine of '{set}' has reported support for {kind}containers")
+            })?;
         *self.loads.entry(&host.id).or_default() += 1;
-        let (id, instance_id) = (host.id.clone(), provision.instance_id.clone());
-        Ok(Placement { id, instance_id, container_type: kind.clone() })
+        Ok(placement.clone())
     }
+}
+
+fn offers<'a>(machines: &'a Machines, set: &TaskName, wanted: Option<&str>) -> Offers<'a> {
+    let alive = machines.values().filter(|it| it.set == *set && it.life == Life::Alive);
+    let offers = alive.filter_map(|host| {
+        let Provision { instance_id, supported_containers, .. } = host.provision.as_ref()?;
+        let kind = supported_containers.iter().find(|kind| wanted.is_none_or(|it| it == *kind))?;
+        let (id, instance_id) = (host.id.clone(), instance_id.clone());
+        Some((host, Placement { id, instance_id, container_type: kind.clone() }))
+    });
+    offers.collect()
 }

@@ -2,7 +2,7 @@
 //!
 //! It guarantees, and `tests` holds it to these over seeded histories:
 //! - a set comes to have `replicas` machines, and never more than `max_unavailable` successors;
-//! - a machine that works is replaced only by one that has joined;
+//! - a machine that works is replaced only by one that has joined and has not failed;
 //! - nothing is retired while the catalog is stale, nor from a set that is no longer configured;
 //! - only an empty node counts as empty, and retiring those leaves `min_replicas` that have joined;
 //! - a host is destroyed only when it has no container left.
@@ -107,10 +107,10 @@ pub fn plan(targets: &[Target], machines: &Machines, now: Timestamp) -> Plan {
 }
 
 /// Or what the machine is waiting for.
-fn next_step(
-    machine: &Machine,
+fn next_step<'a>(
+    machine: &'a Machine,
     is_configured: bool,
-    hosts: &mut Hosts,
+    hosts: &mut Hosts<'a>,
     clock: &mut Clock,
 ) -> Result<Option<Step>, String> {
     let id = || machine.id.clone();

@@ -56,7 +56,9 @@ impl<'a> Sizing<'a> {
         let mut in_order = self.members.clone();
         in_order.sort_by_key(|machine| {
             let is_empty = matches!(machine.presence, Presence::Empty { .. });
-            (machine.provision.is_some(), !machine.has_failed(), !is_empty)
+            let is_missing = matches!(machine.presence, Presence::NoNode { .. });
+            let is_host = self.hosts.load(&machine.id) > 0;
+            (machine.provision.is_some(), !machine.has_failed(), !is_empty, is_host, !is_missing)
         });
         self.shed(&in_order[..count], Reason::Surplus);
     }
@@ -104,22 +106,28 @@ impl<'a> Sizing<'a> {
                 self.retire(machine, flaw);
             } else {
                 self.plan.decisions.push(Decision::Create { replaces: Some(machine.id.clone()) });
+                self.wait(machine, format!("it needs a successor: {flaw}"));
             }
         }
     }
 
     fn hand_over(&mut self, old: &Machine, flaw: Option<Reason>, successor: &Machine) {
+        // A restart sets the clock of a missing node back, which is no reason to begin again.
+        let is_missing = matches!(old.presence, Presence::NoNode { .. }) && old.has_joined;
+        let Some(flaw) = flaw.or(is_missing.then_some(Reason::NodeLost)) else {
+            return self.retire(successor, Reason::Unneeded);
+        };
         // A host must not wait for more of a successor than its container has ever shown.
-        let is_ready = self.has_node(successor)
+        let has_joined = self.has_node(successor)
             || successor.provision.is_some() && !old.has_joined && self.hosts.is_leaving(old);
-        let own_flaw = self.flaw(successor).filter(|flaw| *flaw != Reason::Expired);
-        match (is_ready, own_flaw) {
-            // The set has gone back to what it was, or has moved on while this one was built.
-            (_, Some(own)) if !is_ready || flaw.is_none() => self.retire(successor, own),
-            (true, _) => self.retire(old, flaw.unwrap_or(Reason::Replaced)),
-            (false, _) => {
-                self.wait(old, format!("waiting for its successor {} to join", successor.id));
+        let id = &successor.id;
+        match self.flaw(successor).filter(|flaw| *flaw != Reason::Expired) {
+            _ if has_joined && !successor.has_failed() => self.retire(old, flaw),
+            Some(own) => self.retire(successor, own),
+            None if successor.has_failed() => {
+                self.wait(old, format!("waiting for its successor {id}, which has failed"));
             }
+            None => self.wait(old, format!("waiting for its successor {id} to join")),
         }
     }
 
