@@ -17,7 +17,6 @@ const ALWAYS: &str = r#"guard { approval = "always" }"#;
 fn world() -> World {
     let world = World::new();
     catalog(&world, "catalog.json", &["a"]);
-    world.set_env("CTS_ADDRESS", format!("http://127.0.0.1:{}", world.port("tfsync.hcl")));
     world
 }
 

@@ -14,7 +14,6 @@ fn daemon_with(task: TaskText) -> (World, Consul, Daemon) {
     let consul = Consul::start(&world);
     consul.register("web", "a");
     world.config().consul(&consul).task(task).write();
-    world.set_env("CTS_ADDRESS", format!("http://127.0.0.1:{}", world.port("tfsync.hcl")));
     let daemon = world.start();
     (world, consul, daemon)
 }

@@ -8,7 +8,6 @@ use crate::support::{Consul, Outcome, World, machine_set, until, until_eq};
 fn world() -> World {
     let world = World::new();
     world.write_machine_module("vm");
-    world.set_env("CTS_ADDRESS", format!("http://127.0.0.1:{}", world.port("tfsync.hcl")));
     world
 }
 

@@ -36,9 +36,17 @@ impl Tool {
         Self { program, package }
     }
 
-    /// The executable: the pinned one, or without a conda client the one on `PATH`.
+    /// The pinned one, unless `TFSYNC_TEST_PACKAGES` has another, as in `terraform=1.5.7 vault=1.20`.
+    fn package(self) -> String {
+        let name = |package: &str| package.split('=').next().map(str::to_owned);
+        let others = env::var("TFSYNC_TEST_PACKAGES").unwrap_or_default();
+        let other = others.split_whitespace().find(|it| name(it) == name(self.package));
+        other.unwrap_or(self.package).to_owned()
+    }
+
+    /// The executable: that of its package, or without a conda client the one on `PATH`.
     pub fn path(self) -> PathBuf {
-        let Self { program, package } = self;
+        let (program, package) = (self.program, &self.package());
         let pinned = install(package).map(|prefix| prefix.join("bin").join(program));
         pinned.or_else(|| on_path(program)).unwrap_or_else(|| {
             panic!(
@@ -52,7 +60,7 @@ impl Tool {
     pub fn dir_under(self, prefix: &Path) -> PathBuf {
         let cached = self.dir();
         let Some(client) = conda_client() else { return cached };
-        create(&client, prefix, self.package);
+        create(&client, prefix, &self.package());
         prefix.join("bin")
     }
 

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use super::config::DEFAULT_FILE;
 use super::ports::{self, Claim};
 use super::{Outcome, Process, tools};
 
@@ -39,6 +40,8 @@ impl World {
         world.set_env("PATH", "/usr/bin:/bin");
         world.set_env("HOME", world.path("home"));
         world.set_env("CHECKPOINT_DISABLE", "1");
+        // The command line must never find a daemon that is not the test's own.
+        world.set_env("CTS_ADDRESS", format!("http://127.0.0.1:{}", world.port(DEFAULT_FILE)));
         world.set_env("TF_CLI_CONFIG_FILE", world.path("terraformrc"));
         world.take_providers_from(&world.path("no-providers"));
         world.write_recorder("module");
