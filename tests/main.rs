@@ -34,6 +34,7 @@ mod joins;
 #[cfg(all(feature = "kubernetes", feature = "slow-tests"))]
 mod kubernetes;
 mod machines;
+mod manual;
 mod metrics;
 mod modes;
 mod modules;
