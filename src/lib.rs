@@ -27,6 +27,7 @@ mod systemd;
 mod task;
 mod text;
 mod version;
+mod words;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> std::process::ExitCode {

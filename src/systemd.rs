@@ -9,9 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::Phase;
 use crate::engine::daemon::{Handle, TaskStatus};
+use crate::words;
 
-/// No child gets these: with them it could speak for the daemon.
-pub const VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
 const LONGEST_BEAT: Duration = Duration::from_secs(2);
 /// Asked for at each beat of a stop.
 const MORE_TIME: NotifyState = NotifyState::ExtendTimeoutUsec(60_000_000);
@@ -73,5 +72,5 @@ fn summary(tasks: &[TaskStatus]) -> String {
     ];
     let some = counts.into_iter().filter(|(_, count)| *count > 0);
     let rest: String = some.map(|(word, count)| format!(", {count} {word}")).collect();
-    format!("{} task{}{rest}", tasks.len(), if tasks.len() == 1 { "" } else { "s" })
+    words::count(tasks.len(), "task") + &rest
 }

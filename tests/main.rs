@@ -7,6 +7,7 @@
 pub mod support;
 
 mod api;
+mod architecture;
 mod backends;
 mod cli;
 mod cluster;
@@ -40,6 +41,7 @@ mod modes;
 mod modules;
 mod nomad;
 mod operating;
+mod packaging;
 mod panos;
 mod providers;
 mod registration;

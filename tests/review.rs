@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::support::{Consul, Outcome, World, task, tools};
+use crate::support::{Consul, Outcome, World, task};
 
 fn parsed(outcome: &Outcome) -> Value {
     serde_json::from_str(&outcome.stdout).unwrap()
@@ -170,10 +170,4 @@ fn render_needs_no_terraform_reads_no_secret_and_overwrites_only_its_own() {
     let written = world.read("module/main.tf");
     world.run(&["render", "-out=.", "module"]).exits(11).says("choose another -out");
     assert_eq!(world.read("module/main.tf"), written);
-}
-
-#[test]
-fn the_github_workflow_passes_actionlint() {
-    let workflow = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/ci/github-actions.yml");
-    Outcome::of(World::new().command(tools::ACTIONLINT.path()).arg(workflow)).succeeds();
 }

@@ -59,9 +59,9 @@ spec:
           type: RuntimeDefault
       containers:
         - name: tfsync
-          # Your own image, with tfsync on its PATH.
+          # Your own build of the repository's Dockerfile.
           image: registry.example/tfsync
-          command: [tfsync, start, -config-file=/etc/tfsync/tfsync.hcl]
+          args: [start, -config-file=/etc/tfsync/tfsync.hcl]
           workingDir: /var/lib/tfsync
           env:
             - name: HOME

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use super::machine::MachineCommand;
-use super::module::ModuleCommand;
+use super::starter::ModuleCommand;
 use super::task::TaskCommand;
 
 /// Keeps infrastructure in step with a service catalog by running Terraform or OpenTofu.
@@ -51,6 +51,8 @@ pub enum Command {
     /// See and change the machines of a running daemon
     #[command(subcommand)]
     Machine(MachineCommand),
+    /// Write a small project that works into the current directory
+    Init,
     /// Start a Terraform module of your own
     #[command(subcommand)]
     Module(ModuleCommand),

@@ -11,12 +11,12 @@ mod dialogue;
 mod exit;
 mod hold;
 mod machine;
-mod module;
 mod output;
 mod parse;
 mod progress;
 mod review;
 mod setup;
+mod starter;
 mod task;
 
 use std::path::Path;
@@ -26,6 +26,7 @@ use self::args::{Batch, CatalogCommand, Cli, Command, ConfigFlags, ReviewFlags, 
 use self::exit::{Code, Failure, OrExit};
 use self::output::{complain, emit, say};
 use crate::config;
+use crate::words::count;
 
 pub fn main() -> ExitCode {
     let result = match std::env::var("COMP_LINE") {
@@ -49,6 +50,7 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
         Some(Command::Validate(flags)) => validate(&flags),
         Some(Command::Task(command)) => block_on(async { Ok(command.execute().await) }),
         Some(Command::Machine(command)) => block_on(async { Ok(command.execute().await) }),
+        Some(Command::Init) => starter::init(),
         Some(Command::Module(command)) => command.execute(),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
@@ -108,7 +110,6 @@ fn validate(flags: &ConfigFlags) -> Result<Code, Failure> {
     for warning in &loaded.warnings {
         complain(&format!("{warning}\n"));
     }
-    let count = |n: usize, noun| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
     let mut tasks = count(loaded.config.tasks.len(), "task");
     if !loaded.config.machine_sets.is_empty() {
         tasks += &format!(", {}", count(loaded.config.machine_sets.len(), "machine set"));

@@ -15,6 +15,7 @@ use super::{Fleet, MachineError};
 use crate::engine::daemon::{Daemon, Tenure};
 use crate::engine::{Engine, Review};
 use crate::task::{Changes, Plan, TaskName};
+use crate::words;
 
 /// Does all that is due, and tries nothing twice. It does not wait for a node to join, so a
 /// replacement takes two runs. Gives what went wrong or is held.
@@ -60,7 +61,10 @@ pub async fn inspect(
         let mut changes = Changes { add: create, change: 0, destroy: retire.len() };
         let mut lines = Vec::new();
         if create > replace.len() {
-            lines.push(format!("+ create {} for `replicas`", machines(create - replace.len())));
+            lines.push(format!(
+                "+ create {} for `replicas`",
+                words::count(create - replace.len(), "machine")
+            ));
         }
         lines.extend(replace.iter().map(|old| format!("+ create a successor for {old}")));
         lines.extend(retire.iter().map(|it| format!("- retire {}: {}", it.id, it.reason)));
@@ -88,10 +92,6 @@ pub async fn inspect(
         (name, review)
     });
     Ok(reviews.collect())
-}
-
-fn machines(count: usize) -> String {
-    format!("{count} machine{}", if count == 1 { "" } else { "s" })
 }
 
 /// Gives the sets whose catalog does not answer.

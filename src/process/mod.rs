@@ -136,9 +136,7 @@ pub async fn run(
     }
     let stdout = stdout.unwrap_or(&output.file).try_clone()?;
     command.stdout(stdout).stderr(output.file.try_clone()?).process_group(0);
-    for name in crate::systemd::VARIABLES {
-        command.env_remove(name);
-    }
+    hide_systemd(&mut command);
     let (mut child, tether) = Tether::spawn(&mut command)?;
     let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
     if let (Work::Dispensable, Some(_)) = (work, group) {
@@ -169,4 +167,11 @@ pub async fn run(
     }
     output.finish(&mut sink);
     Ok(if interrupted && !status.success() { Ended::Interrupted } else { Ended::Exited(status) })
+}
+
+/// With these variables a child could speak to systemd for the daemon.
+pub fn hide_systemd(command: &mut Command) {
+    for name in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"] {
+        command.env_remove(name);
+    }
 }

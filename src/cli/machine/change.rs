@@ -4,11 +4,12 @@
 use reqwest::Method;
 use serde_json::{Map, json};
 
-use super::view::{concerns, machines};
+use super::view::concerns;
 use crate::cli::args::program;
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::output::{self, say};
 use crate::task::TaskName;
+use crate::words::count;
 
 /// Tries every machine, whatever becomes of the others.
 pub async fn remove(ids: &[TaskName], abandon: bool, viewer: &Viewer) -> Result<(), Problem> {
@@ -37,7 +38,7 @@ pub async fn remove(ids: &[TaskName], abandon: bool, viewer: &Viewer) -> Result<
         };
         results.insert(id.to_string(), result);
     }
-    let action = format!("{verb} {} of {}", failures.len(), machines(results.len()));
+    let action = format!("{verb} {} of {}", failures.len(), count(results.len(), "machine"));
     if viewer.json {
         output::json(&results.into());
     }
@@ -49,7 +50,8 @@ pub async fn scale(name: &TaskName, replicas: usize, viewer: &Viewer) -> Result<
     let answer = connect(&viewer.connection)?.call(Method::PATCH, &path, Some(&body)).await;
     let answer = answer.unable_to(format!("scale '{name}'"))?;
     let set = &answer["machine_set"];
-    let mut lines = vec![format!("Machine set '{name}' is to have {}.", machines(replicas))];
+    let mut lines =
+        vec![format!("Machine set '{name}' is to have {}.", count(replicas, "machine"))];
     lines.extend(concerns(set).iter().map(|concern| format!("    {concern}")));
     if set["hold"].is_object() {
         lines.push(format!("Review the hold with `{} machine approve {name}`.", program()));

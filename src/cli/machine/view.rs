@@ -12,6 +12,7 @@ use crate::cli::hold::Hold;
 use crate::cli::output::{cell, note, table};
 use crate::machines::{MachineStatus, NodeCondition};
 use crate::task::{Reason, TaskName};
+use crate::words::count;
 
 #[derive(Deserialize)]
 pub struct SetHold {
@@ -49,7 +50,7 @@ impl Hold for SetHold {
 
     fn details(&self) -> String {
         let new = self.create.saturating_sub(self.replace.len());
-        let create = (new > 0).then(|| format!("+ create {}", machines(new)));
+        let create = (new > 0).then(|| format!("+ create {}", count(new, "machine")));
         let replace = self.replace.iter().map(|id| format!("+ create a successor to {id}"));
         let retire = self.retire.iter().map(|it| format!("- destroy {}: {}", it.id, it.reason));
         let lines = Vec::from_iter(create.into_iter().chain(replace).chain(retire));
@@ -154,8 +155,4 @@ fn age(seconds: i64) -> String {
         3600..172_800 => format!("{}h", seconds / 3600),
         _ => format!("{}d", seconds / 86_400),
     }
-}
-
-pub fn machines(count: usize) -> String {
-    format!("{count} machine{}", if count == 1 { "" } else { "s" })
 }

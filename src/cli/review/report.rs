@@ -9,6 +9,7 @@ use crate::cli::exit::Code;
 use crate::engine::Review;
 use crate::secrets::mask;
 use crate::task::{Changes, TaskName};
+use crate::words;
 
 pub struct Entry<'a> {
     pub kind: Kind,
@@ -114,8 +115,7 @@ pub fn summary(entries: &[Entry]) -> String {
         own.for_each(|entry| *counts.entry(entry.status()).or_default() += 1);
         let total: usize = counts.values().sum();
         let counts = Vec::from_iter(counts.iter().map(|(it, n)| format!("{n} {}", it.word())));
-        let plural = if total == 1 { "" } else { "s" };
-        (total > 0).then(|| format!("{total} {}{plural}: {}.", kind.noun(), counts.join(", ")))
+        (total > 0).then(|| format!("{}: {}.", words::count(total, kind.noun()), counts.join(", ")))
     };
     match Vec::from_iter([Kind::Task, Kind::MachineSet].into_iter().filter_map(sentence)) {
         none if none.is_empty() => "There are no tasks.".to_owned(),

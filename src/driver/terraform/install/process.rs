@@ -27,9 +27,7 @@ pub async fn output(
     size_limit: u64,
 ) -> Result<String, ProcessError> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    for name in crate::systemd::VARIABLES {
-        command.env_remove(name);
-    }
+    crate::process::hide_systemd(&mut command);
     let mut child = command.spawn()?;
     let run = async {
         let (stdout, stderr) = tokio::try_join!(

@@ -49,9 +49,7 @@ impl Servers {
     pub async fn start(&mut self, address: &str, mut command: Command) -> io::Result<()> {
         command.envs([("TF_PLUGIN_MAGIC_COOKIE", COOKIE), ("PLUGIN_PROTOCOL_VERSIONS", "5,6")]);
         command.env("PLUGIN_UNIX_SOCKET_DIR", self.sockets.path());
-        for name in crate::systemd::VARIABLES {
-            command.env_remove(name);
-        }
+        crate::process::hide_systemd(&mut command);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.process_group(self.group.as_raw_pid()).spawn()?;
         let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
