@@ -74,6 +74,10 @@ impl Store {
         self.of_every_task(Fact::Baseline).await
     }
 
+    pub async fn baseline(&self, task: &TaskName) -> Result<Option<Digest>, StoreError> {
+        self.get(task, Fact::Baseline).await
+    }
+
     pub async fn switches(&self) -> Result<BTreeMap<String, Switch>, StoreError> {
         self.of_every_task(Fact::Switch).await
     }

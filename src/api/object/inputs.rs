@@ -42,9 +42,34 @@ pub struct ModuleInput {
 #[serde(deny_unknown_fields)]
 struct Outputs {}
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Services {
+/// A struct with these fields, and those that every query to a catalog has. `flatten` would do, but
+/// it cannot refuse unknown keys.
+macro_rules! catalog_query {
+    ($name:ident { $($own:tt)* }) => {
+        #[derive(Default, Serialize, Deserialize, ToSchema)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            $($own)*
+            /// Left out of a reply if it is `consul`.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            catalog: Option<Catalog>,
+            /// Options for one catalog each.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            from: Option<BTreeMap<String, Options>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            label_selector: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            field_selector: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            datacenter: Option<String>,
+            /// In a condition only.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            use_as_module_input: Option<bool>,
+        }
+    };
+}
+
+catalog_query!(Services {
     #[serde(skip_serializing_if = "Option::is_none")]
     names: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,98 +85,32 @@ struct Services {
     /// In a condition only.
     #[serde(skip_serializing_if = "Option::is_none")]
     ignore_changes: Option<Vec<String>>,
-    /// Left out of a reply if it is `consul`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog: Option<Catalog>,
-    /// Options for one catalog each.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    from: Option<BTreeMap<String, Options>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    label_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    field_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    datacenter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<String>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    use_as_module_input: Option<bool>,
-}
+});
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct CatalogServices {
+catalog_query!(CatalogServices {
     regexp: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     node_meta: Option<BTreeMap<String, String>>,
-    /// Left out of a reply if it is `consul`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog: Option<Catalog>,
-    /// Options for one catalog each.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    from: Option<BTreeMap<String, Options>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    label_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    field_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    datacenter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<String>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    use_as_module_input: Option<bool>,
-}
+});
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct ConsulKv {
+catalog_query!(ConsulKv {
     path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     recurse: Option<bool>,
-    /// Left out of a reply if it is `consul`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog: Option<Catalog>,
-    /// Options for one catalog each.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    from: Option<BTreeMap<String, Options>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    label_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    field_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    datacenter: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<String>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    use_as_module_input: Option<bool>,
-}
+});
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Nodes {
+catalog_query!(Nodes {
     #[serde(skip_serializing_if = "Option::is_none")]
     node_meta: Option<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     filter: Option<String>,
-    /// Left out of a reply if it is `consul`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    catalog: Option<Catalog>,
-    /// Options for one catalog each.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    from: Option<BTreeMap<String, Options>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    label_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    field_selector: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    datacenter: Option<String>,
-    /// In a condition only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    use_as_module_input: Option<bool>,
-}
+});
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(untagged, expecting = "a name or a list of names")]

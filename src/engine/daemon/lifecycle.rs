@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::commands::{confirm, succeeded};
-use super::live::{Memory, Presence};
+use super::live::Presence;
+use super::memory::Memory;
 use super::{Apply, Daemon, Handle, Inspection, Refusal};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;

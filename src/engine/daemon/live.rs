@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::memory::{Memory, RECENT_RUNS};
 use super::turn::Turn;
 use super::{Daemon, EndedRun, Handle, Stopped, Tenure};
 use crate::driver::Transcript;
@@ -17,14 +18,12 @@ use crate::engine::feeds::Feeds;
 use crate::engine::roster::Member;
 use crate::engine::runner::{Order, Report};
 use crate::engine::scheduler::Phase;
-use crate::store::{Forget, Standing, Store, StoreError};
+use crate::store::Forget;
 use crate::task::{
     Digest, Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName, Trigger,
     Variable,
 };
 
-/// As many as CTS judges a task's status by.
-const RECENT_RUNS: usize = 5;
 /// A cron time is by the wall clock, which can be set, and which goes on while the machine sleeps.
 const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
 
@@ -84,16 +83,6 @@ pub struct Progress {
 
 type Messengers = JoinSet<Result<(), Stopped>>;
 
-/// What the store knows of a task when the daemon takes it on.
-#[derive(Default)]
-pub struct Memory {
-    runs: Vec<Run>,
-    hold: Option<Arc<Hold>>,
-    outputs: Option<Arc<Outputs>>,
-    pub applied_at: Option<Timestamp>,
-    pub baseline: Option<Digest>,
-}
-
 /// Changes that were made outside Terraform.
 pub struct Drift {
     pub since: Timestamp,
@@ -137,39 +126,6 @@ pub struct TaskStatus {
     pub starting: bool,
     /// The latest, newest first.
     pub runs: Vec<Arc<Run>>,
-}
-
-impl Memory {
-    /// In a cluster, a task's is read only as the task is taken on.
-    pub async fn of_each(members: &[Member], store: &Store) -> Result<Vec<Self>, StoreError> {
-        if store.is_shared() {
-            return Ok(members.iter().map(|_| Self::default()).collect());
-        }
-        let mut histories = store.recent_runs(RECENT_RUNS).await?;
-        let mut memories = Vec::new();
-        for Member { task, baseline, .. } in members {
-            let runs = histories.remove(task.name.as_str()).unwrap_or_default();
-            memories.push(Self::new(runs, store.standing(&task.name).await?, *baseline));
-        }
-        Ok(memories)
-    }
-
-    pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
-        let (mut runs, standing, baselines) =
-            tokio::try_join!(store.runs(name), store.standing(name), store.baselines())?;
-        runs.truncate(RECENT_RUNS);
-        Ok(Self::new(runs, standing, baselines.get(name.as_str()).copied()))
-    }
-
-    fn new(
-        runs: Vec<Run>,
-        Standing { hold, applied, .. }: Standing,
-        baseline: Option<Digest>,
-    ) -> Self {
-        let (hold, applied_at) =
-            (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));
-        Self { runs, hold, outputs: applied.and_then(|it| it.outputs), applied_at, baseline }
-    }
 }
 
 impl Live {

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use super::live::{Live, Memory, Presence};
+use super::live::{Live, Presence};
+use super::memory::Memory;
 use super::{Daemon, Handle, Refusal};
 use crate::config::{self, Config};
 use crate::engine::roster::{self, Member};

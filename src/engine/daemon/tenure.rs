@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::live::{Live, Memory, Presence};
+use super::live::{Live, Presence};
+use super::memory::Memory;
 use super::{Daemon, Handle, Refusal, Stopped};
 use crate::config::Config;
 use crate::engine::Stop;

@@ -1,0 +1,54 @@
+//! What the store knows of a task when the daemon takes it on.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::engine::roster::Member;
+use crate::store::{Standing, Store, StoreError};
+use crate::task::{Digest, Hold, Outputs, Run, TaskName};
+
+/// As many as CTS judges a task's status by.
+pub const RECENT_RUNS: usize = 5;
+
+#[derive(Default)]
+pub struct Memory {
+    pub runs: Vec<Run>,
+    pub hold: Option<Arc<Hold>>,
+    pub outputs: Option<Arc<Outputs>>,
+    pub applied_at: Option<Timestamp>,
+    pub baseline: Option<Digest>,
+}
+
+impl Memory {
+    /// In a cluster, a task's is read only as the task is taken on.
+    pub async fn of_each(members: &[Member], store: &Store) -> Result<Vec<Self>, StoreError> {
+        if store.is_shared() {
+            return Ok(members.iter().map(|_| Self::default()).collect());
+        }
+        let mut histories = store.recent_runs(RECENT_RUNS).await?;
+        let mut memories = Vec::new();
+        for Member { task, baseline, .. } in members {
+            let runs = histories.remove(task.name.as_str()).unwrap_or_default();
+            memories.push(Self::new(runs, store.standing(&task.name).await?, *baseline));
+        }
+        Ok(memories)
+    }
+
+    pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
+        let (mut runs, standing, baseline) =
+            tokio::try_join!(store.runs(name), store.standing(name), store.baseline(name))?;
+        runs.truncate(RECENT_RUNS);
+        Ok(Self::new(runs, standing, baseline))
+    }
+
+    fn new(
+        runs: Vec<Run>,
+        Standing { hold, applied, .. }: Standing,
+        baseline: Option<Digest>,
+    ) -> Self {
+        let (hold, applied_at) =
+            (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));
+        Self { runs, hold, outputs: applied.and_then(|it| it.outputs), applied_at, baseline }
+    }
+}
