@@ -15,6 +15,7 @@ mod outages;
 mod pace;
 mod publisher;
 mod saved;
+mod shared;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -46,7 +47,6 @@ struct Catalog {
 #[derive(Clone)]
 enum Source {
     Consul(ConsulCatalog),
-
     File(Files),
     #[cfg(feature = "kubernetes")]
     Kubernetes(kubernetes::Kubernetes),
@@ -94,17 +94,13 @@ impl Catalogs {
     pub fn watch(&self, query: &Query) -> Watch {
         let catalog = self.by_name.get(&query.catalog);
         let outages = catalog.map_or_else(|| Outages::new(&query.catalog), |c| c.outages.clone());
-        self.readers.watch(query, outages, |mut publisher| {
+        self.readers.watch(query, outages, |publisher| {
             let source = catalog.map(|catalog| catalog.source.clone());
             let (catalogs, query) = (self.clone(), query.clone());
             async move {
                 match source {
                     Some(source) => source.serve(catalogs, query, publisher).await,
-                    None => loop {
-                        let read = publisher.begin();
-                        publisher.fail(read, Failure::Query("it is not configured".into()));
-                        publisher.refresh_wanted().await;
-                    },
+                    None => publisher.refuse("it is not configured").await,
                 }
             }
         })
@@ -124,7 +120,6 @@ impl Source {
             CatalogConfig::Kubernetes(_) => {
                 Err("this tfsync was built without the feature `kubernetes`".to_owned())
             }
-
             CatalogConfig::Nomad(config) => NomadCatalog::new(config).map(Self::Nomad),
         }
     }
@@ -133,7 +128,6 @@ impl Source {
     async fn serve(self, catalogs: Catalogs, query: Query, publisher: Publisher) {
         match self {
             Self::Consul(consul) => consul.serve(catalogs, query, publisher).await,
-
             Self::File(files) => files.serve(query, publisher).await,
             #[cfg(feature = "kubernetes")]
             Self::Kubernetes(cluster) => cluster.serve(query, publisher).await,

@@ -96,6 +96,14 @@ impl Publisher {
         self.report(read, None, Some(failure));
     }
 
+    /// Fails every read, for a query that can never be answered.
+    pub async fn refuse(mut self, reason: &str) {
+        loop {
+            self.fail(self.begin(), Failure::Query(reason.to_owned()));
+            self.refresh_wanted().await;
+        }
+    }
+
     /// The general form. With both, `data` holds the last good answer of the part that failed.
     pub fn report(&mut self, read: Read, data: Option<Data>, failure: Option<Failure>) {
         self.outage.set(failure.as_ref());

@@ -4,7 +4,7 @@
 //! indexes of services, nodes and keys mostly say only that something has, so then every reader is
 //! swept, in the background.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use tokio::time::sleep;
 use super::agent::Agent;
 use super::topic::Topic;
 use crate::catalog::pace::{Backoff, Pace};
+use crate::catalog::shared::Shared;
 use crate::consul::{Error, Reply, Request, Scope};
 use crate::task::Digest;
 
@@ -27,7 +28,7 @@ const POLL: Duration = Duration::from_secs(1);
 const NODE_LOOKUPS: usize = 32;
 
 #[derive(Default)]
-pub struct Lookouts(Mutex<HashMap<Beat, Weak<Lookout>>>);
+pub struct Lookouts(Shared<Beat, Lookout>);
 
 /// Where a lookout looks, and at what.
 type Beat = (Scope, &'static [Signal]);
@@ -109,14 +110,8 @@ impl Lookouts {
         signals: &'static [Signal],
         service: Option<&String>,
     ) -> Subscription {
-        let lookout = {
-            let mut lookouts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let entry = lookouts.entry((scope.clone(), signals)).or_default();
-            let lookout = entry.upgrade().unwrap_or_else(|| Lookout::start(agent, scope, signals));
-            *entry = Arc::downgrade(&lookout);
-            lookouts.retain(|_, lookout| lookout.strong_count() > 0);
-            lookout
-        };
+        let beat = (scope.clone(), signals);
+        let lookout = self.0.get_or_start(beat, |_| Lookout::start(agent, scope, signals));
         let bell = Arc::new(Bell { service: service.map(|s| s.to_lowercase()), ..Bell::default() });
         let bells = &lookout.bells;
         bells.all.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&bell));
@@ -137,14 +132,14 @@ impl Subscription {
 }
 
 impl Lookout {
-    fn start(agent: &Arc<Agent>, scope: &Scope, signals: &[Signal]) -> Arc<Self> {
+    fn start(agent: &Arc<Agent>, scope: &Scope, signals: &[Signal]) -> Self {
         let bells = Arc::new(Bells::default());
         let mut tasks = JoinSet::new();
         tasks.spawn(bells.clone().keep_sweeping());
         for signal in signals {
             tasks.spawn(signal.follow(agent.clone(), scope.clone(), bells.clone()));
         }
-        Arc::new(Self { bells, _tasks: tasks })
+        Self { bells, _tasks: tasks }
     }
 }
 

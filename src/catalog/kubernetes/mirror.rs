@@ -1,7 +1,7 @@
 //! The copy of one collection, which queries share. It is kept for as long as one needs it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -10,11 +10,12 @@ use super::api::{Api, Scope};
 use super::follower::Follower;
 use super::objects::Object;
 use crate::catalog::publisher::Failure;
+use crate::catalog::shared::Shared;
 
 /// The mirrors of one kind of object.
 pub struct Mirrors<T> {
     api: Arc<Api>,
-    open: Mutex<HashMap<Scope, Weak<Mirror<T>>>>,
+    open: Shared<Scope, Mirror<T>>,
 }
 
 pub struct Mirror<T> {
@@ -53,24 +54,21 @@ pub enum Health {
 
 impl<T: Object> Mirrors<T> {
     pub fn new(api: &Arc<Api>) -> Self {
-        Self { api: api.clone(), open: Mutex::default() }
+        Self { api: api.clone(), open: Shared::default() }
     }
 
     pub fn open(&self, scope: Scope) -> Arc<Mirror<T>> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(mirror) = open.get(&scope).and_then(Weak::upgrade) {
-            return mirror;
-        }
+        self.open.get_or_start(scope, |scope| self.start(scope))
+    }
+
+    fn start(&self, scope: &Scope) -> Mirror<T> {
         let store = Arc::new(Store(Mutex::default()));
         let (state, asked) = (watch::Sender::default(), watch::Sender::new(0));
         let pulse = Pulse { state: state.subscribe(), asked: asked.clone() };
         let (api, asked) = (self.api.clone(), asked.subscribe());
         let follower = Follower { api, scope: scope.clone(), store: store.clone(), state, asked };
         let follower = AbortOnDropHandle::new(tokio::spawn(follower.run()));
-        let mirror = Arc::new(Mirror { store, pulse, _follower: follower });
-        open.retain(|_, mirror| mirror.strong_count() > 0);
-        open.insert(scope, Arc::downgrade(&mirror));
-        mirror
+        Mirror { store, pulse, _follower: follower }
     }
 }
 

@@ -8,13 +8,14 @@ mod client;
 mod follower;
 mod listing;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use self::client::Client;
 use self::follower::Follower;
 use self::listing::Listing;
 use super::publisher::{Failure, Publisher};
+use super::shared::Shared;
 use crate::config::NomadConfig;
 use crate::task::{Data, Instance, Query, Selector, Subject};
 
@@ -23,7 +24,7 @@ pub(super) struct NomadCatalog {
     client: Arc<Client>,
     /// For a query that names none.
     namespace: String,
-    followers: Arc<Mutex<HashMap<String, Weak<Follower>>>>,
+    followers: Arc<Shared<String, Follower>>,
 }
 
 /// A query that Nomad can answer.
@@ -46,11 +47,7 @@ impl NomadCatalog {
     pub async fn serve(self, query: Query, mut publisher: Publisher) {
         let namespace = query.namespace.as_ref().unwrap_or(&self.namespace).clone();
         let Some(question) = Question::new(query) else {
-            loop {
-                let read = publisher.begin();
-                publisher.fail(read, Failure::Query("Nomad cannot answer such a query".into()));
-                publisher.refresh_wanted().await;
-            }
+            return publisher.refuse("Nomad cannot answer such a query").await;
         };
         let mut subscription = self.follower(namespace).subscribe(question.instances_needed());
         loop {
@@ -70,13 +67,8 @@ impl NomadCatalog {
     }
 
     fn follower(&self, namespace: String) -> Arc<Follower> {
-        let mut followers = self.followers.lock().unwrap_or_else(PoisonError::into_inner);
-        followers.retain(|_, follower| follower.strong_count() > 0);
-        followers.get(&namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let follower = Arc::new(Follower::start(self.client.clone(), namespace.clone()));
-            followers.insert(namespace, Arc::downgrade(&follower));
-            follower
-        })
+        self.followers
+            .get_or_start(namespace, |it| Follower::start(self.client.clone(), it.clone()))
     }
 }
 
