@@ -5,28 +5,26 @@ mod acl;
 pub mod kv;
 mod request;
 
-use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
 use reqwest::StatusCode;
-use reqwest::header::{HeaderMap, HeaderValue};
 use serde::de::DeserializeOwned;
 
 pub use self::acl::{Permission, Verdict};
 pub use self::request::{Request, Scope};
-use crate::config::{ConsulConfig, Endpoint, Token, Transport};
-use crate::net::{self, NetError, Server};
+use crate::config::ConsulConfig;
+use crate::net::NetError;
+use crate::net::upstream::{Answer, Product, Upstream};
 use crate::task::Secret;
 
 /// Consul holds a request for 7 s while it looks for a leader, and its own error is the better one.
 const PATIENCE: Duration = Duration::from_secs(8);
-const MAX_ANSWER: usize = 256 << 20;
-/// Idle connections count towards Consul's limit for each client address too.
-const MAX_IDLE: usize = 16;
+const CONSUL: Product =
+    Product { name: "Consul", token_header: "X-Consul-Token", max_answer: 256 << 20 };
 
 pub struct Client {
     config: ConsulConfig,
-    server: RwLock<Server>,
+    upstream: Upstream,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -62,40 +60,23 @@ pub enum Filtering {
 impl Client {
     /// Reads the certificates, and makes no request.
     pub fn new(config: &ConsulConfig) -> Result<Self, NetError> {
-        Ok(Self { server: RwLock::new(connect(config)?), config: config.clone() })
+        let upstream = Upstream::new(CONSUL, &config.endpoint, &config.tls, &config.transport)?;
+        Ok(Self { config: config.clone(), upstream })
     }
 
-    /// Forgets the idle connections, which may be dead, and reads the certificates again.
+    /// After a failure, which may have been that of an idle connection or an old certificate.
     pub fn reconnect(&self) {
-        match connect(&self.config) {
-            Ok(server) => *self.server.write().unwrap_or_else(PoisonError::into_inner) = server,
-            Err(error) => tracing::debug!(%error, "keeping the certificates that were loaded"),
-        }
+        self.upstream.reconnect();
     }
 
     pub async fn send(&self, request: &Request) -> Result<Reply, Error> {
-        let token = self.token()?;
-        let server = self.server.read().unwrap_or_else(PoisonError::into_inner).clone();
-        let mut http = request.build(&server, &self.config)?;
-        if let Some(token) = &token {
-            let mut value = HeaderValue::from_str(token.expose()).map_err(|_| {
-                Error::Unavailable("the Consul token must be one line of plain text".into())
-            })?;
-            value.set_sensitive(true);
-            http = http.header("X-Consul-Token", value);
-        }
+        let token = self.config.token.as_ref().map(|it| self.upstream.token(it)).transpose()?;
+        let mut http = request.build(&self.upstream, &self.config)?;
         if let Some(auth) = &self.config.auth {
             http = http.basic_auth(&auth.username, Some(auth.password.expose()));
         }
-
-        let limit = PATIENCE + request.longest_wait();
-        let response = tokio::time::timeout(limit, http.send())
-            .await
-            .map_err(|_| self.unreachable(format!("no answer within {} s", limit.as_secs())))?
-            .map_err(|error| self.unreachable(NetError::from(error)))?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        let body = net::read_body(response, MAX_ANSWER).await.map_err(|e| self.unreachable(e))?;
-        interpret(status, &headers, body, token.as_ref())
+        let patience = PATIENCE + request.longest_wait();
+        interpret(self.upstream.send(http, token.as_ref(), patience).await?, token.as_ref())
     }
 
     /// Succeeds if the agent answers and knows of a leader. It needs no permission.
@@ -107,28 +88,11 @@ impl Client {
     pub fn has_token(&self) -> bool {
         self.config.token.is_some()
     }
+}
 
-    fn token(&self) -> Result<Option<Secret>, Error> {
-        match &self.config.token {
-            None => Ok(None),
-            Some(Token::Value(token)) => Ok(Some(token.clone())),
-            // An empty file is being rewritten. To go on without a token would hide the catalog.
-            Some(Token::File(path)) => match net::read_text(path).as_deref().map(str::trim) {
-                Ok("") => Err(format!("the token file {} is empty", path.display())),
-                Ok(token) => Ok(Some(Secret::new(token))),
-                Err(error) => Err(format!("no Consul token: {error}")),
-            }
-            .map_err(Error::Unavailable),
-        }
-    }
-
-    fn unreachable(&self, why: impl std::fmt::Display) -> Error {
-        let address = match &self.config.endpoint {
-            // Without the user name and password that a URL can hold.
-            Endpoint::Url(url) => url.rsplit('@').next().unwrap_or_default().to_owned(),
-            Endpoint::Unix(path) => path.display().to_string(),
-        };
-        Error::Unavailable(format!("cannot reach Consul at {address}: {why}"))
+impl From<NetError> for Error {
+    fn from(error: NetError) -> Self {
+        Self::Unavailable(error.to_string())
     }
 }
 
@@ -148,51 +112,46 @@ impl Reply {
     }
 }
 
-fn connect(config: &ConsulConfig) -> Result<Server, NetError> {
-    let max_idle_conns = config.transport.max_idle_conns.min(MAX_IDLE);
-    Server::new(&config.endpoint, &config.tls, &Transport { max_idle_conns, ..config.transport })
-}
-
 fn leaderless() -> Error {
     Error::Unavailable("Consul has no leader".into())
 }
 
-fn interpret(
-    status: StatusCode,
-    headers: &HeaderMap,
-    body: Vec<u8>,
-    token: Option<&Secret>,
-) -> Result<Reply, Error> {
-    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    let index = header("X-Consul-Index").and_then(|index| index.parse::<u64>().ok());
+fn interpret(answer: Answer, token: Option<&Secret>) -> Result<Reply, Error> {
+    let index = answer.header("X-Consul-Index").and_then(|index| index.parse::<u64>().ok());
     // A proxy's 404 has no index, and says nothing about the key.
-    let missing = status == StatusCode::NOT_FOUND && index.is_some();
-    if !status.is_success() && !missing {
-        return Err(refusal(status, &body, token));
+    let missing = answer.status == StatusCode::NOT_FOUND && index.is_some();
+    if !answer.status.is_success() && !missing {
+        return Err(refusal(answer.status, answer.complaint(token)));
     }
-    if header("X-Consul-KnownLeader") == Some("false") {
+    // The dump of nodes is given without a leader, even to a consistent read.
+    if answer.header("X-Consul-KnownLeader") == Some("false") {
         return Err(leaderless());
     }
-    let filtering = match header("X-Consul-Results-Filtered-By-ACLs") {
-        Some("true") => Filtering::Filtered,
-        // That header is left out when false. This one shows a Consul of about the same age.
-        _ if header("X-Consul-Default-ACL-Policy").is_some() => Filtering::Complete,
-        _ => Filtering::Unknown,
-    };
-    Ok(Reply { index: index.unwrap_or(1).max(1), filtering, body: (!missing).then_some(body) })
+    let filtering = filtering(&answer, token.is_some());
+    Ok(Reply {
+        index: index.unwrap_or(1).max(1),
+        filtering,
+        body: (!missing).then_some(answer.body),
+    })
 }
 
-fn refusal(status: StatusCode, body: &[u8], token: Option<&Secret>) -> Error {
+fn filtering(answer: &Answer, has_token: bool) -> Filtering {
+    if answer.header("X-Consul-Results-Filtered-By-ACLs") == Some("true") {
+        return Filtering::Filtered;
+    }
+    // That header is left out when false, and for a request without a token. This one shows a
+    // Consul of about the same age, and says "allow" where ACLs are off.
+    match answer.header("X-Consul-Default-ACL-Policy") {
+        Some(policy) if has_token || policy == "allow" => Filtering::Complete,
+        _ => Filtering::Unknown,
+    }
+}
+
+fn refusal(status: StatusCode, text: String) -> Error {
     /// What an agent says when it has lost the server that it forwards to.
     const NO_SERVER: [&str; 3] =
         ["No known Consul servers", "rpc error getting client", "rpc error making call: EOF"];
 
-    let mut text = String::from_utf8_lossy(body).into_owned();
-    if let Some(token) = token.map(Secret::expose).filter(|token| !token.is_empty()) {
-        text = text.replace(token, "(token)");
-    }
-    let printable = |c: char| if c.is_control() { ' ' } else { c };
-    let text: String = text.trim().chars().take(300).map(printable).collect();
     if text.contains("No cluster leader") {
         leaderless()
     } else if text.contains("ACL not found") {
@@ -211,9 +170,7 @@ mod tests {
     use super::*;
 
     fn answer(status: u16, headers: &[(&str, &str)], body: &str) -> Result<Reply, Error> {
-        let headers = headers.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap()));
-        let token = Secret::new("s3cret");
-        interpret(status.try_into().unwrap(), &headers.collect(), body.into(), Some(&token))
+        interpret(Answer::sample(status, headers, body), Some(&Secret::new("s3cret")))
     }
 
     #[test]
@@ -231,12 +188,31 @@ mod tests {
     }
 
     #[test]
+    fn a_rate_limit_or_a_lost_token_is_an_outage_and_a_missing_permission_is_not() {
+        for (status, text, is_outage) in [
+            (429, "rate limit exceeded, try a different server", true),
+            (503, "rate limit exceeded, try again later", true),
+            (403, "token does not exist: ACL not found", true),
+            (403, "Permission denied: anonymous token lacks permission 'key:read'", false),
+        ] {
+            let outcome = answer(status, &[], text);
+            assert_eq!(matches!(outcome, Err(Error::Unavailable(_))), is_outage, "{text}");
+        }
+    }
+
+    #[test]
     fn filtering_is_known_only_where_consul_reports_it() {
-        let filtering = |headers| answer(200, headers, "[]").unwrap().filtering;
-        let filtered = [("X-Consul-Results-Filtered-By-ACLs", "true")];
-        assert_eq!(filtering(&filtered), Filtering::Filtered);
-        assert_eq!(filtering(&[("X-Consul-Default-ACL-Policy", "deny")]), Filtering::Complete);
-        assert_eq!(filtering(&[]), Filtering::Unknown);
+        let policy = |policy| ("X-Consul-Default-ACL-Policy", policy);
+        for (header, has_token, expected) in [
+            (("X-Consul-Results-Filtered-By-ACLs", "true"), true, Filtering::Filtered),
+            (policy("deny"), true, Filtering::Complete),
+            (policy("deny"), false, Filtering::Unknown),
+            (policy("allow"), false, Filtering::Complete),
+            (("X-Consul-Index", "7"), true, Filtering::Unknown),
+        ] {
+            let answer = Answer::sample(200, &[header], "[]");
+            assert_eq!(filtering(&answer, has_token), expected, "{header:?}");
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder};
 
 use super::Error;
 use crate::config::ConsulConfig;
-use crate::net::Server;
+use crate::net::upstream::Upstream;
 
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -67,6 +67,11 @@ impl Request {
             .param("wait", format!("{}s", wait.as_secs()))
     }
 
+    #[cfg(test)]
+    pub fn has_param(&self, name: &str) -> bool {
+        self.params.iter().any(|(known, _)| *known == name)
+    }
+
     /// Consul adds up to a sixteenth, to spread its clients.
     pub(super) fn longest_wait(&self) -> Duration {
         self.wait + self.wait / 16
@@ -74,10 +79,10 @@ impl Request {
 
     pub(super) fn build(
         &self,
-        server: &Server,
+        upstream: &Upstream,
         config: &ConsulConfig,
     ) -> Result<RequestBuilder, Error> {
-        let mut http = server.request(self.method.clone(), &encode(&self.path)?);
+        let mut http = upstream.request(self.method.clone(), &encode(&self.path)?);
         if let Some(Scope { datacenter, namespace }) = &self.scope {
             http = http.query(&[
                 ("dc", datacenter.as_ref()),

@@ -6,6 +6,7 @@ mod peer;
 mod proxy;
 mod server;
 mod tls;
+pub mod upstream;
 
 use std::error::Error;
 use std::path::Path;

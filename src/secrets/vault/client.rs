@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use reqwest::header::HeaderValue;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use crate::config::{Token, VaultConfig};
-use crate::net::{self, NetError, Server};
+use crate::config::VaultConfig;
+use crate::net::NetError;
+use crate::net::upstream::{Answer, Product, Upstream};
 use crate::secrets::remember;
 use crate::task::Secret;
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_ANSWER: usize = 2 << 20;
+const VAULT: Product =
+    Product { name: "Vault", token_header: "X-Vault-Token", max_answer: 2 << 20 };
 /// How soon a renewal that got no answer is tried again.
 pub const RETRY: Duration = Duration::from_secs(2);
 /// A token file may come to hold another token, so the token is looked at this often at least.
@@ -22,7 +23,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 pub struct Client {
     config: VaultConfig,
-    server: Server,
+    upstream: Upstream,
     /// The last wrapping token and what it held. It can be unwrapped only once.
     unwrapped: Mutex<Option<(Secret, Secret)>>,
 }
@@ -39,26 +40,17 @@ pub enum Error {
 
 impl Client {
     pub fn new(config: &VaultConfig) -> Result<Self, NetError> {
-        let server = Server::new(&config.endpoint, &config.tls, &config.transport)?;
-        Ok(Self { config: config.clone(), server, unwrapped: Mutex::default() })
+        let upstream = Upstream::new(VAULT, &config.endpoint, &config.tls, &config.transport)?;
+        Ok(Self { config: config.clone(), upstream, unwrapped: Mutex::default() })
     }
 
     /// The token as it is now.
     pub async fn token(&self) -> Result<Option<Secret>, Error> {
-        let given = match &self.config.token {
-            None => return Ok(None),
-            Some(Token::Value(token)) => token.clone(),
-            Some(Token::File(path)) => match net::read_text(path).as_deref().map(str::trim) {
-                Ok("") => Err(format!("the token file {} is empty", path.display())),
-                // An agent's sink holds a wrapped token as JSON.
-                Ok(text) => Ok(serde_json::from_str::<Value>(text)
-                    .ok()
-                    .and_then(|sink| sink["token"].as_str().map(Secret::new))
-                    .unwrap_or_else(|| Secret::new(text))),
-                Err(error) => Err(format!("no Vault token: {error}")),
-            }
-            .map_err(Error::Unavailable)?,
-        };
+        let Some(token) = &self.config.token else { return Ok(None) };
+        let given = self.upstream.token(token).map_err(|e| Error::Unavailable(e.to_string()))?;
+        // An agent's sink holds a wrapped token as JSON.
+        let sink: Value = serde_json::from_str(given.expose()).unwrap_or_default();
+        let given = sink["token"].as_str().map_or(given, Secret::new);
         remember(given.expose());
         let token = if self.config.unwrap_token { self.unwrap_once(given).await? } else { given };
         remember(token.expose());
@@ -115,38 +107,58 @@ impl Client {
     ) -> Result<Value, Error> {
         let path = format!("/v1/{path}");
         let mut request = match body {
-            Some(body) => self.server.request(Method::PUT, &path).json(&body),
-            None => self.server.request(Method::GET, &path),
+            Some(body) => self.upstream.request(Method::PUT, &path).json(&body),
+            None => self.upstream.request(Method::GET, &path),
         };
-        if let Some(token) = token {
-            let mut value = HeaderValue::from_str(token.expose()).map_err(|_| {
-                Error::Unavailable("the Vault token must be one line of plain text".into())
-            })?;
-            value.set_sensitive(true);
-            request = request.header("X-Vault-Token", value);
-        }
         if let Some(namespace) = &self.config.namespace {
             request = request.header("X-Vault-Namespace", namespace);
         }
-        let unreachable = |why: NetError| Error::Unavailable(format!("cannot reach Vault: {why}"));
         // An agent or proxy may insist on this header.
-        let response = request.header("X-Vault-Request", "true").timeout(PATIENCE).send().await;
-        let response = response.map_err(|error| unreachable(error.into()))?;
-        let status = response.status();
-        let body = net::read_body(response, MAX_ANSWER).await.map_err(unreachable)?;
-        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let errors = answer["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let text = Vec::from_iter(errors.flat_map(str::split_whitespace).take(60)).join(" ");
-        match status.as_u16() {
-            200 if answer.is_object() => Ok(answer),
-            200 => Err(Error::Unavailable("the answer is not one of Vault's".into())),
-            204 | 404 => Err(Error::Missing),
-            429 | 500.. => Err(Error::Unavailable(Error::Refused { status, text }.to_string())),
-            _ => Err(Error::Refused { status, text }),
-        }
+        let request = request.header("X-Vault-Request", "true");
+        let answer = self.upstream.send(request, token, PATIENCE).await.map_err(|error| {
+            // The cause may be a dead connection, or a certificate that has been replaced.
+            self.upstream.reconnect();
+            Error::Unavailable(error.to_string())
+        })?;
+        interpret(&answer)
+    }
+}
+
+fn interpret(answer: &Answer) -> Result<Value, Error> {
+    let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+    let errors = body["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let text = Vec::from_iter(errors.flat_map(str::split_whitespace).take(60)).join(" ");
+    let refused = Error::Refused { status: answer.status, text };
+    match answer.status.as_u16() {
+        200 if body.is_object() => Ok(body),
+        200 => Err(Error::Unavailable("the answer is not one of Vault's".into())),
+        204 | 404 => Err(Error::Missing),
+        307 => Err(Error::Unavailable(
+            "Vault redirects the request, as a standby does that cannot forward it, and tfsync \
+             follows no redirect; make `address` lead to the active node"
+                .into(),
+        )),
+        // 412 is from a replica that has yet to hear of the token.
+        412 | 429 | 500.. => Err(Error::Unavailable(refused.to_string())),
+        _ => Err(refused),
     }
 }
 
 pub fn lease_duration(answer: &Value) -> Duration {
     Duration::from_secs(answer["lease_duration"].as_u64().unwrap_or(0).min(u32::MAX.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_cannot_answer_for_now_says_nothing_of_the_secret_or_the_token() {
+        let outcome = |status| interpret(&Answer::sample(status, &[], r#"{"errors":["no"]}"#));
+        for status in [307, 412, 429, 503] {
+            assert!(matches!(outcome(status), Err(Error::Unavailable(_))), "{status}");
+        }
+        assert!(matches!(outcome(403), Err(Error::Refused { .. })));
+        assert!(matches!(outcome(404), Err(Error::Missing)));
+    }
 }
