@@ -2,6 +2,8 @@
 //!
 //! Consul ends a session no sooner than its TTL after the last renewal was sent. The lease runs out
 //! after two thirds of that, so runs are interrupted before any other member can have their locks.
+//! The exception is an agent that leaves or is deregistered: its sessions end at once, and only
+//! Terraform's state lock keeps a new owner out until the next renewal or the end of the lease.
 
 use std::time::{Duration, Instant};
 

@@ -95,6 +95,16 @@ fn what_is_hidden_from_the_start_is_not_taken_for_empty() {
 }
 
 #[test]
+fn a_prefix_that_may_be_read_but_not_listed_asks_for_the_right_permission() {
+    let world = World::new();
+    let strict = "acl { enable_key_list_policy = true }";
+    let consul = Consul::start_with(&world, "consul", strict, Some(ROOT));
+    let token = Token::new(&consul, "tfsync", READ_ALL);
+    config(&world).consul_with(&consul, &token.setting()).task(by_key("t", "app", true)).write();
+    world.run(&["run"]).fails().says("the token lacks key:list");
+}
+
+#[test]
 fn a_narrow_token_still_sees_real_removals() {
     let world = World::new();
     let consul = Consul::with_acls(&world, ROOT);

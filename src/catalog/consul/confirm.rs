@@ -140,10 +140,16 @@ impl Inquiry<'_> {
             None => self.agent.read(request).await,
         };
         match (reply, self.topic) {
-            (Err(Error::Refused { status, text }), Topic::Kv { path, .. })
+            (Err(Error::Refused { status, text }), Topic::Kv { path, recurse })
                 if status == 403 && text.contains("Permission denied") =>
             {
-                Err(denied(&[Permission::Key(path.clone())]))
+                // A prefix is refused only under `enable_key_list_policy`. Otherwise it is filtered.
+                Err(match recurse {
+                    true => {
+                        Failure::Query(format!("the token lacks key:list on {path:?}; grant it"))
+                    }
+                    false => denied(&[Permission::Key(path.clone())]),
+                })
             }
             (Err(error @ Error::Refused { .. }), topic) => {
                 // Without the service's name, so that a thousand services share one line of the log.

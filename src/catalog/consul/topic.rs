@@ -38,7 +38,11 @@ impl Topic {
         };
         let request = match self {
             Self::Service { name, filter } => {
-                filtered(Request::get(format!("health/service/{name}")), filter)
+                // The order does not matter, but to ask for one keeps a blocking query off the
+                // streaming backend. That says that there is no leader when there is one, never
+                // reports filtering, and may give an empty answer when a token is revoked.
+                let request = Request::get(format!("health/service/{name}"));
+                filtered(request.param("near", "_agent"), filter)
             }
             Self::List { node_meta, .. } => on_nodes("catalog/services", node_meta),
             Self::Nodes { node_meta, filter } => {
@@ -136,8 +140,17 @@ struct Service {
     namespace: String,
     address: String,
     port: u16,
+    /// Since Consul 1.22, a service may have these in place of `port`.
+    ports: Option<Vec<NamedPort>>,
     tags: Option<Vec<String>>,
     meta: Option<Labels>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct NamedPort {
+    port: u16,
+    default: bool,
 }
 
 #[derive(Deserialize)]
@@ -157,6 +170,8 @@ struct Pair {
 
 impl From<Entry> for Instance {
     fn from(Entry { node, service, checks }: Entry) -> Self {
+        let default_port = service.ports.iter().flatten().find(|named| named.default);
+        let port = default_port.map_or(service.port, |named| named.port);
         let mut tags = service.tags.unwrap_or_default();
         tags.sort();
         tags.shrink_to_fit();
@@ -169,7 +184,7 @@ impl From<Entry> for Instance {
             } else {
                 service.address
             },
-            port: service.port,
+            port,
             meta: service.meta.unwrap_or_default(),
             tags,
             namespace: service.namespace,
@@ -240,6 +255,19 @@ mod tests {
         assert_eq!(status(&[("a", "warning"), ("b", "passing")]), Health::Warning);
         assert_eq!(status(&[("a", "warning"), ("b", "unknown")]), Health::Critical);
         assert_eq!(status(&[("_node_maintenance", "critical")]), Health::Maintenance);
+    }
+
+    #[test]
+    fn a_service_is_never_read_from_the_streaming_backend() {
+        let topic = Topic::Service { name: "web".into(), filter: None };
+        assert!(topic.request(&Scope::default()).has_param("near"));
+    }
+
+    #[test]
+    fn a_service_with_several_ports_has_its_default_one() {
+        let ports = json!([{ "Name": "admin", "Port": 9090 }, { "Port": 8080, "Default": true }]);
+        let entry = json!({ "Node": {}, "Service": { "Port": 0, "Ports": ports } });
+        assert_eq!(Instance::from(serde_json::from_value::<Entry>(entry).unwrap()).port, 8080);
     }
 
     #[test]
