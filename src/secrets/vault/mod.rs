@@ -109,7 +109,10 @@ async fn keep(held: Weak<Mutex<Lease>>, first: Duration, client: Arc<Client>) ->
 
 /// The API's path for `path`, on a KV version 2 `mount` that ends in `/`.
 fn versioned(path: &str, mount: &str) -> String {
-    match path.strip_prefix(mount) {
+    // Vault may put the namespace before the mount, and `path` is within that namespace.
+    let mut tails = std::iter::successors(Some(mount), |it| Some(it.split_once('/')?.1));
+    let mount = tails.find(|tail| path.starts_with(*tail)).unwrap_or_default();
+    match path.strip_prefix(mount).filter(|_| !mount.is_empty()) {
         Some(rest) if !rest.starts_with("data/") && !rest.starts_with("metadata/") => {
             format!("{mount}data/{rest}")
         }
@@ -124,4 +127,22 @@ fn for_templates(answer: &Value) -> Value {
         "LeaseDuration": answer["lease_duration"],
         "Renewable": answer["renewable"],
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_goes_after_the_mount_with_or_without_its_namespace() {
+        for (path, mount, expected) in [
+            ("kv/app", "kv/", "kv/data/app"),
+            ("kv/data/app", "kv/", "kv/data/app"),
+            ("kv/app", "admin/team/kv/", "kv/data/app"),
+            ("team/kv/app", "admin/team/kv/", "team/kv/data/app"),
+            ("other/app", "kv/", "other/app"),
+        ] {
+            assert_eq!(versioned(path, mount), expected);
+        }
+    }
 }
