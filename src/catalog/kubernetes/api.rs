@@ -183,12 +183,10 @@ impl Api {
         ))
     }
 
-    /// Kubernetes lists a namespace that does not exist as empty. A role that may not ask is no error.
+    /// Kubernetes lists a namespace that does not exist as empty.
     async fn must_exist(&self, namespace: &str) -> Result<(), Failure> {
-        if self.get(&format!("/api/v1/namespaces/{namespace}")).await?.status() == 404 {
-            return Err(Failure::Query(format!("there is no namespace {namespace:?}")));
-        }
-        Ok(())
+        let response = self.get(&format!("/api/v1/namespaces/{namespace}")).await?;
+        existence(namespace, response.status().as_u16())
     }
 }
 
@@ -270,6 +268,17 @@ fn refusal<T: Object>(code: u16, message: &str) -> Failure {
     }
 }
 
+/// A role that may not ask is no error, but a server that is too busy to say has not said yes.
+fn existence(namespace: &str, code: u16) -> Result<(), Failure> {
+    match code {
+        404 => Err(Failure::Query(format!("there is no namespace {namespace:?}"))),
+        429 | 500.. => {
+            Err(Failure::Catalog(format!("the API server answered {code} for namespaces")))
+        }
+        _ => Ok(()),
+    }
+}
+
 async fn body(mut response: Response) -> Result<Vec<u8>, Failure> {
     let mut body = Vec::new();
     while read_more(&mut response, &mut body, Instant::now() + PATIENCE).await? {}
@@ -294,4 +303,15 @@ fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
 
 fn broken(why: &str) -> Failure {
     Failure::Catalog(format!("cannot read the API server's answer: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_namespace_is_not_believed_while_the_server_cannot_say_that_it_exists() {
+        let believed = [200, 403, 404, 429, 503].map(|code| existence("shop", code).is_ok());
+        assert_eq!(believed, [true, true, false, false, false]);
+    }
 }
