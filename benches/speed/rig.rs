@@ -17,6 +17,8 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Self {
         let world = World::new().with_local_provider();
+        // Terraform is measured as users run it.
+        world.unset_env("GOGC");
         Self::on(Consul::start(&world), world)
     }
 

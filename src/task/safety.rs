@@ -82,7 +82,8 @@ impl Guard {
     /// Why `now` instances are too few, where the last apply had `before`.
     pub fn objects_to_count(&self, now: usize, before: Option<usize>) -> Option<String> {
         if let Some(min) = self.min_instances.filter(|min| now < *min) {
-            return Some(format!("the catalog has {now} instances, and min_instances is {min}"));
+            let instances = crate::words::count(now, "instance");
+            return Some(format!("the catalog has {instances}, and min_instances is {min}"));
         }
         let (before, max) = (before?, self.max_shrink_percent?);
         (before.saturating_sub(now) * 100 > before * max).then(|| {

@@ -40,6 +40,8 @@ impl World {
         world.set_env("PATH", "/usr/bin:/bin");
         world.set_env("HOME", world.path("home"));
         world.set_env("CHECKPOINT_DISABLE", "1");
+        // Collecting garbage is a fifth of what a short run of Terraform costs.
+        world.set_env("GOGC", "400");
         // The command line must never find a daemon that is not the test's own.
         world.set_env("CTS_ADDRESS", format!("http://127.0.0.1:{}", world.port(DEFAULT_FILE)));
         world.set_env("TF_CLI_CONFIG_FILE", world.path("terraformrc"));
@@ -90,6 +92,10 @@ impl World {
     /// Sets a variable for the processes that start from now on.
     pub fn set_env(&self, name: &str, value: impl AsRef<OsStr>) {
         self.0.env.lock().unwrap().insert(name.to_owned(), value.as_ref().to_owned());
+    }
+
+    pub fn unset_env(&self, name: &str) {
+        self.0.env.lock().unwrap().remove(name);
     }
 
     /// A free port that is this world's alone; the same `name` gives the same port.
