@@ -3,7 +3,10 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {fault}", path.display())]
@@ -20,14 +23,20 @@ pub enum Fault {
     TooLarge(u64),
     #[error("line {0} is not text in a known encoding; save the file as UTF-8")]
     Encoding(usize),
+    #[error("it is a pipe that nothing writes to")]
+    IdlePipe,
 }
 
 /// The text of a file of at most `limit` bytes, with no byte order mark and with `\n` for every
 /// kind of line end. A lone `\r` counts, or one comment would swallow a whole catalog.
 pub fn read(path: &Path, limit: u64) -> Result<String, ReadError> {
     let read = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+        let (file, mut bytes) = (open(path)?, Vec::new());
+        (&file).take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+        // Also one that was read before a reload, which must not pass for an empty file.
+        if bytes.is_empty() && file.metadata()?.file_type().is_fifo() {
+            return Err(Fault::IdlePipe);
+        }
         if bytes.len() as u64 > limit {
             return Err(Fault::TooLarge(limit));
         }
@@ -36,32 +45,23 @@ pub fn read(path: &Path, limit: u64) -> Result<String, ReadError> {
     read().map_err(|fault| ReadError { path: path.to_owned(), fault })
 }
 
+/// Does not wait for a named pipe to get a writer, which may never come.
+fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let file = rustix::fs::open(path, flags, Mode::empty())?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file.into())
+}
+
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest)
-            .map_err(|error| fault_after(&rest[..error.valid_up_to()]))?
-            .to_owned(),
-    };
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // UTF-16 without a mark, and a file that a crash left full of zeros, are both valid UTF-8.
-    match text.split_once('\0') {
-        Some((before, _)) => Err(fault_after(before.as_bytes())),
-        None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+    let bad = if is_malformed { char::REPLACEMENT_CHARACTER } else { '\0' };
+    match text.find(bad) {
+        Some(at) => Err(Fault::Encoding(text[..at].split('\n').count())),
+        None => Ok(text),
     }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| fault_after(text.as_bytes()))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(fault_after(text.as_bytes())) }
-}
-
-fn fault_after(good: &[u8]) -> Fault {
-    Fault::Encoding(good.split(|&byte| byte == b'\n').count())
 }
 
 #[cfg(test)]
@@ -91,5 +91,19 @@ mod tests {
         std::fs::write(&file, "1234").unwrap();
         assert_eq!(read(file.path(), 4).unwrap(), "1234");
         assert!(matches!(read(file.path(), 3).unwrap_err().fault, Fault::TooLarge(3)));
+        assert!(matches!(read(Path::new("/dev/zero"), 3).unwrap_err().fault, Fault::TooLarge(3)));
+    }
+
+    #[test]
+    fn a_pipe_is_read_only_if_something_writes_to_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("pipe");
+        assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+        assert!(matches!(read(&path, 9).unwrap_err().fault, Fault::IdlePipe));
+
+        // A pipe keeps what was written only while it is open somewhere.
+        let _held = open(&path).unwrap();
+        std::fs::write(&path, "1234").unwrap();
+        assert_eq!(read(&path, 9).unwrap(), "1234");
     }
 }
