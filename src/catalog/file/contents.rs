@@ -2,7 +2,7 @@
 //!
 //! Nothing wins by order: what is defined twice is an error that names both places.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::definitions::{Definitions, Node, Service};
@@ -61,11 +61,15 @@ impl Contents {
         match &query.subject {
             // The configuration allows no filter on this catalog.
             Subject::Services { select, filter: _ } => {
+                let names = match select {
+                    Selector::Names(names) => lowercase(names),
+                    Selector::Regexp(_) => HashSet::new(),
+                };
                 let wanted = instances.filter(|(_, instance)| {
                     instance.status == Health::Passing
                         && match select {
-                            Selector::Names(names) => {
-                                names.iter().any(|name| name.eq_ignore_ascii_case(&instance.name))
+                            Selector::Names(_) => {
+                                names.contains(&instance.name.to_ascii_lowercase())
                             }
                             Selector::Regexp(pattern) => pattern.is_match(&instance.name),
                         }
@@ -94,9 +98,9 @@ impl Contents {
                 Data::Nodes(nodes)
             }
             Subject::Occupied { aside } => {
-                let counted = instances.filter(|(_, instance)| {
-                    !aside.iter().any(|name| name.eq_ignore_ascii_case(&instance.name))
-                });
+                let aside = lowercase(aside);
+                let counted =
+                    instances.filter(|(_, it)| !aside.contains(&it.name.to_ascii_lowercase()));
                 // A slip in a name's letter case must not cost a machine that is in use.
                 let used = BTreeSet::from_iter(counted.map(|(_, it)| it.node.to_lowercase()));
                 let names = self.nodes.values().map(|node| &node.name);
@@ -128,6 +132,10 @@ impl From<&Node> for task::Node {
             provider_id: node.meta.get(Self::PROVIDER_ID).cloned().unwrap_or_default(),
         }
     }
+}
+
+fn lowercase(names: &[String]) -> HashSet<String> {
+    names.iter().map(|name| name.to_ascii_lowercase()).collect()
 }
 
 fn has_all(meta: &Labels, wanted: &StringMap) -> bool {

@@ -116,7 +116,12 @@ impl Node {
 }
 
 fn port(node: &syntax::Node) -> Checked<u16> {
-    let port = text(node).ok().and_then(|text| text.parse().ok());
+    let text = match &node.value {
+        // Some programs write 80 as `80.0`, which a float prints as `80`.
+        Value::Number(number) => number.as_f64().map(|float| float.to_string()),
+        _ => text(node).ok(),
+    };
+    let port = text.and_then(|text| text.parse().ok());
     port.ok_or_else(|| node.span.error("`port` must be a whole number from 0 to 65535"))
 }
 

@@ -51,8 +51,16 @@ impl<'a> Fields<'a> {
         Ok(self.one(key)?.map(text).transpose()?.filter(|text| !text.is_empty()))
     }
 
+    /// A stray blank would make it another name, and so remove what the file means to define.
     pub fn name(&self, of: &str) -> Checked<String> {
-        self.text("name")?.ok_or_else(|| self.span.error(format!("this {of} has no `name`")))
+        match self.text("name")? {
+            None => Err(self.span.error(format!("this {of} has no `name`"))),
+            Some(name) if name.trim() != name || name.contains(char::is_control) => {
+                let what = "a blank at one end, or a control character";
+                Err(self.span.error(format!("the `name` of this {of} has {what}")))
+            }
+            Some(name) => Ok(name),
+        }
     }
 
     pub fn map(&self, key: &'static str) -> Checked<StringMap> {

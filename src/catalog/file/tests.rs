@@ -126,7 +126,7 @@ async fn queries_select_as_they_do_in_consul() {
     let text = r#"
         services { name = "web", tags = ["x"] }
         services { name = "web", id = "down", status = "Warning", tags = ["y", "x"], node = "n" }
-        services { name = "web", id = "far", datacenter = "west" }
+        services { name = "web", id = "far", port = 80.0, datacenter = "west" }
         services { name = "web2", namespace = "team" }
         nodes { name = "n", meta = { rack = "r1" } }
         kv { "/d/a" = "1", dx = true, e = "", d { b { c = 2 } } }"#;
@@ -166,6 +166,8 @@ async fn a_mistake_gives_its_place_and_no_first_answer() {
         ("name = \"web\"", "b.hcl:1: unknown key `name`; the keys here are service, services,"),
         ("service { port = 1 }", "b.hcl:1: this service has no `name`"),
         ("service { name = \"w\", port = 65536 }", "`port` must be a whole number"),
+        ("service { name = \"w\", port = 80.5 }", "`port` must be a whole number"),
+        ("service { name = \"web \" }", "has a blank at one end"),
         ("service { name = \"w\", status = \"up\" }", "`status` must be passing,"),
         ("service { name = \"w\",\n Name = \"x\" }", "b.hcl:2: `name` is also defined at b.hcl:1"),
         ("services = [\"web\"]", "expected keys in braces, not a string"),

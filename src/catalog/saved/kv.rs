@@ -17,6 +17,7 @@ pub struct Keys {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     prefixes: BTreeSet<String>,
     /// `None` for a key that is known not to exist.
+    #[serde(deserialize_with = "super::distinct")]
     values: BTreeMap<String, Option<Content>>,
 }
 

@@ -19,6 +19,7 @@ pub struct Services {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     regexps: BTreeSet<String>,
     /// By service. One that was asked for and has none is there too.
+    #[serde(deserialize_with = "super::distinct")]
     instances: BTreeMap<String, Vec<Instance>>,
 }
 
@@ -31,6 +32,7 @@ pub struct Listing {
     #[serde(default, skip_serializing_if = "StringMap::is_empty")]
     node_meta: StringMap,
     /// By service.
+    #[serde(deserialize_with = "super::distinct")]
     tags: Tags,
 }
 

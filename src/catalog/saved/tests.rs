@@ -117,6 +117,10 @@ fn a_slip_or_a_newer_version_is_refused() {
         (by_hand(json!([{ "name": "api" }])), "listed under"),
         (Saved::parse(r#"{"new": 1, "version": 2}"#), "upgrade tfsync"),
         (Saved::parse("{}"), "missing field `version`"),
+        (
+            Saved::parse(r#"{"version": 1, "services": [{"instances": {"a": [], "a": []}}]}"#),
+            r#""a" is there twice at line 1"#,
+        ),
     ] {
         assert!(result.unwrap_err().contains(complaint), "{complaint}");
     }
