@@ -9,6 +9,8 @@ use std::str::FromStr;
 
 use semver::Version;
 
+const MAX_BYTES: usize = 1024;
+
 /// One exact version (`1.14.3`), or constraints that must all hold (`~> 1.14, != 1.14.2`).
 #[derive(Clone, Debug, PartialEq)]
 pub struct VersionRule {
@@ -111,6 +113,9 @@ impl FromStr for VersionRule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_BYTES {
+            return Err(format!("a version constraint can have at most {MAX_BYTES} bytes"));
+        }
         let clause = |clause: &str| {
             Clause::parse(clause).ok_or_else(|| {
                 format!(

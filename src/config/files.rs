@@ -8,16 +8,26 @@ use super::{Host, Report};
 use crate::text;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
+const MAX_TOTAL_BYTES: u64 = 64 << 20;
+/// In one directory.
+const MAX_FILES: usize = 10_000;
 
 pub fn read(host: &Host, paths: &[PathBuf], report: &Report) -> Vec<Node> {
-    let mut trees = Vec::new();
+    let mut files = Vec::new();
     for path in paths {
-        let files = expand(host, path, report)
+        let found = expand(host, path, report)
             .map_err(|error| Diagnostic::error(format!("cannot read {}: {error}", path.display())));
-        for file in report.ok(files).unwrap_or_default() {
-            trees.extend(report.ok(parse(host, &file, report)).flatten());
-        }
+        files.extend(report.ok(found).unwrap_or_default());
     }
+    let readable = files.iter().filter(|file| Format::of(file).is_some());
+    let sizes = readable.filter_map(|file| Some(fs::metadata(host.path(file)).ok()?.len()));
+    if sizes.fold(0, u64::saturating_add) > MAX_TOTAL_BYTES {
+        let limit = MAX_TOTAL_BYTES >> 20;
+        let message = format!("the configuration is larger than the limit of {limit} MiB");
+        report.add(Diagnostic::error(message));
+        return Vec::new();
+    }
+    let trees = Vec::from_iter(files.iter().filter_map(|it| report.ok(parse(host, it, report))?));
     if trees.is_empty() && !report.has_errors() {
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         let error = Diagnostic::error(format!("no configuration in [{}]", names.join(", ")));
@@ -40,7 +50,7 @@ fn expand(host: &Host, path: &Path, report: &Report) -> io::Result<Vec<PathBuf>>
     let mut files = Vec::new();
     for entry in fs::read_dir(host.path(path))? {
         let file = path.join(entry?.file_name());
-        if Format::of(&file).is_none() || host.path(&file).is_dir() {
+        if Format::of(&file).is_none() || is_litter(&file) || host.path(&file).is_dir() {
             continue;
         }
         // CTS passes over `OLD.HCL`, so reading it could start tasks that never ran before.
@@ -49,9 +59,19 @@ fn expand(host: &Host, path: &Path, report: &Report) -> io::Result<Vec<PathBuf>>
         } else {
             report.add(skipped(&file));
         }
+        if files.len() > MAX_FILES {
+            let why = format!("it holds more than the limit of {MAX_FILES} files");
+            return Err(io::Error::other(why));
+        }
     }
     files.sort();
     Ok(files)
+}
+
+/// What macOS puts beside a file that it copies, and Emacs beside one that is being edited.
+fn is_litter(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("._") || name.starts_with(".#")
 }
 
 fn parse(host: &Host, file: &Path, report: &Report) -> Result<Option<Node>, Diagnostic> {

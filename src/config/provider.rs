@@ -29,10 +29,11 @@ impl Providers {
         Self { blocks, requirements }
     }
 
-    /// The providers of a task that lists `ids`. A bare name takes the first block of that name.
-    pub fn select(&self, ids: Vec<Spanned<String>>, report: &Report) -> Vec<Provider> {
+    /// The providers that a task lists. A bare name takes the first block of that name.
+    pub fn select(&self, task: &mut Block) -> Vec<Provider> {
+        let report = task.report;
         let mut chosen: Vec<Provider> = Vec::new();
-        for Spanned { value: id, span } in ids {
+        for Spanned { value: id, span } in task.few("providers") {
             let name = id.split_once('.').map_or(&*id, |(name, _)| name).to_owned();
             report.ok(decode::identifier(&name, &span));
             if chosen.iter().any(|other| other.name == name) {

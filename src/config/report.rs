@@ -6,15 +6,24 @@ use std::fmt;
 use super::syntax::{Diagnostic, Severity};
 
 const MAX_SHOWN: usize = 50;
+/// Of errors, and of warnings.
+const MAX_KEPT: usize = 1000;
 
 #[derive(Default)]
 pub struct Report {
-    all: RefCell<Vec<Diagnostic>>,
+    errors: RefCell<Vec<Diagnostic>>,
+    warnings: RefCell<Vec<Diagnostic>>,
 }
 
 impl Report {
     pub fn add(&self, diagnostic: Diagnostic) {
-        self.all.borrow_mut().push(diagnostic);
+        let mut kept = match diagnostic.severity {
+            Severity::Error => self.errors.borrow_mut(),
+            Severity::Warning => self.warnings.borrow_mut(),
+        };
+        if kept.len() < MAX_KEPT {
+            kept.push(diagnostic);
+        }
     }
 
     /// The value, or `None` once the error is noted.
@@ -23,24 +32,30 @@ impl Report {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.all.borrow().iter().any(is_error)
+        !self.errors.borrow().is_empty()
+    }
+
+    /// Whether further errors are dropped, so that a costly check may as well stop.
+    pub fn is_full(&self) -> bool {
+        self.errors.borrow().len() == MAX_KEPT
     }
 
     /// The value with the warnings, unless there was an error: decoders go on past one with
     /// defaults, and this keeps those from ever being used.
     pub fn finish<T>(self, value: Option<T>) -> Result<(T, Vec<Diagnostic>), ConfigError> {
-        let mut all = self.all.into_inner();
-        all.sort_by(|a, b| a.place().cmp(&b.place()));
-        let (errors, warnings): (Vec<_>, Vec<_>) = all.into_iter().partition(is_error);
+        let [errors, mut warnings] = [self.errors, self.warnings].map(|kept| {
+            let mut kept = kept.into_inner();
+            kept.sort_by(|a, b| a.place().cmp(&b.place()));
+            kept
+        });
+        if warnings.len() == MAX_KEPT {
+            warnings.push(Diagnostic::warning(format!("only {MAX_KEPT} warnings are shown")));
+        }
         value
             .filter(|_| errors.is_empty())
             .map(|value| (value, warnings))
             .ok_or(ConfigError(errors))
     }
-}
-
-fn is_error(diagnostic: &Diagnostic) -> bool {
-    diagnostic.severity == Severity::Error
 }
 
 /// Every error of a configuration. Each shows itself with `error:` in front.
@@ -69,6 +84,7 @@ impl fmt::Display for ConfigError {
         }
         match self.0.len().saturating_sub(MAX_SHOWN) {
             0 => Ok(()),
+            more if self.0.len() == MAX_KEPT => write!(f, "{gap}and at least {more} more"),
             more => write!(f, "{gap}and {more} more"),
         }
     }

@@ -1,20 +1,23 @@
 //! The top level of the configuration, and the rules that hold between tasks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::path::{Component, Path, PathBuf};
 
 use tracing::Level;
 
 use super::catalog::Catalogs;
-use super::decode::{Block, Keyword, Spanned, items, unknown};
+use super::decode::{Block, Keyword, Spanned, unknown};
 use super::provider::{self, Providers};
 use super::syntax::Node;
 use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
 use super::{DriverConfig, syslog};
 use super::{api, buffer, cluster, consul, driver, task};
-use crate::task::{Links, Task, TaskName};
+use crate::task::{Task, TaskName};
+
+/// How many tasks one may depend on, directly or not. Each task keeps a list of them.
+const MAX_UPSTREAM: usize = 1000;
 
 impl Keyword for Level {
     const WHAT: &str = "log level";
@@ -62,7 +65,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         catalogs,
         is_cloud: matches!(driver.config, DriverConfig::Cloud(_)),
     };
-    let trees = root.all("task").into_iter().flat_map(|entry| items(&entry.node));
+    let trees = root.repeated("task").into_iter();
     let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
     check_distinct(&tasks, report);
     let machine_sets = task::machine_set::decode_all(&mut root, &context);
@@ -118,19 +121,40 @@ fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
 }
 
 fn check_dependencies(tasks: &[Spanned<Task>], report: &Report) {
-    let links = Links::of_each(tasks.iter().map(|task| &task.value));
-    let names: Vec<&str> = links.keys().map(TaskName::as_str).collect();
+    let graph = Graph::from_iter(tasks.iter().map(|it| (&it.value.name, &it.value.depends_on[..])));
+    let names: Vec<&str> = graph.keys().map(|name| name.as_str()).collect();
     for Spanned { value: Task { name, depends_on, .. }, span } in tasks {
-        for missing in depends_on.iter().filter(|other| !links.contains_key(other)) {
+        let missing = depends_on.iter().filter(|other| !graph.contains_key(other));
+        for missing in missing.take_while(|_| !report.is_full()) {
             let message = format!("task `{name}` depends on `{missing}`, which does not exist");
             report.add(unknown(span, message, missing.as_str(), &names));
         }
-        let leads_back =
-            |other: &&TaskName| links.get(other).is_some_and(|it| it.upstream.contains(name));
-        if let Some(next) = depends_on.iter().find(leads_back) {
+        // What an earlier entry reached did not lead back, so no later one need go there again.
+        let mut upstream = HashSet::new();
+        let back = depends_on.iter().find(|next| {
+            reach(&graph, next, &mut upstream);
+            upstream.contains(name)
+        });
+        if upstream.len() > MAX_UPSTREAM {
+            let message = format!("task `{name}` depends on more than {MAX_UPSTREAM} tasks");
+            return report.add(span.error(message).help("those that they depend on count too"));
+        }
+        if let Some(next) = back {
             let error =
                 span.error(format!("task `{name}` depends on itself, in a cycle through `{next}`"));
             report.add(error.help("remove one entry of `depends_on` in the cycle"));
+        }
+    }
+}
+
+type Graph<'a> = BTreeMap<&'a TaskName, &'a [TaskName]>;
+
+/// Adds `from` and all that it depends on to `seen`. Stops one past the limit.
+fn reach<'a>(graph: &Graph<'a>, from: &'a TaskName, seen: &mut HashSet<&'a TaskName>) {
+    let mut pending = vec![from];
+    while let Some(name) = pending.pop().filter(|_| seen.len() <= MAX_UPSTREAM) {
+        if seen.insert(name) {
+            pending.extend(graph.get(name).copied().unwrap_or_default());
         }
     }
 }

@@ -8,9 +8,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::decode::{Block, FromNode, Parsed, items};
+use super::decode::{Block, FromNode, Parsed};
 use super::syntax::{self, Diagnostic, Entry, Format, Node};
-use super::task::variable_file;
+use super::task::variables_from_files;
 use super::{ConfigError, Host, Report, files};
 use crate::task::{TaskName, Values};
 
@@ -30,7 +30,7 @@ pub fn read(path: &Path) -> Result<(TaskFile, Vec<Diagnostic>), ConfigError> {
     let tree = syntax::parse(format, &name, &text)?;
 
     let mut root = Block::new("the file", [&tree], &report);
-    let tasks: Vec<_> = root.all("task").into_iter().flat_map(|entry| items(&entry.node)).collect();
+    let tasks = root.repeated("task");
     // The file may be a whole configuration; its other settings belong to the daemon.
     root.rest();
     drop(root);
@@ -74,11 +74,8 @@ fn decode(tree: &Node, host: &Host, report: &Report) -> Option<TaskFile> {
     });
     safety(&mut block, &mut task);
 
-    let mut file_values = Values::new();
-    for path in block.get::<Vec<_>>("variable_files").unwrap_or_default() {
-        let assignments = report.ok(variable_file(&path, host, report)).unwrap_or_default();
-        file_values.extend(assignments.into_iter().map(|(name, value)| (name.value, value)));
-    }
+    let assignments = variables_from_files(&mut block, host).into_iter();
+    let file_values = assignments.map(|(name, value)| (name.value, value)).collect();
     Some(TaskFile { task: with_rest(task, block), name: name?.0, file_values })
 }
 

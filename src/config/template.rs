@@ -17,7 +17,7 @@ pub enum Part {
     With { variable: Option<String>, value: Expr, body: Vec<Part> },
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Expr {
     Text(String),
     /// `.`, or a `$variable`.
@@ -158,7 +158,7 @@ impl<'a> Parser<'a> {
     fn action(&mut self) -> Result<Vec<Token<'a>>, String> {
         static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
-                r#"(?s)^(?:-\}\}\s*|\}\}|/\*.*?\*/|"(?:[^"\\]|\\.)*"|`[^`]*`|:=|[(|]|\)[\w.]*|[\w.$]+)"#,
+                r#"(?s)^(?:-\}\}[ \t\r\n]*|\}\}|/\*.*?\*/|"(?:[^"\\]|\\.)*"|`[^`]*`|:=|[(|]|\)[\w.]*|[\w.$]+)"#,
             )
         });
         let mut tokens = Vec::new();
@@ -253,8 +253,9 @@ fn fields(value: Expr, path: &str) -> Expr {
     Expr::Call(Function::Index, [value].into_iter().chain(names).collect())
 }
 
+/// What `{{-` and `-}}` trim.
 fn is_space(c: char) -> bool {
-    c.is_ascii_whitespace()
+    matches!(c, ' ' | '\t' | '\r' | '\n')
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use croner::Cron;
 use croner::parser::CronParser;
 use jiff::ZonedDateTime;
 
+const MAX_BYTES: usize = 1024;
 const FIRST_YEAR: i16 = 1970;
 const LAST_YEAR: i16 = 2099;
 
@@ -40,6 +41,9 @@ impl FromStr for Schedule {
     type Err = InvalidSchedule;
 
     fn from_str(text: &str) -> Result<Self, InvalidSchedule> {
+        if text.len() > MAX_BYTES {
+            return Err(InvalidSchedule(format!("it has more than {MAX_BYTES} bytes")));
+        }
         let parser = CronParser::builder().sloppy_ranges(true).build();
         let cron =
             parser.parse(&for_croner(text)?).map_err(|error| InvalidSchedule(error.to_string()))?;

@@ -1,8 +1,13 @@
 //! One block of the configuration, merged from every file that has it.
 
-use super::{FromNode, entries, items, repeated, unknown};
+use super::{FromNode, Spanned, entries, items, repeated, unknown};
 use crate::config::Report;
 use crate::config::syntax::{Entry, Form, Node, Span, Value};
+
+/// Of one kind, in one place. Some checks compare each with each.
+const MAX_BLOCKS: usize = 10_000;
+/// See [`Block::few`].
+const MAX_FEW: usize = 100;
 
 /// Keys match in any letter case, and `null` means unset. When a block is dropped, it reports the
 /// keys that nobody asked for, so a decoder asks for all of its keys before it gives up.
@@ -66,6 +71,12 @@ impl<'a> Block<'a> {
         self.get(key).filter(|text: &String| !text.is_empty())
     }
 
+    /// A list of strings that must be short, because each costs a file or a search.
+    pub fn few(&mut self, key: &'static str) -> Vec<Spanned<String>> {
+        let all: Vec<Spanned<String>> = self.get(key).unwrap_or_default();
+        self.at_most(MAX_FEW, &format!("entries in `{key}`"), all, |item| &item.span)
+    }
+
     /// Every entry with this key, in order.
     pub fn all(&mut self, key: &'static str) -> Vec<&'a Entry> {
         self.known.push(key);
@@ -88,6 +99,18 @@ impl<'a> Block<'a> {
         Self::new(&format!("`{key}`"), nodes, self.report)
     }
 
+    /// The bodies of blocks that may repeat, or be written as a list.
+    pub fn bodies(&self, blocks: Vec<&'a Entry>) -> Vec<&'a Node> {
+        let bodies = blocks.iter().flat_map(|&block| items(&block.node)).collect();
+        self.at_most(MAX_BLOCKS, "blocks of this kind", bodies, |body| &body.span)
+    }
+
+    /// Blocks without a label that may repeat.
+    pub fn repeated(&mut self, key: &'static str) -> Vec<&'a Node> {
+        let blocks = self.all(key);
+        self.bodies(blocks)
+    }
+
     /// The labels of `key "label" { … }` blocks, each with its body.
     pub fn labels(&self, blocks: Vec<&'a Entry>) -> Vec<&'a Entry> {
         let mut labels = Vec::new();
@@ -102,7 +125,7 @@ impl<'a> Block<'a> {
                 labels.extend(inner);
             }
         }
-        labels
+        self.at_most(MAX_BLOCKS, "blocks of this kind", labels, |label| &label.key_span)
     }
 
     /// Labelled blocks that may repeat.
@@ -147,6 +170,13 @@ impl<'a> Block<'a> {
         self.entries.extract_if(.., is_new).collect()
     }
 
+    /// All of `all`, or none and an error at the first one too many.
+    fn at_most<T>(&self, most: usize, what: &str, all: Vec<T>, span: fn(&T) -> &Span) -> Vec<T> {
+        let Some(extra) = all.get(most) else { return all };
+        self.report.add(span(extra).error(format!("there can be at most {most} {what}")));
+        Vec::new()
+    }
+
     fn retire(&mut self, key: &'static str) -> Vec<&'a Entry> {
         self.retired.push(key);
         self.find(key)
@@ -166,7 +196,7 @@ impl<'a> Block<'a> {
 
 impl Drop for Block<'_> {
     fn drop(&mut self) {
-        for entry in self.rest() {
+        for entry in self.rest().into_iter().take_while(|_| !self.report.is_full()) {
             let message = format!("unknown key `{}` in {}", entry.key, self.name);
             self.report.add(unknown(&entry.key_span, message, &entry.key, &self.known));
         }

@@ -6,6 +6,9 @@ use super::FromNode;
 use crate::config::Report;
 use crate::config::syntax::{Diagnostic, Node, Value};
 
+/// Go's limit, 292 years, which leaves room to add durations to a time.
+const MAX: Duration = Duration::from_nanos(i64::MAX as u64);
+
 impl FromNode for Duration {
     fn from_node(node: &Node, report: &Report) -> Result<Self, Diagnostic> {
         let text = String::from_node(node, report)?;
@@ -21,33 +24,44 @@ impl FromNode for Duration {
             }
             _ => parse(&text),
         };
-        duration.ok_or_else(|| {
-            let help = "write numbers with the units ns, us, ms, s, m or h, as in \"1m30s\"";
-            node.span.error("expected a duration").help(help)
-        })
+        match duration {
+            Some(duration) if duration <= MAX => Ok(duration),
+            Some(_) => Err(node.span.error("a duration can be at most 292 years")),
+            None => {
+                let help = "write numbers with the units ns, us, ms, s, m or h, as in \"1m30s\"";
+                Err(node.span.error("expected a duration").help(help))
+            }
+        }
     }
 }
 
-/// `None` also past Go's limit of 292 years, which leaves room to add durations to a time.
+/// What is too long to count comes out as some duration past [`MAX`].
 fn parse(text: &str) -> Option<Duration> {
     let is_numeric = |letter: char| letter.is_ascii_digit() || letter == '.';
     let mut rest = text.strip_prefix('+').unwrap_or(text);
-    let mut nanos = 0.0;
+    let mut nanos = 0_u64;
     loop {
         let (number, tail) = rest.split_at(rest.find(|letter| !is_numeric(letter))?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let scale = match unit {
-            "ns" => 1.0,
-            "us" | "µs" | "μs" => 1e3,
-            "ms" => 1e6,
-            "s" => 1e9,
-            "m" => 60e9,
-            "h" => 3600e9,
+        let scale: u64 = match unit {
+            "ns" => 1,
+            "us" | "µs" | "μs" => 1_000,
+            "ms" => 1_000_000,
+            "s" => 1_000_000_000,
+            "m" => 60_000_000_000,
+            "h" => 3_600_000_000_000,
             _ => return None,
         };
-        nanos += number.parse::<f64>().ok()? * scale;
+        if matches!(number, "" | ".") {
+            return None;
+        }
+        // Apart, since a float has too few digits for both.
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let whole = format!("0{whole}").parse().unwrap_or(u64::MAX).saturating_mul(scale);
+        let fraction = format!("0.{fraction}").parse::<f64>().ok()? * scale as f64;
+        nanos = nanos.saturating_add(whole).saturating_add(fraction.round() as u64);
         if tail.is_empty() {
-            return (nanos < i64::MAX as f64).then(|| Duration::from_nanos(nanos.round() as u64));
+            return Some(Duration::from_nanos(nanos));
         }
         rest = tail;
     }
@@ -63,7 +77,7 @@ mod tests {
         {
             assert_eq!(parse(text), Some(Duration::from_millis(millis)), "{text}");
         }
-        for bad in ["", "10", "1m30", "s", "1d", "1 s", "1..s", "9999999h"] {
+        for bad in ["", "10", "1m30", "s", "1d", "1 s", "1..s", ".s"] {
             assert_eq!(parse(bad), None, "{bad}");
         }
     }

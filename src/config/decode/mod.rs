@@ -47,7 +47,7 @@ pub fn identifier(name: &str, span: &Span) -> Result<(), Diagnostic> {
 }
 
 /// Warns of each key, at any depth, that replaces an earlier one.
-fn warn_of_repeats<'a>(entries: impl IntoIterator<Item = &'a Entry>, report: &Report) {
+pub fn warn_of_repeats<'a>(entries: impl IntoIterator<Item = &'a Entry>, report: &Report) {
     let mut seen = std::collections::HashSet::new();
     for entry in entries {
         if !seen.insert(&entry.key) && entry.form == Form::Attribute {

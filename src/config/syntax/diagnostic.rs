@@ -2,15 +2,20 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::excerpt::Excerpt;
 
+/// A message or a help may quote a key of any length.
+const MAX_MESSAGE_BYTES: usize = 2000;
+
 struct Source {
     name: String,
     text: String,
+    /// Where each line break is, once a position has been asked for.
+    breaks: OnceLock<Vec<usize>>,
 }
 
 /// A range of bytes in a named text.
@@ -26,8 +31,8 @@ pub struct Span {
 
 impl Span {
     pub fn whole(name: &str, text: &str) -> Self {
-        let source = Arc::new(Source { name: name.to_owned(), text: text.to_owned() });
-        Self { source, range: 0..text.len(), secret: false, last_understood: false }
+        let source = Source { name: name.into(), text: text.into(), breaks: OnceLock::new() };
+        Self { source: source.into(), range: 0..text.len(), secret: false, last_understood: false }
     }
 
     /// Other bytes of the same text.
@@ -64,18 +69,19 @@ impl Span {
         &self.source.text
     }
 
-    /// The line and the column, counted from 1.
-    fn position(&self) -> (usize, usize) {
-        let before = &self.source.text[..self.range.start];
-        let column = before.chars().rev().take_while(|&letter| letter != '\n').count();
-        (before.matches('\n').count() + 1, column + 1)
+    /// The line's number, counted from 1, and the offset at which it begins.
+    fn line(&self) -> (usize, usize) {
+        let Source { text, breaks, .. } = &*self.source;
+        let breaks = breaks.get_or_init(|| text.match_indices('\n').map(|(at, _)| at).collect());
+        let before = &breaks[..breaks.partition_point(|&at| at < self.range.start)];
+        (before.len() + 1, before.last().map_or(0, |at| at + 1))
     }
 }
 
 /// `file:line`.
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.source.name, self.position().0)
+        write!(f, "{}:{}", self.source.name, self.line().0)
     }
 }
 
@@ -103,7 +109,7 @@ pub struct Diagnostic {
 impl Diagnostic {
     /// An error about no place in a file.
     pub fn error(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, message: message.into(), help: None, span: None }
+        Self { severity: Severity::Error, message: clip(message.into()), help: None, span: None }
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
@@ -112,7 +118,7 @@ impl Diagnostic {
 
     /// Says what to do about it.
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self { help: Some(clip(help.into())), ..self }
     }
 
     /// The file and the offset in it, to sort by.
@@ -124,6 +130,13 @@ impl Diagnostic {
     pub fn brief(&self) -> String {
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
         format!("{}{help}", self.message).replace(char::is_control, " ")
+    }
+}
+
+fn clip(text: String) -> String {
+    match text.floor_char_boundary(MAX_MESSAGE_BYTES) {
+        end if end < text.len() => format!("{}…", &text[..end]),
+        _ => text,
     }
 }
 
@@ -139,14 +152,17 @@ impl fmt::Display for Diagnostic {
         };
         let mut group = Group::with_title(level.primary_title(&self.message));
         if let Some(span) = &self.span {
-            let (line, column) = span.position();
+            let (line, begin) = span.line();
             let Span { source, range, secret, last_understood } = span;
-            let excerpt = Excerpt::new(&source.text, range.clone(), *secret, *last_understood);
+            let (text, focus) = (&source.text[begin..], range.start - begin..range.end - begin);
+            let column = text[..focus.start].chars().count() + 1;
             // The excerpt's columns are not the file's, so the position is given apart from it.
-            let snippet = Snippet::source(excerpt.text).line_start(line);
-            group = group
-                .element(Origin::path(&source.name).line(line).char_column(column))
-                .element(snippet.annotation(AnnotationKind::Primary.span(excerpt.focus)));
+            group = group.element(Origin::path(&source.name).line(line).char_column(column));
+            if let Some(excerpt) = Excerpt::new(text, focus, *secret, *last_understood) {
+                let focus = AnnotationKind::Primary.span(excerpt.focus);
+                let snippet = Snippet::source(excerpt.text).line_start(line);
+                group = group.element(snippet.annotation(focus));
+            }
         }
         let help = self.help.iter().map(|help| Level::HELP.message(help));
         let text = Renderer::plain().render(&[group.elements(help)]);

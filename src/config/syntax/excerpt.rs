@@ -11,6 +11,8 @@ use regex::Regex;
 const MASK: &str = "***";
 /// How many bytes are shown on each side of the start of the focus.
 const REACH: usize = 100;
+/// A line must be read from its start to tell keys from values, and a minified file is one line.
+const MAX_COLUMN: usize = 16 << 10;
 
 /// A string (perhaps unclosed), a comment, one mark of punctuation, or a run of anything else.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,13 +27,15 @@ pub struct Excerpt {
 }
 
 impl Excerpt {
-    /// With `secret`, a value in `focus` is masked too. With `cut`, the line ends after `focus`.
-    pub fn new(file: &str, focus: Range<usize>, secret: bool, cut: bool) -> Self {
-        let begin = file[..focus.start].rfind('\n').map_or(0, |newline| newline + 1);
-        let line = file[begin..].lines().next().unwrap_or_default();
-        // A minified file is one long line.
-        let line = &line[..line.floor_char_boundary(focus.start - begin + 4 * REACH)];
-        let focus = focus.start - begin..(focus.end - begin).max(focus.start - begin + 1);
+    /// Of the first line of `text`; `None` if `focus` is too far along it. With `secret`, a value
+    /// in `focus` is masked too. With `cut`, the line ends after `focus`.
+    pub fn new(text: &str, focus: Range<usize>, secret: bool, cut: bool) -> Option<Self> {
+        if focus.start > MAX_COLUMN {
+            return None;
+        }
+        let near = &text[..text.floor_char_boundary(focus.start + 4 * REACH)];
+        let line = near.lines().next().unwrap_or_default();
+        let focus = focus.start..focus.end.max(focus.start + 1);
         let tokens: Vec<_> = TOKEN.find_iter(line).collect();
         let words: Vec<&str> = tokens.iter().map(|token| token.as_str()).collect();
 
@@ -62,7 +66,7 @@ impl Excerpt {
         let from = text.floor_char_boundary(shown.start.saturating_sub(REACH));
         let to = text.floor_char_boundary(shown.start + REACH);
         let focus = shown.start.min(to) - from..shown.end.min(to) - from;
-        Self { text: text[from..to].to_owned(), focus }
+        Some(Self { text: text[from..to].to_owned(), focus })
     }
 }
 

@@ -18,7 +18,16 @@ pub use diagnostic::{Diagnostic, Severity, Span};
 pub use tree::{Entry, Form, Node, Value};
 
 /// How deep lists, objects and labels may nest.
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
+
+pub const ROUNDED: &str = "a whole number past 64 bits would lose digits; put it in double quotes";
+
+/// Whether `number` is a whole number that only a float can hold.
+pub fn would_be_rounded(number: &str) -> bool {
+    let digits = number.strip_prefix('-').unwrap_or(number);
+    let fits = number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
+    !fits && !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -1,7 +1,5 @@
 //! What the parsers accept, and how they refuse the rest.
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
@@ -95,24 +93,5 @@ fn an_error_shows_no_secret() {
     ] {
         let shown = refusal(Format::Hcl, text);
         assert!(!shown.contains("hunter2"), "{shown}");
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::with_cases(1000)
-    })]
-
-    #[test]
-    fn no_text_makes_a_parser_or_its_error_panic(
-        text in r#"(a = |"a":|<<-?E\n|E\n|\$\{|/\*|\\u|0x|[\]\[{}",=#\\ \t\r\né0-9.-]|\PC){0,16}"#
-    ) {
-        for format in [Format::Hcl, Format::Json] {
-            if let Err(error) = parse(format, "a", &text) {
-                prop_assert!(error.to_string().contains("--> a:"));
-            }
-        }
     }
 }

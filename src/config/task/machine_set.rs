@@ -1,6 +1,6 @@
 //! The `machine_set` blocks. A set's machines are run as tasks, so it shares a task's keys for that.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,8 @@ use crate::task::{
 const DIRECTORY: &str = "machines.d";
 /// With its suffix, a machine's id is then short enough for a host name.
 const MAX_NAME_BYTES: usize = 54;
+/// A set, its host, the host of that, and so on.
+const MAX_LEVELS: usize = 16;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// What Consul's and Nomad's own agents register.
 const AGENTS: [&str; 3] = ["consul", "nomad", "nomad-client"];
@@ -99,7 +101,6 @@ fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<M
 
 /// From a set's block, or from the recipe that was taken from one.
 pub fn template(block: &mut Block, name: &TaskName, context: &Context) -> Option<Task> {
-    let report = block.report;
     block.refuse("variables", "write `arguments`, or for secrets `variable_files`");
     let module = module(block, &context.host);
     let variables::Decoded { variables, arguments, .. } =
@@ -115,7 +116,7 @@ pub fn template(block: &mut Block, name: &TaskName, context: &Context) -> Option
         description: String::new(),
         enabled: true,
         version: block.text("version"),
-        providers: context.providers.select(block.get("providers").unwrap_or_default(), report),
+        providers: context.providers.select(block),
         variables,
         arguments,
         working_dir: context.working_dir.join(DIRECTORY),
@@ -180,14 +181,18 @@ fn check_between(sets: &[Spanned<MachineSet>], report: &Report) {
     }
     let names = Vec::from_iter(sets.iter().map(|set| set.value.name.as_str()));
     for Spanned { value: MachineSet { name, design, .. }, span } in sets {
-        let Some(host) = design.host_set.as_ref() else { continue };
+        let Some(host) = design.host_set.as_ref().filter(|_| !report.is_full()) else { continue };
         let below = std::iter::successors(Some(host), |host| *hosts.get(host)?);
+        let below = Vec::from_iter(below.take(MAX_LEVELS));
         if !hosts.contains_key(host) {
             let message = format!("the `host_set` of `{name}` is `{host}`, which does not exist");
             report.add(unknown(span, message, host.as_str(), &names));
-        } else if below.take(sets.len()).any(|host| host == name) {
+        } else if below.contains(&name) {
             let error = span.error(format!("`{name}` would be its own host, through `{host}`"));
             report.add(error.help("remove one `host_set` in the cycle"));
+        } else if HashSet::<_>::from_iter(below).len() == MAX_LEVELS {
+            let message = format!("machine sets can host each other at most {MAX_LEVELS} deep");
+            report.add(span.error(message));
         }
     }
 }

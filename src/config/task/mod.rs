@@ -13,7 +13,7 @@ mod variables;
 use std::path::PathBuf;
 
 pub use services::ServiceBlocks;
-pub use variables::file as variable_file;
+pub use variables::from_files as variables_from_files;
 
 use super::catalog::Catalogs;
 use super::decode::{Block, Parsed, Spanned, unknown};
@@ -42,7 +42,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
     let description = block.get("description").unwrap_or_default();
     let enabled = block.get("enabled").unwrap_or(true);
     let version = block.text("version");
-    let providers = context.providers.select(block.get("providers").unwrap_or_default(), report);
+    let providers = context.providers.select(&mut block);
     let working_dir = block.text("working_dir").map(|path| context.host.path(path));
     let depends_on: Vec<Parsed<TaskName>> = block.get("depends_on").unwrap_or_default();
     let depends_on: Vec<TaskName> = depends_on.into_iter().map(|Parsed(name)| name).collect();

@@ -13,6 +13,8 @@ use crate::config::decode::FromNode;
 use crate::config::syntax::{Diagnostic, Node};
 use crate::task::Pattern;
 
+const MAX_PATTERN_BYTES: usize = 32 << 10;
+
 /// A service's name or a key's path; not empty.
 pub struct Literal(pub String);
 
@@ -49,6 +51,11 @@ impl FromNode for Filter {
 
 impl FromNode for Pattern {
     fn from_node(node: &Node, report: &Report) -> Result<Self, Diagnostic> {
+        if String::from_node(node, report)?.len() > MAX_PATTERN_BYTES {
+            let message =
+                format!("a regular expression can have at most {MAX_PATTERN_BYTES} bytes");
+            return Err(node.span.error(message).help("list services in `names`"));
+        }
         let text = unescaped(node, report, |halved| from_re2(halved).parse::<Self>().is_ok())?;
         from_re2(&text).parse().map_err(|error: regex::Error| {
             // The lines before the last draw the pattern, which the diagnostic shows anyway.

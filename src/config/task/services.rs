@@ -7,7 +7,7 @@ use super::options::Options;
 use super::pattern::Literal;
 use crate::config::Report;
 use crate::config::catalog::Catalogs;
-use crate::config::decode::{Block, FromNode, Spanned, items};
+use crate::config::decode::{Block, FromNode, Spanned};
 use crate::config::syntax::Node;
 use crate::task::{Input, Role, Selector, StringMap, Subject, Variable};
 
@@ -32,9 +32,8 @@ impl ServiceBlocks {
     pub fn decode(root: &mut Block) -> Self {
         let advice = "move its settings to the task's `condition \"services\"` or `module_input \"services\"`";
         let mut by_id = BTreeMap::new();
-        for tree in
-            root.deprecated("service", advice).into_iter().flat_map(|entry| items(&entry.node))
-        {
+        let blocks = root.deprecated("service", advice);
+        for tree in root.bodies(blocks) {
             let mut block = Block::new("`service`", [tree], root.report);
             block.ignore("description");
             block.refuse("tag", r#"write `filter = "\"TAG\" in Service.Tags"` instead"#);

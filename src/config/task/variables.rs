@@ -35,19 +35,22 @@ pub fn decode(task: &mut Block, inputs: &[Input], host: &Host) -> Decoded {
         let name = Spanned { value: entry.key.clone(), span: entry.key_span.clone() };
         let value = String::from_node(&entry.node, report).and_then(|text| {
             shown.insert(entry.key.clone(), text.clone());
-            parser::parse_expr(text.trim()).ok().and_then(constant::evaluate).ok_or_else(|| {
+            let span = &entry.node.span;
+            let not_constant = || {
                 let help =
                     r#"text needs its own quotes, as in "\"a\""; `arguments` takes plain values"#;
-                entry.node.span.error("expected a constant HCL expression in a string").help(help)
-            })
+                span.error("expected a constant HCL expression in a string").help(help)
+            };
+            constant::check_width(&text).map_err(|(_, limit)| span.error(limit))?;
+            let expression = parser::parse_expr(text.trim()).map_err(|_| not_constant())?;
+            let value = constant::evaluate(expression).map_err(|limit| span.error(limit))?;
+            value.ok_or_else(not_constant)
         });
         assignments.extend(report.ok(value).map(|value| (name, value)));
     }
-    for path in task.get::<Vec<_>>("variable_files").unwrap_or_default() {
-        for (name, value) in report.ok(file(&path, host, report)).unwrap_or_default() {
-            shown.remove(&name.value);
-            assignments.push((name, value));
-        }
+    for (name, value) in from_files(task, host) {
+        shown.remove(&name.value);
+        assignments.push((name, value));
     }
     let mut variables = Values::new();
     for (Spanned { value: name, span }, value) in assignments {
@@ -86,7 +89,13 @@ fn is_free(name: &str, span: &Span, inputs: &[Input]) -> Result<(), Diagnostic> 
     Err(error.help("use another name"))
 }
 
-pub fn file(
+/// What the task's `variable_files` assign, in order.
+pub fn from_files(task: &mut Block, host: &Host) -> Vec<Assignment> {
+    let (paths, report) = (task.few("variable_files"), task.report);
+    paths.iter().filter_map(|path| report.ok(file(path, host, report))).flatten().collect()
+}
+
+fn file(
     path: &Spanned<String>,
     host: &Host,
     report: &Report,
@@ -96,7 +105,9 @@ pub fn file(
     // No HCL 2 file starts with a brace, so the extension need not be asked.
     if text.trim_start().starts_with('{') {
         let tree = syntax::parse_from(Format::Json, source)?;
-        let assignments = decode::entries(&tree)?.iter().map(|entry| {
+        let entries = decode::entries(&tree)?;
+        decode::warn_of_repeats(entries, report);
+        let assignments = entries.iter().map(|entry| {
             (
                 Spanned { value: entry.key.clone(), span: entry.key_span.clone() },
                 entry.node.to_json(),
@@ -105,10 +116,10 @@ pub fn file(
         return Ok(assignments.collect());
     }
 
-    let body = parser::parse_body(&text).map_err(|error| {
-        let offset = error.location().offset();
-        source.at(offset..offset).last_understood().error(error.message())
-    })?;
+    let stop = |offset: usize, why: &str| source.at(offset..offset).last_understood().error(why);
+    constant::check_width(&text).map_err(|(offset, limit)| stop(offset, &limit))?;
+    let body = parser::parse_body(&text)
+        .map_err(|error| stop(error.location().offset(), error.message()))?;
     for block in body.blocks() {
         let span = source.at(block.ident.span().unwrap_or_default());
         report.add(span.error("a variable file cannot hold a block").help("write `name = { … }`"));
@@ -116,7 +127,8 @@ pub fn file(
     let assignments = body.into_attributes().filter_map(|attribute| {
         let span = source.at(attribute.key.span().unwrap_or_default());
         let name = attribute.key.as_str().to_owned();
-        let value = constant::evaluate(attribute.value).ok_or_else(|| {
+        let value = constant::evaluate(attribute.value).map_err(|limit| span.error(limit));
+        let value = report.ok(value)?.ok_or_else(|| {
             span.error(format!("the value of `{name}` cannot be worked out")).help(
                 "put text in double quotes, and use no function, reference or division by zero",
             )

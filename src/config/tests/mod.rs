@@ -2,6 +2,8 @@
 
 mod catalogs;
 mod errors;
+mod fuzz;
+mod limits;
 mod machine_sets;
 mod settings;
 mod tasks;
