@@ -6,8 +6,8 @@ use std::fmt;
 use super::syntax::{Diagnostic, Severity};
 
 const MAX_SHOWN: usize = 50;
-/// Of errors, and of warnings.
-const MAX_KEPT: usize = 1000;
+const MAX_ERRORS: usize = 100;
+const MAX_WARNINGS: usize = 1000;
 
 #[derive(Default)]
 pub struct Report {
@@ -17,11 +17,11 @@ pub struct Report {
 
 impl Report {
     pub fn add(&self, diagnostic: Diagnostic) {
-        let mut kept = match diagnostic.severity {
-            Severity::Error => self.errors.borrow_mut(),
-            Severity::Warning => self.warnings.borrow_mut(),
+        let (mut kept, most) = match diagnostic.severity {
+            Severity::Error => (self.errors.borrow_mut(), MAX_ERRORS),
+            Severity::Warning => (self.warnings.borrow_mut(), MAX_WARNINGS),
         };
-        if kept.len() < MAX_KEPT {
+        if kept.len() < most {
             kept.push(diagnostic);
         }
     }
@@ -37,7 +37,7 @@ impl Report {
 
     /// Whether further errors are dropped, so that a costly check may as well stop.
     pub fn is_full(&self) -> bool {
-        self.errors.borrow().len() == MAX_KEPT
+        self.errors.borrow().len() == MAX_ERRORS
     }
 
     /// The value with the warnings, unless there was an error: decoders go on past one with
@@ -48,8 +48,8 @@ impl Report {
             kept.sort_by(|a, b| a.place().cmp(&b.place()));
             kept
         });
-        if warnings.len() == MAX_KEPT {
-            warnings.push(Diagnostic::warning(format!("only {MAX_KEPT} warnings are shown")));
+        if warnings.len() == MAX_WARNINGS {
+            warnings.push(Diagnostic::warning(format!("only {MAX_WARNINGS} warnings are shown")));
         }
         value
             .filter(|_| errors.is_empty())
@@ -84,7 +84,7 @@ impl fmt::Display for ConfigError {
         }
         match self.0.len().saturating_sub(MAX_SHOWN) {
             0 => Ok(()),
-            more if self.0.len() == MAX_KEPT => write!(f, "{gap}and at least {more} more"),
+            more if self.0.len() == MAX_ERRORS => write!(f, "{gap}and at least {more} more"),
             more => write!(f, "{gap}and {more} more"),
         }
     }

@@ -87,11 +87,12 @@ fn fixed(pattern: &str) -> Regex {
 
 /// Rewrites what Go's RE2 reads as plain text but the `regex` crate refuses or reads as syntax.
 fn from_re2(pattern: &str) -> String {
+    // No piece needs its closing mark, or each `[` would search the rest of the text for one.
     static PIECE: LazyLock<Regex> = LazyLock::new(|| {
         fixed(
             r"(?sx) \\Q (?<quoted>.*?) (?:\\E|$)
-            | \[ (?<class> \^? \]? (?: \[:\^?[a-z]+:\] | \\. | [^\]] )* ) \]
-            | \\[pPx]\{[^}]*\} | \{\d+,?\d*\} | \\. | \{",
+            | \[ (?<class> \^? \]? (?: \[:\^?[a-z]+:\] | \\. | [^\]] )* ) (?<end> \]? )
+            | \\[pPx]\{[^}]*\}? | \{\d+,?\d*\} | \\. | \{",
         )
     });
     static IN_CLASS: LazyLock<Regex> = LazyLock::new(|| fixed(r"(?s)\[:\^?[a-z]+:\]|\\.|[\[&~]"));
@@ -102,7 +103,9 @@ fn from_re2(pattern: &str) -> String {
     };
     let rewrite = |piece: &Captures| match (piece.name("quoted"), piece.name("class")) {
         (Some(quoted), _) => regex::escape(quoted.as_str()),
-        (_, Some(class)) => format!("[{}]", IN_CLASS.replace_all(class.as_str(), escape)),
+        (_, Some(class)) => {
+            format!("[{}{}", IN_CLASS.replace_all(class.as_str(), escape), &piece["end"])
+        }
         _ => escape(piece),
     };
     PIECE.replace_all(pattern, rewrite).into_owned()
@@ -122,6 +125,9 @@ mod tests {
             (r"^[]{][[:digit:]]\p{Greek}\x{41}$", "]1αA"),
         ] {
             assert!(fixed(&from_re2(pattern)).is_match(text), "{pattern}");
+        }
+        for unclosed in ["[", "[]", "[{[{", r"[a\]", r"\p{Greek"] {
+            assert!(from_re2(unclosed).parse::<Pattern>().is_err(), "{unclosed}");
         }
         assert_eq!(from_re2(r"^(web|api)-[a-z]{1,3}\.x$"), r"^(web|api)-[a-z]{1,3}\.x$");
     }

@@ -96,7 +96,7 @@ fn what_macos_and_emacs_leave_in_a_directory_is_not_read() {
 
 #[test]
 fn no_file_floods_the_log() {
-    assert!(refusal(&"x = 1\n".repeat(5000)).ends_with("and at least 950 more"));
+    assert!(refusal(&"x = 1\n".repeat(5000)).ends_with("and at least 50 more"));
     let shown = warnings(&"port = 1\n".repeat(5000));
     assert!(shown.lines().count() == 1001 && shown.ends_with("only 1000 warnings are shown\n"));
     assert!(refusal(&format!("{} = 1", "é".repeat(50_000))).len() < 3000);
