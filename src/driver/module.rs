@@ -6,15 +6,15 @@ use sha2::{Digest as _, Sha256};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::config::Config;
-use crate::task::{Digest, Purpose, Task};
+use crate::task::{Digest, Purpose, Task, is_local_source};
 
 /// Larger files count by size and time, so that a bundled artefact does not slow every run.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
 
 /// The module's directory, if it is on this machine.
 pub fn local_path(task: &Task) -> Option<PathBuf> {
-    let local = ["./", "../", "/"].iter().any(|start| task.module.starts_with(start));
-    let absolute = std::path::absolute(&task.module).ok().filter(|_| local)?;
+    let absolute =
+        std::path::absolute(&task.module).ok().filter(|_| is_local_source(&task.module))?;
     // `..` is taken out by name, as CTS does, so that both write the same source.
     Some(absolute.components().fold(PathBuf::new(), |mut path, part| {
         match part {

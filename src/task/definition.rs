@@ -159,6 +159,11 @@ impl Task {
     }
 }
 
+/// Whether a module's `source` is a directory on this machine, rather than something to download.
+pub fn is_local_source(source: &str) -> bool {
+    ["./", "../", "/"].iter().any(|start| source.starts_with(start))
+}
+
 impl Role {
     pub fn triggers(self) -> bool {
         self != Self::ModuleInput

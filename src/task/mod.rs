@@ -18,7 +18,7 @@ mod snapshot;
 
 pub use definition::{
     AgentPool, BufferPeriod, Feed, Input, OwnBuffer, Provider, Purpose, Role, Task, Workspace,
-    Written,
+    Written, is_local_source,
 };
 pub use digest::Digest;
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};

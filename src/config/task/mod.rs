@@ -21,7 +21,9 @@ use super::provider::Providers;
 use super::syntax::Node;
 use super::{Host, Report, buffer, cloud};
 use crate::builtin;
-use crate::task::{BufferPeriod, Links, Purpose, Task, TaskName, Variable, Written};
+use crate::task::{
+    BufferPeriod, Links, Purpose, Task, TaskName, Variable, Written, is_local_source,
+};
 
 pub struct Context {
     pub host: Host,
@@ -100,7 +102,6 @@ fn module(block: &mut Block, host: &Host) -> Option<String> {
     let old = block.renamed("source", "module");
     let written = if block.has("source") { block.get("module") } else { block.require("module") };
     let Spanned::<String> { value: source, span } = written.or(old)?;
-    let is_local = ["./", "../", "/"].iter().any(|start| source.starts_with(start));
     if source.trim().is_empty() {
         block.report.add(span.error("expected the source of a Terraform module"));
     } else if let Some(name) = source.strip_prefix(builtin::PREFIX) {
@@ -112,7 +113,7 @@ fn module(block: &mut Block, host: &Host) -> Option<String> {
             let error = span.error("a built-in module has the version of tfsync");
             block.report.add(error.help("remove the task's `version`"));
         }
-    } else if is_local && !host.path(&source).is_dir() {
+    } else if is_local_source(&source) && !host.path(&source).is_dir() {
         let warning =
             span.warning(format!("there is no directory {}", host.path(&source).display()));
         block.report.add(warning.help("a relative path starts at the current directory"));

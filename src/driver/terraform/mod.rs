@@ -7,6 +7,7 @@
 mod backend;
 mod crowd;
 mod environment;
+mod hash;
 mod inspect;
 mod install;
 mod output;
@@ -31,7 +32,7 @@ use self::providers::{Cache, Warm};
 pub use self::root::write_copy;
 use self::session::{Place, Session, Workspace};
 use super::{Consent, Driver, DriverError, Fate, Intent, Job, module_source};
-use crate::config::{Distribution, TerraformConfig};
+use crate::config::TerraformConfig;
 use crate::files::{self, blocking};
 use crate::render::Site;
 use crate::task::{Changes, Digest, Outputs, Plan, Task};
@@ -248,10 +249,7 @@ impl Terraform {
     }
 
     fn program(&self) -> &'static str {
-        match self.config.install.distribution {
-            Distribution::Terraform => "terraform",
-            Distribution::OpenTofu => "tofu",
-        }
+        install::names(self.config.install.distribution).program
     }
 
     fn is_at_least(&self, major: u64, minor: u64) -> bool {

@@ -25,6 +25,7 @@ use crate::config::{InstallConfig, InstallSource};
 use crate::version::VersionRule;
 use probe::{Identity, ProbeError};
 use staging::{Lock, Workbench};
+pub use wanted::names;
 use wanted::{Wanted, is_supported};
 
 /// A binary that runs, and whose version is acceptable.

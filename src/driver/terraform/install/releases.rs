@@ -11,7 +11,6 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use reqwest::Url;
 use semver::Version;
-use sha2::{Digest, Sha256};
 
 use super::download::{DownloadError, Downloader, shown};
 use super::signature::{KeyError, ReleaseKey};
@@ -19,6 +18,7 @@ use super::site::{BadUrl, Site};
 use super::staging::Workbench;
 use super::wanted::{NoMatch, Wanted};
 use crate::config::InstallConfig;
+use crate::driver::terraform::hash::sha256;
 use crate::net::{self, NetError};
 use crate::version::VersionRule;
 
@@ -82,7 +82,7 @@ pub async fn fetch(
     let (program, binary) = (wanted.names().program, bench.binary());
     let unpacking = tokio::task::spawn_blocking(move || {
         let failed = |error| ReleasesError::Unpack(name.clone(), error);
-        let actual = sha256(&archive).map_err(failed)?;
+        let actual = (&archive).rewind().and_then(|()| sha256(&archive)).map_err(failed)?;
         if !actual.eq_ignore_ascii_case(&signed) {
             return Err(ReleasesError::Checksum { archive: name, actual, signed });
         }
@@ -146,18 +146,6 @@ fn bar(label: String) -> ProgressBar {
         .with_style(style)
         .with_message(label)
         .with_finish(ProgressFinish::AndClear)
-}
-
-fn sha256(mut file: &File) -> io::Result<String> {
-    file.rewind()?;
-    let mut hasher = Sha256::new();
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(hasher.finalize())),
-            length => hasher.update(&buffer[..length]),
-        }
-    }
 }
 
 /// Takes out one entry. No name in the archive is ever used as a path.

@@ -1,7 +1,7 @@
 //! Whether a copy of a provider is the one that a lock file asks for, and whether it is still whole.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 use crate::driver::terraform::LOCK_FILE;
+use crate::driver::terraform::hash::sha256;
 
 /// A root module's lock file; empty if it has none.
 pub struct Lock(Value);
@@ -69,18 +70,10 @@ fn checksum(package: &Path) -> io::Result<String> {
         let entry = entry?;
         if entry.file_type().is_file() {
             let name = entry.path().strip_prefix(package).unwrap_or(entry.path());
-            lines.push((name.display().to_string(), hash_of(entry.path())?));
+            lines.push((name.display().to_string(), sha256(File::open(entry.path())?)?));
         }
     }
     lines.sort();
     let list: String = lines.iter().map(|(name, hash)| format!("{hash}  {name}\n")).collect();
     Ok(format!("h1:{}", BASE64_STANDARD.encode(Sha256::digest(list))))
-}
-
-fn hash_of(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash, mut chunk) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
-    while let length @ 1.. = file.read(&mut chunk)? {
-        hash.update(&chunk[..length]);
-    }
-    Ok(hex::encode(hash.finalize()))
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::driver::terraform::DATA_DIR;
 use crate::files::blocking;
 use crate::render::file_names;
+use crate::task::is_local_source;
 
 /// Ends the reading of modules that call each other.
 const MAX_MODULES: usize = 500;
@@ -45,9 +46,8 @@ impl Needs {
             needs.add(&files, key.is_empty());
             for (name, call) in files.iter().flat_map(|(_, file)| labelled(&file["module"])) {
                 let key = if key.is_empty() { name.clone() } else { format!("{key}.{name}") };
-                let is_local = |it: &&str| ["./", "../", "/"].iter().any(|s| it.starts_with(s));
-                let local = call["source"].as_str().filter(is_local).map(|path| dir.join(path));
-                match local.or_else(|| downloaded.get(&key).cloned()) {
+                let local = call["source"].as_str().filter(|source| is_local_source(source));
+                match local.map(|path| dir.join(path)).or_else(|| downloaded.get(&key).cloned()) {
                     Some(dir) => due.push((key, dir)),
                     None => needs.is_partial = true,
                 }
