@@ -1,0 +1,168 @@
+//! Terraform's commands, for one job in one directory.
+
+mod invoke;
+
+use std::path::{Path, PathBuf};
+
+use self::invoke::Finished;
+use super::{Terraform, output};
+use crate::config::Backend;
+use crate::driver::{DriverError, Intent, Job, diagnostics};
+use crate::files;
+use crate::process::Work;
+use crate::secrets::mask;
+use crate::task::{Changes, Outputs, Plan};
+
+const QUIET: [&str; 2] = ["-no-color", "-input=false"];
+
+pub struct Session<'a> {
+    terraform: &'a Terraform,
+    job: &'a Job,
+    place: Place,
+    backend: &'a Backend,
+    plugin_cache: Option<&'a Path>,
+    work: Work,
+}
+
+/// Where the root module is, and whether tfsync may write there.
+#[derive(Clone)]
+pub enum Place {
+    /// The task's directory, which this process owns.
+    Owned,
+    /// The task's directory, which another process may own.
+    Visited,
+    /// A stand-in for the task's directory.
+    Scratch(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Workspace {
+    /// The task's. Any command but `init` creates it if it is missing.
+    Task,
+    /// The one that always exists.
+    Default,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Push {
+    /// Terraform refuses to replace a later state, or one of another lineage.
+    IfNewer,
+    Forced,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(terraform: &'a Terraform, job: &'a Job, place: Place) -> Self {
+        let backend = &terraform.config.backend;
+        Self { terraform, job, place, backend, plugin_cache: None, work: Work::Vital }
+    }
+
+    /// For a directory whose backend is not the configured one.
+    pub fn with_backend(self, backend: &'a Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    pub fn dir(&self) -> &Path {
+        match &self.place {
+            Place::Owned | Place::Visited => &self.job.task.working_dir,
+            Place::Scratch(dir) => dir,
+        }
+    }
+
+    pub async fn get_modules(&self) -> Result<(), DriverError> {
+        self.run(&["get", "-no-color"], Workspace::Default, None).await.map(drop)
+    }
+
+    pub async fn init(
+        &self,
+        workspace: Workspace,
+        plugin_cache: Option<&Path>,
+    ) -> Result<(), DriverError> {
+        let session = Session { plugin_cache, place: self.place.clone(), ..*self };
+        // With no backend remembered and no stray local state (see `backend`), `-force-copy` only
+        // answers the question whether to copy the local backend's state onto itself.
+        let args = [&["init", "-force-copy"], &QUIET[..]].concat();
+        let result = match session.run(&args, workspace, None).await {
+            Err(error) if output::asks_for_upgrade(&error) => {
+                session.run(&[&args, &["-upgrade"][..]].concat(), workspace, None).await
+            }
+            result => result,
+        };
+        result.map(drop)
+    }
+
+    pub async fn apply(&self, intent: Intent) -> Result<Changes, DriverError> {
+        let command = if intent == Intent::Destroy { "destroy" } else { "apply" };
+        let args = [&[command, "-auto-approve"], &QUIET[..]].concat();
+        Ok(output::applied_changes(&self.run(&args, Workspace::Task, None).await?.output))
+    }
+
+    pub async fn apply_plan(&self, saved: &Path) -> Result<Changes, DriverError> {
+        let saved = saved.to_string_lossy();
+        let args = [&["apply"], &QUIET[..], &[&saved]].concat();
+        match self.run(&args, Workspace::Task, None).await {
+            Err(error) if output::refuses_plan(&error) => Err(DriverError::StalePlan),
+            result => Ok(output::applied_changes(&result?.output)),
+        }
+    }
+
+    pub async fn plan_json(&self, saved: &Path) -> Result<Vec<u8>, DriverError> {
+        self.read(&["show", "-json", &saved.to_string_lossy()], Workspace::Task).await
+    }
+
+    pub async fn outputs(&self) -> Result<Outputs, DriverError> {
+        let json = self.read(&["output", "-json", "tfsync"], Workspace::Task).await?;
+        serde_json::from_slice(&json)
+            .map_err(|source| DriverError::Unreadable { command: "output", source })
+    }
+
+    pub async fn validate(&self) -> Result<(), DriverError> {
+        self.run(&["validate", "-no-color"], Workspace::Default, None).await.map(drop)
+    }
+
+    /// Plans into the file `saved`.
+    pub async fn plan(&self, saved: &Path, extra: &[String]) -> Result<Plan, DriverError> {
+        // Terraform would let anyone read it, but keeps the mode of a file that exists.
+        files::write_whole(saved, b"", 0o600)?;
+        let out = format!("-out={}", saved.display());
+        let mut args = [&["plan", "-detailed-exitcode", &out], &QUIET[..]].concat();
+        args.extend(extra.iter().map(String::as_str));
+        let Finished { code, output: text } = self.run(&args, Workspace::Task, None).await?;
+        let changes_present = code != 0;
+        let changes = if changes_present {
+            output::planned_changes(&self.plan_json(saved).await?)
+                .map_err(|source| DriverError::Unreadable { command: "show -json", source })?
+        } else {
+            Changes::default()
+        };
+        Ok(Plan {
+            text: mask(&diagnostics::without_footer(&text)).into_owned(),
+            changes_present,
+            changes,
+            url: None,
+        })
+    }
+
+    /// A plan that takes no lock, and leaves the processor and the warm providers to real runs.
+    pub async fn look(&self, file: &Path) -> Result<Plan, DriverError> {
+        let session = Session { work: Work::Dispensable, place: self.place.clone(), ..*self };
+        session.plan(file, &["-lock=false".to_owned()]).await
+    }
+
+    /// Asks without creating it.
+    pub async fn has_workspace(&self) -> Result<bool, DriverError> {
+        let listed = self.read(&["workspace", "list"], Workspace::Default).await?;
+        let listed = String::from_utf8_lossy(&listed);
+        Ok(output::workspaces(&listed).any(|name| name == self.job.task.name.as_str()))
+    }
+
+    pub async fn pull_state(&self) -> Result<Vec<u8>, DriverError> {
+        self.read(&["state", "pull"], Workspace::Task).await
+    }
+
+    pub async fn push_state(&self, file: &Path, push: Push) -> Result<(), DriverError> {
+        let force: &[&str] = if push == Push::Forced { &["-force"] } else { &[] };
+        let file = file.to_string_lossy();
+        let args = [&["state", "push"], force, &[&file]].concat();
+        self.run(&args, Workspace::Task, None).await.map(drop)
+    }
+}
