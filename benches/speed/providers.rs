@@ -15,7 +15,7 @@ use crate::catalog::{self, Instance};
 use crate::figures::{Bench, median};
 use crate::load::family_mib;
 use crate::rig::{Rig, SERVICES, names, one_each};
-use crate::support::{Http, Reply, task, tools, until};
+use crate::support::{Aws, Reply, task, tools};
 use crate::wire;
 
 /// New tasks that start together.
@@ -70,31 +70,14 @@ pub fn warm(bench: &mut Bench) {
 /// The median seconds for a change, after the first apply.
 fn change_in_aws(bench: &Bench, warm: bool) -> f64 {
     let rig = Rig::new();
-    let (world, port) = (&rig.world, rig.world.port("moto"));
-    let mut server = world.command(tools::MOTO.path());
-    let _server = world.spawn("moto", server.args(["-H", "127.0.0.1", "-p", &port.to_string()]));
-    let moto = Http::new(port);
-    until("moto answers", || moto.get("/moto-api/").status == 200);
-
-    world.take_providers_from(&tools::mirror_of(tools::AWS_PROVIDER));
-    world.set_env("AWS_EC2_METADATA_DISABLED", "true");
-    world.set_env("AWS_ENDPOINT_URL", moto.url(""));
+    let (world, aws) = (&rig.world, Aws::start(&rig.world));
     world.write("parameter/main.tf", include_str!("parameter.tf"));
     world.write("parameter/variables.tf", SERVICES);
-    let provider = format!(
-        r#"terraform_provider "aws" {{
-          region = "us-east-1"
-          access_key = "test"
-          secret_key = "test"
-          skip_credentials_validation = true
-          skip_metadata_api_check = true
-          skip_requesting_account_id = true
-          endpoints {{ ssm = {:?} }}
-        }}"#,
-        moto.url("")
-    );
     let config = rig.config([task("lb").module("./parameter").with(r#"providers = ["aws"]"#)]);
-    config.text(provider).driver(if warm { "warm_providers = true" } else { "" }).write();
+    config
+        .text(aws.provider("ssm"))
+        .driver(if warm { "warm_providers = true" } else { "" })
+        .write();
     rig.register(&[Instance::new("web", 0)]);
     let daemon = world.start();
     daemon.settle("lb");
@@ -102,7 +85,7 @@ fn change_in_aws(bench: &Bench, warm: bool) -> f64 {
     let changes = (1..=bench.size(5, 1)).map(|change| {
         let written = rig.register(&[Instance::new("web", change)]);
         let applied = wire::send(rig.api_port(), "POST", "/v1/tasks/lb/sync", "").answered;
-        assert_eq!(members_in(&moto), change + 1);
+        assert_eq!(members_in(&aws), change + 1);
         applied - written
     });
     let took = median(&Vec::from_iter(changes));
@@ -111,11 +94,8 @@ fn change_in_aws(bench: &Bench, warm: bool) -> f64 {
     took
 }
 
-fn members_in(moto: &Http) -> usize {
-    // moto checks no signature, but finds the service in its scope.
-    let scope = "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/ssm/aws4_request";
-    let request = moto.request("POST", "/").header("Authorization", scope);
-    let request = request.header("X-Amz-Target", "AmazonSSM.GetParameter");
+fn members_in(aws: &Aws) -> usize {
+    let request = aws.request("ssm").header("X-Amz-Target", "AmazonSSM.GetParameter");
     let request = request.header("Content-Type", "application/x-amz-json-1.1");
     let answer = Reply::to(request.json(&json!({ "Name": "members" }))).expect(200);
     answer["Parameter"]["Value"].as_str().unwrap().parse().unwrap()

@@ -10,6 +10,7 @@
 //! world.expect("lb", &["web-1"]);
 //! ```
 
+mod aws;
 mod browser;
 mod catalog;
 mod cluster;
@@ -34,6 +35,7 @@ mod wait;
 mod world;
 
 pub use self::machines::machine_set;
+pub use aws::Aws;
 pub use browser::Browser;
 pub use cluster::Owners;
 pub use config::{Config, TaskText, task};
