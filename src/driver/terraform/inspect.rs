@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::backend::{self, Probe};
 use super::scratch::{self, Scratch};
-use super::session::{Place, Session, Workspace};
-use super::{Terraform, output, rescue, root, state};
+use super::session::{Place, Push, Session, Workspace};
+use super::{Terraform, environment, output, rescue, root, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Intent, Job};
 use crate::files::{self, blocking, cannot};
@@ -92,7 +92,9 @@ async fn in_scratch(
     job: &Job,
     args: &[String],
 ) -> Result<Plan, DriverError> {
-    let state = state(terraform, job).await?;
+    let mut state = state(terraform, job).await?;
+    // An OpenTofu that encrypts refuses to find a state in clear, so it must write the copy itself.
+    let to_push = state.take_if(|_| environment::variable(job, "TF_ENCRYPTION").is_some());
     let scratch = {
         let job = job.clone();
         blocking(move || -> Result<Scratch, DriverError> {
@@ -108,16 +110,22 @@ async fn in_scratch(
         Some(cache) => cache.init_aside(&session, job, scratch.outside()).await?,
         None => session.init(Workspace::Task, None).await?,
     }
+    if let Some(state) = to_push {
+        let file = scratch.outside().join("pulled");
+        files::write_whole(&file, &state, 0o600)?;
+        session.push_state(&file, Push::Forced).await?;
+    }
     session.plan(&scratch.outside().join("plan"), args).await
 }
 
-/// The state that an apply would start from: the backend's, else the one it would move there.
+/// The state that an apply would start from, in clear: the backend's, else the one it would move there.
 async fn state(terraform: &Terraform, job: &Job) -> Result<Option<Vec<u8>>, DriverError> {
     let current = &terraform.config.backend;
     for backend in [Some(current.clone()), backend::previous(current, &job.task)].iter().flatten() {
-        let state = match backend::local_state(backend, &job.task) {
-            Some(file) => read_if_present(&file)?,
-            None => Probe::open(terraform, job, &without_locks(backend)).await?.state().await?,
+        let local = backend::local_state(backend, &job.task).map(|file| read_if_present(&file));
+        let state = match local.transpose()? {
+            Some(read) if !read.as_deref().is_some_and(state::is_encrypted) => read,
+            _ => Probe::open(terraform, job, &without_locks(backend)).await?.state().await?,
         };
         if state.is_some() {
             return Ok(state);

@@ -30,6 +30,16 @@ pub fn is_blank(text: &[u8]) -> bool {
     text.trim_ascii().is_empty() || serde_json::from_slice(text).is_ok_and(is_new)
 }
 
+/// OpenTofu's encryption leaves a state's serial to be read, but neither resources nor outputs.
+pub fn is_encrypted(text: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct State {
+        encrypted_data: Option<IgnoredAny>,
+    }
+
+    serde_json::from_slice(text).is_ok_and(|state: State| state.encrypted_data.is_some())
+}
+
 /// A client for the Consul that a Consul backend talks to.
 pub fn consul_client(TerraformConfig { backend, consul, .. }: &TerraformConfig) -> Option<Client> {
     if backend.kind != "consul" {
@@ -55,27 +65,25 @@ pub fn consul_client(TerraformConfig { backend, consul, .. }: &TerraformConfig) 
 
 /// `None` if there is no telling. Terraform then meets the same trouble, and reports it.
 pub async fn exists(backend: &Backend, consul: Option<&Client>, task: &Task) -> Option<bool> {
-    let start = if let Some(path) = backend::local_state(backend, task) {
-        match std::fs::File::open(path) {
-            Ok(file) => start_of(file)?,
-            Err(error) => return (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
-        }
-    } else {
-        let key = match (text(backend, "path")?, task.name.as_str()) {
-            (path, "default") => format!("kv/{path}"),
-            (path, workspace) => format!("kv/{path}-env:{workspace}"),
+    if let Some(path) = backend::local_state(backend, task) {
+        return match std::fs::File::open(path) {
+            // Here it is the first apply that writes serial 1, so that says nothing on its own.
+            Ok(file) => start_of(file).map(|start| is_encrypted(&start) || !is_blank(&start)),
+            Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
         };
-        let scope = Scope {
-            datacenter: text(backend, "datacenter").map(str::to_owned),
-            ..Scope::default()
-        };
-        // A server that has just restarted answers an ordinary read before it has replayed its log.
-        let request = Request::get(key).within(&scope).param("raw", "true");
-        let reply = consul?.send(&request.consistent()).await.ok()?;
-        match reply.bytes() {
-            zipped @ [0x1f, 0x8b, ..] => start_of(GzDecoder::new(zipped))?,
-            plain => start_of(plain)?,
-        }
+    }
+    let key = match (text(backend, "path")?, task.name.as_str()) {
+        (path, "default") => format!("kv/{path}"),
+        (path, workspace) => format!("kv/{path}-env:{workspace}"),
+    };
+    let scope =
+        Scope { datacenter: text(backend, "datacenter").map(str::to_owned), ..Scope::default() };
+    // A server that has just restarted answers an ordinary read before it has replayed its log.
+    let request = Request::get(key).within(&scope).param("raw", "true");
+    let reply = consul?.send(&request.consistent()).await.ok()?;
+    let start = match reply.bytes() {
+        zipped @ [0x1f, 0x8b, ..] => start_of(GzDecoder::new(zipped))?,
+        plain => start_of(plain)?,
     };
     Some(!is_blank(&start))
 }
