@@ -49,3 +49,4 @@ mod rendering;
 mod review;
 mod secrets;
 mod store;
+mod versions;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub const TERRAFORM: Tool = Tool::new("terraform", "terraform=1.14.3");
+pub const OLDEST_TERRAFORM: Tool = Tool::new("terraform", "terraform=0.13.7");
 pub const OPENTOFU: Tool = Tool::new("tofu", "opentofu=1.11.5");
 pub const CONSUL: Tool = Tool::new("consul", "consul=1.7.3");
 pub const NOMAD: Tool = Tool::new("nomad", "nomad=1.11.3");
@@ -23,6 +24,7 @@ pub const MOTO: Tool = Tool::new("moto_server", "moto=5.1.22");
 pub const AWS_PROVIDER: &str = "terraform-provider-aws=6.46.0";
 pub const DNS_PROVIDER: &str = "terraform-provider-dns=3.5.0";
 const LOCAL_PROVIDER: &str = "terraform-provider-local=2.9.0";
+pub const NULL_PROVIDER: &str = "terraform-provider-null=3.2.4";
 pub const VAULT_PROVIDER: &str = "terraform-provider-vault=5.9.0";
 
 #[derive(Clone, Copy, Debug)]

@@ -47,9 +47,17 @@ pub fn is_postgres_collision(error: &DriverError) -> bool {
 }
 
 fn says(error: &DriverError, words: &Regex) -> bool {
-    // A provisioner's output is quoted in its error, and may say anything.
+    // A provisioner's output is quoted in its error, and may say anything. Up to 0.14, that error has
+    // only the second form.
+    static QUOTES: LazyLock<Regex> =
+        LazyLock::new(|| pattern("provisioner error|Error running command"));
     matches!(error, DriverError::Failed { diagnostics, .. }
-        if words.is_match(diagnostics) && !diagnostics.contains("provisioner error"))
+        if words.is_match(diagnostics) && !QUOTES.is_match(diagnostics))
+}
+
+/// Whether Terraform was told to stop, by tfsync or by anybody else.
+pub fn was_interrupted(output: &str) -> bool {
+    output.lines().any(|line| line.starts_with("Interrupt received"))
 }
 
 /// The counts in the closing line of an apply.

@@ -1,6 +1,6 @@
 //! Carries out one of a session's commands: the process, its environment, and what it prints.
 
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -100,6 +100,9 @@ impl Session<'_> {
             }
         };
         let mut command = self.command(args, workspace);
+        if args[0] == "init" && self.must_answer_init() {
+            command.env_remove("TF_INPUT").stdin(yes().map_err(cannot("run", &binary.path))?);
+        }
         let may_be_warm = matches!((&self.place, self.work), (Place::Owned, Work::Vital))
             && WITH_PROVIDERS.contains(&args[0]);
         let warm = self.terraform.warm.as_ref().filter(|_| may_be_warm);
@@ -116,6 +119,10 @@ impl Session<'_> {
             return Err(DriverError::Interrupted(name));
         };
         let output = output.text();
+        // Before 1.0 it may leave work undone when it is interrupted, and still report success.
+        if !self.terraform.is_at_least(1, 0) && output::was_interrupted(&output) {
+            return Err(DriverError::Interrupted(name));
+        }
         match status.code() {
             Some(code) if code == 0 || code == 2 && args.contains(&"-detailed-exitcode") => {
                 if let Some((warm, lease)) = warm.zip(lease).filter(|_| !cancel.is_cancelled()) {
@@ -175,4 +182,10 @@ impl Session<'_> {
         let path = self.dir().join(OWN_DIR).join("output");
         Ok(OutputFile::claim(&path, &self.job.cancel).await.map_err(cannot("open", &path))?)
     }
+}
+
+/// Standard input that agrees to one question.
+fn yes() -> io::Result<io::PipeReader> {
+    let (reader, mut writer) = io::pipe()?;
+    writer.write_all(b"yes\n").map(|()| reader)
 }

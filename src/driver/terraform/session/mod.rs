@@ -80,7 +80,8 @@ impl<'a> Session<'a> {
         let session = Session { plugin_cache, place: self.place.clone(), ..*self };
         // With no backend remembered and no stray local state (see `backend`), `-force-copy` only
         // answers the question whether to copy the local backend's state onto itself.
-        let args = [&["init", "-force-copy"], &QUIET[..]].concat();
+        let quiet: &[&str] = if self.must_answer_init() { &["-no-color"] } else { &QUIET };
+        let args = [&["init", "-force-copy"], quiet].concat();
         let result = match session.run(&args, workspace, None).await {
             Err(error) if output::asks_for_upgrade(&error) => {
                 session.run(&[&args, &["-upgrade"][..]].concat(), workspace, None).await
@@ -88,6 +89,11 @@ impl<'a> Session<'a> {
             result => result,
         };
         result.map(drop)
+    }
+
+    /// Before 1.0, `init` may ask that question in spite of `-force-copy`, and fails if it cannot.
+    fn must_answer_init(&self) -> bool {
+        self.backend.kind == "local" && !self.terraform.is_at_least(1, 0)
     }
 
     pub async fn apply(&self, intent: Intent) -> Result<Changes, DriverError> {
