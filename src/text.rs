@@ -6,8 +6,6 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
-
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {fault}", path.display())]
 pub struct ReadError {
@@ -23,7 +21,7 @@ pub enum Fault {
     TooLarge(u64),
     #[error("line {0} is not text in a known encoding; save the file as UTF-8")]
     Encoding(usize),
-    #[error("it is a pipe that nothing writes to")]
+    #[error("it is a pipe, and nothing was written to it")]
     IdlePipe,
 }
 
@@ -31,7 +29,7 @@ pub enum Fault {
 /// kind of line end. A lone `\r` counts, or one comment would swallow a whole catalog.
 pub fn read(path: &Path, limit: u64) -> Result<String, ReadError> {
     let read = || {
-        let (file, mut bytes) = (open(path)?, Vec::new());
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
         (&file).take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
         // Also one that was read before a reload, which must not pass for an empty file.
         if bytes.is_empty() && file.metadata()?.file_type().is_fifo() {
@@ -43,14 +41,6 @@ pub fn read(path: &Path, limit: u64) -> Result<String, ReadError> {
         decode(&bytes)
     };
     read().map_err(|fault| ReadError { path: path.to_owned(), fault })
-}
-
-/// Does not wait for a named pipe to get a writer, which may never come.
-fn open(path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let file = rustix::fs::open(path, flags, Mode::empty())?;
-    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
-    Ok(file.into())
 }
 
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
@@ -95,15 +85,17 @@ mod tests {
     }
 
     #[test]
-    fn a_pipe_is_read_only_if_something_writes_to_it() {
+    fn a_pipe_is_read_when_its_writer_comes_and_refused_if_it_stays_empty() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("pipe");
         assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
-        assert!(matches!(read(&path, 9).unwrap_err().fault, Fault::IdlePipe));
-
-        // A pipe keeps what was written only while it is open somewhere.
-        let _held = open(&path).unwrap();
-        std::fs::write(&path, "1234").unwrap();
-        assert_eq!(read(&path, 9).unwrap(), "1234");
+        let pass = |text: &str| {
+            std::thread::scope(|scope| {
+                scope.spawn(|| std::fs::write(&path, text).unwrap());
+                read(&path, 9)
+            })
+        };
+        assert_eq!(pass("1234").unwrap(), "1234");
+        assert!(matches!(pass("").unwrap_err().fault, Fault::IdlePipe));
     }
 }

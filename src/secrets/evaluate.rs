@@ -14,6 +14,8 @@ use crate::config::template::{Expr, Function, Part};
 use crate::config::{ConsulConfig, Template};
 use crate::consul::{Client, Request, Scope};
 
+const MAX_RESULT_MIB: usize = 16;
+
 pub struct Evaluator<'a> {
     consul: &'a ConsulConfig,
     vault: Option<&'a Vault>,
@@ -76,7 +78,12 @@ impl<'a> Evaluator<'a> {
                     for argument in arguments {
                         values.push(self.value(argument).await?);
                     }
-                    self.call(*function, &values).await
+                    let value = self.call(*function, &values).await?;
+                    // Each `toJSON` in a pipeline can double its text.
+                    match value.as_str().is_some_and(|text| text.len() > MAX_RESULT_MIB << 20) {
+                        true => Err(format!("a function's result is over {MAX_RESULT_MIB} MiB")),
+                        false => Ok(value),
+                    }
                 }
             }
         })

@@ -53,14 +53,9 @@ impl<'a> Fields<'a> {
 
     /// A stray blank would make it another name, and so remove what the file means to define.
     pub fn name(&self, of: &str) -> Checked<String> {
-        match self.text("name")? {
-            None => Err(self.span.error(format!("this {of} has no `name`"))),
-            Some(name) if name.trim() != name || name.contains(char::is_control) => {
-                let what = "a blank at one end, or a control character";
-                Err(self.span.error(format!("the `name` of this {of} has {what}")))
-            }
-            Some(name) => Ok(name),
-        }
+        let name = self.text("name")?.map(|name| name.trim().to_owned());
+        let lacking = || self.span.error(format!("this {of} has no `name`"));
+        name.filter(|name| !name.is_empty()).ok_or_else(lacking)
     }
 
     pub fn map(&self, key: &'static str) -> Checked<StringMap> {

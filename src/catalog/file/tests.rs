@@ -167,7 +167,7 @@ async fn a_mistake_gives_its_place_and_no_first_answer() {
         ("service { port = 1 }", "b.hcl:1: this service has no `name`"),
         ("service { name = \"w\", port = 65536 }", "`port` must be a whole number"),
         ("service { name = \"w\", port = 80.5 }", "`port` must be a whole number"),
-        ("service { name = \"web \" }", "has a blank at one end"),
+        ("service { name = \" \" }", "this service has no `name`"),
         ("service { name = \"w\", status = \"up\" }", "`status` must be passing,"),
         ("service { name = \"w\",\n Name = \"x\" }", "b.hcl:2: `name` is also defined at b.hcl:1"),
         ("services = [\"web\"]", "expected keys in braces, not a string"),
@@ -280,4 +280,10 @@ async fn a_single_file_is_followed_through_the_link_swap_of_a_config_map() {
     let mut watch = fixture.web().await;
     publish("b");
     assert_eq!(next_ids(&mut watch, &["a"]).await, ["b"]);
+}
+
+#[tokio::test]
+async fn blanks_around_a_name_are_dropped() {
+    let fixture = Fixture::new(&[("a.hcl", "service { name = \" web\\t\" }")]);
+    assert_eq!(fixture.ask(web()).await["web.local.dc1"]["name"], "web");
 }

@@ -25,8 +25,8 @@ const CHECKED: &str = "checked_arithmetic";
 const MAX_KEYS: usize = 10_000;
 /// In one expression. Each is a level of recursion.
 const MAX_SPLATS: usize = 64;
-/// The result of a `for` grows with the square of its text.
-const MAX_LOOP_BYTES: usize = 4096;
+/// A `for` can repeat all its text for each item in it, and one inside another multiplies that.
+const MAX_LOOP_GROWTH: usize = 64 << 20;
 
 /// Refuses text that the parser would be slow on, with an offset and the limit.
 pub fn check_width(text: &str) -> Result<(), (usize, String)> {
@@ -75,21 +75,22 @@ pub fn evaluate(mut expression: Expression) -> Result<Option<serde_json::Value>,
 #[derive(Default)]
 struct Guard {
     splats: usize,
-    in_loop: bool,
+    /// The length of each `for` that the visit is in.
+    loops: Vec<usize>,
     passed: Option<String>,
 }
 
 impl Guard {
     fn visit_loop(&mut self, bytes: usize, visit: impl FnOnce(&mut Self)) {
-        if self.in_loop || bytes > MAX_LOOP_BYTES {
-            self.passed = Some(format!(
-                "a `for` can have at most {MAX_LOOP_BYTES} bytes, and no other in it"
-            ));
+        self.loops.push(bytes);
+        if self.loops.iter().fold(bytes, |all, one| all.saturating_mul(*one)) > MAX_LOOP_GROWTH {
+            self.passed = Some(
+                "this `for` is too long or too deeply nested; write its result out".to_owned(),
+            );
         } else {
-            self.in_loop = true;
             visit(self);
-            self.in_loop = false;
         }
+        self.loops.pop();
     }
 }
 

@@ -48,14 +48,15 @@ fn what_is_past_a_limit_is_refused_and_the_limit_is_named() {
 
 #[test]
 fn a_variable_that_would_exhaust_the_evaluator_or_lose_digits_is_refused() {
-    let (keys, long) = (numbered(10_001, |n| format!("k{n} = 1\n")), "x".repeat(4096));
+    let (keys, long) = (numbered(10_001, |n| format!("k{n} = 1\n")), "x".repeat(8192));
+    let nested = |depth| "[for a in [1, 2] : ".repeat(depth) + "a" + &"]".repeat(depth);
+    assert!(with_variable(&nested(3)).is_ok());
     for (value, limit) in [
         (format!("[1]{}", "[*]".repeat(5000)), "at most 64 splats"),
         (format!("{{ ([1]{}) = 1 }}", "[*]".repeat(5000)), "at most 64 splats"),
-        ("[for a in [1] : [for b in [1] : b]]".into(), "no other in it"),
-        ("\"%{ for a in [for b in [1] : b] }x%{ endfor }\"".into(), "no other in it"),
-        (format!("[for a in [1] : \"{long}\"][0]"), "at most 4096 bytes"),
-        (format!("<<E\n%{{ for a in [1] }}{long}%{{ endfor }}\nE"), "at most 4096 bytes"),
+        (nested(5), "too deeply nested"),
+        (format!("[for a in [1] : \"{long}\"][0]"), "`for` is too long"),
+        (format!("<<E\n%{{ for a in [1] }}{long}%{{ endfor }}\nE"), "`for` is too long"),
         (format!("{{\n{keys}}}"), "at most 10000 keys"),
         ("18446744073709551616".into(), "past 64 bits"),
         ("-9223372036854775809".into(), "past 64 bits"),
