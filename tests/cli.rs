@@ -139,3 +139,12 @@ fn it_writes_its_own_manual() {
     world.run(&["man", "-out=man1"]).succeeds();
     assert!(world.read("man1/tfsync-task-create.1").contains(r"task\-file"));
 }
+
+#[test]
+fn a_newcomer_is_told_of_init_and_of_the_dot_that_a_local_module_needs() {
+    let world = World::new();
+    world.run(&["run"]).exits(13).says("write one with `tfsync init`");
+    let task = r#"task { name = "a" module = "module" condition "services" { names = ["web"] } }"#;
+    world.write("tfsync.hcl", task);
+    world.run(&["validate"]).succeeds().says(r#"write "./module" if that is meant"#);
+}

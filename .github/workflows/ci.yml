@@ -12,10 +12,11 @@ permissions:
 jobs:
   linux:
     runs-on: ubuntu-latest
-    # .ci/run takes Chromium, HAProxy and BIND from Debian. An init reaps what the tests kill.
+    # .ci/run takes Chromium, HAProxy and BIND from Debian. The tests mount a small disk in a
+    # namespace of their own, and need an init to reap what they kill.
     container:
       image: rust:1.95-bookworm
-      options: --init --shm-size=1g
+      options: --privileged --init --shm-size=1g
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5

@@ -75,9 +75,12 @@ impl<S: Sync> FromRequest<S> for Body {
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let bytes = read_body(request.into_body()).await?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        serde_json::from_slice(json)
-            .map(Self)
-            .map_err(|error| ApiError::bad_request(format!("the body is not JSON: {error}")))
+        serde_json::from_slice(json).map(Self).map_err(|error| match error.to_string() {
+            why if why.starts_with("recursion limit") => {
+                ApiError::bad_request("the body is nested more than 128 levels deep")
+            }
+            why => ApiError::bad_request(format!("the body is not JSON: {why}")),
+        })
     }
 }
 

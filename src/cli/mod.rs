@@ -21,12 +21,16 @@ mod task;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use self::args::{Batch, CatalogCommand, Cli, Command, ConfigFlags, ReviewFlags, Start};
 use self::exit::{Code, Failure, OrExit};
 use self::output::{complain, emit, say};
 use crate::config;
 use crate::words::count;
+
+/// A read that never ends, of a pipe or a lost mount, must not keep the process alive.
+const LAST_WRITES: Duration = Duration::from_secs(10);
 
 pub fn main() -> ExitCode {
     let result = match std::env::var("COMP_LINE") {
@@ -74,7 +78,10 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
 }
 
 fn block_on(work: impl Future<Output = Result<Code, Failure>>) -> Result<Code, Failure> {
-    tokio::runtime::Runtime::new().or_exit(Code::Failed)?.block_on(work)
+    let runtime = tokio::runtime::Runtime::new().or_exit(Code::Failed)?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_timeout(LAST_WRITES);
+    result
 }
 
 async fn start(args: Start) -> Result<Code, Failure> {

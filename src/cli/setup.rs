@@ -33,7 +33,8 @@ pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
         Ok(vec![DEFAULT_FILE.into()])
     } else {
         Err(Code::MissingArgument.because(format!(
-            "there is no {DEFAULT_FILE} here; name the configuration with -config-file or -config-dir"
+            "there is no {DEFAULT_FILE} here; name the configuration with -config-file or -config-dir, \
+             or write one with `tfsync init`"
         )))
     }
 }

@@ -68,7 +68,11 @@ impl ModuleCommand {
         }
         write(&dir, MODULE).or_exit(Code::Failed)?;
         // Without `./`, Terraform would look for the name in its registry.
-        let source = if dir.starts_with(".") { dir } else { Path::new(".").join(dir) };
+        let source = if dir.starts_with(".") || dir.starts_with("..") {
+            dir
+        } else {
+            Path::new(".").join(dir)
+        };
         say(&format!("Wrote the module. Use it in a task with:\n\n  module = {source:?}"));
         Ok(Code::Success)
     }

@@ -1,7 +1,7 @@
 //! Strict JSON. The structure is read here, for its positions; `serde_json` reads the scalars.
 
 use super::cursor::{Cursor, Parsed};
-use super::{Entry, Form, Node, ROUNDED, Value, would_be_rounded};
+use super::{Entry, Form, Node, Value, would_be_rounded};
 
 pub fn file(cursor: &mut Cursor) -> Parsed<Node> {
     let root = value(cursor)?;
@@ -35,7 +35,7 @@ fn value(cursor: &mut Cursor) -> Parsed<Node> {
             "null" => Value::Null,
             "true" => Value::Bool(true),
             "false" => Value::Bool(false),
-            word if would_be_rounded(word) => return Err(cursor.error(start, ROUNDED)),
+            word if would_be_rounded(word) => Value::String(word.to_owned()),
             word => Value::Number(word.parse().map_err(|_| {
                 cursor.error(start, "expected a value").help("put text in double quotes")
             })?),

@@ -20,12 +20,13 @@ pub use tree::{Entry, Form, Node, Value};
 /// How deep lists, objects and labels may nest.
 const MAX_DEPTH: usize = 64;
 
-pub const ROUNDED: &str = "a whole number past 64 bits would lose digits; put it in double quotes";
-
-/// Whether `number` is a whole number that only a float can hold.
+/// Whether `number` is a whole number that would lose digits. It is then kept as text, which
+/// Terraform converts exactly.
 pub fn would_be_rounded(number: &str) -> bool {
     let digits = number.strip_prefix('-').unwrap_or(number);
-    let fits = number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
+    let fits = number.parse::<i64>().is_ok()
+        || number.parse::<u64>().is_ok()
+        || number.parse::<f64>().is_ok_and(|float| float.to_string() == number);
     !fits && !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit())
 }
 

@@ -8,25 +8,23 @@ use std::mem;
 use std::sync::LazyLock;
 
 use hcl::edit::expr::{
-    BinaryOperator, Expression, ForExpr, FuncArgs, FuncCall, Object, ObjectKey, Splat,
-    UnaryOperator,
+    BinaryOperator, Expression, FuncArgs, FuncCall, Object, ObjectKey, Splat, UnaryOperator,
 };
 use hcl::edit::template::ForDirective;
 use hcl::edit::visit_mut::{self, VisitMut};
-use hcl::edit::{Decorated, Formatted, Ident, Span as _};
+use hcl::edit::{Decorated, Ident};
 use hcl::eval::{self, Context, Evaluate, FuncDef, ParamType};
 use hcl::{Number, Value};
 use regex::Regex;
 
-use crate::config::syntax::{ROUNDED, would_be_rounded};
+use super::loops;
+use crate::config::syntax::would_be_rounded;
 
 const CHECKED: &str = "checked_arithmetic";
 /// In one object. The parser compares each key with each.
 const MAX_KEYS: usize = 10_000;
 /// In one expression. Each is a level of recursion.
 const MAX_SPLATS: usize = 64;
-/// A `for` can repeat all its text for each item in it, and one inside another multiplies that.
-const MAX_LOOP_GROWTH: usize = 64 << 20;
 
 /// Refuses text that the parser would be slow on, with an offset and the limit.
 pub fn check_width(text: &str) -> Result<(), (usize, String)> {
@@ -60,6 +58,7 @@ pub fn check_width(text: &str) -> Result<(), (usize, String)> {
 /// The error is a limit that it passes. `None` if it has no value: that reason is dropped, because
 /// it may quote a secret.
 pub fn evaluate(mut expression: Expression) -> Result<Option<serde_json::Value>, String> {
+    loops::check(&expression)?;
     let mut guard = Guard::default();
     guard.visit_expr_mut(&mut expression);
     if let Some(limit) = guard.passed {
@@ -75,51 +74,20 @@ pub fn evaluate(mut expression: Expression) -> Result<Option<serde_json::Value>,
 #[derive(Default)]
 struct Guard {
     splats: usize,
-    /// The length of each `for` that the visit is in.
-    loops: Vec<usize>,
     passed: Option<String>,
 }
 
-impl Guard {
-    fn visit_loop(&mut self, bytes: usize, visit: impl FnOnce(&mut Self)) {
-        self.loops.push(bytes);
-        if self.loops.iter().fold(bytes, |all, one| all.saturating_mul(*one)) > MAX_LOOP_GROWTH {
-            self.passed = Some(
-                "this `for` is too long or too deeply nested; write its result out".to_owned(),
-            );
-        } else {
-            visit(self);
-        }
-        self.loops.pop();
-    }
-}
-
 impl VisitMut for Guard {
-    fn visit_for_expr_mut(&mut self, node: &mut ForExpr) {
-        // It has no span where it is a part of a longer expression.
-        let bytes = Expression::from(node.clone()).to_string().len();
-        self.visit_loop(bytes, |guard| visit_mut::visit_for_expr_mut(guard, node));
-    }
-
     fn visit_for_directive_mut(&mut self, node: &mut ForDirective) {
-        let bytes = node.span().unwrap_or_default().len();
-        self.visit_loop(bytes, |guard| {
-            // The default passes over the collection.
-            guard.visit_expr_mut(&mut node.for_expr.collection_expr);
-            visit_mut::visit_for_directive_mut(guard, node);
-        });
+        // The default passes over the collection.
+        self.visit_expr_mut(&mut node.for_expr.collection_expr);
+        visit_mut::visit_for_directive_mut(self, node);
     }
 
     fn visit_splat_mut(&mut self, _: &mut Decorated<Splat>) {
         self.splats += 1;
         if self.splats > MAX_SPLATS {
             self.passed = Some(format!("an expression can have at most {MAX_SPLATS} splats"));
-        }
-    }
-
-    fn visit_number_mut(&mut self, node: &mut Formatted<Number>) {
-        if node.as_repr().is_some_and(|written| would_be_rounded(written)) {
-            self.passed = Some(ROUNDED.to_owned());
         }
     }
 
@@ -144,6 +112,13 @@ impl VisitMut for Guard {
         visit_mut::visit_expr_mut(self, node);
         let take = |operand: &mut Expression| mem::replace(operand, Expression::null());
         let arguments = match node {
+            Expression::Number(number) => {
+                let long = number.as_repr().filter(|written| would_be_rounded(written));
+                if let Some(digits) = long.map(|written| written.to_string()) {
+                    *node = digits.into();
+                }
+                return;
+            }
             Expression::BinaryOp(op) if matches!(*op.operator, Plus | Minus | Mul | Div | Mod) => {
                 [take(&mut op.lhs_expr), op.operator.as_str().into(), take(&mut op.rhs_expr)]
             }

@@ -3,6 +3,7 @@
 
 mod constant;
 mod inputs;
+mod loops;
 pub mod machine_set;
 mod options;
 mod pattern;
@@ -117,6 +118,9 @@ fn module(block: &mut Block, host: &Host) -> Option<String> {
         let warning =
             span.warning(format!("there is no directory {}", host.path(&source).display()));
         block.report.add(warning.help("a relative path starts at the current directory"));
+    } else if !is_local_source(&source) && host.path(&source).is_dir() {
+        let warning = span.warning("Terraform will not take this for the directory of that name");
+        block.report.add(warning.help(format!("write \"./{source}\" if that is meant")));
     }
     Some(source)
 }
