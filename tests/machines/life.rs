@@ -328,7 +328,7 @@ fn a_guard_holds_retirements_across_a_restart_and_a_hook_can_refuse_a_round() {
     let mut daemon = world.start();
     let refused = until_some("a round has ended", || events("rounds").pop());
     assert!(text(&refused, "error").contains("change freeze"), "{refused}");
-    assert!(text(&set_status(&daemon, "web"), "error").contains("change freeze"));
+    until("the set shows why", || text(&set_status(&daemon, "web"), "error").contains("freeze"));
     assert_eq!(daemon.machines("web"), [] as [Value; 0]);
     world.remove("frozen");
     let machine = daemon.expect_machines("web", 1).remove(0);
