@@ -154,8 +154,9 @@ fn a_large_input_travels_in_parts_and_arrives_as_one_map() {
     );
     let lb = task("lb").module("./count").condition("catalog-services", r#"regexp = "^s""#);
     let lb = lb.with(r#"module_input "services" { regexp = "^s" }"#);
-    let lb = lb.with(r#"hook "before_apply" { command = ["sh", "-c", "cat >plan.json"] }"#);
-    world.config().file_catalog("catalog.json").task(lb).write();
+    let hooked =
+        lb.clone().with(r#"hook "before_apply" { command = ["sh", "-c", "cat >plan.json"] }"#);
+    world.config().file_catalog("catalog.json").task(hooked).write();
     world.run(&["run"]).succeeds();
 
     let plan: Value = serde_json::from_str(&world.read("plan.json")).unwrap();
@@ -166,6 +167,12 @@ fn a_large_input_travels_in_parts_and_arrives_as_one_map() {
     let seen = &state["resources"][0]["instances"][0]["attributes"]["input"]["value"];
     assert_eq!(*seen, json!([601, 600, true, 601, "t600"]));
 
+    // Without a saved plan Terraform answers in JSON, and its counts and errors read as ever.
+    world.config().driver("log = true").file_catalog("catalog.json").task(lb).write();
+    world.write("count/main.tf", module.replace("s600", "s7"));
+    let changed = world.run(&["run"]).succeeds().says("seen: Plan to update").says("+0 ~1 -0");
+    assert!(!changed.output().contains("@message"), "{}", changed.output());
     world.write("count/main.tf", r#"variable "services" {}"#);
-    world.run(&["run"]).fails().says(r#"variable "catalog_services" { type = any }"#);
+    let failed = world.run(&["run"]).fails().says("on main.tf line");
+    failed.says(r#"variable "catalog_services" { type = any }"#);
 }

@@ -3,6 +3,7 @@
 mod diagnostics;
 mod hcp;
 mod module;
+mod plain;
 pub mod terraform;
 mod transcript;
 

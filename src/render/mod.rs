@@ -130,11 +130,16 @@ fn subscripts(path: &[String]) -> String {
 }
 
 impl RootModule {
+    /// Whether it is given so much that a variable travels in parts.
+    pub fn has_parts(&self) -> bool {
+        self.files.iter().any(|file| file.name == CATALOG_PARTS)
+    }
+
     /// A plan of this module in JSON, with each variable that travels in parts under its own name
     /// too. Otherwise a policy that reads `variables.services` would pass the largest services unseen.
     pub fn with_whole_variables(&self, plan: Vec<u8>) -> Vec<u8> {
-        let has_parts = self.files.iter().any(|file| file.name == CATALOG_PARTS);
-        let parsed = has_parts.then(|| serde_json::from_slice::<Value>(&plan).ok()).flatten();
+        let parsed =
+            self.has_parts().then(|| serde_json::from_slice::<Value>(&plan).ok()).flatten();
         let Some(mut parsed) = parsed else { return plan };
         if let Some(given) = parsed.get_mut("variables").and_then(Value::as_object_mut) {
             variables::join_parts(given);

@@ -1,14 +1,10 @@
 //! The log of a plan or an apply, read as it grows. A log that cannot be read fails no run.
 
-use std::sync::LazyLock;
 use std::time::Duration;
-
-use regex::Regex;
-use serde_json::Value;
 
 use super::transport::{Api, ApiError, RETRIES};
 use crate::driver::Transcript;
-use crate::driver::diagnostics::pattern;
+use crate::driver::plain::plain;
 use crate::driver::transcript::Clipped;
 use crate::secrets::mask;
 
@@ -99,36 +95,8 @@ impl Log {
 
     fn emit(&mut self, bytes: usize) {
         let raw = Vec::from_iter(self.partial.drain(..bytes));
-        let lines: String = String::from_utf8_lossy(&raw).lines().map(plain).collect();
+        let lines = plain(&String::from_utf8_lossy(&raw));
         self.transcript.push(&mask(&lines));
         self.text.push(&lines);
-    }
-}
-
-/// A line as Terraform prints it with `-no-color`, whether it came in colour or as JSON.
-fn plain(line: &str) -> String {
-    static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
-    let event: Value = serde_json::from_str(line).unwrap_or_default();
-    let line = match (event["@message"].as_str(), event["diagnostic"]["detail"].as_str()) {
-        (Some(message), Some(detail)) => &format!("{message}\n\n{detail}"),
-        (message, _) => message.unwrap_or(line),
-    };
-    let line = COLOUR.replace_all(line, "");
-    // In colour, a diagnostic has a rule down its side.
-    let line =
-        line.strip_prefix(['│', '╷', '╵']).map_or(&*line, |it| it.strip_prefix(' ').unwrap_or(it));
-    format!("{line}\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn colour_and_json_become_plain_text() {
-        assert_eq!(plain("\x1b[31m│\x1b[0m \x1b[1mError: no\x1b[0m"), "Error: no\n");
-        let event = r#"{"@message":"Error: no","diagnostic":{"detail":"Why."}}"#;
-        assert_eq!(plain(event), "Error: no\n\nWhy.\n");
-        assert_eq!(plain(r#"  "a""#), "  \"a\"\n");
     }
 }

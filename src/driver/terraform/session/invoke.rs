@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use super::{Place, Session, Workspace};
+use crate::driver::plain::plain;
 use crate::driver::terraform::{OWN_DIR, Terraform, environment, output};
 use crate::driver::transcript::Clipped;
 use crate::driver::{DriverError, Job, diagnostics};
@@ -92,7 +93,9 @@ impl Session<'_> {
 
         // Not masked until it has been read: a secret may be one of Terraform's own words.
         let mut output = Clipped::new(MAX_OUTPUT_BYTES);
+        let is_json = stdout.is_none() && args.contains(&"-json");
         let sink = |lines: &str| {
+            let lines = if is_json { &plain(lines) } else { lines };
             output.push(lines);
             transcript.push(&mask(lines));
             for line in lines.lines().filter(|line| config.log && !line.is_empty()) {

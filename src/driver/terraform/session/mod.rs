@@ -98,7 +98,12 @@ impl<'a> Session<'a> {
 
     pub async fn apply(&self, intent: Intent) -> Result<Changes, DriverError> {
         let command = if intent == Intent::Destroy { "destroy" } else { "apply" };
-        let args = [&[command, "-auto-approve"], &QUIET[..]].concat();
+        let mut args = [&[command, "-auto-approve"], &QUIET[..]].concat();
+        // To show how a long text has changed takes Terraform the square of its lines, before it
+        // changes anything. In JSON it shows no such differences.
+        if self.job.root.has_parts() && self.terraform.is_at_least(1, 0) {
+            args.push("-json");
+        }
         Ok(output::applied_changes(&self.run(&args, Workspace::Task, None).await?.output))
     }
 
