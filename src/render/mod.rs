@@ -3,8 +3,10 @@
 //! The module keeps what CTS's has in the places that state depends on: the module block is named
 //! after the task, and providers are default configurations that it inherits.
 
+mod error;
 mod literal;
 mod providers;
+mod task_variables;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -13,6 +15,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use tera::{Context, Tera};
 
+pub use self::error::RenderError;
 pub use self::literal::expression;
 use self::literal::{Attribute, Name};
 use self::providers::ProviderBlock;
@@ -91,44 +94,6 @@ pub enum Secrecy {
     Private,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum RenderError {
-    #[error(
-        "the value of the key {0:?} is not UTF-8, and Terraform has no binary strings; \
-         store it as base64, or move it out of the task's path"
-    )]
-    NotText(String),
-    #[error(
-        "{} has the keys {first:?} and {second:?} ({} and {}), which Terraform takes for one key \
-         because it normalises Unicode; rename one of them",
-        subscripts(.path), .first.escape_default(), .second.escape_default()
-    )]
-    KeysCollide { path: Vec<String>, first: String, second: String },
-    #[error("{0:?} cannot be a name in Terraform: use letters, digits, `_` and `-`")]
-    NotAName(String),
-    #[error(
-        "`outputs` carries the outputs of other tasks; give the task's own variable another name"
-    )]
-    OutputsTaken,
-    #[error("a built-in template failed: {0}")]
-    Template(#[from] tera::Error),
-}
-
-impl RenderError {
-    /// Adds the enclosing key to the error's path, on its way out of a nested value.
-    fn within(mut self, key: &str) -> Self {
-        if let Self::KeysCollide { path, .. } = &mut self {
-            path.insert(0, key.to_owned());
-        }
-        self
-    }
-}
-
-fn subscripts(path: &[String]) -> String {
-    let keys = path.iter().skip(1).map(|key| format!("[{key:?}]"));
-    path.first().cloned().into_iter().chain(keys).collect()
-}
-
 impl RootModule {
     /// Whether it is given so much that a variable travels in parts.
     pub fn has_parts(&self) -> bool {
@@ -172,7 +137,7 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     };
     let providers = task.providers.iter().map(|provider| ProviderBlock::new(provider, task));
     let providers: Vec<ProviderBlock> = providers.collect::<Result<_, _>>()?;
-    let task_values = variables::task_values(task, inputs)?;
+    let task_values = task_variables::task_values(task, inputs)?;
     let context = context(task, site, &fed.variables, &task_values, &providers)?;
 
     let configuration = |name: &'static str, secrecy: Secrecy| -> Result<File, RenderError> {

@@ -1,11 +1,11 @@
-//! The values of the root module's variables.
+//! The root variables that carry what the catalogs say.
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::RenderError;
 use super::literal::refuse_colliding_keys;
-use crate::task::{Inputs, Instance, StringMap, Task, Values, Variable};
+use crate::task::{Inputs, Instance, StringMap, Values, Variable};
 
 #[derive(Serialize)]
 struct Service<'a> {
@@ -98,20 +98,6 @@ fn catalog_values(inputs: &Inputs) -> Result<Vec<(Variable, Values)>, RenderErro
             Err(_) => Err(RenderError::NotText(key.to_owned())),
         });
         values.push((Variable::ConsulKv, entries.collect::<Result<_, _>>()?));
-    }
-    Ok(values)
-}
-
-/// The task's own variables, and the outputs of other tasks. Either may hold secrets.
-pub fn task_values(task: &Task, inputs: &Inputs) -> Result<Values, RenderError> {
-    const OUTPUTS: &str = "outputs";
-    let mut values = task.variables.clone();
-    if task.takes_outputs {
-        if values.contains_key(OUTPUTS) || task.arguments.contains_key(OUTPUTS) {
-            return Err(RenderError::OutputsTaken);
-        }
-        let outputs = inputs.outputs().iter().map(|(task, it)| (task.as_str(), it.values.clone()));
-        values.insert(OUTPUTS.to_owned(), outputs.collect());
     }
     Ok(values)
 }

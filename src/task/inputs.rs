@@ -7,21 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{Data, Digest, Instance, Node, Role, Snapshot, StringMap, TaskName, Values, Variable};
+use super::{Data, Digest, Instance, Node, Outputs, Role, Snapshot, StringMap, TaskName, Variable};
 
 /// An answer to each of a task's queries. Cheap to clone: the snapshots are shared.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
     answers: Vec<Answer>,
     outputs: BTreeMap<TaskName, Arc<Outputs>>,
-}
-
-/// The outputs of a task's module.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outputs {
-    pub values: Values,
-    /// The names of those that the module marks as sensitive.
-    pub sensitive: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -210,21 +202,6 @@ fn without(instance: &Instance, ignored: &[String]) -> Value {
         }
     }
     value
-}
-
-impl Outputs {
-    /// Each string in a sensitive output.
-    pub fn secrets(&self) -> Vec<&str> {
-        let mut pending: Vec<&Value> =
-            self.sensitive.iter().filter_map(|name| self.values.get(name)).collect();
-        let mut found = Vec::new();
-        while let Some(value) = pending.pop() {
-            found.extend(value.as_str());
-            pending.extend(value.as_array().into_iter().flatten());
-            pending.extend(value.as_object().into_iter().flat_map(Values::values));
-        }
-        found
-    }
 }
 
 impl InputIndex {

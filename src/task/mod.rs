@@ -9,6 +9,7 @@ mod links;
 mod machine;
 mod machine_set;
 mod name;
+mod outputs;
 mod query;
 mod run;
 mod safety;
@@ -21,7 +22,7 @@ pub use definition::{
     Written, is_local_source,
 };
 pub use digest::Digest;
-pub use inputs::{Answer, InputDiff, InputIndex, Inputs, Outputs};
+pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use labels::Labels;
 pub use lease::Lease;
 pub use links::Links;
@@ -30,6 +31,7 @@ pub use machine::{
 };
 pub use machine_set::{Design, Lookup, MachineSet};
 pub use name::TaskName;
+pub use outputs::Outputs;
 pub use query::{Addresses, Objects, Pattern, Query, Selector, Subject, Variable};
 pub use run::{Applied, Changes, Hold, Outcome, Plan, Run, Trigger};
 pub use safety::{
