@@ -8,8 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::StatusCode;
+use axum::http::{Request, StatusCode};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -28,7 +30,7 @@ use crate::cluster::View;
 use crate::config::ApiConfig;
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
-use crate::net::{self, NetError};
+use crate::net::{self, Connection, NetError};
 
 /// For each of: a handshake, the next request's headers, its body, and a write that is stuck.
 pub const CLIENT_PATIENCE: Duration = Duration::from_secs(15);
@@ -124,31 +126,38 @@ impl Site {
     }
 
     async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
-        if let Err(error) = self.open(stream).await {
+        if let Err(error) = self.open(stream, peer).await {
             tracing::debug!(%peer, %error, "a connection to the API failed");
         }
     }
 
-    async fn open(&self, stream: TcpStream) -> io::Result<()> {
+    async fn open(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return self.converse(stream, self.routes.clone()).await };
+        let (origin, routes) = (Connection::of(&stream, peer)?, self.routes.clone());
+        let Some(tls) = &self.tls else { return self.converse(stream, origin, routes).await };
         let mut first = [0];
         timeout(CLIENT_PATIENCE, stream.peek(&mut first)).await??;
         if first != [HANDSHAKE] {
             // Go's words, by which CTS's command line knows to suggest `https://`.
             let hint = "Client sent an HTTP request to an HTTPS server.\n";
             let routes = Router::new().fallback((StatusCode::BAD_REQUEST, hint));
-            return self.converse(stream, routes).await;
+            return self.converse(stream, origin, routes).await;
         }
         let stream = timeout(CLIENT_PATIENCE, tls.accept(stream)).await??;
-        self.converse(stream, self.routes.clone()).await
+        self.converse(stream, origin, routes).await
     }
 
     async fn converse(
         &self,
         stream: impl AsyncRead + AsyncWrite,
+        origin: Connection,
         routes: Router,
     ) -> io::Result<()> {
+        let routes = TowerToHyperService::new(routes);
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(origin);
+            routes.call(request)
+        });
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(CLIENT_PATIENCE));
         let mut connection = pin!(
@@ -156,7 +165,7 @@ impl Site {
                 .timer(TokioTimer::new())
                 .header_read_timeout(CLIENT_PATIENCE)
                 .max_buf_size(MAX_HEADER_BYTES)
-                .serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(routes))
+                .serve_connection(TokioIo::new(Box::pin(stream)), service)
         );
         let ended = match self.closing.run_until_cancelled(connection.as_mut()).await {
             Some(ended) => ended,

@@ -14,6 +14,8 @@ pub struct ApiConfig {
     pub port: u16,
     pub token: Option<Secret>,
     pub tls: Option<ServerTls>,
+    /// With no token and no client certificates, whoever can reach the address may do everything.
+    pub allow_unauthenticated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +25,12 @@ pub struct ServerTls {
     pub client_ca: Option<PathBuf>,
     /// The same, whether or not clients are checked. It vouches for the cluster's other members.
     pub ca: Option<PathBuf>,
+}
+
+impl ServerTls {
+    pub fn checks_clients(&self) -> bool {
+        self.client_ca.is_some()
+    }
 }
 
 impl ApiConfig {
@@ -45,9 +53,10 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub fn decode(root: &mut Block, host: &Host) -> ApiConfig {
     let token = token(root, host);
     let tls = tls(root.block("tls"), host);
-    let is_guarded = root.get("allow_unauthenticated").unwrap_or(false)
+    let allow_unauthenticated = root.get("allow_unauthenticated").unwrap_or(false);
+    let is_guarded = allow_unauthenticated
         || token.is_some()
-        || tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+        || tls.as_ref().is_some_and(ServerTls::checks_clients);
     let address = root.get("address").and_then(|Spanned::<String> { value, span }| {
         root.report.ok(match ip_address(&value) {
             None => Err(span
@@ -60,7 +69,7 @@ pub fn decode(root: &mut Block, host: &Host) -> ApiConfig {
         })
     });
     let port = root.get("port").unwrap_or(8558);
-    ApiConfig { address: address.unwrap_or(LOOPBACK), port, token, tls }
+    ApiConfig { address: address.unwrap_or(LOOPBACK), port, token, tls, allow_unauthenticated }
 }
 
 fn ip_address(text: &str) -> Option<IpAddr> {

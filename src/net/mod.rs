@@ -2,6 +2,7 @@
 //! trust, so settings that work for Consul's own tools work here.
 
 mod acceptor;
+mod owner;
 mod peer;
 mod proxy;
 mod server;
@@ -13,6 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use acceptor::acceptor;
+pub use owner::Connection;
 pub use peer::peer_client;
 pub use server::{Server, read_body};
 

@@ -6,10 +6,10 @@ use std::net::TcpStream;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{config, posted};
-use crate::support::{PATIENCE, Reply, World};
+use super::{config, create, posted, switch};
+use crate::support::{Daemon, PATIENCE, Reply, World, machine_set, task};
 
 #[test]
 fn an_address_beyond_loopback_needs_a_guard_or_a_waiver() {
@@ -40,6 +40,62 @@ fn with_a_token_only_health_answers_without_it() {
     client.with_header("Host", "sync.example").get("/v1/tasks").expect(200);
     client.with_header("Origin", "https://other.example").get("/v1/tasks").expect(403);
     assert!(!daemon.log().contains("open-sesam"));
+}
+
+#[test]
+fn without_a_token_a_stranger_may_read_every_route_and_use_no_other_but_a_machines_report() {
+    let world = World::new();
+    world.write_machine_module("vm");
+    let configure = |more: &str| {
+        config(&world)
+            .task(task("lb"))
+            .text(machine_set("s", 1, "catalog = []"))
+            .text(more)
+            .write();
+        world.start_through(Daemon::AMONG_STRANGERS, "tfsync.hcl", &[])
+    };
+    let mut daemon = configure("");
+    daemon.settle("lb");
+    let machine = daemon.expect_machines("s", 1).remove(0);
+
+    let document = daemon.get("/v1/openapi.json").expect(200);
+    for (route, methods) in document["paths"].as_object().unwrap() {
+        let path = route.replace("{name}", "lb").replace("{id}", machine["id"].as_str().unwrap());
+        for method in methods.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
+            // Only the status is read, since a stream has no end.
+            let request = daemon.http.request(&method, &format!("{path}?run=inspect"));
+            let status = request.send().unwrap().status().as_u16();
+            match (method.as_str(), route.as_str()) {
+                ("GET", _) => assert!([200, 404, 405].contains(&status), "{path}: {status}"),
+                ("PUT", "/v1/machines/{id}/status") => assert_eq!(status, 401),
+                _ => assert_eq!(status, 403, "{method} {path}"),
+            }
+        }
+    }
+    let report = format!("/v1/machines/{}/status", machine["id"].as_str().unwrap());
+    for path in ["/v1/not-yet-a-route", "/v1/health", "/ui/app.js", &report] {
+        daemon.call("POST", path, Value::Null).expect(403);
+    }
+    let password = world.briefing(&machine)["password"].as_str().unwrap().to_owned();
+    let guest = daemon.http.with_header("Authorization", &format!("Bearer {password}"));
+    guest.call("PUT", &report, json!({ "status": "up" })).expect(200);
+
+    world.run(&["task", "list"]).succeeds().says("lb");
+    world.run(&["task", "disable", "lb"]).fails().says("only root and").says("TFSYNC_TOKEN");
+    assert_eq!((&daemon.status("lb")["enabled"], world.attempts("lb")), (&json!(true), 1));
+
+    daemon.stop();
+    let daemon = configure("allow_unauthenticated = true");
+    switch(&daemon, "lb", false).expect(200);
+    daemon.http.with_header("Host", "other.example").get("/v1/tasks").expect(403);
+}
+
+#[test]
+fn a_daemon_that_is_not_root_obeys_its_own_user() {
+    let world = World::new();
+    config(&world).write();
+    let wrapper = ["unshare", "--map-user=1234", "--map-group=1234"];
+    create(&world.start_through(&wrapper, "tfsync.hcl", &[]), "new", "").expect(201);
 }
 
 #[test]
@@ -113,21 +169,36 @@ fn mutual_tls_admits_the_authority_and_those_it_signed() {
     world.write("server.pem", certify(Some(&issuer)).0);
     let tls = r#"tls { cert = "server.pem", key = "server.pem", ca_cert = "ca.pem", verify_incoming = true }"#;
     config(&world).text(tls).write();
-    let daemon = world.start();
+    let daemon = world.start_through(Daemon::AMONG_STRANGERS, "tfsync.hcl", &[]);
     let plain = daemon.get("/v1/tasks");
     assert!(plain.status == 400 && plain.text.contains("HTTPS server"), "{plain:?}");
 
-    let status = |identity: Option<&str>| {
-        let roots = Certificate::from_pem_bundle(authority.as_bytes()).unwrap();
-        let mut client = Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only(roots);
-        if let Some(pem) = identity {
-            client = client.identity(Identity::from_pem(pem.as_bytes()).unwrap());
-        }
-        let url = daemon.http.url("/v1/tasks").replace("http:", "https:");
-        Reply::to(client.build().unwrap().get(url)).status
-    };
+    let status = |identity: Option<&str>| reload_over_tls(&daemon, &authority, identity);
     assert_eq!(status(Some(&certify(Some(&issuer)).0)), 200);
     assert_eq!(status(Some(&authority)), 200);
     assert_eq!(status(Some(&certify(None).0)), 0);
     assert_eq!(status(None), 0);
+}
+
+#[test]
+fn tls_without_client_certificates_goes_by_the_user_too() {
+    let world = World::new();
+    let (authority, issuer) = certify(None);
+    world.write("server.pem", certify(Some(&issuer)).0);
+    config(&world).text(r#"tls { cert = "server.pem", key = "server.pem" }"#).write();
+    for (wrapper, status) in [(&[][..], 200), (Daemon::AMONG_STRANGERS, 403)] {
+        let mut daemon = world.start_through(wrapper, "tfsync.hcl", &[]);
+        assert_eq!(reload_over_tls(&daemon, &authority, None), status);
+        daemon.stop();
+    }
+}
+
+fn reload_over_tls(daemon: &Daemon, authority: &str, identity: Option<&str>) -> u16 {
+    let roots = Certificate::from_pem_bundle(authority.as_bytes()).unwrap();
+    let mut client = Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only(roots);
+    if let Some(pem) = identity {
+        client = client.identity(Identity::from_pem(pem.as_bytes()).unwrap());
+    }
+    let url = daemon.http.url("/v1/reload").replace("http:", "https:");
+    Reply::to(client.build().unwrap().post(url)).status
 }

@@ -24,12 +24,17 @@ struct Pair {
 
 impl Pair {
     fn launch(world: World, settings: impl Fn(&str) -> String) -> Self {
+        Self::launch_through(&[], world, settings)
+    }
+
+    /// The wrapper is for `a` alone.
+    fn launch_through(wrapper: &[&str], world: World, settings: impl Fn(&str) -> String) -> Self {
         let consul = Consul::for_cluster(&world);
         consul.register("web", "w1");
-        let [a, b] = ["a", "b"].map(|id| {
+        let [a, b] = [("a", wrapper), ("b", &[])].map(|(id, wrapper)| {
             let config = world.config().consul(&consul).text(settings(id));
             TASKS.iter().fold(config, |config, name| config.task(task(name))).write_member(id);
-            let mut member = world.launch(&format!("{id}.hcl"), &[]);
+            let mut member = world.launch_through(wrapper, &format!("{id}.hcl"), &[]);
             member.http = member.http.with_header("Authorization", &format!("Bearer {TOKEN}"));
             member
         });
@@ -104,6 +109,24 @@ fn a_member_answers_for_the_tasks_of_another() {
     a.http.with_header("tfsync-forwarded", "1").get(&path).expect(421);
     let stranger = Http::new(world.port("b.hcl"));
     stranger.with_header("tfsync-forwarded", "1").get(&path).expect(401);
+}
+
+#[test]
+fn without_a_token_a_member_passes_on_a_strangers_reads_and_none_of_their_changes() {
+    let Pair { a, b, of_a, of_b, .. } =
+        &Pair::launch_through(Daemon::AMONG_STRANGERS, World::new(), |_| String::new());
+    TASKS.iter().for_each(|task| a.settle(task));
+    let disable = |member: &Http, task: &str| {
+        member.call("PATCH", &format!("/v1/tasks/{task}"), json!({ "enabled": false }))
+    };
+    // To `b`, whatever `a` passes on comes from its own user.
+    disable(&a.http, of_b).expect(403);
+    disable(&a.http.with_header("tfsync-forwarded", "1"), of_a).expect(403);
+    let refused = disable(&b.http, of_a);
+    assert!(refused.status == 503 && refused.text.contains("as one user"), "{refused:?}");
+    for task in [of_a, of_b] {
+        assert_eq!([&a.status(task)["enabled"], &b.status(task)["enabled"]], [true, true]);
+    }
 }
 
 #[test]

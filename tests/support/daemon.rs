@@ -25,7 +25,13 @@ impl World {
 
     #[track_caller]
     pub fn start_with(&self, file: &str, flags: &[&str]) -> Daemon {
-        let mut daemon = self.launch(file, flags);
+        self.start_through(&[], file, flags)
+    }
+
+    /// As [`World::launch_through`], and waits until the API answers.
+    #[track_caller]
+    pub fn start_through(&self, wrapper: &[&str], file: &str, flags: &[&str]) -> Daemon {
+        let mut daemon = self.launch_through(wrapper, file, flags);
         until("the API answers", || {
             assert_eq!(daemon.process.exit_code(), None, "tfsync has exited");
             daemon.get("/v1/health").status != 0
@@ -54,6 +60,10 @@ impl World {
 }
 
 impl Daemon {
+    /// A wrapper under which every caller is a stranger, since no test can count on having a second
+    /// user. In a user namespace that maps nobody, all users have the same id as the daemon.
+    pub const AMONG_STRANGERS: &[&str] = &["unshare", "--user"];
+
     pub fn get(&self, path: &str) -> Reply {
         self.http.get(path)
     }

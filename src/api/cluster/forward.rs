@@ -182,7 +182,7 @@ impl Errand {
     async fn there(&self, owner: &Member) -> Result<Response, Failure> {
         let Parts { method, uri, headers, .. } = &self.parts;
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
-        let sender = match takes_password(uri.path()) {
+        let sender = match takes_password(method, uri.path()) {
             true => Sender::Caller(headers.get(AUTHORIZATION)),
             false => Sender::Member,
         };

@@ -82,7 +82,8 @@ impl Peers {
                 if matches!(sender, Sender::Member) =>
             {
                 Err(Failure::Refused(format!(
-                    "member '{id}' refuses this member ({status}); give both the same `api_token`"
+                    "member '{id}' refuses this member ({status}); give both the same `api_token`, \
+                     or with none, run both as one user"
                 )))
             }
             _ => Ok(response),

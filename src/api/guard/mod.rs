@@ -1,12 +1,17 @@
 //! Who is heard. A page in the operator's browser can reach loopback too, so requests that another
 //! site causes are refused, whether they name that site or its name has been pointed at this host.
+//!
+//! It goes by a request's method and not by its route, so a new route is guarded from the start. No
+//! `GET` may therefore change anything or start a plan.
+
+mod users;
 
 use std::net::IpAddr;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,7 +19,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::error::ApiError;
-use crate::config::ApiConfig;
+use crate::config::{ApiConfig, ServerTls};
 
 /// No machine's is shorter.
 const MIN_PASSWORD_BYTES: usize = 32;
@@ -23,10 +28,10 @@ const MIN_PASSWORD_BYTES: usize = 32;
 pub enum Guard {
     /// Its hash, so that a comparison does not even give away its length.
     Token([u8; 32]),
-    /// Being on this machine is the credential.
-    Loopback,
+    /// On loopback with no credential. Anybody may read, and the rest depends on who the user is.
+    Users,
     /// The handshake has checked the client, or the configuration waives that.
-    Open,
+    Open { is_loopback: bool },
 }
 
 /// An extension of each request that is let through.
@@ -39,10 +44,12 @@ pub enum Caller {
 
 impl Guard {
     pub fn new(config: &ApiConfig) -> Self {
+        let is_open = config.allow_unauthenticated
+            || config.tls.as_ref().is_some_and(ServerTls::checks_clients);
         match &config.token {
             Some(token) => Self::Token(Sha256::digest(token.expose()).into()),
-            None if config.address.is_loopback() => Self::Loopback,
-            None => Self::Open,
+            None if is_open => Self::Open { is_loopback: config.address.is_loopback() },
+            None => Self::Users,
         }
     }
 }
@@ -58,32 +65,40 @@ pub async fn check(State(guard): State<Guard>, mut request: Request, next: Next)
         Guard::Token(hash) if !bears(headers, &hash) => Caller::Stranger,
         _ => Caller::Trusted,
     };
+    let (method, path) = (request.method(), request.uri().path());
     match guard {
-        Guard::Loopback if !host.is_none_or(is_loopback) => {
-            forbidden("without `api_token`, the Host must be localhost or a loopback address")
+        Guard::Users | Guard::Open { is_loopback: true } if !host.is_none_or(is_loopback) => {
+            return forbidden(
+                "without `api_token`, the Host must be localhost or a loopback address",
+            );
         }
-        _ if caller == Caller::Stranger && !is_public(request.uri().path()) => {
+        _ if is_public(method, path) => {}
+        _ if caller == Caller::Stranger => {
             let why = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, \
                        or set TFSYNC_TOKEN for the command line";
-            ApiError::new(StatusCode::UNAUTHORIZED, why).into_response()
+            return ApiError::new(StatusCode::UNAUTHORIZED, why).into_response();
         }
-        _ => {
-            request.extensions_mut().insert(caller);
-            next.run(request).await
+        Guard::Users if !method.is_safe() => {
+            if let Err(why) = users::admit(request.extensions().get()) {
+                return forbidden(&why);
+            }
         }
+        _ => {}
     }
+    request.extensions_mut().insert(caller);
+    next.run(request).await
 }
 
-/// What needs no token: the probes, the dashboard's files, and what takes a machine's password.
-fn is_public(path: &str) -> bool {
-    matches!(path, "/v1/health" | "/v1/ready" | "/ui")
-        || path.starts_with("/ui/")
-        || takes_password(path)
+/// What anybody may ask for: the probes, the dashboard's files, and what takes a machine's password.
+fn is_public(method: &Method, path: &str) -> bool {
+    let is_page = matches!(path, "/v1/health" | "/v1/ready" | "/ui") || path.starts_with("/ui/");
+    is_page && method.is_safe() || takes_password(method, path)
 }
 
-pub fn takes_password(path: &str) -> bool {
+/// The method matters: a member passes such a request on, and the next one sees the member's user.
+pub fn takes_password(method: &Method, path: &str) -> bool {
     let id = path.strip_prefix("/v1/machines/").and_then(|rest| rest.strip_suffix("/status"));
-    id.is_some_and(|id| !id.is_empty() && !id.contains('/'))
+    method == Method::PUT && id.is_some_and(|id| !id.is_empty() && !id.contains(['/', '\\']))
 }
 
 /// As a Bearer token, or for clients that know nothing else, by Basic authentication.
