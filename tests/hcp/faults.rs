@@ -2,7 +2,7 @@
 
 use super::{config, start, statuses};
 use crate::support::hcp::{Fault, TOKEN};
-use crate::support::{Signal, task};
+use crate::support::{Signal, task, until_eq};
 
 #[test]
 fn passing_faults_neither_fail_a_run_nor_double_it() {
@@ -14,8 +14,11 @@ fn passing_faults_neither_fail_a_run_nor_double_it() {
     hcp.inject("POST runs", Fault::LostReply, 1);
     hcp.inject("GET runs/*", Fault::Unavailable(502), 1);
     hcp.inject("GET runs/*", Fault::UnknownStatus, 2);
-    world.run(&["run"]).succeeds();
-    assert_eq!(hcp.faults_left(), 0);
+    let gate = world.gate("lb");
+    let mut run = world.spawn("run", &mut world.tfsync(&["run"]));
+    until_eq("the number of faults left", 0, || hcp.faults_left());
+    gate.open();
+    assert_eq!(run.wait(), 0);
     assert_eq!(statuses(&hcp, "lb"), ["applied"]);
 
     // This time the request did not arrive, so it has to be made again.

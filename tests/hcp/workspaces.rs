@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{config, start, statuses};
 use crate::support::hcp::{TOKEN, URL_SECRET};
-use crate::support::task;
+use crate::support::{task, until_eq};
 
 fn sorted(list: &Value) -> Vec<&str> {
     let mut names: Vec<_> = list.as_array().unwrap().iter().filter_map(Value::as_str).collect();
@@ -120,8 +120,8 @@ fn secrets_go_into_sensitive_variables_and_an_inspection_gives_its_link() {
 
     configure(r#"PASSWORD = "second-secret""#);
     let daemon = world.start();
+    until_eq("the password", "second-secret", || variable("PASSWORD").unwrap()["value"].take());
     daemon.settle("lb");
-    assert_eq!(variable("PASSWORD").unwrap()["value"], "second-secret");
     assert_eq!(variable("OLD"), None);
     assert_eq!(variable("THEIRS_3").unwrap()["value"], "kept");
 
