@@ -1,5 +1,6 @@
 //! What only the HCP Terraform driver does, against the stand-in. `drivers` has what both drivers do.
 
+mod doubts;
 mod faults;
 mod holds;
 mod workspaces;

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::logs::Log;
+use super::resource::Resource;
 use super::run::{Pace, Run, Stage};
 use super::transport::Api;
 use super::workspace::Workspace;
@@ -32,20 +33,38 @@ impl<'a> Follower<'a> {
         Self { api, job, run, url, plan_log, apply_log }
     }
 
-    /// Of a run that does not apply by itself.
+    /// Of a run that does not apply by itself. Guards judge this plan, so it must be whole.
     pub async fn planned(mut self) -> Result<Plan, DriverError> {
         self.follow(false).await?;
-        match self.run.stage() {
-            Stage::Failed | Stage::Dropped => Err(self.failure().await),
-            _ => self.plan().await,
+        if matches!(self.run.stage(), Stage::Failed | Stage::Dropped) {
+            return Err(self.failure().await);
         }
+        let resource = self.read_plan().await?;
+        let (plan, url) = (self.describe(&resource), &self.url);
+        // A run task can stop a run before it has planned, and its counts then mean nothing.
+        if let Some(status) = resource.stated::<String>("status").filter(|it| it != "finished") {
+            return Err(DriverError::Service(format!(
+                "the plan of {url} is {status}, so it cannot be judged; a run task may have stopped it"
+            )));
+        }
+        if plan.changes_present && resource.stated::<usize>("resource-destructions").is_none() {
+            return Err(DriverError::Service(format!(
+                "the plan of {url} does not say what it destroys"
+            )));
+        }
+        Ok(plan)
     }
 
     /// `confirm` is whether tfsync may give the word, if the run asks for it.
     pub async fn applied(mut self, confirm: bool) -> Result<Changes, DriverError> {
         self.follow(confirm).await?;
         let waits = match self.run.stage() {
-            Stage::Applied | Stage::Planned => return Ok(self.plan().await?.changes),
+            Stage::Applied => return Ok(self.plan().await?.changes),
+            Stage::Planned if self.plan().await?.changes_present => {
+                let why = format!("the run has ended without applying its plan: {}", self.url);
+                return Err(DriverError::Service(why));
+            }
+            Stage::Planned => return Ok(Changes::default()),
             Stage::Confirmable => "the workspace is set to manual apply; confirm the run",
             Stage::Blocked => "a policy or a run task has stopped the run; override or discard it",
             _ => return Err(self.failure().await),
@@ -130,20 +149,19 @@ impl<'a> Follower<'a> {
     }
 
     async fn plan(&self) -> Result<Plan, DriverError> {
-        let plan = self.api.get("read the run's plan", &plan_path(&self.run)?).await?;
-        // Taken for none, it would pass every guard.
-        if self.run.stage() == Stage::Confirmable
-            && !plan.attributes["resource-destructions"].is_u64()
-        {
-            return Err(DriverError::Service(format!(
-                "the plan of {} does not say what it destroys",
-                self.url
-            )));
-        }
+        Ok(self.describe(&self.read_plan().await?))
+    }
+
+    async fn read_plan(&self) -> Result<Resource, DriverError> {
+        Ok(self.api.get("read the run's plan", &plan_path(&self.run)?).await?)
+    }
+
+    fn describe(&self, plan: &Resource) -> Plan {
+        let count = |name| plan.stated(name).unwrap_or(0);
         let changes = Changes {
-            add: plan.count("resource-additions"),
-            change: plan.count("resource-changes"),
-            destroy: plan.count("resource-destructions"),
+            add: count("resource-additions"),
+            change: count("resource-changes"),
+            destroy: count("resource-destructions"),
         };
         let mut text = diagnostics::without_footer(&self.plan_log.text());
         if self.run.status() == "policy_soft_failed" {
@@ -151,10 +169,14 @@ impl<'a> Follower<'a> {
                 "\nA policy objects to this plan, so a run would wait for an override.\n",
             );
         }
-        let changes_present = plan.flag("has-changes")
-            || self.run.0.flag("has-changes")
-            || changes != Changes::default();
-        Ok(Plan { text, changes_present, changes, url: Some(self.url.clone()) })
+        // Guards and hooks pass over a plan without changes, so that takes the service's word, and a
+        // run that can no longer be applied.
+        let has_changes = [plan, &self.run.0].map(|it| it.stated("has-changes"));
+        let is_unchanged = self.run.stage() == Stage::Planned
+            && has_changes.contains(&Some(false))
+            && !has_changes.contains(&Some(true))
+            && changes == Changes::default();
+        Plan { text, changes_present: !is_unchanged, changes, url: Some(self.url.clone()) }
     }
 
     async fn failure(&self) -> DriverError {

@@ -18,6 +18,7 @@ mod workspace;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::Deserialize;
 
 use self::follow::{Follower, plan_path, unless_stopped};
 use self::launch::{Launched, Standing, launch};
@@ -39,6 +40,13 @@ pub struct Hcp {
     config: CloudConfig,
     secrets: Secrets,
     host: Host,
+}
+
+/// What every plan in JSON has.
+#[derive(Deserialize)]
+struct PlanDocument {
+    #[serde(rename = "format_version")]
+    _format_version: String,
 }
 
 impl Hcp {
@@ -159,7 +167,16 @@ impl Driver for Hcp {
 
     async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {
         let api = self.api(&job.lease).await?;
-        let it = launch(&api, &self.config, job, Purpose::Plan, Standing::Owner).await?;
+        let mut it = launch(&api, &self.config, job, Purpose::Plan, Standing::Owner).await?;
+        if it.run.applies_by_itself(&it.workspace) {
+            let interrupt = it.run.stage() != Stage::Applying;
+            unless_stopped(job, async { Ok(it.run.end(&api, interrupt).await?) }).await?;
+            return Err(DriverError::Service(format!(
+                "the service would apply the run before a guard or a hook has seen its plan; set \
+                 the workspace to manual apply at {}",
+                it.workspace.url
+            )));
+        }
         Follower::new(&api, job, &it.workspace, it.run).planned().await
     }
 
@@ -175,7 +192,14 @@ impl Driver for Hcp {
                 }
             }
         };
-        unless_stopped(job, read).await
+        let json = unless_stopped(job, read).await?;
+        // A hook that looks for something to object to would find nothing in a proxy's page.
+        match serde_json::from_slice::<PlanDocument>(&json) {
+            Ok(_) => Ok(json),
+            Err(_) => Err(DriverError::Service(
+                "cannot read the plan as JSON: the answer is not a plan".to_owned(),
+            )),
+        }
     }
 
     async fn apply_plan(&self, job: &Job, consent: Consent) -> Result<Changes, DriverError> {

@@ -17,7 +17,7 @@ pub async fn read(api: &Api<'_>, workspace: &Workspace) -> Result<Option<Outputs
     let (path, since) = (workspace.path("/current-state-version-outputs"), Instant::now());
     let all = loop {
         match api.list(&what, &path).await {
-            Err(error) if error.is_not_found() => return Ok(None),
+            Err(error) if error.is_not_found() && !workspace.names_state() => return Ok(None),
             Err(error)
                 if error.status == Some(StatusCode::SERVICE_UNAVAILABLE)
                     && since.elapsed() < PATIENCE => {}

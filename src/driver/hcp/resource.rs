@@ -1,6 +1,8 @@
 //! The API's documents. They are read leniently: what is absent is empty, since versions differ.
+//! A decision about safety must not take that for an answer, and asks for what is `stated`.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 const MAX_COMPLAINT_CHARS: usize = 500;
@@ -23,8 +25,9 @@ impl Resource {
         self.attributes[name] == true
     }
 
-    pub fn count(&self, name: &str) -> usize {
-        self.attributes[name].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0)
+    /// `None` if it is absent, null or of another type.
+    pub fn stated<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        T::deserialize(&self.attributes[name]).ok()
     }
 
     /// The id of what it points to.

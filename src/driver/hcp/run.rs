@@ -215,14 +215,26 @@ impl Run {
             "policy_override" => Stage::Blocked,
             status if status.ends_with("_awaiting_decision") => Stage::Blocked,
             _ if self.can("is-confirmable") => Stage::Confirmable,
-            "confirmed" => Stage::Applying,
-            status if status.contains("apply") => Stage::Applying,
+            // These count as somebody's approval, so none is guessed from its name.
+            "confirmed"
+            | "pre_apply_running"
+            | "pre_apply_completed"
+            | "queuing_apply"
+            | "apply_queued"
+            | "applying"
+            | "post_apply_running"
+            | "post_apply_completed" => Stage::Applying,
             _ => Stage::Passing,
         }
     }
 
     pub fn is_over(&self) -> bool {
         matches!(self.stage(), Stage::Applied | Stage::Planned | Stage::Dropped | Stage::Failed)
+    }
+
+    /// A service that does not know a run's own `auto-apply` goes by the workspace's.
+    pub fn applies_by_itself(&self, workspace: &Workspace) -> bool {
+        self.0.stated("auto-apply").unwrap_or(workspace.applies_by_itself())
     }
 
     /// Whether it has begun to change infrastructure, or is about to.

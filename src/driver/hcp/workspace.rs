@@ -119,7 +119,13 @@ impl Workspace {
 
     pub async fn has_state(&self, api: &Api<'_>) -> Result<bool, DriverError> {
         let what = format!("read the state version of the workspace {}", self.name);
-        Ok(api.find(&what, &self.path("/current-state-version")).await?.is_some())
+        Ok(self.names_state()
+            || api.find(&what, &self.path("/current-state-version")).await?.is_some())
+    }
+
+    /// It does so also to a token that may not read the state, and that gets a 404 for it.
+    pub fn names_state(&self) -> bool {
+        self.resource.related("current-state-version").is_some()
     }
 
     /// Whether anything but inspections has happened in it.
@@ -152,6 +158,8 @@ impl Workspace {
             Some(format!(
                 "it has a configuration that another tool uploaded (the tag {OWN_TAG} hands it over)"
             ))
+        } else if !config.tags_denylist.is_empty() && !it.attributes["tag-names"].is_array() {
+            Some("the service does not show its tags, which `tags_denylist` needs".to_owned())
         } else {
             objection_to_tags(config, |tag| self.has_tag(tag))
         }

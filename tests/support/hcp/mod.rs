@@ -118,6 +118,13 @@ impl Hcp {
         all[&id].private["policy"] = json!(true);
     }
 
+    /// From now on, every run ends after its plan, whatever that would change.
+    pub fn skip_applies(&self, workspace: &str) {
+        let all = &mut self.service.state().all;
+        let id = all.workspace(workspace).unwrap().id.clone();
+        all[&id].private["skips_applies"] = json!(true);
+    }
+
     /// The workspace's attributes; `Null` if there is none.
     pub fn workspace(&self, name: &str) -> Value {
         let state = self.service.state();
@@ -167,7 +174,8 @@ impl Hcp {
         self.service.state().faults.push(Planned { pattern: pattern.to_owned(), fault, times });
     }
 
-    /// How many of the injected faults have yet to strike.
+    /// How many of the injected faults have yet to strike. Those on a request that polls strike only
+    /// while there is something to poll for, so hold the run up and wait for this to come to 0.
     pub fn faults_left(&self) -> usize {
         self.service.state().faults.iter().filter(|one| one.times > 0).count()
     }

@@ -27,8 +27,12 @@ pub enum Fault {
     Unavailable(u16),
     /// The request takes effect, and the connection breaks.
     LostReply,
-    /// A run has a status that the documentation does not list.
+    /// A run has a status that the documentation does not list, and that only sounds like an apply.
     UnknownStatus,
+    /// The resource in the answer lacks these attributes.
+    Without(&'static [&'static str]),
+    /// The resource in the answer has this text in an attribute.
+    With(&'static str, &'static str),
     /// 404, which is what the service says to a token that lacks a permission.
     NotPermitted,
 }
@@ -121,8 +125,15 @@ async fn api(
         }
         (Some(Fault::UnknownStatus), Answer::Document(_, document)) => {
             let attributes = &mut document["data"]["attributes"];
-            attributes["status"] = json!("pondering");
-            attributes["actions"] = runs::actions("pondering");
+            attributes["status"] = json!("pondering_apply");
+            attributes["actions"] = runs::actions("pondering_apply");
+        }
+        (Some(Fault::Without(names)), Answer::Document(_, document)) => {
+            let attributes = document["data"]["attributes"].as_object_mut().unwrap();
+            attributes.retain(|name, _| !names.contains(&name.as_str()));
+        }
+        (Some(Fault::With(name, text)), Answer::Document(_, document)) => {
+            document["data"]["attributes"][name] = json!(text);
         }
         _ => {}
     }

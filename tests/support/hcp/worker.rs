@@ -59,7 +59,8 @@ impl Worker {
         }
         let has_changes = self.plan()?;
         let fails_policy = has_changes && self.workspace.private["policy"] == true;
-        match (plan_only, fails_policy) {
+        let skips_apply = self.workspace.private["skips_applies"] == true;
+        match (plan_only || skips_apply, fails_policy) {
             (true, true) => return Err("policy_soft_failed"),
             (true, false) => return Err("planned_and_finished"),
             _ if !has_changes && !self.run.is("allow-empty-apply") => {
