@@ -22,9 +22,18 @@ impl Firewall {
     fn answer(&mut self, body: &str) -> String {
         let uri = format!("/?{body}").parse().unwrap();
         let Query(form) = Query::<Form>::try_from_uri(&uri).unwrap();
+        let is_commit = |form: &Form| form["type"] == "commit";
+        // A firewall starts no second job for the same changes, even if the first has failed.
+        if is_commit(&form) && self.requests.iter().any(is_commit) {
+            self.requests.push(form);
+            return r#"<response status="success" code="13"/>"#.to_owned();
+        }
         let result = match &*form["type"] {
             "keygen" => "<key>the-api-key</key>",
             "commit" => "<job>7</job>",
+            _ if form["cmd"].contains("<all>") => {
+                "<job><id>7</id><type>Commit</type><user>a&lt;b</user></job>"
+            }
             _ if !form["cmd"].contains("<id>7</id>") => "<system/>",
             _ if self.refuses => "<job><result>FAIL</result><details>bad rule</details></job>",
             _ if self.requests.last() != Some(&form) => "<job><progress>50</progress></job>",

@@ -2,15 +2,16 @@
 //!
 //! The commit is partial: it takes the changes of the configured administrator and nobody else's.
 
+mod answer;
 mod settings;
 
 use std::time::Duration;
 
 use reqwest::Method;
-use roxmltree::Document;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::answer::{Commit, has_ended, last_commit, parse, success, text};
 use self::settings::{Login, Settings};
 use crate::config::{ClientTls, Endpoint, Transport};
 use crate::net::{self, NetError, Server};
@@ -21,11 +22,8 @@ const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_millis(500);
 const LONGEST_COMMIT: Duration = Duration::from_secs(30 * 60);
-const MAX_ANSWER: usize = 1 << 20;
-/// The XML parser recurses, so this bounds its depth too.
-const MAX_NODES: u32 = 2000;
-/// The firewall's code for a commit with no changes.
-const NOTHING_TO_COMMIT: &str = "13";
+/// Room for the list of all jobs, with their warnings.
+const MAX_ANSWER: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the PAN-OS commit failed: {0}")]
@@ -93,10 +91,15 @@ impl Firewall {
              <partial><admin><member>{admin}</member></admin></partial></commit>"
         );
         let answer = self.post(&[("type", "commit"), ("cmd", &command)]).await?;
-        if parse(&answer)?.root_element().attribute("code") == Some(NOTHING_TO_COMMIT) {
-            return Ok(());
-        }
-        let Some(id) = text(&success(&answer)?, "job") else { return Ok(()) };
+        let job = match Commit::of(&answer)? {
+            Commit::Job(id) => Some(id),
+            Commit::Needless => None,
+            Commit::Repeated => {
+                let all = [("type", "op"), ("cmd", "<show><jobs><all></all></jobs></show>")];
+                last_commit(&self.post(&all).await?, &self.settings.username)?
+            }
+        };
+        let Some(id) = job else { return Ok(()) };
         let command = format!("<show><jobs><id>{}</id></jobs></show>", escape(&id));
         while !has_ended(&self.post(&[("type", "op"), ("cmd", &command)]).await?, &id)? {
             sleep(POLL).await;
@@ -122,47 +125,6 @@ impl Firewall {
             false => Err(format!("{url} answered {status}")),
         }
     }
-}
-
-/// A job that has ended badly is an error.
-fn has_ended(answer: &str, id: &str) -> Result<bool, String> {
-    let answer = success(answer)?;
-    let job = answer.descendants().find(|node| node.has_tag_name("job"));
-    let job = job.ok_or_else(|| format!("the firewall does not know job {id}"))?;
-    let field = |name| job.children().find(|node| node.has_tag_name(name)).map(words);
-    match field("result").as_deref() {
-        Some("FAIL") => Err(format!("job {id}: {}", field("details").unwrap_or_default())),
-        Some("PEND") => Ok(false),
-        // Some versions put the time of the end in `progress`.
-        _ => Ok(field("progress").as_deref() == Some("100")
-            || field("status").as_deref() == Some("FIN")),
-    }
-}
-
-fn parse(answer: &str) -> Result<Document<'_>, String> {
-    let options = roxmltree::ParsingOptions { nodes_limit: MAX_NODES, ..Default::default() };
-    let document = Document::parse_with_options(answer.trim_start(), options).ok();
-    let document = document.filter(|document| document.root_element().has_tag_name("response"));
-    document.ok_or_else(|| "the answer is not one of the PAN-OS XML API".into())
-}
-
-fn success(answer: &str) -> Result<Document<'_>, String> {
-    let document = parse(answer)?;
-    match document.root_element().attribute("status") {
-        Some("success") => Ok(document),
-        _ => Err(format!("the firewall refused: {}", words(document.root_element()))),
-    }
-}
-
-fn text(document: &Document, tag: &str) -> Option<String> {
-    let node = document.descendants().find(|node| node.has_tag_name(tag));
-    node.map(words).filter(|text| !text.is_empty())
-}
-
-/// All the text in an element, on one line.
-fn words(node: roxmltree::Node) -> String {
-    let texts = node.descendants().filter(|node| node.is_text()).filter_map(|node| node.text());
-    Vec::from_iter(texts.flat_map(str::split_whitespace)).join(" ")
 }
 
 fn escape(text: &str) -> String {
