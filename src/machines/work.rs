@@ -163,8 +163,10 @@ impl Keeper {
 impl Run {
     async fn take_down(&self) -> Result<(), MachineError> {
         let Self { machine, runner, order } = self;
-        if machine.provision.is_none() && runner.driver.sees_state(&order.task).await == Some(false)
-        {
+        // After an apply that succeeded, no state means a lost one, and the runner refuses that.
+        let is_applied =
+            machine.provision.is_some() || runner.store.applied(&machine.id).await?.is_some();
+        if !is_applied && runner.driver.sees_state(&order.task).await == Some(false) {
             // Its module may be too broken even to destroy nothing.
             return Ok(());
         }

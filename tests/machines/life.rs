@@ -184,6 +184,20 @@ fn a_machine_that_may_have_an_unknown_instance_stays_until_that_is_settled() {
 }
 
 #[test]
+fn a_machine_whose_state_is_lost_is_not_forgotten_although_it_never_gave_an_instance_id() {
+    let world = world();
+    world.write("vm/main.tf", world.read("vm/main.tf").replace("\"instance_id\"", "\"other\""));
+    configure(&world, machine_set("web", 1, "catalog = [] retry { min = \"1h\" }"));
+    let daemon = world.start();
+    let machine = until_some("it is recorded", || daemon.machines("web").pop());
+    expect(&daemon, &machine, "message", "must give the output `instance_id`");
+    world.remove(format!("sync-tasks/machines.d/{}", text(&machine, "id")));
+    scale(&daemon, "web", 0);
+    expect(&daemon, &machine, "message", "state is gone");
+    assert_eq!(world.instances(), instances(&[machine]));
+}
+
+#[test]
 fn a_machine_that_was_given_the_instance_of_another_never_destroys_it() {
     let world = world();
     world.write("vm/main.tf", world.read("vm/main.tf").replace("${var.machine.nonce}", "same"));
