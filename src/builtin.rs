@@ -43,6 +43,13 @@ pub static ALL: [Module; 5] = [
     module!("prometheus", INSTANCES, FILE, WRITE),
 ];
 
+/// Whether one host name that does not resolve would make the reader of the task's file refuse all
+/// of it. With the parameter `resolve`, nginx looks names up as it runs.
+pub fn needs_resolvable_hosts(source: &str, server_options: Option<&str>) -> bool {
+    find(source).is_some_and(|module| module.name == "nginx")
+        && !server_options.unwrap_or_default().split_whitespace().any(|word| word == "resolve")
+}
+
 /// The one that a task's `module` names.
 pub fn find(source: &str) -> Option<&'static Module> {
     let name = source.strip_prefix(PREFIX)?;

@@ -208,12 +208,19 @@ export class Detail {
   }
 
   #drawNotes() {
-    const { stale, next_retry, waiting_for } = this.task;
+    const { stale, skipped, next_retry, waiting_for } = this.task;
     /** @param {string} kind @param {Child[]} words */
     const note = (kind, ...words) => h("p", { class: `note ${kind}` }, ...words);
+    /** @param {Skipped} entry */
+    const skip = ({ service, namespace, key, field, reason, kept }) => {
+      const entry = key || [namespace, service].filter(Boolean).join("/");
+      const fate = kept ? "It keeps what was last applied." : "It is left out.";
+      return note("warn", `Skipped ${entry} (${field}): ${reason}. ${fate}`);
+    };
     draw(this.#parts.notice, this.#notice, () => [this.#notice && note("bad", this.#notice)]);
-    draw(this.#parts.notes, [stale, next_retry, waiting_for], () => [
+    draw(this.#parts.notes, [stale, skipped, next_retry, waiting_for], () => [
       stale && note("warn", "Stale for ", distance(stale.since), `: ${stale.reason}`),
+      ...(skipped ?? []).map(skip),
       next_retry && note("warn", "The next try is in ", distance(next_retry), "."),
       waiting_for && note("busy", `Waiting for ${waiting_for.join(", ")}.`),
     ]);

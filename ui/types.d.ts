@@ -3,6 +3,9 @@
 type Result = "applied" | "unchanged" | "held" | "rejected" | "drifted" | "failed";
 type Changes = { add: number; change: number; destroy: number };
 type Stale = { since: string; reason: string };
+type Skipped = Record<"service" | "namespace" | "key" | "field" | "reason", string> & {
+  kept: number;
+};
 type Catalog = { name: string; stale: Stale | null };
 type Pending = { since: string; changes: Changes; plan?: string; url?: string };
 type Hold = Pending & { id: string; reason: string };
@@ -28,6 +31,7 @@ type Task = {
   runs: BriefRun[];
   owner?: string;
   stale?: Stale;
+  skipped?: Skipped[];
   next_retry?: string;
   hold?: Hold;
   drift?: Pending;

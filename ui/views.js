@@ -41,6 +41,7 @@ const TONES = {
   held: "warn",
   stale: "warn",
   drifted: "warn",
+  skipping: "warn",
   failing: "bad",
   failed: "bad",
   rejected: "bad",
@@ -78,6 +79,7 @@ export function health(task) {
   if (last === "rejected") return "rejected";
   if (task.stale) return "stale";
   if (task.drift) return "drifted";
+  if (task.skipped) return "skipping";
   return last ? "healthy" : "new";
 }
 

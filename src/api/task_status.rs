@@ -13,7 +13,10 @@ use super::error::Fault;
 use crate::driver::module_source;
 use crate::engine::Phase;
 use crate::engine::daemon::TaskStatus;
-use crate::task::{Changes, Plan, Run, Stale, TaskName, Trigger};
+use crate::task::{Changes, Plan, Run, Skipped, Stale, TaskName, Trigger};
+
+/// The metric counts them all, and the log names them all.
+const MAX_SKIPPED: usize = 100;
 
 /// By the task's latest runs alone, as in CTS.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -44,6 +47,9 @@ pub struct Status {
     owner: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stale: Option<Stale>,
+    /// The entries of the catalog that the module cannot be given as they are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    skipped: Vec<Skipped>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
     next_retry: Option<Timestamp>,
@@ -165,6 +171,7 @@ impl Status {
             next_retry,
             owner: standing.owner,
             stale: standing.doubt.or(status.stale),
+            skipped: status.skipped.iter().take(MAX_SKIPPED).cloned().collect(),
             hold: status.hold.map(|hold| Hold {
                 id: hold.id.clone(),
                 reason: hold.reason.clone(),

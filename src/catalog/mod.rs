@@ -8,6 +8,7 @@
 
 mod consul;
 mod file;
+mod hosts;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod nomad;
@@ -37,6 +38,8 @@ use crate::task::{Query, Snapshot, Stale};
 pub struct Catalogs {
     by_name: Arc<BTreeMap<String, Catalog>>,
     readers: Readers,
+    /// Those that add host names to the answers of `readers`.
+    resolvers: Readers,
 }
 
 struct Catalog {
@@ -79,7 +82,7 @@ impl Catalogs {
                 .map_err(|reason| CatalogError::new(name, Failure::Catalog(reason)))?;
             by_name.insert(name.clone(), Catalog { source, outages: Outages::new(name) });
         }
-        Ok(Self { by_name: Arc::new(by_name), readers: Readers::default() })
+        Ok(Self::of(by_name))
     }
 
     /// Catalogs of these names that answer from `saved` alone.
@@ -87,7 +90,12 @@ impl Catalogs {
         let source = Source::Saved(Arc::new(saved));
         let catalog = |name: &str| Catalog { source: source.clone(), outages: Outages::new(name) };
         let by_name = names.map(|name| (name.clone(), catalog(name))).collect();
-        Self { by_name: Arc::new(by_name), readers: Readers::default() }
+        Self::of(by_name)
+    }
+
+    fn of(by_name: BTreeMap<String, Catalog>) -> Self {
+        let (readers, resolvers) = Default::default();
+        Self { by_name: Arc::new(by_name), readers, resolvers }
     }
 
     /// Starts to read in the background, unless an equal query is being watched already.
@@ -104,6 +112,18 @@ impl Catalogs {
                 }
             }
         })
+    }
+
+    /// As `watch`, and each snapshot says what its instances' host names resolve to.
+    pub fn watch_with_hosts(&self, query: &Query) -> Watch {
+        let watch = self.watch(query);
+        match self.by_name.get(&query.catalog) {
+            // A saved catalog is read far from the name servers that the real run has.
+            None | Some(Catalog { source: Source::Saved(_), .. }) => watch,
+            Some(Catalog { outages, .. }) => {
+                self.resolvers.watch(query, outages.clone(), |it| hosts::serve(watch, it))
+            }
+        }
     }
 }
 

@@ -50,6 +50,15 @@ struct Refreshes {
 }
 
 impl Failure {
+    /// That of a query which is made of others, from their refresh and their staleness.
+    pub fn of_parts(refreshed: Result<(), Self>, stale: Option<&Stale>) -> Option<Self> {
+        match refreshed {
+            Err(Self::Query(reason)) => Some(Self::Part(reason)),
+            Err(lost) => Some(lost),
+            Ok(()) => stale.map(|stale| Self::Part(stale.reason.clone())),
+        }
+    }
+
     pub fn reason(&self) -> &str {
         let (Self::Catalog(reason) | Self::Query(reason) | Self::Part(reason)) = self;
         reason
@@ -88,7 +97,7 @@ impl Publisher {
 
     /// Gives the whole answer. Watches wake only if it differs, or was stale.
     pub fn publish(&mut self, read: Read, data: Data) {
-        self.report(read, Some(data), None);
+        self.report(read, Some(Snapshot::new(data)), None);
     }
 
     /// Keeps the last good answer, and marks it stale.
@@ -104,14 +113,12 @@ impl Publisher {
         }
     }
 
-    /// The general form. With both, `data` holds the last good answer of the part that failed.
-    pub fn report(&mut self, read: Read, data: Option<Data>, failure: Option<Failure>) {
+    /// The general form. With both, `snapshot` holds the last good answer of the part that failed.
+    pub fn report(&mut self, read: Read, snapshot: Option<Snapshot>, failure: Option<Failure>) {
         self.outage.set(failure.as_ref());
         let reason = failure.as_ref().map(Failure::reason);
-        let snapshot = data.map(Snapshot::new);
         self.channels.observed.send_if_modified(|observed| {
-            let known = observed.snapshot.as_ref().map(|snapshot| snapshot.digest());
-            let news = snapshot.filter(|snapshot| Some(snapshot.digest()) != known);
+            let news = snapshot.filter(|snapshot| Some(snapshot) != observed.snapshot.as_deref());
             let stale = reason.map(|reason| Stale {
                 since: observed.stale.as_ref().map_or_else(Timestamp::now, |stale| stale.since),
                 reason: reason.to_owned(),

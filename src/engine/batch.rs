@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
 use super::Engine;
-use super::feeds::Feeds;
+use super::feeds::{Feeds, log_skipped};
 use super::runner::{Order, Review};
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
 use crate::driver::Intent;
@@ -124,8 +124,12 @@ async fn each_task<T>(
     work: impl AsyncFn(Order) -> Attempt<T>,
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<T>> {
-    let feeds: Vec<Feeds> = tasks.iter().map(|task| Feeds::open(task, &engine.catalogs)).collect();
-    let reads = engine.stop.drain.run_until_cancelled(join_all(feeds.iter().map(Feeds::refresh)));
+    let feeds: Vec<Feeds> = tasks.iter().map(|task| engine.feeds(task)).collect();
+    let reads = join_all(tasks.iter().zip(&feeds).map(async |(task, feeds)| {
+        feeds.refresh().await.map_err(|error| error.to_string())?;
+        engine.runner.store.last_apply(&task.name).await.map_err(|error| error.to_string())
+    }));
+    let reads = engine.stop.drain.run_until_cancelled(reads);
     let reads = reads.await.unwrap_or_default();
 
     let mut scheduler = Scheduler::new(engine.config.max_parallel_tasks, fastrand::Rng::new());
@@ -139,12 +143,12 @@ async fn each_task<T>(
         let name = &task.name;
         events.push(Event::Configured(name.clone(), policy(task)));
         events.push(Event::Enabled(name.clone(), Begin::Now(Trigger::Once)));
-        if let Err(error) = read {
-            results.insert(name.clone(), Err(failed(name, &error)));
+        if let Err(error) = &read {
+            results.insert(name.clone(), Err(failed(name, error)));
             watch(Progress::Ended(name));
-        } else if let Some(inputs) = feeds.inputs() {
+        } else if let Ok(last) = read && let Some(inputs) = feeds.inputs(|| last.unpack()) {
             observations.push(Event::Observed(name.clone(), Some(inputs.trigger())));
-            readable.insert(name.clone(), (task, feeds, inputs));
+            readable.insert(name.clone(), (task, feeds, last, inputs));
         }
     }
 
@@ -157,9 +161,10 @@ async fn each_task<T>(
             events.insert(0, Event::Stop);
         }
         for start in events.drain(..).flat_map(|event| scheduler.handle(event, Instant::now())) {
-            let (task, feeds, first) = &readable[&start.task];
+            let (task, feeds, last, first) = &readable[&start.task];
             // The task may have waited long for its turn.
-            let inputs = feeds.inputs().unwrap_or_else(|| first.clone());
+            let inputs = feeds.inputs(|| last.unpack()).unwrap_or_else(|| first.clone());
+            log_skipped(&start.task, &inputs, &[]);
             let work = &work;
             watch(Progress::Started(&start.task));
             let order = Order::new(Arc::clone(task), inputs, &engine.stop.interrupt);

@@ -2,8 +2,10 @@
 
 use futures_util::future::{select_all, try_join_all};
 
+use crate::builtin;
 use crate::catalog::{CatalogError, Catalogs, Watch};
-use crate::task::{Answer, Inputs, Role, Stale, StringMap, Task, Variable};
+use crate::config::DriverConfig;
+use crate::task::{Answer, Inputs, LastApply, Role, Skipped, Stale, StringMap, Task, TaskName, Variable};
 
 #[derive(Clone)]
 pub struct Feeds(Vec<Subscription>);
@@ -20,7 +22,11 @@ struct Subscription {
 }
 
 impl Feeds {
-    pub fn open(task: &Task, catalogs: &Catalogs) -> Self {
+    pub fn open(task: &Task, catalogs: &Catalogs, driver: &DriverConfig) -> Self {
+        let options = task.arguments.get("server_options").or(task.variables.get("server_options"));
+        // Names that resolve here say nothing about the machine of a remote run.
+        let with_hosts = matches!(driver, DriverConfig::Terraform(_))
+            && builtin::needs_resolvable_hosts(&task.module, options.and_then(|it| it.as_str()));
         let subscriptions = task.inputs.iter().flat_map(|input| {
             input.feeds.iter().map(|feed| Subscription {
                 catalog: feed.query.catalog.clone(),
@@ -29,14 +35,17 @@ impl Feeds {
                 user_meta: feed.user_meta.clone(),
                 key_suffix: feed.key_suffix.clone(),
                 ignore_changes: input.ignore_changes.clone(),
-                watch: catalogs.watch(&feed.query),
+                watch: match with_hosts && input.variable == Variable::Services {
+                    true => catalogs.watch_with_hosts(&feed.query),
+                    false => catalogs.watch(&feed.query),
+                },
             })
         });
         Self(subscriptions.collect())
     }
 
-    /// `None` until each watch has answered once.
-    pub fn inputs(&self) -> Option<Inputs> {
+    /// `None` until each watch has answered once. `last` is called only if an entry is odd.
+    pub fn inputs(&self, last: impl FnOnce() -> LastApply) -> Option<Inputs> {
         let answer = |one: &Subscription| {
             Some(Answer {
                 variable: one.variable,
@@ -47,7 +56,7 @@ impl Feeds {
                 snapshot: one.watch.current().snapshot?,
             })
         };
-        self.0.iter().map(answer).collect()
+        Some(Inputs::screened(self.0.iter().map(answer).collect::<Option<_>>()?, last))
     }
 
     /// Of the watch that has been stale the longest.
@@ -73,5 +82,16 @@ impl Feeds {
     /// Returns once `inputs` is at least as new as the catalogs were at the call.
     pub async fn refresh(&self) -> Result<(), CatalogError> {
         try_join_all(self.0.iter().map(|one| one.watch.refresh())).await.map(drop)
+    }
+}
+
+/// Warns of each entry that `inputs` skip, unless it is among those that were `logged` before.
+pub fn log_skipped(task_name: &TaskName, inputs: &Inputs, logged: &[Skipped]) {
+    // Both lists are sorted, and can be long.
+    let is_new = |entry: &&Skipped| logged.binary_search_by_key(&entry.fault(), Skipped::fault).is_err();
+    for Skipped { service, namespace, key, field, reason, kept, .. } in inputs.skipped().iter().filter(is_new) {
+        let [service, namespace, key] =
+            [service, namespace, key].map(|text| Some(text).filter(|text| !text.is_empty()));
+        tracing::warn!(%task_name, service, namespace, key, field, reason, kept, "entry skipped");
     }
 }

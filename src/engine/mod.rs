@@ -18,12 +18,13 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
+use self::feeds::Feeds;
 pub use self::runner::{Order, Report, Review, Runner, hooks};
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;
 use crate::config::{Config, TaskRules};
-use crate::task::{Outcome, Run};
+use crate::task::{Outcome, Run, Task};
 
 /// What both loops work with.
 #[derive(Clone)]
@@ -44,6 +45,12 @@ pub struct Stop {
     pub drain: CancellationToken,
     /// Interrupt them too.
     pub interrupt: CancellationToken,
+}
+
+impl Engine {
+    fn feeds(&self, task: &Task) -> Feeds {
+        Feeds::open(task, &self.catalogs, &self.config.driver)
+    }
 }
 
 impl From<&Run> for Verdict {

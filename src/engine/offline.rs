@@ -7,9 +7,9 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::batch::{Attempt, failed, unknown_outputs};
-use super::feeds::Feeds;
+use super::feeds::{Feeds, log_skipped};
 use crate::catalog::{CatalogError, Catalogs, Saved};
-use crate::config::Backend;
+use crate::config::DriverConfig;
 use crate::driver::{module_source, terraform};
 use crate::render::{self, Site};
 use crate::store::Store;
@@ -36,7 +36,7 @@ pub async fn export(
     let mut saved = Saved::default();
     for (((name, is_needed, query), watch), read) in watches.iter().zip(reads) {
         match read {
-            Ok(()) => watch.current().snapshot.iter().for_each(|it| saved.add(query, it.data())),
+            Ok(()) => watch.current().snapshot.iter().for_each(|it| saved.add(query, it)),
             Err(error) if *is_needed => return Err(error),
             Err(error) => {
                 tracing::warn!(task_name = %name, %error, "a query that no run needs is left out");
@@ -50,15 +50,19 @@ pub async fn export(
 pub async fn render(
     catalogs: &Catalogs,
     store: &Store,
-    backend: Option<&Backend>,
+    driver: &DriverConfig,
     tasks: &[Arc<Task>],
     out: &Path,
 ) -> Vec<Attempt<()>> {
+    let backend = driver.backend();
     let one = async |task: &Arc<Task>| {
         let name = &task.name;
-        let feeds = Feeds::open(task, catalogs);
+        let feeds = Feeds::open(task, catalogs, driver);
         feeds.refresh().await.map_err(|error| failed(name, &error))?;
-        let inputs = feeds.inputs().ok_or_else(|| failed(name, &"the catalog gave no answer"))?;
+        let last = store.last_apply(name).await.map_err(|error| failed(name, &error))?;
+        let inputs = feeds.inputs(|| last.unpack());
+        let inputs = inputs.ok_or_else(|| failed(name, &"the catalog gave no answer"))?;
+        log_skipped(name, &inputs, &[]);
         let mut outputs = BTreeMap::new();
         for source in task.output_sources() {
             let applied = store.applied(source).await.map_err(|error| failed(name, &error))?;

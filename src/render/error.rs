@@ -3,10 +3,10 @@
 #[derive(Debug, thiserror::Error)]
 pub enum RenderError {
     #[error(
-        "the value of the key {0:?} is not UTF-8, and Terraform has no binary strings; \
-         store it as base64, or move it out of the task's path"
+        "{0}. What was last applied for it is not on record, so a run would drop it; correct the \
+         entry, or remove it from the catalog"
     )]
-    NotText(String),
+    WouldDrop(String),
     #[error(
         "{} has the keys {first:?} and {second:?} ({} and {}), which Terraform takes for one key \
          because it normalises Unicode; rename one of them",

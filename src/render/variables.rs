@@ -40,8 +40,11 @@ pub struct FedVariable {
 }
 
 pub fn fed(inputs: &Inputs) -> Result<Fed, RenderError> {
+    if let Some(entry) = inputs.skipped().iter().find(|entry| entry.blocks) {
+        return Err(RenderError::WouldDrop(entry.to_string()));
+    }
     let mut fed = Fed::default();
-    for (variable, entries) in catalog_values(inputs)? {
+    for (variable, entries) in catalog_values(inputs) {
         let name = variable.name();
         // A map of strings needs no conversion.
         let in_parts = entries.len() > MAX_WHOLE && variable != Variable::ConsulKv;
@@ -78,7 +81,7 @@ fn parts(entries: Values) -> Value {
 }
 
 /// `services` is always there, since every module declares it; the others only when fed.
-fn catalog_values(inputs: &Inputs) -> Result<Vec<(Variable, Values)>, RenderError> {
+fn catalog_values(inputs: &Inputs) -> Vec<(Variable, Values)> {
     let services = inputs.services().into_iter().map(|(key, (instance, meta))| {
         (key, json!(Service { instance, cts_user_defined_meta: meta }))
     });
@@ -93,11 +96,8 @@ fn catalog_values(inputs: &Inputs) -> Result<Vec<(Variable, Values)>, RenderErro
         values.push((Variable::Nodes, nodes.collect()));
     }
     if inputs.feeds(Variable::ConsulKv) {
-        let entries = inputs.kv().into_iter().map(|(key, bytes)| match str::from_utf8(bytes) {
-            Ok(text) => Ok((key.to_owned(), text.into())),
-            Err(_) => Err(RenderError::NotText(key.to_owned())),
-        });
-        values.push((Variable::ConsulKv, entries.collect::<Result<_, _>>()?));
+        let entries = inputs.kv().into_iter().map(|(key, text)| (key.to_owned(), text.into()));
+        values.push((Variable::ConsulKv, entries.collect()));
     }
-    Ok(values)
+    values
 }

@@ -55,6 +55,7 @@ pub enum Fact {
     Applied,
     Hold,
     Inputs,
+    Entries,
     /// Under a machine's id, beside the facts of its runs.
     Machine,
     /// Under the name of a machine set.
@@ -63,7 +64,7 @@ pub enum Fact {
 
 impl Fact {
     /// `Scale` is last, as the one that is not forgotten with a task or a machine.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Created,
         Self::Switch,
         Self::Baseline,
@@ -72,6 +73,7 @@ impl Fact {
         Self::Applied,
         Self::Hold,
         Self::Inputs,
+        Self::Entries,
         Self::Machine,
         Self::Scale,
     ];
@@ -86,6 +88,7 @@ impl Fact {
             Self::Applied => "applied",
             Self::Hold => "hold",
             Self::Inputs => "inputs",
+            Self::Entries => "entries",
             Self::Machine => "machine",
             Self::Scale => "scale",
         }

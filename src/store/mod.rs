@@ -4,6 +4,7 @@
 
 mod backend;
 mod edits;
+mod last_apply;
 mod machines;
 mod shared;
 mod sqlite;
@@ -19,12 +20,13 @@ use uuid::Uuid;
 
 use self::backend::{Backend, Fact};
 pub use self::edits::{Created, Forget, Switch};
+pub use self::last_apply::StoredApply;
 pub use self::machines::Scale;
 use self::shared::Shared;
 use self::sqlite::Sqlite;
 use crate::consul::kv::Kv;
 use crate::files::FileError;
-use crate::task::{Applied, Digest, Hold, InputIndex, Run, Secret, TaskName};
+use crate::task::{Applied, Digest, Hold, Run, Secret, TaskName};
 
 #[derive(Clone)]
 pub struct Store {
@@ -160,19 +162,6 @@ impl Store {
     ) -> Result<(), StoreError> {
         let hold = if self.is_shared() { hold.map(shared::clip::hold) } else { hold };
         self.backend().write(task, vec![Fact::Hold.is(hold)]).await
-    }
-
-    /// Those of the last apply that succeeded.
-    pub async fn applied_inputs(&self, task: &TaskName) -> Result<Option<InputIndex>, StoreError> {
-        self.get(task, Fact::Inputs).await
-    }
-
-    pub async fn set_applied_inputs(
-        &self,
-        task: &TaskName,
-        inputs: InputIndex,
-    ) -> Result<(), StoreError> {
-        self.backend().write(task, vec![Fact::Inputs.is(Some(inputs))]).await
     }
 
     pub async fn add_run(

@@ -1,5 +1,6 @@
 //! All that the catalogs say to one task at one moment, and how that differs from another moment.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -7,13 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{Data, Digest, Instance, Node, Outputs, Role, Snapshot, StringMap, TaskName, Variable};
+use super::{Data, Digest, Instance, Node, Outputs, Role, Skipped, Snapshot, StringMap, TaskName, Variable};
 
-/// An answer to each of a task's queries. Cheap to clone: the snapshots are shared.
+/// An answer to each of a task's queries, made fit for its module by `screened`. Cheap to clone:
+/// the snapshots are shared.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
-    answers: Vec<Answer>,
-    outputs: BTreeMap<TaskName, Arc<Outputs>>,
+    pub(super) answers: Vec<Answer>,
+    pub(super) skipped: Arc<[Skipped]>,
+    pub(super) outputs: BTreeMap<TaskName, Arc<Outputs>>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,12 +53,6 @@ pub struct Keys {
 
 const MAX_LISTED_KEYS: usize = 100;
 
-impl FromIterator<Answer> for Inputs {
-    fn from_iter<T: IntoIterator<Item = Answer>>(answers: T) -> Self {
-        Self { answers: answers.into_iter().collect(), outputs: BTreeMap::new() }
-    }
-}
-
 impl Inputs {
     /// Changes exactly when the task's condition calls for a run.
     pub fn trigger(&self) -> Digest {
@@ -83,6 +80,11 @@ impl Inputs {
     /// Of the tasks that this one takes outputs from.
     pub fn outputs(&self) -> &BTreeMap<TaskName, Arc<Outputs>> {
         &self.outputs
+    }
+
+    /// The entries that the module is not given as the catalog has them.
+    pub fn skipped(&self) -> &Arc<[Skipped]> {
+        &self.skipped
     }
 
     /// Whether or not the module is given them.
@@ -140,11 +142,12 @@ impl Inputs {
     }
 
     /// The entries of `var.consul_kv`.
-    pub fn kv(&self) -> BTreeMap<&str, &[u8]> {
+    pub fn kv(&self) -> BTreeMap<&str, Cow<'_, str>> {
         let mut joined = BTreeMap::new();
         for answer in self.passed() {
             if let Data::Kv(entries) = answer.snapshot.data() {
-                joined.extend(entries.iter().map(|(key, value)| (key.as_str(), &value[..])));
+                // Nothing is lost: screening leaves only text.
+                joined.extend(entries.iter().map(|(key, it)| (&**key, String::from_utf8_lossy(it))));
             }
         }
         joined
@@ -181,7 +184,7 @@ impl Inputs {
 }
 
 impl Answer {
-    fn keyed<'a, V>(
+    pub(super) fn keyed<'a, V>(
         &'a self,
         entries: &'a BTreeMap<String, V>,
     ) -> impl Iterator<Item = (String, &'a V)> {
@@ -205,6 +208,14 @@ fn without(instance: &Instance, ignored: &[String]) -> Value {
 }
 
 impl InputIndex {
+    pub(super) fn get(&self, variable: Variable, key: &str) -> Option<u32> {
+        self.0.get(variable.name())?.get(key).copied()
+    }
+
+    pub(super) fn keys(&self, variable: Variable) -> impl Iterator<Item = &String> {
+        self.0.get(variable.name()).into_iter().flat_map(BTreeMap::keys)
+    }
+
     pub fn since(&self, before: &Self) -> InputDiff {
         let nothing = BTreeMap::new();
         let mut diff = InputDiff::default();
@@ -236,15 +247,16 @@ impl<'a> FromIterator<&'a String> for Keys {
 mod tests {
     use super::*;
 
-    fn answer(variable: Variable, role: Role, data: Data) -> Answer {
+    fn inputs(variable: Variable, role: Role, data: Data) -> Inputs {
         let snapshot = Arc::new(Snapshot::new(data));
         let (user_meta, key_suffix, ignore_changes) = Default::default();
-        Answer { variable, role, user_meta, key_suffix, ignore_changes, snapshot }
+        let answer = Answer { variable, role, user_meta, key_suffix, ignore_changes, snapshot };
+        Inputs::screened(vec![answer], Default::default)
     }
 
     fn kv(role: Role, entries: &[(&str, &str)]) -> Inputs {
         let entries = entries.iter().map(|(key, value)| (key.to_string(), value.as_bytes().into()));
-        Inputs::from_iter([answer(Variable::ConsulKv, role, Data::Kv(entries.collect()))])
+        inputs(Variable::ConsulKv, role, Data::Kv(entries.collect()))
     }
 
     #[test]
@@ -261,7 +273,7 @@ mod tests {
     fn a_list_of_services_triggers_by_names_and_not_by_tags() {
         let trigger = |name: &str, tag: &str| {
             let data = Data::CatalogServices([(name.into(), vec![tag.into()])].into());
-            Inputs::from_iter([answer(Variable::CatalogServices, Role::Condition, data)]).trigger()
+            inputs(Variable::CatalogServices, Role::Condition, data).trigger()
         };
         assert_eq!(trigger("db", "a"), trigger("db", "b"));
         assert_ne!(trigger("db", "a"), trigger("web", "a"));

@@ -2,8 +2,10 @@
 
 mod definition;
 mod digest;
+mod entry;
 mod inputs;
 mod labels;
+mod last_apply;
 mod lease;
 mod links;
 mod machine;
@@ -14,7 +16,9 @@ mod query;
 mod run;
 mod safety;
 mod schedule;
+mod screen;
 mod secret;
+mod skipped;
 mod snapshot;
 
 pub use definition::{
@@ -22,8 +26,10 @@ pub use definition::{
     Written, is_local_source,
 };
 pub use digest::Digest;
+pub use entry::by_key;
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use labels::Labels;
+pub use last_apply::LastApply;
 pub use lease::Lease;
 pub use links::Links;
 pub use machine::{
@@ -39,7 +45,8 @@ pub use safety::{
 };
 pub use schedule::Schedule;
 pub use secret::Secret;
-pub use snapshot::{Data, Health, Instance, Node, Snapshot, Stale};
+pub use skipped::Skipped;
+pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
 
 /// A map of strings, in the order of its keys.
 pub type StringMap = std::collections::BTreeMap<String, String>;

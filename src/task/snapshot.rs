@@ -1,24 +1,33 @@
 //! A catalog's whole answer to one query, cut down to what a module can see.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Digest, Labels};
+use super::entry::are_plain;
+use super::{Digest, Labels, Skipped};
 
 /// Data with its digest, computed once however many tasks share it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     data: Data,
     digest: Digest,
+    has_plain_entries: bool,
+    /// The services whose instances are unknown, and so not in `data`.
+    gaps: Vec<Skipped>,
+    hosts: Hosts,
 }
+
+/// The host names that were looked up, each with its address if it has one.
+pub type Hosts = BTreeMap<String, Option<IpAddr>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub enum Data {
-    /// By the key that the instance has in `var.services`.
+    /// By the key that the instance has in `var.services`; see `by_key` for two that have the same.
     Services(BTreeMap<String, Arc<Instance>>),
     /// From a service's name to the sorted union of its instances' tags.
     CatalogServices(BTreeMap<String, Vec<String>>),
@@ -38,7 +47,8 @@ pub struct Instance {
     pub name: String,
     pub kind: String,
     pub address: String,
-    pub port: u16,
+    /// As the catalog has it, which need not be a valid port.
+    pub port: i64,
     pub meta: Labels,
     /// Sorted by bytes, duplicates kept.
     pub tags: Vec<String>,
@@ -88,22 +98,62 @@ pub struct Stale {
 impl Snapshot {
     pub fn new(data: Data) -> Self {
         let digest = Digest::of(&data);
-        Self { data, digest }
+        let has_plain_entries = match &data {
+            Data::Services(entries) => are_plain(entries),
+            Data::CatalogServices(entries) => are_plain(entries),
+            Data::Kv(entries) => are_plain(entries),
+            Data::Nodes(entries) => are_plain(entries),
+            Data::Occupied(_) => true,
+        };
+        Self { data, digest, has_plain_entries, gaps: Vec::new(), hosts: Hosts::new() }
+    }
+
+    pub fn with_gaps(self, gaps: Vec<Skipped>) -> Self {
+        Self { gaps, ..self }
+    }
+
+    pub fn with_hosts(self, hosts: Hosts) -> Self {
+        Self { hosts, ..self }
+    }
+
+    pub fn gaps(&self) -> &[Skipped] {
+        &self.gaps
+    }
+
+    pub fn hosts(&self) -> &Hosts {
+        &self.hosts
+    }
+
+    /// Whether it surely has nothing that a module cannot be given.
+    pub fn is_plain(&self) -> bool {
+        self.has_plain_entries && self.gaps.is_empty() && self.hosts.values().all(Option::is_some)
     }
 
     pub fn data(&self) -> &Data {
         &self.data
     }
 
+    /// Of its data alone.
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+}
+
+impl PartialEq for Snapshot {
+    fn eq(&self, other: &Self) -> bool {
+        (self.digest, &self.gaps, &self.hosts) == (other.digest, &other.gaps, &other.hosts)
     }
 }
 
 impl Instance {
     /// The key in `var.services`. Modules use it in `for_each`, so it is part of their state.
     pub fn key(&self) -> String {
-        key([&self.id, &self.node, &self.namespace, &self.node_datacenter])
+        key(&self.key_parts())
+    }
+
+    /// What tells it from any other instance, as its key may not.
+    pub fn key_parts(&self) -> [&str; 4] {
+        [&self.id, &self.node, &self.namespace, &self.node_datacenter]
     }
 }
 
@@ -113,10 +163,15 @@ impl Node {
 
     /// The key in `var.nodes`.
     pub fn key(&self) -> String {
-        key([&self.name, &self.datacenter])
+        key(&self.key_parts())
+    }
+
+    /// What tells it from any other node, as its key may not.
+    pub fn key_parts(&self) -> [&str; 2] {
+        [&self.name, &self.datacenter]
     }
 }
 
-fn key<const N: usize>(parts: [&String; N]) -> String {
-    Vec::from_iter(parts.into_iter().map(String::as_str).filter(|part| !part.is_empty())).join(".")
+pub(super) fn key(parts: &[&str]) -> String {
+    Vec::from_iter(parts.iter().copied().filter(|part| !part.is_empty())).join(".")
 }

@@ -88,6 +88,9 @@ fn describe_tasks(registry: &mut Registry, tasks: &[TaskStatus]) {
     each("task_stale", "1 if a catalog cannot answer for it", |one| {
         Some(one.stale.is_some().into())
     });
+    each("task_skipped", "Entries of the catalog that its module cannot be given", |one| {
+        one.skipped.len().try_into().ok()
+    });
     each("task_instances", "Instances in the catalog now", |one| one.instances?.try_into().ok());
 
     let mut total = |name: &str, help: &str, phase: Phase| {

@@ -2,7 +2,7 @@
 //! from a watch on the list of services, so health changes arrive as they do for fixed names.
 //!
 //! A service that cannot be read keeps its last instances and makes the whole stale, while the
-//! others go on.
+//! others go on. One that can never be read, because no URL can name it, is a gap in the answer.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +10,21 @@ use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::topic::{self, Instances};
+use super::topic::unaskable;
 use crate::catalog::pace::Pace;
 use crate::catalog::publisher::{Failure, Publisher};
 use crate::catalog::{Catalogs, Observation, Watch};
-use crate::task::{Data, Query, Selector, StringMap, Subject};
+use crate::task::{Data, Query, Selector, Skipped, Snapshot, StringMap, Subject, by_key};
 
 struct Join {
     catalogs: Catalogs,
     query: Query,
     filter: Option<String>,
     list: Option<Watch>,
+    /// Each has a part or a gap.
+    names: Vec<String>,
     parts: BTreeMap<String, Watch>,
+    gaps: Vec<Skipped>,
     /// One for each watch; it gives the watch back when that has changed.
     changes: FuturesUnordered<BoxFuture<'static, Watch>>,
 }
@@ -39,14 +42,11 @@ pub async fn serve(
         let read = publisher.begin();
         let refreshed = if read.is_refresh() { join.refresh().await } else { Ok(()) };
         let list = join.follow_list();
-        let (data, failure) = join.assemble(list, publisher.snapshot().is_some());
-        let failure = match refreshed {
-            Err(Failure::Query(reason)) => Some(Failure::Part(reason)),
-            Err(lost) => Some(lost),
-            Ok(()) => failure,
-        };
-        if data.is_some() || failure.is_some() {
-            publisher.report(read, data, failure);
+        let all = Vec::from_iter(list.into_iter().chain(join.parts.values().map(Watch::current)));
+        let snapshot = join.assemble(&all, publisher.snapshot().is_some());
+        let failure = Failure::of_parts(refreshed, all.iter().find_map(|part| part.stale.as_ref()));
+        if snapshot.is_some() || failure.is_some() {
+            publisher.report(read, snapshot, failure);
         }
         tokio::select! {
             () = publisher.refresh_wanted() => {}
@@ -57,8 +57,8 @@ pub async fn serve(
 
 impl Join {
     fn new(catalogs: Catalogs, query: Query, select: Selector, filter: Option<String>) -> Self {
-        let (parts, changes) = Default::default();
-        let mut join = Self { catalogs, query, filter, list: None, parts, changes };
+        let (names, parts, gaps, changes) = Default::default();
+        let mut join = Self { catalogs, query, filter, list: None, names, parts, gaps, changes };
         match select {
             Selector::Names(names) => join.select(names.iter()),
             Selector::Regexp(regexp) => {
@@ -81,7 +81,13 @@ impl Join {
 
     fn select<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
         let mut old = std::mem::take(&mut self.parts);
-        for name in names {
+        (self.names, self.gaps) = (names.cloned().collect(), Vec::new());
+        for name in &self.names {
+            if let Some(reason) = unaskable(name) {
+                let namespace = self.query.namespace.as_deref().unwrap_or_default();
+                self.gaps.push(Skipped::service(name, namespace, "name", reason));
+                continue;
+            }
             let part = old.remove(name).unwrap_or_else(|| {
                 let select = Selector::Names(vec![name.clone()]);
                 self.watch(Subject::Services { select, filter: self.filter.clone() })
@@ -95,7 +101,7 @@ impl Join {
     fn follow_list(&mut self) -> Option<Observation> {
         let list = self.list.as_ref()?.current();
         if let Some(Data::CatalogServices(names)) = list.snapshot.as_ref().map(|s| s.data())
-            && !names.keys().eq(self.parts.keys())
+            && !names.keys().eq(&self.names)
         {
             self.select(names.keys());
         }
@@ -112,23 +118,15 @@ impl Join {
 
     /// Gives no data until everything has answered. Once there has been a whole answer, a new
     /// service that cannot be read stays out, as it was, rather than hold up the others.
-    fn assemble(&self, list: Option<Observation>, begun: bool) -> (Option<Data>, Option<Failure>) {
-        let all: Vec<_> = list.into_iter().chain(self.parts.values().map(Watch::current)).collect();
-        let stale = all.iter().find_map(|part| part.stale.as_ref());
-        let failure = stale.map(|stale| Failure::Part(stale.reason.clone()));
+    fn assemble(&self, all: &[Observation], begun: bool) -> Option<Snapshot> {
         if !all.iter().all(|part| part.snapshot.is_some() || (begun && part.stale.is_some())) {
-            return (None, failure);
+            return None;
         }
-        let mut joined = Instances::new();
-        for snapshot in all.iter().filter_map(|part| part.snapshot.as_ref()) {
-            let Data::Services(instances) = snapshot.data() else { continue };
-            for (key, instance) in instances {
-                if let Err(error) = topic::add(&mut joined, key.clone(), instance.clone()) {
-                    return (None, Some(error.into()));
-                }
-            }
-        }
-        (Some(Data::Services(joined)), failure)
+        let parts = all.iter().filter_map(|part| match part.snapshot.as_ref()?.data() {
+            Data::Services(instances) => Some(instances.values().cloned()),
+            _ => None,
+        });
+        Some(Snapshot::new(Data::Services(by_key(parts.flatten()))).with_gaps(self.gaps.clone()))
     }
 
     /// Waits for a change, and takes with it all others that have happened. Safe to cancel.

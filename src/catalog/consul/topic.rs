@@ -1,15 +1,14 @@
 //! What one request to Consul can ask, and its answer as a module sees it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use regex::Regex;
 use serde::Deserialize;
 
 use crate::consul::{Error, Filtering, Reply, Request, Scope};
-use crate::task::{self, Data, Health, Instance, Labels, Pattern, StringMap};
-
-pub type Instances = BTreeMap<String, Arc<Instance>>;
+use crate::task::{self, Data, Health, Instance, Labels, Pattern, StringMap, by_key};
 
 pub enum Topic {
     Service { name: String, filter: Option<String> },
@@ -57,11 +56,8 @@ impl Topic {
     pub fn parse(&self, reply: Reply) -> Result<Answer, Error> {
         let found = match self {
             Self::Service { .. } => {
-                let mut instances = Instances::new();
-                for instance in reply.json::<Vec<Entry>>()?.into_iter().map(Instance::from) {
-                    add(&mut instances, instance.key(), Arc::new(instance))?;
-                }
-                Data::Services(instances)
+                let instances = reply.json::<Vec<Entry>>()?.into_iter().map(Instance::from);
+                Data::Services(by_key(instances.map(Arc::new)))
             }
             Self::List { regexp, .. } => {
                 let all: BTreeMap<String, Option<BTreeSet<String>>> = reply.json()?;
@@ -71,7 +67,7 @@ impl Topic {
             }
             Self::Nodes { .. } => {
                 let nodes = reply.json::<Vec<Node>>()?.into_iter().map(task::Node::from);
-                Data::Nodes(nodes.map(|node| (node.key(), Arc::new(node))).collect())
+                Data::Nodes(by_key(nodes.map(Arc::new)))
             }
             Self::Kv { .. } => {
                 let pairs = reply.json::<Vec<Pair>>()?.into_iter().map(Pair::decode);
@@ -99,14 +95,21 @@ impl Topic {
     }
 }
 
-/// Keys are joined with dots, which IDs and node names can hold too. Neither instance may be lost.
-pub fn add(instances: &mut Instances, key: String, new: Arc<Instance>) -> Result<(), Error> {
-    match instances.insert(key, new.clone()) {
-        Some(old) if old.node != new.node => Err(Error::Invalid(format!(
-            "{:?} on node {:?} and {:?} on node {:?} have the same key; give one another ID",
-            old.id, old.node, new.id, new.node
-        ))),
-        _ => Ok(()),
+/// Why Consul's API cannot be asked for the instances of a service that it lets anyone register.
+pub fn unaskable(service: &str) -> Option<&'static str> {
+    /// Consul refuses a path with anything that Go does not call printable.
+    static UNPRINTABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[^\pL\pM\pN\pP\pS ]").expect("the pattern is valid"));
+    /// Once encoded, a longer name can exceed the longest URL that the client sends.
+    const MAX_BYTES: usize = 16 << 10;
+
+    let mut parts = service.strip_suffix('/').unwrap_or(service).split('/');
+    if parts.any(|part| matches!(part, "" | "." | "..")) {
+        Some("Consul cannot be asked for a name with an empty, `.` or `..` part between slashes; rename it")
+    } else if !service.bytes().all(|it| it.is_ascii_graphic()) && UNPRINTABLE.is_match(service) {
+        Some("Consul cannot be asked for a name with an unprintable character; rename it")
+    } else {
+        (service.len() > MAX_BYTES).then_some("the name is too long for a URL; rename it")
     }
 }
 
@@ -139,7 +142,7 @@ struct Service {
     kind: String,
     namespace: String,
     address: String,
-    port: u16,
+    port: i64,
     /// Since Consul 1.22, a service may have these in place of `port`.
     ports: Option<Vec<NamedPort>>,
     tags: Option<Vec<String>>,
@@ -149,7 +152,7 @@ struct Service {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 struct NamedPort {
-    port: u16,
+    port: i64,
     default: bool,
 }
 
@@ -271,11 +274,12 @@ mod tests {
     }
 
     #[test]
-    fn two_instances_with_one_key_are_an_error() {
-        let (a, b) = (instance("a.b", "c", Value::Null), instance("a", "b.c", Value::Null));
-        let mut instances = Instances::new();
-        add(&mut instances, a.key(), a.clone()).unwrap();
-        add(&mut instances, a.key(), a).unwrap();
-        assert!(add(&mut instances, b.key(), b).is_err());
+    fn a_name_is_asked_for_unless_no_url_can_carry_it() {
+        for name in ["web", "a/b", "a/", "a b?#%", "caf\u{e9}", "..."] {
+            assert_eq!(unaskable(name), None, "{name}");
+        }
+        for name in ["/a", "a//b", "/", ".", "a/..", "a\n", "a\u{a0}", &"a".repeat(70_000)] {
+            assert!(unaskable(name).is_some(), "{name}");
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::definitions::{Definitions, Node, Service};
 use super::fields::{Checked, twice};
-use crate::task::{self, Data, Health, Instance, Labels, Query, Selector, StringMap, Subject};
+use crate::task::{self, Data, Health, Instance, Labels, Query, Selector, StringMap, Subject, by_key};
 
 /// Consul's own default.
 const DEFAULT_DATACENTER: &str = "dc1";
@@ -26,25 +26,27 @@ impl Contents {
         let nodes = Nodes::index(files.clone().flat_map(|file| &file.nodes))?;
         let mut contents = Self::default();
 
-        let mut places = HashMap::new();
+        let (mut places, mut instances) = (HashMap::new(), Vec::new());
         for service in files.clone().flat_map(|file| &file.services) {
             let instance = nodes.place(service)?;
-            let key = instance.key();
-            if let Some(first) = places.insert(key.clone(), &service.span) {
+            if let Some(first) = places.insert(instance.key_parts().map(String::from), &service.span) {
+                let key = instance.key();
                 let error = twice(&format!("the instance {key:?}"), first, &service.span);
                 return Err(error.help("give each its own `id` or `node`"));
             }
-            contents.instances.insert(key, Arc::new(instance));
+            instances.push(Arc::new(instance));
         }
+        contents.instances = by_key(instances);
 
-        let mut places = HashMap::new();
+        let (mut places, mut nodes) = (HashMap::new(), Vec::new());
         for defined in files.clone().flat_map(|file| &file.nodes) {
             let node = task::Node::from(defined);
-            if let Some(first) = places.insert(node.key(), &defined.span) {
+            if let Some(first) = places.insert(node.key_parts().map(String::from), &defined.span) {
                 return Err(twice(&format!("the node {:?}", node.key()), first, &defined.span));
             }
-            contents.nodes.insert(node.key(), Arc::new(node));
+            nodes.push(Arc::new(node));
         }
+        contents.nodes = by_key(nodes);
 
         let mut places = HashMap::new();
         for pair in files.flat_map(|file| &file.pairs) {
@@ -74,7 +76,7 @@ impl Contents {
                             Selector::Regexp(pattern) => pattern.is_match(&instance.name),
                         }
                 });
-                Data::Services(wanted.map(|(key, one)| (key.clone(), one.clone())).collect())
+                Data::Services(by_key(wanted.map(|(_, one)| one.clone())))
             }
             Subject::CatalogServices { regexp, node_meta } => {
                 let mut services = BTreeMap::<String, BTreeSet<String>>::new();

@@ -88,7 +88,7 @@ impl Service {
             name,
             kind: fields.text("kind")?.unwrap_or_default(),
             address: fields.text("address")?.unwrap_or_default(),
-            port: fields.one("port")?.map(port).transpose()?.unwrap_or_default(),
+            port: fields.one("port")?.map(port).transpose()?.unwrap_or_default().into(),
             meta: fields.map("meta")?.into(),
             tags,
             namespace: fields.text("namespace")?.unwrap_or_default(),

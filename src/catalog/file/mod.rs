@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use self::follower::Follower;
 use super::publisher::{Failure, Publisher};
-use crate::task::Query;
+use crate::task::{Query, Snapshot};
 
 /// Reading starts with the first query, and stops when the last clone is dropped.
 #[derive(Clone)]
@@ -32,9 +32,9 @@ impl Files {
         follower.catch_up().await;
         loop {
             let reading = follower.latest();
-            let data = reading.contents.map(|contents| contents.answer(&query));
+            let answer = reading.contents.map(|contents| Snapshot::new(contents.answer(&query)));
             // Not `Failure::Catalog`, which is logged once: the next mistake in a file is news too.
-            publisher.report(read, data, reading.problem.map(Failure::Query));
+            publisher.report(read, answer, reading.problem.map(Failure::Query));
             tokio::select! {
                 () = follower.changed() => {}
                 () = publisher.refresh_wanted() => {}

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::instances;
 use super::objects::{self, Metadata};
 use super::selection::{Selection, namespace};
-use crate::task::{Data, Node, Query, Subject};
+use crate::task::{Data, Node, Query, Snapshot, Subject};
 
-pub fn to(query: &Query, selection: &Selection) -> Result<Data, String> {
-    Ok(match &query.subject {
-        Subject::Services { .. } => Data::Services(instances::all(selection, &query.objects)?),
+pub fn to(query: &Query, selection: &Selection) -> Result<Snapshot, String> {
+    Ok(Snapshot::new(match &query.subject {
+        Subject::Services { .. } => return instances::all(selection, &query.objects),
         Subject::CatalogServices { .. } => {
             let names = selection.services.iter().map(|service| service.metadata.name.clone());
             Data::CatalogServices(names.map(|name| (name, Vec::new())).collect())
@@ -27,7 +27,7 @@ pub fn to(query: &Query, selection: &Selection) -> Result<Data, String> {
         Subject::Occupied { .. } => {
             Data::Occupied(selection.pods.iter().filter_map(|pod| pod.occupies.clone()).collect())
         }
-    })
+    }))
 }
 
 fn keys(

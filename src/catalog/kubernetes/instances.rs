@@ -6,17 +6,17 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::objects::{Node, Object, Port, Service, Slice};
+use super::objects::{Metadata, Node, Object, Port, Service, Slice};
 use super::selection::Selection;
-use crate::task::{Addresses, Instance, Objects, StringMap};
+use crate::task::{Addresses, Data, Instance, Objects, Skipped, Snapshot, StringMap};
 
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
-/// The error says why the answer would look emptier than it is.
-pub fn all(
-    selection: &Selection,
-    options: &Objects,
-) -> Result<BTreeMap<String, Arc<Instance>>, String> {
+const NO_TARGET: &str =
+    "it has ready endpoints, and none of them has its port; check the Service's `targetPort`";
+
+/// The error says why the whole answer would look emptier than it is.
+pub fn all(selection: &Selection, options: &Objects) -> Result<Snapshot, String> {
     check_port(selection, options)?;
     let mut slices: HashMap<_, Vec<&Slice>> = HashMap::new();
     // As kube-proxy does, this leaves out slices of host names, for which no meaning is defined.
@@ -24,7 +24,7 @@ pub fn all(
         slices.entry((&*slice.metadata.namespace, slice.subject())).or_default().push(slice);
     }
     let port_name = options.port_name.as_deref();
-    let mut instances = BTreeMap::new();
+    let (mut instances, mut gaps) = (BTreeMap::new(), Vec::new());
     for service in selection.services.iter().filter(|it| it.spec.r#type != "ExternalName") {
         let slices = slices.get(&(&*service.metadata.namespace, service.subject()));
         let slices = slices.map(Vec::as_slice).unwrap_or_default();
@@ -35,16 +35,24 @@ pub fn all(
         };
         let has_pods = slices.iter().flat_map(|it| &it.endpoints).any(|it| it.takes_traffic());
         let has_port = choose(&service.spec.ports, port_name).is_some();
-        // The slices follow an edit of the Service's ports a moment later.
-        if options.addresses == Addresses::Pods && found.is_empty() && has_pods && has_port {
-            let name = &service.metadata.name;
-            return Err(format!("no ready endpoint of the Service {name:?} has its port yet"));
+        let follows_pods = match options.addresses {
+            Addresses::Pods => true,
+            Addresses::NodePorts => service.spec.external_traffic_policy == "Local",
+            Addresses::LoadBalancers => false,
+        };
+        // Besides a slip, this is the moment between an edit of the ports and that of the slices.
+        if found.is_empty()
+            && (follows_pods && has_pods && has_port)
+            && pods(service, slices, port_name).is_empty()
+        {
+            let Metadata { name, namespace, .. } = &service.metadata;
+            gaps.push(Skipped::service(name, namespace, "targetPort", NO_TARGET));
         }
         let mut seen = HashSet::new();
         let distinct = found.into_iter().filter(|instance| seen.insert(instance.address.clone()));
         instances.extend(distinct.map(|instance| (instance.key(), Arc::new(instance))));
     }
-    Ok(instances)
+    Ok(Snapshot::new(Data::Services(instances)).with_gaps(gaps))
 }
 
 /// Refuses a port that none of the Services has. That is a slip or a renaming, not an empty service.
@@ -88,7 +96,7 @@ fn pods(service: &Service, slices: &[&Slice], port_name: Option<&str>) -> Vec<In
 }
 
 /// `None` if the slice's pods lack the port, and 0 if there are no ports to speak of.
-fn pod_port(service: &Service, slice: &Slice, name: Option<&str>) -> Option<u16> {
+fn pod_port(service: &Service, slice: &Slice, name: Option<&str>) -> Option<i64> {
     let declared = &service.spec.ports;
     let port = match (name, declared.first()) {
         (Some(_), _) => choose(&slice.ports, name)?,
@@ -143,7 +151,7 @@ fn choose<'a>(ports: &'a [Port], name: Option<&str>) -> Option<&'a Port> {
     ports.iter().find(|port| name.is_none_or(|name| port.name == name))
 }
 
-fn instance(service: &Service, address: &str, port: u16) -> Instance {
+fn instance(service: &Service, address: &str, port: i64) -> Instance {
     let metadata = &service.metadata;
     Instance {
         id: format!("{}:{address}", metadata.name),

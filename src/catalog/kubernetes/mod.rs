@@ -63,8 +63,8 @@ impl Kubernetes {
                     let selection = sources.select(&query);
                     let is_news = answered.as_ref() != Some(&selection);
                     match is_news.then(|| answer::to(&query, &selection)).transpose() {
-                        Ok(data) => {
-                            publisher.report(read, data, None);
+                        Ok(snapshot) => {
+                            publisher.report(read, snapshot, None);
                             answered = Some(selection);
                         }
                         Err(reason) => publisher.fail(read, Failure::Query(reason)),

@@ -77,10 +77,9 @@ pub struct Ingress {
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub name: String,
-    #[serde(deserialize_with = "port")]
-    pub port: Option<u16>,
-    #[serde(deserialize_with = "port")]
-    pub node_port: Option<u16>,
+    /// The server lets a slice have any number.
+    pub port: Option<i64>,
+    pub node_port: Option<i64>,
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
@@ -238,11 +237,6 @@ impl Object for Node {
 
 fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
-}
-
-/// The server lets a slice have any number, and one such slice must not spoil the whole list.
-fn port<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u16>, D::Error> {
-    Ok(Option::<i64>::deserialize(from)?.and_then(|number| number.try_into().ok()))
 }
 
 fn binary<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<u8>>, D::Error> {

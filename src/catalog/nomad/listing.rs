@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 
 use super::client::{Client, Error, Reply};
 use crate::catalog::publisher::Failure;
-use crate::task::{Instance, Selector, StringMap};
+use crate::task::{Instance, Selector, Skipped, StringMap};
 
 const ALL: &str = "*";
 const LIST: &[&str] = &["services"];
@@ -54,6 +54,14 @@ impl Listing {
                 false => Ok((name.as_str(), service)),
             })
             .collect()
+    }
+
+    /// The selected services whose instances cannot be read.
+    pub fn gaps(&self, selector: &Selector) -> Vec<Skipped> {
+        let reason = "Nomad cannot be asked for a name that has a slash, or is empty, `.` or `..`; \
+                      rename it";
+        let odd = self.0.keys().filter(|(_, name)| !is_askable(name) && selects(selector, name));
+        odd.map(|(namespace, name)| Skipped::service(name, namespace, "name", reason)).collect()
     }
 
     fn extend(&mut self, list: Vec<ListedNamespace>) {
@@ -167,7 +175,7 @@ impl<'a> Lister<'a> {
     ) -> Result<(), Failure> {
         let known = self.last.as_ref().filter(|_| unchanged);
         let due = listing.0.iter_mut().filter(|((_, name), service)| {
-            !service.hidden && wanted.iter().any(|selector| selects(selector, name))
+            !service.hidden && is_askable(name) && wanted.iter().any(|selector| selects(selector, name))
         });
         let reads = due.map(|(key, service)| async move {
             let known = known.and_then(|known| known.0.get(key)?.instances.clone());
@@ -192,6 +200,11 @@ impl<'a> Lister<'a> {
         }
         Ok(reply.body.into_iter().map(|registration| Arc::new(registration.into())).collect())
     }
+}
+
+/// Nomad checks a job's names before it fills in their variables, so any text can be registered.
+fn is_askable(name: &str) -> bool {
+    !name.contains('/') && !matches!(name, "" | "." | "..")
 }
 
 fn selects(selector: &Selector, name: &str) -> bool {
@@ -231,7 +244,7 @@ struct Registration {
     alloc_id: String,
     tags: Option<Vec<String>>,
     address: String,
-    port: u16,
+    port: i64,
 }
 
 impl From<Registration> for Instance {

@@ -17,7 +17,7 @@ use self::listing::Listing;
 use super::publisher::{Failure, Publisher};
 use super::shared::Shared;
 use crate::config::NomadConfig;
-use crate::task::{Data, Instance, Query, Selector, Subject};
+use crate::task::{Data, Instance, Query, Selector, Snapshot, Subject, by_key};
 
 #[derive(Clone)]
 pub(super) struct NomadCatalog {
@@ -60,7 +60,7 @@ impl NomadCatalog {
                 () = publisher.refresh_wanted(), if !read.is_refresh() => continue,
             };
             match listing.and_then(|listing| question.answer(&listing)) {
-                Ok(data) => publisher.publish(read, data),
+                Ok(snapshot) => publisher.report(read, Some(snapshot), None),
                 Err(failure) => publisher.fail(read, failure),
             }
         }
@@ -90,14 +90,19 @@ impl Question {
         (!self.names_only || self.datacenter.is_some()).then(|| self.select.clone())
     }
 
-    fn answer(&self, listing: &Listing) -> Result<Data, Failure> {
+    fn answer(&self, listing: &Listing) -> Result<Snapshot, Failure> {
+        let gaps = self.instances_needed().map(|select| listing.gaps(&select)).unwrap_or_default();
+        Ok(Snapshot::new(self.data(listing)?).with_gaps(gaps))
+    }
+
+    fn data(&self, listing: &Listing) -> Result<Data, Failure> {
         let services = listing.select(&self.select)?;
         let here = |instance: &&Arc<Instance>| {
             self.datacenter.as_ref().is_none_or(|wanted| *wanted == instance.node_datacenter)
         };
         let instances = services.iter().flat_map(|(_, service)| service.instances()).filter(here);
         if !self.names_only {
-            return by_key(instances).map(Data::Services);
+            return Ok(Data::Services(by_key(instances.cloned())));
         }
         let tagged: Vec<(&str, &Vec<String>)> = match self.datacenter {
             Some(_) => instances.map(|instance| (instance.name.as_str(), &instance.tags)).collect(),
@@ -112,20 +117,4 @@ impl Question {
         }
         Ok(Data::CatalogServices(names))
     }
-}
-
-/// An ID is unique in its namespace and a key holds both, so only dots in names could make two alike.
-fn by_key<'a>(
-    instances: impl Iterator<Item = &'a Arc<Instance>>,
-) -> Result<BTreeMap<String, Arc<Instance>>, Failure> {
-    let mut keyed = BTreeMap::new();
-    for instance in instances {
-        if let Some(other) = keyed.insert(instance.key(), instance.clone()) {
-            return Err(Failure::Query(format!(
-                "{:?} and {:?} have the same key; rename the task or the port of one",
-                other.id, instance.id
-            )));
-        }
-    }
-    Ok(keyed)
 }

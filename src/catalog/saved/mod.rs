@@ -20,7 +20,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use self::kv::Keys;
 use self::services::{Listing, Services};
 use super::publisher::{Failure, Publisher};
-use crate::task::{Data, Node, Objects, Query, StringMap, Subject};
+use crate::task::{Data, Node, Objects, Query, Snapshot, StringMap, Subject, by_key};
 use crate::text;
 
 const VERSION: u64 = 1;
@@ -121,13 +121,14 @@ impl Saved {
         Ok(saved)
     }
 
-    /// Records `data` as the whole answer to `query`.
-    pub fn add(&mut self, query: &Query, data: &Data) {
+    /// Records `snapshot` as the whole answer to `query`.
+    pub fn add(&mut self, query: &Query, snapshot: &Snapshot) {
         let from = Scope::of(query);
-        match (&query.subject, data) {
+        match (&query.subject, snapshot.data()) {
             (Subject::Services { select, filter }, Data::Services(instances)) => {
                 let group = Services::new(from, filter.clone());
-                entry(&mut self.services, group, Services::is_like).add(select, instances);
+                let group = entry(&mut self.services, group, Services::is_like);
+ group.add(select, instances, snapshot.gaps());
             }
             (Subject::CatalogServices { regexp, node_meta }, Data::CatalogServices(tags)) => {
                 let listing = Listing::new(from, regexp, node_meta, tags);
@@ -153,7 +154,7 @@ impl Saved {
         }
     }
 
-    fn answer(&self, query: &Query) -> Result<Data, String> {
+    fn answer(&self, query: &Query) -> Result<Snapshot, String> {
         let from = Scope::of(query);
         let answer = match &query.subject {
             Subject::Services { select, filter } => {
@@ -162,28 +163,26 @@ impl Saved {
             }
             Subject::CatalogServices { regexp, node_meta } => {
                 let mut listings = self.catalog_services.iter().filter(|one| one.from == from);
-                let found = listings.find_map(|one| one.answer(regexp, node_meta));
+                let found = listings.find_map(|one| one.answer(regexp, node_meta)).map(Snapshot::new);
                 found.ok_or_else(|| format!("the list of services that match `{regexp}`"))
             }
             Subject::Kv { path, recurse } => {
                 let none = Keys::new(Scope::of(query));
                 let keys = self.consul_kv.iter().find(|one| one.from == from);
-                keys.unwrap_or(&none).answer(path, *recurse)
+                keys.unwrap_or(&none).answer(path, *recurse).map(Snapshot::new)
             }
             Subject::Nodes { node_meta, filter } => {
                 let is_it = |one: &&Nodes| {
                     (&one.from, &one.node_meta, &one.filter) == (&from, node_meta, filter)
                 };
                 let found = self.nodes.iter().find(is_it).ok_or_else(|| "those nodes".to_owned());
-                found.map(|it| {
-                    Data::Nodes(it.nodes.iter().map(|it| (it.key(), it.clone())).collect())
-                })
+                found.map(|it| Snapshot::new(Data::Nodes(by_key(it.nodes.clone()))))
             }
             Subject::Occupied { aside } => {
                 let aside = BTreeSet::from_iter(aside.iter().cloned());
                 let found = self.occupied.iter().find(|one| one.from == from && one.aside == aside);
                 let found = found.ok_or_else(|| "the list of occupied nodes".to_owned());
-                found.map(|it| Data::Occupied(it.nodes.clone()))
+                found.map(|it| Snapshot::new(Data::Occupied(it.nodes.clone())))
             }
         };
         answer.map_err(|what| {
@@ -203,7 +202,7 @@ impl Saved {
         loop {
             let read = publisher.begin();
             match self.answer(&query) {
-                Ok(data) => publisher.publish(read, data),
+                Ok(snapshot) => publisher.report(read, Some(snapshot), None),
                 Err(reason) => publisher.fail(read, Failure::Query(reason)),
             }
             publisher.refresh_wanted().await;

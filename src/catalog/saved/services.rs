@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Scope;
-use crate::task::{Data, Health, Instance, Pattern, Selector, StringMap};
+use crate::task::{Data, Health, Instance, Pattern, Selector, Skipped, Snapshot, StringMap, by_key};
 
 /// The instances that one scope has, as seen through one filter.
 #[derive(Debug, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Services {
     /// By service. One that was asked for and has none is there too.
     #[serde(deserialize_with = "super::distinct")]
     instances: BTreeMap<String, Vec<Instance>>,
+    /// The services whose instances the catalog could not tell.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    skipped: BTreeSet<Skipped>,
 }
 
 /// The answer to one `catalog-services` query.
@@ -45,14 +48,16 @@ fn covers(exported: &str, wanted: &Pattern) -> bool {
 
 impl Services {
     pub fn new(from: Scope, filter: Option<String>) -> Self {
-        Self { from, filter, regexps: BTreeSet::new(), instances: BTreeMap::new() }
+        let (regexps, instances, skipped) = Default::default();
+        Self { from, filter, regexps, instances, skipped }
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
         self.from == other.from && self.filter == other.filter
     }
 
-    pub fn add(&mut self, select: &Selector, instances: &BTreeMap<String, Arc<Instance>>) {
+    pub fn add(&mut self, select: &Selector, instances: &BTreeMap<String, Arc<Instance>>, gaps: &[Skipped]) {
+        self.skipped.extend(gaps.iter().cloned());
         let mut by_name = BTreeMap::<String, Vec<Instance>>::new();
         for instance in instances.values() {
             by_name.entry(instance.name.clone()).or_default().push(Instance::clone(instance));
@@ -84,8 +89,7 @@ impl Services {
                     let other = &instance.name;
                     return Err(format!("{key:?} is listed under {name:?}, but named {other:?}"));
                 }
-                if !keys.insert(key) {
-                    let key = instance.key();
+                if !keys.insert(instance.key_parts().map(String::from)) {
                     return Err(format!("{key:?} is there twice; give each its own `id`"));
                 }
             }
@@ -94,7 +98,7 @@ impl Services {
     }
 
     /// The error names what is missing.
-    pub fn answer(&self, select: &Selector) -> Result<Data, String> {
+    pub fn answer(&self, select: &Selector) -> Result<Snapshot, String> {
         let filtered = self.filter.as_ref().map(|filter| format!(" with the filter `{filter}`"));
         let filtered = filtered.unwrap_or_default();
         let services = self.instances.iter();
@@ -120,7 +124,12 @@ impl Services {
         let any_status = self.filter.as_ref().is_some_and(|text| text.contains("Checks.Status"));
         let instances = chosen.into_iter().flat_map(|(_, instances)| instances);
         let given = instances.filter(|one| any_status || one.status == Health::Passing);
-        Ok(Data::Services(given.map(|one| (one.key(), Arc::new(one.clone()))).collect()))
+        let gaps = self.skipped.iter().filter(|gap| match select {
+            Selector::Regexp(pattern) => pattern.is_match(&gap.service),
+            Selector::Names(names) => names.contains(&gap.service),
+        });
+        let instances = Data::Services(by_key(given.cloned().map(Arc::new)));
+        Ok(Snapshot::new(instances).with_gaps(gaps.cloned().collect()))
     }
 }
 

@@ -56,7 +56,7 @@ fn answers() -> Vec<(Query, Data)> {
 
 fn exported() -> Saved {
     let mut saved = Saved::default();
-    answers().iter().for_each(|(query, data)| saved.add(query, data));
+    answers().into_iter().for_each(|(query, data)| saved.add(&query, &Snapshot::new(data)));
     Saved::parse(&json!(saved).to_string()).unwrap()
 }
 
@@ -74,7 +74,7 @@ fn it_answers_what_was_exported_and_what_follows_from_that() {
         (key("app/none/", true), Data::Kv([].into())),
     ];
     for (query, data) in answers().into_iter().chain(following) {
-        assert_eq!(exported().answer(&query), Ok(data), "{query:?}");
+        assert_eq!(exported().answer(&query), Ok(Snapshot::new(data)), "{query:?}");
     }
 }
 
@@ -99,7 +99,7 @@ fn what_was_not_exported_is_an_error_and_never_empty() {
 #[test]
 fn an_instance_written_by_hand_has_defaults_and_counts_only_while_it_passes() {
     let saved = by_hand(json!([{}, { "id": "down", "status": "critical" }])).unwrap();
-    assert_eq!(saved.answer(&named(&["web"])), Ok(services(&["web"])));
+    assert_eq!(saved.answer(&named(&["web"])), Ok(Snapshot::new(services(&["web"]))));
 }
 
 #[test]

@@ -63,8 +63,7 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
         tasks.extend(disabled);
     }
     let catalogs = setup::catalogs(&loaded, snapshot.catalog_snapshot.as_deref())?;
-    let backend = loaded.config.driver.backend();
-    let results = offline::render(&catalogs, &store, backend, &tasks, out).await;
+    let results = offline::render(&catalogs, &store, &loaded.config.driver, &tasks, out).await;
     for (task, _) in tasks.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
         say(&out.join(task.name.as_str()).to_string_lossy());
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::cli::client::Client;
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::output::{cell, note, table, time};
-use crate::task::{Changes, Outcome, Run, TaskName};
+use crate::task::{Changes, Outcome, Run, Skipped, TaskName};
 
 /// How much of a run's ID a table shows.
 const SHORT_ID: usize = 8;
@@ -49,6 +49,13 @@ pub async fn status(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
     let runs = run_table(&history(&client, name).await?);
     let mut parts = vec![status_table(&answer), runs];
     let task = &answer[name.as_str()];
+    if let Ok(skipped) = Vec::<Skipped>::deserialize(&task["skipped"]) {
+        let rows = skipped.into_iter().map(|it| {
+            [it.service, it.namespace, it.key, it.field, it.kept.to_string(), it.reason]
+        });
+        let header = ["SERVICE", "NAMESPACE", "KEY", "FIELD", "KEPT", "REASON"];
+        parts.push(format!("Skipped:\n\n{}", table(header, rows)));
+    }
     if let Some(plan) = task["drift"]["plan"].as_str() {
         parts.push(format!(
             "Drifted since {}. This would undo it:\n\n{}",
@@ -143,6 +150,7 @@ fn concerns(status: &Value) -> Vec<String> {
     let all = [
         reason("hold").map(|why| format!("held: {why}")),
         reason("stale").map(|why| format!("stale: {why}")),
+        status["skipped"].as_array().map(|entries| format!("{} skipped", entries.len())),
         drift.map(|changes| format!("drifted {changes}")),
         awaited.map(|tasks| format!("waiting for {}", note(&tasks.join(", ")))),
     ];

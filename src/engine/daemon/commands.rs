@@ -13,12 +13,11 @@ use super::turn::Turn;
 use super::{Daemon, Handle, Inspection, Stopped};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
-use crate::engine::feeds::Feeds;
 use crate::engine::runner::{Order, RunError};
 use crate::engine::scheduler::{Begin, Event};
 use crate::engine::{Engine, Phase};
 use crate::store::{StoreError, Switch};
-use crate::task::{Digest, Outcome, Run, Task, TaskName, Trigger};
+use crate::task::{Digest, Inputs, Outcome, Run, Task, TaskName, Trigger};
 
 /// Why a command was not carried out.
 #[derive(Debug, thiserror::Error)]
@@ -170,7 +169,7 @@ impl Handle {
                 .ok_or_else(|| Refusal::NoSuchTask(name.clone()))?
                 .task
                 .clone();
-            let order = daemon.order(task, &daemon.tasks[&name].feeds)?;
+            let order = daemon.order(task, daemon.tasks[&name].newest_inputs())?;
             Ok((order, daemon.scheduler.phase(&name).unwrap_or(Phase::Idle)))
         })
         .await?
@@ -236,7 +235,7 @@ impl Handle {
 }
 
 impl Daemon {
-    pub(super) fn order(&self, task: Arc<Task>, feeds: &Feeds) -> Result<Order, Refusal> {
+    pub(super) fn order(&self, task: Arc<Task>, inputs: Option<Inputs>) -> Result<Order, Refusal> {
         let name = &task.name;
         let unanswered =
             || Refusal::Unavailable(format!("the catalog has not answered for task '{name}' yet"));
@@ -246,7 +245,7 @@ impl Daemon {
             ))
         };
         let inputs = self
-            .with_outputs(&task, feeds.inputs().ok_or_else(unanswered)?)
+            .with_outputs(&task, inputs.ok_or_else(unanswered)?)
             .ok_or_else(no_outputs)?;
         Ok(Order::new(task, inputs, &self.engine.stop.drain))
     }

@@ -23,10 +23,10 @@ impl Handle {
     pub async fn inspect_new(&self, block: Value) -> Result<(Arc<Task>, Inspection), Refusal> {
         let task = self.decode(&block).await?;
         let task = Arc::new(self.ask(|daemon| daemon.make_room(task)).await??);
-        let feeds = Feeds::open(&task, &self.engine().await?.catalogs);
+        let feeds = self.engine().await?.feeds(&task);
         feeds.refresh().await.map_err(unanswered)?;
         let planned = task.clone();
-        let order = self.ask(move |daemon| daemon.order(planned, &feeds)).await??;
+        let order = self.ask(move |daemon| daemon.order(planned, feeds.inputs(Default::default))).await??;
         Ok((task, self.plan(order, Intent::Converge).await?))
     }
 

@@ -14,13 +14,13 @@ use super::memory::{Memory, RECENT_RUNS};
 use super::turn::Turn;
 use super::{Daemon, EndedRun, Handle, Stopped, Tenure};
 use crate::driver::Transcript;
-use crate::engine::feeds::Feeds;
+use crate::engine::feeds::{Feeds, log_skipped};
 use crate::engine::roster::Member;
 use crate::engine::runner::{Order, Report};
 use crate::engine::scheduler::Phase;
-use crate::store::Forget;
+use crate::store::{Forget, StoredApply};
 use crate::task::{
-    Digest, Hold, Inputs, Outcome, Outputs, Plan, Run, Schedule, Stale, Task, TaskName, Trigger,
+    Digest, Hold, Inputs, LastApply, Outcome, Outputs, Plan, Run, Schedule, Skipped, Stale, Task, TaskName, Trigger,
     Variable,
 };
 
@@ -43,7 +43,11 @@ pub struct Live {
     pub inputs: Option<Inputs>,
     /// Those that the infrastructure was last found or made to match.
     pub applied_inputs: Option<Inputs>,
-    /// Of their condition's data.
+    /// What the store knew of them, until this process has them itself.
+    stored_apply: StoredApply,
+    /// By `inputs`, as has been logged. Only the task's owner knows what was applied.
+    pub skipped: Arc<[Skipped]>,
+    /// Of the condition's data in `inputs`.
     digest: Option<Digest>,
     /// When that first changed since a run last took it.
     pub changed_at: Option<Instant>,
@@ -115,6 +119,7 @@ pub struct TaskStatus {
     pub is_own: bool,
     pub phase: Phase,
     pub stale: Option<Stale>,
+    pub skipped: Arc<[Skipped]>,
     /// In the catalog now; `None` before it has answered, or if the task watches no services.
     pub instances: Option<usize>,
     pub progress: Option<Progress>,
@@ -150,6 +155,8 @@ impl Live {
             feeds,
             inputs: None,
             applied_inputs: None,
+            stored_apply: memory.last_apply,
+            skipped: Arc::default(),
             digest: None,
             changed_at: None,
             running: None,
@@ -175,12 +182,24 @@ impl Live {
         self.runs = memory.runs.into_iter().map(Arc::new).collect();
         (self.hold, self.outputs, self.tenure) = (memory.hold, memory.outputs, Some(tenure));
         (self.applied_inputs, self.changed_at, self.drift) = (None, None, None);
+        self.stored_apply = memory.last_apply;
+    }
+
+    /// As the catalogs have them now, without outputs.
+    pub fn newest_inputs(&self) -> Option<Inputs> {
+        self.feeds.inputs(|| match &self.applied_inputs {
+            Some(inputs) => LastApply::of(inputs),
+            None => self.stored_apply.unpack(),
+        })
     }
 
     pub fn observe(&mut self, inputs: Option<Inputs>, digest: Option<Digest>) {
         if self.task.enabled && self.digest.is_some() && self.digest != digest {
             self.changed_at.get_or_insert_with(Instant::now);
         }
+        let own = inputs.as_ref().filter(|_| self.tenure.is_some());
+        own.inspect(|inputs| log_skipped(&self.task.name, inputs, &self.skipped));
+        self.skipped = own.map(|inputs| inputs.skipped().clone()).unwrap_or_default();
         (self.inputs, self.digest) = (inputs, digest);
     }
 
@@ -195,6 +214,7 @@ impl Live {
             }
             if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Unchanged) {
                 (self.applied_inputs, changed_at) = (Some(order.inputs.clone()), None);
+                self.stored_apply = StoredApply::default();
             }
             (self.hold, self.starting) = (hold, false);
             if is_news {
@@ -221,6 +241,7 @@ impl Live {
             is_own: self.tenure.is_some() || self.running.is_some(),
             phase,
             stale: self.feeds.stale(),
+            skipped: self.skipped.clone(),
             instances: self
                 .inputs
                 .as_ref()
@@ -241,7 +262,7 @@ impl Live {
 }
 
 fn watch(task: &Task, daemon: &Daemon) -> (Feeds, Messengers) {
-    let feeds = Feeds::open(task, &daemon.engine.catalogs);
+    let feeds = daemon.engine.feeds(task);
     let mut messengers = JoinSet::new();
     messengers.spawn(report_changes(task.name.clone(), feeds.clone(), daemon.handle()));
     if let Some(schedule) = &task.schedule {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::engine::roster::Member;
-use crate::store::{Standing, Store, StoreError};
+use crate::store::{Standing, Store, StoreError, StoredApply};
 use crate::task::{Digest, Hold, Outputs, Run, TaskName};
 
 /// As many as CTS judges a task's status by.
@@ -18,6 +18,7 @@ pub struct Memory {
     pub outputs: Option<Arc<Outputs>>,
     pub applied_at: Option<Timestamp>,
     pub baseline: Option<Digest>,
+    pub last_apply: StoredApply,
 }
 
 impl Memory {
@@ -30,25 +31,28 @@ impl Memory {
         let mut memories = Vec::new();
         for Member { task, baseline, .. } in members {
             let runs = histories.remove(task.name.as_str()).unwrap_or_default();
-            memories.push(Self::new(runs, store.standing(&task.name).await?, *baseline));
+            let (standing, last_apply) =
+                tokio::try_join!(store.standing(&task.name), store.last_apply(&task.name))?;
+            memories.push(Self::new(runs, standing, *baseline, last_apply));
         }
         Ok(memories)
     }
 
     pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
-        let (mut runs, standing, baseline) =
-            tokio::try_join!(store.runs(name), store.standing(name), store.baseline(name))?;
+        let (mut runs, standing, baseline, last_apply) =
+            tokio::try_join!(store.runs(name), store.standing(name), store.baseline(name), store.last_apply(name))?;
         runs.truncate(RECENT_RUNS);
-        Ok(Self::new(runs, standing, baseline))
+        Ok(Self::new(runs, standing, baseline, last_apply))
     }
 
     fn new(
         runs: Vec<Run>,
         Standing { hold, applied, .. }: Standing,
         baseline: Option<Digest>,
+        last_apply: StoredApply,
     ) -> Self {
         let (hold, applied_at) =
             (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));
-        Self { runs, hold, outputs: applied.and_then(|it| it.outputs), applied_at, baseline }
+        Self { runs, hold, outputs: applied.and_then(|it| it.outputs), applied_at, baseline, last_apply }
     }
 }

@@ -129,7 +129,7 @@ impl Daemon {
     /// state that the scheduler never saw, a change back from that state would go unnoticed.
     fn observe(&mut self, name: &TaskName) {
         let Some(live) = self.tasks.get(name) else { return };
-        let inputs = live.feeds.inputs().and_then(|inputs| self.with_outputs(&live.task, inputs));
+        let inputs = live.newest_inputs().and_then(|inputs| self.with_outputs(&live.task, inputs));
         let digest = inputs.as_ref().map(|inputs| inputs.trigger());
         self.tasks.entry(name.clone()).and_modify(|live| live.observe(inputs, digest));
         self.tell(Event::Observed(name.clone(), digest.filter(|_| self.is_own(name))));

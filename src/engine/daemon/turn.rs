@@ -136,6 +136,10 @@ impl Drop for Turn {
         let _ = self.daemon.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
                 live.end_turn(reports, drift, &daemon.handle);
+                // A skipped entry keeps what was last applied, which the turn may have changed.
+                if !live.skipped.is_empty() {
+                    daemon.observe(&name);
+                }
             }
             daemon.listen_for_decision(&name);
             // They must have the new outputs before the scheduler lets them go.

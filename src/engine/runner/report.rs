@@ -94,8 +94,11 @@ impl Runner {
         let (name, inputs) = (&order.task.name, order.inputs.clone());
         let index = blocking(move || inputs.index()).await;
         run.inputs = index.since(&self.store.applied_inputs(name).await?.unwrap_or_default());
-        if matches!(run.outcome, Outcome::Applied { .. }) {
-            self.store.set_applied_inputs(name, index).await?;
+        // A check records them too, for a store whose last apply was an older tfsync's.
+        if let (Outcome::Applied { .. }, _) | (Outcome::Unchanged, Trigger::Check) =
+            (&run.outcome, run.trigger)
+        {
+            self.store.set_applied_inputs(name, index, order.inputs.clone()).await?;
         }
         self.store.add_run(name, run.clone(), order.transcript.text()).await
     }

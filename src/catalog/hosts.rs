@@ -1,0 +1,105 @@
+//! Serves a query's answer together with what its instances' host names resolve to on this machine.
+//!
+//! A new name is looked up before the answer is given. Known names are looked up again in the
+//! background, so a slow name server does not delay the catalog's changes.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::net::lookup_host;
+use tokio::time::sleep;
+
+use super::publisher::{Failure, Publisher};
+use super::{Observation, Watch};
+use crate::task::{Data, Hosts, Snapshot};
+
+const RECHECK: Duration = Duration::from_secs(10);
+/// For all the names of one round. A name that has no answer by then does not resolve.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const PARALLEL_LOOKUPS: usize = 32;
+
+pub async fn serve(mut catalog: Watch, mut publisher: Publisher) {
+    let (mut hosts, mut recheck) = (Hosts::new(), None::<BoxFuture<Hosts>>);
+    loop {
+        let read = publisher.begin();
+        let mut refreshed = Ok(());
+        if read.is_refresh() {
+            refreshed = catalog.try_refresh().await;
+            (hosts, recheck) = (Hosts::new(), None);
+        }
+        let Observation { snapshot, stale } = catalog.current();
+        let names = snapshot.as_deref().map(host_names).unwrap_or_default();
+        hosts.retain(|name, _| names.contains(name));
+        let new = names.iter().filter(|name| !hosts.contains_key(*name)).cloned().collect();
+        hosts.extend(look_up(new).await);
+
+        let failure = Failure::of_parts(refreshed, stale.as_ref());
+        if snapshot.is_some() || failure.is_some() {
+            let snapshot = snapshot.map(|it| Snapshot::clone(&it).with_hosts(hosts.clone()));
+            publisher.report(read, snapshot, failure);
+        }
+        let is_due = !names.is_empty();
+        let round = recheck.get_or_insert_with(|| sleep(RECHECK).then(|()| look_up(names)).boxed());
+        tokio::select! {
+            () = publisher.refresh_wanted() => {}
+            () = catalog.changed() => {}
+            found = round, if is_due => {
+                hosts.extend(found);
+                recheck = None;
+            }
+        }
+    }
+}
+
+fn host_names(snapshot: &Snapshot) -> BTreeSet<String> {
+    let Data::Services(instances) = snapshot.data() else { return BTreeSet::new() };
+    instances.values().map(|one| &one.address).filter(|it| is_host_name(it)).cloned().collect()
+}
+
+/// As `modules/shared/instances.tf` has it. The module itself leaves out any other address.
+fn is_host_name(address: &str) -> bool {
+    let name = unbracketed(address);
+    let name = name.strip_suffix('.').unwrap_or(name);
+    let is_label = |label: &str| {
+        label.starts_with(|c| c != '-')
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
+    };
+    let last = name.rsplit('.').next().unwrap_or_default();
+    last.starts_with(|c: char| c.is_ascii_alphabetic()) && name.split('.').all(is_label)
+}
+
+fn unbracketed(address: &str) -> &str {
+    address.trim_matches(['[', ']'])
+}
+
+async fn look_up(names: BTreeSet<String>) -> Hosts {
+    let mut hosts = Hosts::from_iter(names.iter().map(|name| (name.clone(), None)));
+    let lookups = stream::iter(names).map(resolve).buffer_unordered(PARALLEL_LOOKUPS);
+    hosts.extend(lookups.take_until(sleep(TIMEOUT)).collect::<Vec<_>>().await);
+    hosts
+}
+
+/// The lowest address, so that the order of a name server's answer makes no change.
+async fn resolve(name: String) -> (String, Option<IpAddr>) {
+    let found = lookup_host((unbracketed(&name), 0)).await;
+    let lowest = found.ok().and_then(|found| found.map(|one| one.ip()).min());
+    (name, lowest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_module_takes_for_a_name_is_looked_up() {
+        for name in ["localhost", "Web-1.example.", "_a.1.b"] {
+            assert!(is_host_name(name), "{name}");
+        }
+        for other in ["", "192.0.2.1", "192.0.2", "[::1]", "fe80::a", "a..b", "-a.b", "a b"] {
+            assert!(!is_host_name(other), "{other}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The entries that a task's last apply had, to stand in for those that can no longer be used.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Entries, Entry};
+use super::{Answer, Digest, InputIndex, Inputs, Instance, Node, Variable};
+
+/// Its keys are those of the `InputIndex`.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LastApply {
+    pub(super) services: Entries<Arc<Instance>>,
+    pub(super) catalog_services: Entries<Vec<String>>,
+    pub(super) nodes: Entries<Arc<Node>>,
+    pub(super) consul_kv: Entries<Vec<u8>>,
+    /// What each host name stood for.
+    pub(super) hosts: BTreeMap<String, IpAddr>,
+    /// Also has the keys that were applied and whose entries are not here.
+    #[serde(skip)]
+    index: InputIndex,
+}
+
+/// What the last apply had under a key.
+pub(super) enum Before<V> {
+    Nothing,
+    Known(V),
+    Unrecorded,
+}
+
+impl LastApply {
+    pub fn of(inputs: &Inputs) -> Self {
+        fn all<V: Entry>(inputs: &Inputs) -> Entries<V> {
+            let of = |answer: &Answer| {
+                let entries = V::within(answer.snapshot.data())?;
+                Some(Vec::from_iter(answer.keyed(entries).map(|(key, one)| (key, one.clone()))))
+            };
+            inputs.answers.iter().filter_map(of).flatten().collect()
+        }
+        let hosts = inputs.answers.iter().flat_map(|answer| answer.snapshot.hosts());
+        Self {
+            services: all(inputs),
+            catalog_services: all(inputs),
+            nodes: all(inputs),
+            // A value that only triggers is never needed again, and may be a secret.
+            consul_kv: if inputs.feeds(Variable::ConsulKv) { all(inputs) } else { Entries::new() },
+            hosts: hosts.filter_map(|(name, ip)| Some((name.clone(), (*ip)?))).collect(),
+            index: InputIndex::default(),
+        }
+    }
+
+    /// Without the values of keys, for a place that must hold no secret.
+    pub fn without_kv(self) -> Self {
+        Self { consul_kv: Entries::new(), ..self }
+    }
+
+    /// Only what `index` confirms. An older tfsync keeps the index up to date, but not the entries.
+    pub fn confirmed_by(mut self, index: InputIndex) -> Self {
+        fn confirm<V: Entry>(entries: &mut Entries<V>, index: &InputIndex) -> bool {
+            let count = entries.len();
+            entries.retain(|key, one| index.get(V::VARIABLE, key) == Some(Digest::of(one).short()));
+            entries.len() == count
+        }
+        if !confirm(&mut self.services, &index) {
+            self.hosts.clear();
+        }
+        confirm(&mut self.catalog_services, &index);
+        confirm(&mut self.nodes, &index);
+        confirm(&mut self.consul_kv, &index);
+        Self { index, ..self }
+    }
+
+    /// What was applied for the entry that is `now` under `key`.
+    pub(super) fn before<V: Entry>(&self, key: &str, now: &V) -> Before<V> {
+        match (V::applied(self).get(key), self.index.get(V::VARIABLE, key)) {
+            (Some(old), _) if old.identity() == now.identity() => Before::Known(old.clone()),
+            (None, Some(short)) if short == Digest::of(now).short() => Before::Known(now.clone()),
+            (None, Some(_)) => Before::Unrecorded,
+            _ => Before::Nothing,
+        }
+    }
+
+    /// The keys that were applied, and whose entries are not known.
+    pub(super) fn unrecorded<V: Entry>(&self) -> impl Iterator<Item = &String> {
+        self.index.keys(V::VARIABLE).filter(|key| !V::applied(self).contains_key(*key))
+    }
+}
