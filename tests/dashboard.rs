@@ -40,6 +40,10 @@ fn an_operator_reviews_a_hold_approves_what_was_shown_and_watches_the_run() {
     browser.click("[data-key=inspect]");
     browser.expect("#run", "1 to destroy");
     assert_eq!(world.runs("lb"), 1);
+
+    let on = |id: &str, node: &str| json!({ "name": "web", "id": id, "node": node });
+    world.list_services(json!([on("a.b", "c"), on("a", "b.c")]));
+    browser.expect("main", "Skipped a.b.c.dc1 (key)");
 }
 
 #[test]

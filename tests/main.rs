@@ -48,5 +48,6 @@ mod registration;
 mod rendering;
 mod review;
 mod secrets;
+mod skipped;
 mod store;
 mod versions;

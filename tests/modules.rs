@@ -2,7 +2,7 @@
 
 #[cfg(feature = "slow-tests")]
 mod aws;
-mod balancers;
+pub mod balancers;
 #[cfg(feature = "slow-tests")]
 mod dns;
 mod files;

@@ -40,7 +40,7 @@ fn any_catalog_text_arrives_unchanged() {
     let entries = prop::collection::vec((awkward_text(), awkward_text()), 1500);
     let entries = entries.new_tree(&mut TestRunner::deterministic()).unwrap().current();
     let nfc = |text: &str| text.nfc().collect::<String>();
-    // One key for each normal form, since keys that collide are refused.
+    // One key for each normal form, since keys that collide are skipped.
     let entries: BTreeMap<String, _> =
         entries.into_iter().map(|(key, value)| (nfc(&key), (key, value))).collect();
     let sent: BTreeMap<String, String> = entries.into_values().collect();
@@ -71,21 +71,6 @@ fn any_catalog_text_arrives_unchanged() {
         }
         assert_eq!(seen.len(), expected.len());
     }
-}
-
-#[test]
-fn keys_that_terraform_cannot_carry_are_named() {
-    let world = World::new();
-    let consul = Consul::start(&world);
-    consul.put_kv("binary/key", [0xff, 0xfe]);
-    consul.put_kv("twins/\u{e9}", "1");
-    consul.put_kv("twins/e\u{301}", "2");
-    let reading =
-        |path: &str| task(path).condition("consul-kv", &format!("path = {path:?}\nrecurse = true"));
-    world.config().consul(&consul).task(reading("binary")).task(reading("twins")).write();
-
-    let outcome = world.run(&["run"]).exits(11);
-    outcome.says("binary/key").says("is not UTF-8").says(r"twins/e\u{301} and twins/\u{e9}");
 }
 
 #[test]

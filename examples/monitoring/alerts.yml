@@ -17,6 +17,14 @@ groups:
         annotations:
           summary: tfsync cannot read the catalog {{ $labels.catalog }}, and keeps its last answers
 
+      - alert: TfsyncEntrySkipped
+        expr: tfsync_task_skipped > 0 and tfsync_task_enabled == 1
+        for: 5m
+        labels:
+          severity: ticket
+        annotations:
+          summary: The task {{ $labels.task }} cannot use some entries of its catalog; its status lists them
+
       - alert: TfsyncTaskFailing
         expr: tfsync_task_failing == 1 and tfsync_task_enabled == 1
         for: 5m

@@ -146,7 +146,9 @@ async fn each_task<T>(
         if let Err(error) = &read {
             results.insert(name.clone(), Err(failed(name, error)));
             watch(Progress::Ended(name));
-        } else if let Ok(last) = read && let Some(inputs) = feeds.inputs(|| last.unpack()) {
+        } else if let Ok(last) = read
+            && let Some(inputs) = feeds.inputs(|| last.unpack())
+        {
             observations.push(Event::Observed(name.clone(), Some(inputs.trigger())));
             readable.insert(name.clone(), (task, feeds, last, inputs));
         }

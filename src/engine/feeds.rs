@@ -5,7 +5,9 @@ use futures_util::future::{select_all, try_join_all};
 use crate::builtin;
 use crate::catalog::{CatalogError, Catalogs, Watch};
 use crate::config::DriverConfig;
-use crate::task::{Answer, Inputs, LastApply, Role, Skipped, Stale, StringMap, Task, TaskName, Variable};
+use crate::task::{
+    Answer, Inputs, LastApply, Role, Skipped, Stale, StringMap, Task, TaskName, Variable,
+};
 
 #[derive(Clone)]
 pub struct Feeds(Vec<Subscription>);
@@ -88,8 +90,11 @@ impl Feeds {
 /// Warns of each entry that `inputs` skip, unless it is among those that were `logged` before.
 pub fn log_skipped(task_name: &TaskName, inputs: &Inputs, logged: &[Skipped]) {
     // Both lists are sorted, and can be long.
-    let is_new = |entry: &&Skipped| logged.binary_search_by_key(&entry.fault(), Skipped::fault).is_err();
-    for Skipped { service, namespace, key, field, reason, kept, .. } in inputs.skipped().iter().filter(is_new) {
+    let is_new =
+        |entry: &&Skipped| logged.binary_search_by_key(&entry.fault(), Skipped::fault).is_err();
+    for Skipped { service, namespace, key, field, reason, kept, .. } in
+        inputs.skipped().iter().filter(is_new)
+    {
         let [service, namespace, key] =
             [service, namespace, key].map(|text| Some(text).filter(|text| !text.is_empty()));
         tracing::warn!(%task_name, service, namespace, key, field, reason, kept, "entry skipped");

@@ -48,19 +48,10 @@ impl Store {
         index: InputIndex,
         inputs: Inputs,
     ) -> Result<(), StoreError> {
-        let is_shared = self.is_shared();
-        let entries = blocking(move || {
-            let all = LastApply::of(&inputs);
-            pack(&if is_shared { all.without_kv() } else { all })
-        });
+        let entries = blocking(move || pack(&LastApply::of(&inputs)));
         let changes = vec![Fact::Inputs.is(Some(index)), (Fact::Entries, entries.await)];
         self.backend().write(task, changes).await
     }
-}
-
-/// The fact `entries` of a local store, as a cluster's store may have it.
-pub(super) fn for_cluster(text: &str) -> Option<String> {
-    pack(&unpack(text)?.without_kv())
 }
 
 fn pack(entries: &LastApply) -> Option<String> {

@@ -79,7 +79,9 @@ pub fn by_key<V: Entry>(all: impl IntoIterator<Item = V>) -> Entries<V> {
 
 /// Whether a module can be given all of them as they are, which is quick to tell.
 pub fn are_plain<V: Entry>(entries: &Entries<V>) -> bool {
-    entries.iter().all(|(key, one)| key.is_ascii() && !key.contains(CONTESTED) && one.flaw().is_none())
+    entries
+        .iter()
+        .all(|(key, one)| key.is_ascii() && !key.contains(CONTESTED) && one.flaw().is_none())
 }
 
 /// Says that Terraform would take two different keys for one.

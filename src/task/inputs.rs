@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{Data, Digest, Instance, Node, Outputs, Role, Skipped, Snapshot, StringMap, TaskName, Variable};
+use super::{
+    Data, Digest, Instance, Node, Outputs, Role, Skipped, Snapshot, StringMap, TaskName, Variable,
+};
 
 /// An answer to each of a task's queries, made fit for its module by `screened`. Cheap to clone:
 /// the snapshots are shared.
@@ -147,7 +149,8 @@ impl Inputs {
         for answer in self.passed() {
             if let Data::Kv(entries) = answer.snapshot.data() {
                 // Nothing is lost: screening leaves only text.
-                joined.extend(entries.iter().map(|(key, it)| (&**key, String::from_utf8_lossy(it))));
+                joined
+                    .extend(entries.iter().map(|(key, it)| (&**key, String::from_utf8_lossy(it))));
             }
         }
         joined

@@ -52,11 +52,6 @@ impl LastApply {
         }
     }
 
-    /// Without the values of keys, for a place that must hold no secret.
-    pub fn without_kv(self) -> Self {
-        Self { consul_kv: Entries::new(), ..self }
-    }
-
     /// Only what `index` confirms. An older tfsync keeps the index up to date, but not the entries.
     pub fn confirmed_by(mut self, index: InputIndex) -> Self {
         fn confirm<V: Entry>(entries: &mut Entries<V>, index: &InputIndex) -> bool {

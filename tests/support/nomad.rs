@@ -113,13 +113,20 @@ impl Nomad {
 
     #[track_caller]
     pub fn run_with(&self, namespace: &str, service: &str, address: &str, checks: Value) -> Value {
-        let group = json!({
+        let services = json!([{
+            "Name": service, "Provider": "nomad", "Address": address, "PortLabel": "http",
+            "Tags": ["v1", "blue"], "Checks": checks,
+        }]);
+        self.submit(namespace, address, json!({ "Services": services }));
+        until_some("the job registers", || self.find(namespace, service, address))
+    }
+
+    /// Submits a job whose one group has these `fields` too.
+    #[track_caller]
+    pub fn submit(&self, namespace: &str, id: &str, fields: Value) {
+        let mut group = json!({
             "Name": "g",
             "Networks": [{ "DynamicPorts": [{ "Label": "http" }] }],
-            "Services": [{
-                "Name": service, "Provider": "nomad", "Address": address, "PortLabel": "http",
-                "Tags": ["v1", "blue"], "Checks": checks,
-            }],
             "EphemeralDisk": { "SizeMB": 10 },
             "Tasks": [{
                 "Name": "t", "Driver": "raw_exec",
@@ -128,9 +135,9 @@ impl Nomad {
                 "LogConfig": { "Disabled": true, "MaxFiles": 1, "MaxFileSizeMB": 1 },
             }],
         });
-        let job = json!({ "ID": address, "Namespace": namespace, "TaskGroups": [group] });
+        group.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let job = json!({ "ID": id, "Namespace": namespace, "TaskGroups": [group] });
         self.call("POST", "/v1/jobs", json!({ "Job": job }));
-        until_some("the job registers", || self.find(namespace, service, address))
     }
 
     /// Stops a job of [`Nomad::run`], and waits until its instance is gone.

@@ -105,7 +105,9 @@ pub fn unaskable(service: &str) -> Option<&'static str> {
 
     let mut parts = service.strip_suffix('/').unwrap_or(service).split('/');
     if parts.any(|part| matches!(part, "" | "." | "..")) {
-        Some("Consul cannot be asked for a name with an empty, `.` or `..` part between slashes; rename it")
+        Some(
+            "Consul cannot be asked for a name with an empty, `.` or `..` part between slashes; rename it",
+        )
     } else if !service.bytes().all(|it| it.is_ascii_graphic()) && UNPRINTABLE.is_match(service) {
         Some("Consul cannot be asked for a name with an unprintable character; rename it")
     } else {

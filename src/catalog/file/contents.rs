@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use super::definitions::{Definitions, Node, Service};
 use super::fields::{Checked, twice};
-use crate::task::{self, Data, Health, Instance, Labels, Query, Selector, StringMap, Subject, by_key};
+use crate::task::{
+    self, Data, Health, Instance, Labels, Query, Selector, StringMap, Subject, by_key,
+};
 
 /// Consul's own default.
 const DEFAULT_DATACENTER: &str = "dc1";
@@ -29,7 +31,9 @@ impl Contents {
         let (mut places, mut instances) = (HashMap::new(), Vec::new());
         for service in files.clone().flat_map(|file| &file.services) {
             let instance = nodes.place(service)?;
-            if let Some(first) = places.insert(instance.key_parts().map(String::from), &service.span) {
+            if let Some(first) =
+                places.insert(instance.key_parts().map(String::from), &service.span)
+            {
                 let key = instance.key();
                 let error = twice(&format!("the instance {key:?}"), first, &service.span);
                 return Err(error.help("give each its own `id` or `node`"));

@@ -175,7 +175,9 @@ impl<'a> Lister<'a> {
     ) -> Result<(), Failure> {
         let known = self.last.as_ref().filter(|_| unchanged);
         let due = listing.0.iter_mut().filter(|((_, name), service)| {
-            !service.hidden && is_askable(name) && wanted.iter().any(|selector| selects(selector, name))
+            !service.hidden
+                && is_askable(name)
+                && wanted.iter().any(|selector| selects(selector, name))
         });
         let reads = due.map(|(key, service)| async move {
             let known = known.and_then(|known| known.0.get(key)?.instances.clone());

@@ -128,7 +128,7 @@ impl Saved {
             (Subject::Services { select, filter }, Data::Services(instances)) => {
                 let group = Services::new(from, filter.clone());
                 let group = entry(&mut self.services, group, Services::is_like);
- group.add(select, instances, snapshot.gaps());
+                group.add(select, instances, snapshot.gaps());
             }
             (Subject::CatalogServices { regexp, node_meta }, Data::CatalogServices(tags)) => {
                 let listing = Listing::new(from, regexp, node_meta, tags);
@@ -163,7 +163,8 @@ impl Saved {
             }
             Subject::CatalogServices { regexp, node_meta } => {
                 let mut listings = self.catalog_services.iter().filter(|one| one.from == from);
-                let found = listings.find_map(|one| one.answer(regexp, node_meta)).map(Snapshot::new);
+                let found =
+                    listings.find_map(|one| one.answer(regexp, node_meta)).map(Snapshot::new);
                 found.ok_or_else(|| format!("the list of services that match `{regexp}`"))
             }
             Subject::Kv { path, recurse } => {

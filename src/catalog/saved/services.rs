@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Scope;
-use crate::task::{Data, Health, Instance, Pattern, Selector, Skipped, Snapshot, StringMap, by_key};
+use crate::task::{
+    Data, Health, Instance, Pattern, Selector, Skipped, Snapshot, StringMap, by_key,
+};
 
 /// The instances that one scope has, as seen through one filter.
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,7 +58,12 @@ impl Services {
         self.from == other.from && self.filter == other.filter
     }
 
-    pub fn add(&mut self, select: &Selector, instances: &BTreeMap<String, Arc<Instance>>, gaps: &[Skipped]) {
+    pub fn add(
+        &mut self,
+        select: &Selector,
+        instances: &BTreeMap<String, Arc<Instance>>,
+        gaps: &[Skipped],
+    ) {
         self.skipped.extend(gaps.iter().cloned());
         let mut by_name = BTreeMap::<String, Vec<Instance>>::new();
         for instance in instances.values() {

@@ -50,9 +50,9 @@ pub async fn status(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
     let mut parts = vec![status_table(&answer), runs];
     let task = &answer[name.as_str()];
     if let Ok(skipped) = Vec::<Skipped>::deserialize(&task["skipped"]) {
-        let rows = skipped.into_iter().map(|it| {
-            [it.service, it.namespace, it.key, it.field, it.kept.to_string(), it.reason]
-        });
+        let rows = skipped
+            .into_iter()
+            .map(|it| [it.service, it.namespace, it.key, it.field, it.kept.to_string(), it.reason]);
         let header = ["SERVICE", "NAMESPACE", "KEY", "FIELD", "KEPT", "REASON"];
         parts.push(format!("Skipped:\n\n{}", table(header, rows)));
     }

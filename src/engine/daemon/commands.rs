@@ -244,9 +244,8 @@ impl Daemon {
                 "task '{name}' takes outputs from a task that has not given any yet"
             ))
         };
-        let inputs = self
-            .with_outputs(&task, inputs.ok_or_else(unanswered)?)
-            .ok_or_else(no_outputs)?;
+        let inputs =
+            self.with_outputs(&task, inputs.ok_or_else(unanswered)?).ok_or_else(no_outputs)?;
         Ok(Order::new(task, inputs, &self.engine.stop.drain))
     }
 

@@ -26,7 +26,8 @@ impl Handle {
         let feeds = self.engine().await?.feeds(&task);
         feeds.refresh().await.map_err(unanswered)?;
         let planned = task.clone();
-        let order = self.ask(move |daemon| daemon.order(planned, feeds.inputs(Default::default))).await??;
+        let order =
+            self.ask(move |daemon| daemon.order(planned, feeds.inputs(Default::default))).await??;
         Ok((task, self.plan(order, Intent::Converge).await?))
     }
 

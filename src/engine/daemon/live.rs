@@ -20,8 +20,8 @@ use crate::engine::runner::{Order, Report};
 use crate::engine::scheduler::Phase;
 use crate::store::{Forget, StoredApply};
 use crate::task::{
-    Digest, Hold, Inputs, LastApply, Outcome, Outputs, Plan, Run, Schedule, Skipped, Stale, Task, TaskName, Trigger,
-    Variable,
+    Digest, Hold, Inputs, LastApply, Outcome, Outputs, Plan, Run, Schedule, Skipped, Stale, Task,
+    TaskName, Trigger, Variable,
 };
 
 /// A cron time is by the wall clock, which can be set, and which goes on while the machine sleeps.

@@ -39,8 +39,12 @@ impl Memory {
     }
 
     pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
-        let (mut runs, standing, baseline, last_apply) =
-            tokio::try_join!(store.runs(name), store.standing(name), store.baseline(name), store.last_apply(name))?;
+        let (mut runs, standing, baseline, last_apply) = tokio::try_join!(
+            store.runs(name),
+            store.standing(name),
+            store.baseline(name),
+            store.last_apply(name)
+        )?;
         runs.truncate(RECENT_RUNS);
         Ok(Self::new(runs, standing, baseline, last_apply))
     }
@@ -53,6 +57,13 @@ impl Memory {
     ) -> Self {
         let (hold, applied_at) =
             (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));
-        Self { runs, hold, outputs: applied.and_then(|it| it.outputs), applied_at, baseline, last_apply }
+        Self {
+            runs,
+            hold,
+            outputs: applied.and_then(|it| it.outputs),
+            applied_at,
+            baseline,
+            last_apply,
+        }
     }
 }

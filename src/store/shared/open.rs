@@ -138,7 +138,6 @@ impl Shared {
                 fact.is(Some(self.withheld.take_from(task, applied)))
             }
             Fact::Hold => fact.is(Some(clip::hold(local.parse(task.as_str(), fact, &text)?))),
-            Fact::Entries => (fact, crate::store::last_apply::for_cluster(&text)),
             _ => (fact, Some(text)),
         })
     }

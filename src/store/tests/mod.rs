@@ -50,7 +50,7 @@ async fn suite(store: &Store) {
     for (seed, size) in [(1, 9), (2, 9_000), (3, 700_000), (4, 300_000), (5, 60_000)] {
         let text = noise(seed, size);
         let inputs: InputIndex = serde_json::from_value(json!({ "kv": { &text: 1 } })).unwrap();
-        store.set_applied_inputs(&task, inputs.clone()).await.unwrap();
+        store.set_applied_inputs(&task, inputs.clone(), Default::default()).await.unwrap();
         assert!(store.applied_inputs(&task).await.unwrap() == Some(inputs));
     }
     let (large, block) = (applied(&noise(6, 600_000), &[]), json!(noise(7, 600_000)));

@@ -63,7 +63,9 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
             for (key, value) in entries {
                 // What only triggers is not rendered, and so has nothing to be fit for.
                 candidates.extend(match answer.role.reaches_module() {
-                    true => self.mend(Candidate { answer, position, key: value.own_key(&key), value }),
+                    true => {
+                        self.mend(Candidate { answer, position, key: value.own_key(&key), value })
+                    }
                     false => Some(Candidate { answer, position, key, value }),
                 });
             }
@@ -96,7 +98,10 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
         let start = format!("{}:", gap.service);
         let end = format!(".{}{}", gap.namespace, answer.key_suffix);
         let blocks = answer.role.reaches_module()
-            && self.last.unrecorded::<V>().any(|key| key.starts_with(&start) && key.ends_with(&end));
+            && self
+                .last
+                .unrecorded::<V>()
+                .any(|key| key.starts_with(&start) && key.ends_with(&end));
         self.skipped.push(Skipped { kept: kept.len(), blocks, ..gap.clone() });
         kept
     }
@@ -125,7 +130,10 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
 
     /// Of entries that Terraform would know by one key, leaves the one that was applied, or else
     /// the first. So a newcomer never takes the place of an instance that is serving.
-    fn without_rivals<'a, V: Entry>(&mut self, all: Vec<Candidate<'a, V>>) -> Vec<Candidate<'a, V>> {
+    fn without_rivals<'a, V: Entry>(
+        &mut self,
+        all: Vec<Candidate<'a, V>>,
+    ) -> Vec<Candidate<'a, V>> {
         let (mut left, mut by_key) = (Vec::new(), BTreeMap::<String, Vec<_>>::new());
         for one in all {
             match one.answer.role.reaches_module() {
@@ -169,7 +177,8 @@ impl<V: Entry> Candidate<'_, V> {
 
     fn unresolved_host(&self) -> Option<Flaw> {
         let name = self.value.address()?;
-        let reason = || format!("the host name {name:?} does not resolve, and nginx would refuse it");
+        let reason =
+            || format!("the host name {name:?} does not resolve, and nginx would refuse it");
         let lookup = self.answer.snapshot.hosts().get(name)?;
         lookup.is_none().then(|| Flaw { field: "address", reason: reason() })
     }
