@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Consul, Daemon, Nomad, Signal, World, task, until, until_eq};
+use crate::support::{Consul, Daemon, Nomad, World, task, until, until_eq};
 
 /// Waits until the task skips these, each as `SERVICE|NAMESPACE|KEY|FIELD|KEPT`.
 #[track_caller]
@@ -41,6 +41,7 @@ fn odd_ports_names_and_keys_in_consul_freeze_no_other_instance() {
     world.expect("lb", &["askable", "high", "low", "old", "web.a"]);
     let port = |id| world.seen("lb")["services"][format!("{id}.n1.dc1")]["port"].clone();
     assert_eq!([port("high"), port("low")], [70_000, -1]);
+    daemon.settle("lb");
 
     // Newcomers take no key from an instance that serves, from its own service or another.
     consul.register_with("web", "web", json!({ "Node": "a.b" }));
@@ -94,7 +95,7 @@ fn a_value_that_is_not_text_keeps_the_last_one_from_run_to_run_and_is_never_drop
 
     // The store of an older tfsync has the keys that were applied, and not their values.
     let store = rusqlite::Connection::open(world.path("sync-tasks/tfsync.db")).unwrap();
-    assert_eq!(store.execute("DELETE FROM facts WHERE name = 'entries'", []).unwrap(), 1);
+    assert_eq!(store.execute("DELETE FROM facts WHERE fact = 'entries'", []).unwrap(), 1);
     drop(store);
     world.run(&["run"]).exits(11).says("app/a").says("a run would drop it");
     assert_eq!(world.runs("keys"), 3);
@@ -124,8 +125,7 @@ fn a_new_owner_keeps_what_the_last_one_applied() {
     consul.put_kv("app/a", "1");
     let mut a = world.start_member("a");
     a.settle("keys");
-    a.signal(Signal::INT);
-    a.wait();
+    assert_eq!(a.stop(), 0);
     consul.put_kv("app/a", [0xff]);
     consul.put_kv("app/b", "1");
     let b = world.start_member("b");

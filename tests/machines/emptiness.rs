@@ -56,7 +56,8 @@ fn in_consul_any_service_but_an_agent_keeps_a_machine_and_min_replicas_keeps_the
     let world = World::new();
     let consul = Consul::start(&world);
     let (daemon, [unchecked, failing, idle]) = start(&world, world.config().consul(&consul));
-    run_on(&consul, &unchecked, "web");
+    // Tasks skip a service of this name.
+    run_on(&consul, &unchecked, "/web");
     run_on(&consul, &failing, "web");
     consul.register_with(
         "web",
@@ -67,7 +68,7 @@ fn in_consul_any_service_but_an_agent_keeps_a_machine_and_min_replicas_keeps_the
     run_on(&consul, &idle, "Exporter");
     expect_left(&world, &daemon, &[(&unchecked, "joined"), (&failing, "joined")]);
 
-    stop_on(&consul, &unchecked, "web");
+    stop_on(&consul, &unchecked, "/web");
     stop_on(&consul, &failing, "web");
     expect_left(&world, &daemon, &[(&failing, "empty")]);
     run_on(&consul, &failing, "db");

@@ -158,6 +158,15 @@ async fn queries_select_as_they_do_in_consul() {
 }
 
 #[tokio::test]
+async fn instances_with_one_key_each_occupy_their_node() {
+    let text = r#"nodes = [{ name = "b" }, { name = "a.b" }]
+        service { name = "web", id = "web.a", node = "b" }
+        service { name = "web", id = "web", node = "a.b" }"#;
+    let occupied = query(Subject::Occupied { aside: Vec::new() });
+    assert_eq!(Fixture::new(&[("a.hcl", text)]).ask(occupied).await, json!(["a.b", "b"]));
+}
+
+#[tokio::test]
 async fn a_mistake_gives_its_place_and_no_first_answer() {
     let two_nodes = r#"nodes = [{ name = "n", datacenter = "a" }, { name = "n", datacenter = "b" }]
         service { name = "web", node = "n" }"#;
