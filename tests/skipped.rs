@@ -149,10 +149,13 @@ fn keys_that_collide_in_files_freeze_no_other_instance() {
 }
 
 #[test]
-fn a_host_name_that_does_not_resolve_stays_out_of_nginxs_file() {
+fn a_host_name_is_in_nginxs_file_only_while_it_resolves() {
     let world = World::new();
-    // A label of more than 63 bytes fails without a question to any name server.
-    let unknown = "x".repeat(64);
+    // The daemon gets a hosts file of its own, and no name server.
+    world.write("nsswitch.conf", "hosts: files\npasswd: files\ngroup: files\n");
+    world.write("hosts", "127.0.0.3 known\n");
+    let mounts = r#"for f in hosts nsswitch.conf; do mount --bind $f /etc/$f; done; exec "$@""#;
+    let isolated = ["unshare", "--map-root-user", "--mount", "sh", "-ec", mounts, "sh"];
     let at = |id: &str, address: &str| json!({ "name": "web", "id": id, "address": address, "port": 80 });
     let check = crate::modules::balancers::nginx(&world).check();
     let (path, plain) = (world.path("nginx.pools"), task("plain"));
@@ -165,14 +168,17 @@ fn a_host_name_that_does_not_resolve_stays_out_of_nginxs_file() {
         servers.collect::<Vec<_>>().join(" ")
     };
 
-    world.list_services(json!([at("a", "127.0.0.2"), at("b", "localhost"), at("c", &unknown)]));
-    let daemon = world.start();
-    until_eq("the servers", "127.0.0.2:80; localhost:80;", servers);
+    world.list_services(json!([at("a", "127.0.0.2"), at("b", "known"), at("c", "late")]));
+    let daemon = world.start_through(&isolated, "tfsync.hcl", &[]);
+    until_eq("the servers", "127.0.0.2:80; known:80;", servers);
+    expect_skipped(&daemon, "nginx", &["web||c.local.dc1|address|0"]);
     world.expect("plain", &["a", "b", "c"]);
-    world.list_services(json!([at("a", &unknown), at("b", &unknown), at("d", "127.0.0.4")]));
-    until_eq("the servers", "127.0.0.2:80; 127.0.0.1:80; 127.0.0.4:80;", servers);
-    expect_skipped(&daemon, "nginx", &["web||a.local.dc1|address|1", "web||b.local.dc1|address|1"]);
     expect_skipped(&daemon, "plain", &[]);
+
+    world.list_services(json!([at("a", "typo"), at("b", "known"), at("c", "late")]));
+    world.write("hosts", "127.0.0.4 late\n");
+    until_eq("the servers", "127.0.0.2:80; 127.0.0.3:80; late:80;", servers);
+    expect_skipped(&daemon, "nginx", &["web||a.local.dc1|address|1", "web||b.local.dc1|address|1"]);
 }
 
 #[test]
