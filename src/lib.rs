@@ -21,6 +21,7 @@ mod process;
 mod registration;
 mod render;
 mod secrets;
+mod sensitive;
 mod store;
 mod syslog;
 mod systemd;

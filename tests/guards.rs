@@ -66,6 +66,24 @@ fn under_run_each_guard_fails_the_task_and_says_why() {
 }
 
 #[test]
+fn without_its_store_a_pipeline_still_follows_small_changes_and_holds_large_ones() {
+    let world = World::new();
+    let each = r#"resource "terraform_data" "each" { for_each = var.services }"#;
+    world.write("module/each.tf", each);
+    let backend = format!("backend \"local\" {{ workspace_dir = {:?} }}", world.path("states"));
+    let lb = task("lb").with("guard { max_shrink_percent = 40 }");
+    world.config().file_catalog("catalog").driver(&backend).task(lb).write();
+    for ids in [&["a", "b", "c", "d", "e"][..], &["a", "b", "c", "d"]] {
+        world.list_web(ids);
+        world.run(&["run"]).succeeds();
+        world.remove("sync-tasks");
+    }
+    world.list_web(&["a"]);
+    world.run(&["run"]).fails().says("the plan leaves 3 resources fewer");
+    assert_eq!(world.runs("lb"), 2);
+}
+
+#[test]
 fn a_hold_survives_a_kill_and_approval_applies_the_plan_that_was_saved() {
     let world = guarded(r#"approval = "always""#, &["a"]);
     // Each plan makes another stamp, so a second plan could not pass for the first.

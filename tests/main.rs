@@ -34,6 +34,7 @@ mod install;
 mod joins;
 #[cfg(all(feature = "kubernetes", feature = "slow-tests"))]
 mod kubernetes;
+mod leaks;
 mod machines;
 mod manual;
 mod metrics;
@@ -50,3 +51,4 @@ mod review;
 mod secrets;
 mod store;
 mod versions;
+mod wrappers;

@@ -59,7 +59,7 @@ impl Page {
     }
 
     fn all() -> Vec<Self> {
-        let parts = ["README.md", "CONTRIBUTING.md", "docs", "examples", "modules"];
+        let parts = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "examples", "modules"];
         // Terraform's downloads, in an example that has been run, are not ours.
         let walks = parts.iter().flat_map(|part| {
             let walk = WalkDir::new(Path::new(REPOSITORY).join(part)).into_iter();

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use crate::engine::daemon::{Refusal, Stopped};
 use crate::machines::MachineError;
+use crate::secrets::mask;
 
 /// Fresh for each reply. CTS's command line needs the form of a UUID.
 #[derive(Serialize, ToSchema)]
@@ -50,7 +51,7 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string() }
+        Self { message: mask(&message.to_string()).into_owned() }
     }
 }
 

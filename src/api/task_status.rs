@@ -13,6 +13,7 @@ use super::error::Fault;
 use crate::driver::module_source;
 use crate::engine::Phase;
 use crate::engine::daemon::TaskStatus;
+use crate::sensitive::redact_urls;
 use crate::task::{Changes, Plan, Run, Stale, TaskName, Trigger};
 
 /// By the task's latest runs alone, as in CTS.
@@ -134,7 +135,7 @@ impl Status {
         let config = || EventConfig {
             providers: providers(),
             services: task.written.services.clone(),
-            source: module_source(task),
+            source: redact_urls(&module_source(task)).into_owned(),
         };
         let events = runs.iter().filter(|_| with_events);
         let (phase, next_retry) = match status.phase {

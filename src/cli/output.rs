@@ -6,6 +6,7 @@ use comfy_table::{Table, presets};
 use serde_json::Value;
 
 use crate::logging::printable;
+use crate::secrets::mask;
 
 const MAX_NOTE: usize = 80;
 
@@ -28,9 +29,9 @@ pub fn json(value: &Value) {
     say(&format!("{value:#}").chars().map(escape).collect::<String>());
 }
 
-/// Prints a line on standard error.
+/// Prints a line on standard error, masked as the log is.
 pub fn complain(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(text));
+    let _ = writeln!(io::stderr(), "{}", printable(&mask(text)));
 }
 
 /// Aligned columns, with no borders.

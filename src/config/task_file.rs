@@ -62,7 +62,8 @@ fn decode(tree: &Node, host: &Host, report: &Report) -> Option<TaskFile> {
     task.extend(name.iter().map(|Parsed(name)| ("name".to_owned(), name.as_str().into())));
     copy::<String>(&mut block, &mut task, &["description", "module", "version", "timeout", "lock"]);
     copy::<bool>(&mut block, &mut task, &["enabled"]);
-    copy::<Vec<String>>(&mut block, &mut task, &["providers", "depends_on"]);
+    let lists = ["providers", "depends_on", "sensitive_variables", "hidden_variables"];
+    copy::<Vec<String>>(&mut block, &mut task, &lists);
     copy::<BTreeMap<String, String>>(&mut block, &mut task, &["variables"]);
     for key in ["condition", "module_input"] {
         let kinds = labelled(&mut block, key);

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::transcript::Clipped;
+use crate::secrets::mask;
 
 const MAX_DIAGNOSTIC_BYTES: usize = 16 << 10;
 /// How much is shown of a failure that has no diagnostic.
@@ -14,7 +15,7 @@ pub fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-/// The errors in a failed command's output, with a hint where tfsync knows more than Terraform.
+/// The errors in a failed command's output, masked, with a hint where tfsync knows more than Terraform.
 pub fn errors(output: &str) -> String {
     static FIRST_ERROR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^Error: "));
     let errors = match FIRST_ERROR.find(output) {
@@ -25,7 +26,8 @@ pub fn errors(output: &str) -> String {
         }
     };
     let mut text = Clipped::new(MAX_DIAGNOSTIC_BYTES);
-    text.push(&errors);
+    // Before they are cut, which could leave half of a secret.
+    text.push(&mask(&errors));
     for hint in hints(&errors) {
         text.push(&format!("\n\nHint: {hint}"));
     }

@@ -173,6 +173,10 @@ pub enum DriverError {
     Interrupted(String),
     #[error("cannot read what {command} printed: {source}")]
     Unreadable { command: &'static str, source: serde_json::Error },
+    #[error(
+        "{command} exited with success, but did not print {expected}; if it is a wrapper, have it pass on all that Terraform prints"
+    )]
+    Unconfirmed { command: String, expected: &'static str },
     #[error("cannot move the state from the task's previous backend to its new one: {0}")]
     Migration(Box<Self>),
     #[error(
@@ -189,4 +193,14 @@ pub enum DriverError {
     NotACopy(std::path::PathBuf),
     #[error(transparent)]
     File(#[from] FileError),
+}
+
+impl DriverError {
+    /// Terraform's errors, unless they quote a provisioner's output, which may say anything.
+    pub fn own_diagnostics(&self) -> Option<&str> {
+        let Self::Failed { diagnostics, .. } = self else { return None };
+        // Up to 0.14, a provisioner's error has only the second form.
+        let quotes = ["provisioner error", "Error running command"];
+        Some(diagnostics.as_str()).filter(|text| !quotes.iter().any(|words| text.contains(words)))
+    }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::recipe;
 use super::state::State;
 use crate::config::ApiConfig;
 use crate::driver::local_path;
@@ -54,19 +55,25 @@ pub fn task(machine: &Machine, state: &State, peers: &[String]) -> Result<Task, 
 /// Only the module that made a machine has the provisioners that take it down. If that can no
 /// longer be used, or never worked, the set's present one can still destroy what is in the state.
 fn template(machine: &Machine, set: Option<&MachineSet>, state: &State) -> Result<Task, String> {
-    let own = || state.engine.rules.decode_recipe(&machine.set, &machine.design.recipe);
+    let own = || {
+        let (mut task, warnings) =
+            state.engine.rules.decode_recipe(&machine.set, &machine.design.recipe)?;
+        let is_whole = recipe::restore(&mut task, &machine.id, set.map(|set| &set.template));
+        Ok::<_, String>((task, is_whole && warnings.is_empty()))
+    };
     let Some(MachineSet { template, design, .. }) = set else {
         return own().map(|(task, _)| task);
     };
     let may_have_worked = machine.provision.is_some() || machine.failure.is_none();
     let differs = may_have_worked && design.recipe != machine.design.recipe;
     Ok(match differs.then(own) {
-        Some(Ok((mut task, warnings))) if warnings.is_empty() => {
+        Some(Ok((mut task, true))) => {
             // A local module is read as it is now, and so takes the variables that it has now.
             if local_path(&task).is_some_and(|path| Some(path) == local_path(template)) {
                 task.arguments = with_keys_of(&template.arguments, &task.arguments);
                 task.variables = with_keys_of(&template.variables, &task.variables);
             }
+            task.sensitive_variables.extend(template.sensitive_variables.iter().cloned());
             Task { hooks: template.hooks.clone(), ..task }
         }
         _ => template.clone(),

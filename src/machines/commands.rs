@@ -2,7 +2,8 @@
 
 use super::state::State;
 use super::{Fleet, MachineError};
-use crate::secrets::{MASK, mask};
+use crate::secrets::mask;
+use crate::sensitive::MASK;
 use crate::task::{Digest, Life, Machine, MachineSet, OwnReport, Reason, TaskName};
 
 const MAX_STATUS_BYTES: usize = 32;

@@ -10,6 +10,7 @@ mod census;
 mod commands;
 mod keeper;
 mod ledger;
+mod recipe;
 mod reconcile;
 mod state;
 mod view;

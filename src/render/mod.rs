@@ -5,11 +5,12 @@
 
 mod error;
 mod literal;
+mod marks;
 mod providers;
 mod task_variables;
 mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
@@ -18,6 +19,7 @@ use tera::{Context, Tera};
 pub use self::error::RenderError;
 pub use self::literal::expression;
 use self::literal::{Attribute, Name};
+pub use self::marks::{Mark, Marks};
 use self::providers::ProviderBlock;
 use self::variables::FedVariable;
 use crate::builtin;
@@ -32,8 +34,9 @@ const PROVIDER_VALUES: &str = "providers.auto.tfvars";
 const NESTED_PROVIDER_ARGUMENTS: &str = "providers_override.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";
 const TASK_VALUES: &str = "variables.auto.tfvars";
+const MARKS: &str = "sensitive_override.tf";
 
-const FILE_NAMES: [&str; 8] = [
+const FILE_NAMES: [&str; 9] = [
     MAIN,
     VARIABLES,
     CATALOG_VALUES,
@@ -42,6 +45,7 @@ const FILE_NAMES: [&str; 8] = [
     NESTED_PROVIDER_ARGUMENTS,
     TASK_VARIABLES,
     TASK_VALUES,
+    MARKS,
 ];
 
 /// Every path that a root module's file can have, so that a driver can remove those left over.
@@ -56,6 +60,7 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
         (MAIN, include_str!("../../templates/main.tf.tera")),
         (VARIABLES, include_str!("../../templates/variables.tf.tera")),
         (TASK_VARIABLES, include_str!("../../templates/variables.module.tf.tera")),
+        (MARKS, include_str!("../../templates/sensitive_override.tf.tera")),
         ("tfvars", include_str!("../../templates/tfvars.tera")),
     ])
     .expect("the built-in templates parse");
@@ -72,14 +77,20 @@ pub struct Site<'a> {
     pub sensitive_variables: bool,
 }
 
+#[derive(Clone)]
 pub struct RootModule {
     pub files: Vec<File>,
     /// What the private files of values hold, for a driver that must keep them out of its files.
     pub private_values: Values,
     /// For Terraform's environment; never written to disk.
     pub env: BTreeMap<String, Secret>,
+    /// Those that the module is given, and that can so end up in the state.
+    pub secrets: BTreeSet<String>,
+    /// What Terraform is told is sensitive.
+    pub marks: Marks,
 }
 
+#[derive(Clone)]
 pub struct File {
     /// Its path from the root.
     pub name: &'static str,
@@ -95,6 +106,16 @@ pub enum Secrecy {
 }
 
 impl RootModule {
+    pub fn with_marks(mut self, task: &Task, marks: Marks) -> Result<Self, RenderError> {
+        self.files.retain(|file| !file.is_marks());
+        if !marks.is_empty() {
+            let context = json!({ "task": task.name, "arguments": marks::arguments(&marks)? });
+            let text = TEMPLATES.render(MARKS, &Context::from_serialize(&context)?)?;
+            self.files.push(File { name: MARKS, text, secrecy: Secrecy::Private });
+        }
+        Ok(Self { marks, ..self })
+    }
+
     /// Whether it is given so much that a variable travels in parts.
     pub fn has_parts(&self) -> bool {
         self.files.iter().any(|file| file.name == CATALOG_PARTS)
@@ -122,6 +143,11 @@ impl File {
     /// Whether it says where the backend and the module are, as seen from this machine.
     pub fn has_places(&self) -> bool {
         self.name == MAIN
+    }
+
+    /// Whether it only tells Terraform what is sensitive, and so changes nothing that is built.
+    pub fn is_marks(&self) -> bool {
+        self.name == MARKS
     }
 
     /// Whether it has nothing but what the catalogs say.
@@ -173,7 +199,10 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     }
     let env = task.providers.iter().flat_map(|provider| provider.env.clone()).collect();
     let private_values = provider_values.into_iter().chain(task_values).collect();
-    Ok(RootModule { files, private_values, env })
+    let of_outputs = inputs.outputs().values().flat_map(|outputs| outputs.secrets());
+    let secrets = task.secrets().chain(of_outputs).collect();
+    let root = RootModule { files, private_values, env, secrets, marks: Marks::new() };
+    root.with_marks(task, marks::of(task, inputs))
 }
 
 /// All that the templates see. Each piece is a [`Name`], an [`Attribute`] or a comment line, so a

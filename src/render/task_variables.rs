@@ -3,9 +3,10 @@
 use super::RenderError;
 use crate::task::{Inputs, Task, Values};
 
+pub const OUTPUTS: &str = "outputs";
+
 /// The task's own variables, and the outputs of other tasks. Either may hold secrets.
 pub fn task_values(task: &Task, inputs: &Inputs) -> Result<Values, RenderError> {
-    const OUTPUTS: &str = "outputs";
     let mut values = task.variables.clone();
     if task.takes_outputs {
         if values.contains_key(OUTPUTS) || task.arguments.contains_key(OUTPUTS) {

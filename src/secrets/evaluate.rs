@@ -9,10 +9,11 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::vault::Vault;
-use super::{PATIENCE, remember};
+use super::{PATIENCE, remember, remember_all};
 use crate::config::template::{Expr, Function, Part};
 use crate::config::{ConsulConfig, Template};
 use crate::consul::{Client, Request, Scope};
+use crate::sensitive::scalars;
 
 const MAX_RESULT_MIB: usize = 16;
 
@@ -109,7 +110,8 @@ impl<'a> Evaluator<'a> {
             Function::ToLower => text?.to_lowercase().into(),
             Function::ToUpper => text?.to_uppercase().into(),
             Function::ToJson => {
-                remember_all(first);
+                // A provider that is given JSON may print any one of its values.
+                remember_all(scalars(first));
                 first.to_string().into()
             }
             Function::ParseJson => {
@@ -181,16 +183,6 @@ fn is_empty(value: &Value) -> bool {
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
         Value::Object(entries) => entries.is_empty(),
-    }
-}
-
-/// A provider that is given JSON may print any one of its values.
-fn remember_all(value: &Value) {
-    match value {
-        Value::String(text) => remember(text),
-        Value::Array(items) => items.iter().for_each(remember_all),
-        Value::Object(entries) => entries.values().for_each(remember_all),
-        _ => {}
     }
 }
 

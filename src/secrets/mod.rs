@@ -1,4 +1,4 @@
-//! Secrets in providers: reads them for a run, and keeps them out of what is shown.
+//! Reads the secrets of providers for a run, and keeps all secrets out of what is shown.
 //!
 //! Each run reads afresh, so a rotated value is used by the next one, and a failure is that run's
 //! alone. Only a leased secret is kept between runs.
@@ -7,17 +7,19 @@ mod evaluate;
 mod mask;
 mod vault;
 
-use std::sync::Arc;
+use std::ffi::OsString;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde_json::Value;
 
 use self::evaluate::Evaluator;
-pub use self::mask::{MASK, holds_secret, mask, remember};
+pub use self::mask::{MaskedStream, mask, remember, remember_all};
 use self::vault::Vault;
 use crate::config::{CatalogConfig, Config, Template, Token};
 use crate::net::{self, NetError};
-use crate::task::{Provider, Secret, Task};
+use crate::sensitive::secrets_in;
+use crate::task::{Hook, HookAction, Provider, Secret, Task};
 
 /// For all the reads of one run.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -60,8 +62,9 @@ impl Secrets {
     /// The task with its providers' templates evaluated. From now on its secrets are masked.
     pub async fn resolve(&self, task: &Arc<Task>) -> Result<Arc<Task>, SecretError> {
         self.remember_own();
-        task.providers.iter().for_each(remember_written);
-        task.variables.iter().for_each(|(name, value)| mask::remember_by_name(name, value));
+        remember_all(secrets_in("", &task.module.as_str().into()));
+        remember_all(task.hooks.iter().flat_map(of_hook));
+        remember_all(task.providers.iter().flat_map(of_provider).chain(task.secrets()));
         if !task.providers.iter().any(has_template) {
             return Ok(task.clone());
         }
@@ -86,6 +89,8 @@ impl Secrets {
                 *value = Secret::new(text);
             }
         }
+        // A template may have given a URL, whose password can be printed on its own.
+        remember_all(task.providers.iter().flat_map(of_provider));
         Ok(Arc::new(task))
     }
 
@@ -101,7 +106,7 @@ impl Secrets {
         Ok(Secret::new(text.trim()))
     }
 
-    /// The credentials of tfsync itself and of the backend.
+    /// The credentials of tfsync itself, of its environment and of the backend.
     fn remember_own(&self) {
         let Config { secrets, driver, api, catalogs, .. } = &self.0.config;
         let vault_token = secrets.vault.as_ref().and_then(|vault| vault.token.as_ref());
@@ -119,16 +124,37 @@ impl Secrets {
         }
         let password = secrets.consul.auth.as_ref().map(|auth| &auth.password);
         password.into_iter().chain(&api.token).for_each(|secret| remember(secret.expose()));
-        for (name, value) in driver.backend().iter().flat_map(|backend| &backend.arguments) {
-            mask::remember_by_name(name, value);
-        }
+        let backend = driver.backend().into_iter().flat_map(|backend| &backend.arguments);
+        remember_all(backend.flat_map(|(name, value)| secrets_in(name, value)));
+        remember_all(&*OF_ENVIRONMENT);
     }
 }
 
-fn remember_written(provider: &Provider) {
-    provider.arguments.iter().for_each(|(name, value)| mask::remember_by_name(name, value));
-    let secret = provider.env.iter().filter(|(name, _)| mask::looks_secret(name));
-    secret.for_each(|(_, value)| remember(value.expose()));
+/// Terraform and hooks inherit the environment, and may print it.
+static OF_ENVIRONMENT: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let variables = std::env::vars_os().filter(|(name, _)| name != "PWD");
+    let secrets = |(name, value): (OsString, OsString)| {
+        secrets_in(&name.to_string_lossy(), &value.to_string_lossy().into())
+    };
+    variables.flat_map(secrets).collect()
+});
+
+fn of_provider(provider: &Provider) -> impl Iterator<Item = String> {
+    let env = provider.env.iter().flat_map(|(name, it)| secrets_in(name, &it.expose().into()));
+    provider.arguments.iter().flat_map(|(name, value)| secrets_in(name, value)).chain(env)
+}
+
+/// An argument counts as named by the option before it, as in `--token VALUE`.
+fn of_hook(hook: &Hook) -> Vec<String> {
+    match &hook.action {
+        HookAction::Url(url) => secrets_in("webhook", &url.expose().into()),
+        HookAction::Command { args, .. } => {
+            let is_option = |arg: &&str| arg.starts_with('-') && !arg.contains('=');
+            let before = [""].into_iter().chain(args.iter().map(String::as_str));
+            let names = before.map(|arg| Some(arg).filter(is_option).unwrap_or_default());
+            names.zip(args).flat_map(|(name, arg)| secrets_in(name, &arg.as_str().into())).collect()
+        }
+    }
 }
 
 fn has_template(provider: &Provider) -> bool {

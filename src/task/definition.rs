@@ -1,7 +1,7 @@
 //! A task, validated and fully defaulted. It refers to nothing else in the configuration, so two
 //! tasks that compare equal do the same thing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use super::{
     Backoff, DriftPolicy, Guard, Hook, Links, Query, Schedule, Secret, StringMap, TaskName, Values,
     Variable,
 };
+use crate::sensitive;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
@@ -25,6 +26,8 @@ pub struct Task {
     pub providers: Vec<Provider>,
     /// Module arguments from `variables` and `variable_files`. They may hold secrets.
     pub variables: Values,
+    /// The names of those that are declared to be secret.
+    pub sensitive_variables: BTreeSet<String>,
     /// Module arguments from `arguments`. No name is also in `variables`.
     pub arguments: Values,
     /// The task's own directory; absolute.
@@ -78,7 +81,7 @@ pub enum AgentPool {
 /// What the API shows as it was written. No run depends on it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Written {
-    /// The text of the inline variables that may be shown. Any other variable is a secret.
+    /// The text of the inline variables that may be shown. Any other variable is hidden.
     pub variables: StringMap,
     /// The task's own `buffer_period` block.
     pub buffer: Option<OwnBuffer>,
@@ -151,6 +154,14 @@ impl Task {
     /// Without what may differ between the members of a cluster that agree on the task.
     pub fn anywhere(&self) -> Self {
         Self { enabled: true, working_dir: PathBuf::new(), links: Links::default(), ..self.clone() }
+    }
+
+    /// Those among its variables and arguments, declared or recognised.
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        let declared = self.sensitive_variables.iter().filter_map(|name| self.variables.get(name));
+        let all = self.variables.iter().chain(&self.arguments);
+        let recognised = all.flat_map(|(name, value)| sensitive::secrets_in(name, value));
+        declared.flat_map(sensitive::scalars).chain(recognised)
     }
 
     /// The tasks whose outputs it takes.

@@ -36,8 +36,8 @@ pub struct MachineSet {
 /// What a machine is made from. Each machine's record has it, so it holds no secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Design {
-    /// The keys of the set's block that `template` was decoded from, in JSON. With them a machine
-    /// can be destroyed by the module that made it, whatever has become of its set.
+    /// The keys of the set's block that `template` was decoded from, in JSON and redacted. With
+    /// them a machine can be destroyed by the module that made it, whatever has become of its set.
     pub recipe: Value,
     pub series: String,
     pub constraints: Values,

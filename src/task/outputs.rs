@@ -1,9 +1,9 @@
 //! What a task hands to the tasks that depend on it.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::Values;
+use crate::sensitive;
 
 /// The outputs of a task's module.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,16 +14,12 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// Each string in a sensitive output.
-    pub fn secrets(&self) -> Vec<&str> {
-        let mut pending: Vec<&Value> =
-            self.sensitive.iter().filter_map(|name| self.values.get(name)).collect();
-        let mut found = Vec::new();
-        while let Some(value) = pending.pop() {
-            found.extend(value.as_str());
-            pending.extend(value.as_array().into_iter().flatten());
-            pending.extend(value.as_object().into_iter().flat_map(Values::values));
-        }
-        found
+    /// Each string and number in a sensitive output, and whatever else looks secret.
+    pub fn secrets(&self) -> Vec<String> {
+        let secrets = |(name, value)| match self.sensitive.contains(name) {
+            true => sensitive::scalars(value),
+            false => sensitive::secrets_in(name, value),
+        };
+        self.values.iter().flat_map(secrets).collect()
     }
 }

@@ -92,13 +92,16 @@ pub struct Changes {
 }
 
 /// What an apply would do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// As Terraform prints it, without colour.
     pub text: String,
     /// Also true where only outputs change.
     pub changes_present: bool,
     pub changes: Changes,
+    /// How many resources there are before it, if the driver can tell. A hold has no use for it.
+    #[serde(skip)]
+    pub resources: Option<usize>,
     /// Where a service that made it shows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Changes, Secret};
+use super::{Changes, Plan, Secret};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -93,6 +93,25 @@ impl Guard {
         })
     }
 
+    /// Stands in for `max_shrink_percent` where no apply is on record, as with an adopted state or
+    /// a lost store: the plan's resources are counted in place of instances.
+    pub fn objects_without_record(&self, now: usize, plan: &Plan) -> Option<String> {
+        const WHY: &str = "no earlier apply is on record to compare with";
+        let max = self.max_shrink_percent.filter(|max| *max < 100)?;
+        let Changes { add, change, destroy } = plan.changes;
+        if now == 0 && change + destroy > 0 {
+            return Some(format!(
+                "the catalog has no instance, max_shrink_percent is {max}, and {WHY}"
+            ));
+        }
+        let fewer = destroy.saturating_sub(add);
+        let before = plan.resources.unwrap_or(fewer);
+        (fewer * 100 > before * max).then(|| {
+            let fewer = crate::words::count(fewer, "resource");
+            format!("the plan leaves {fewer} fewer, max_shrink_percent is {max}, and {WHY}")
+        })
+    }
+
     /// Whether `objects_to_plan` can ever say anything.
     pub fn reads_plans(&self) -> bool {
         self.max_destroy.is_some() || self.approval != Approval::Never
@@ -146,6 +165,23 @@ mod tests {
                 guard.objects_to_plan(Changes { destroy, add: 9, change: 9 }).is_some(),
                 holds
             );
+        }
+    }
+
+    #[test]
+    fn with_no_apply_on_record_the_plan_shows_how_much_would_go() {
+        let guard = Guard { max_shrink_percent: Some(50), ..Guard::default() };
+        for (now, (add, change, destroy), resources, holds) in [
+            (5, (0, 0, 5), Some(10), false),
+            (4, (0, 0, 6), Some(10), true),
+            (9, (9, 0, 10), Some(10), false),
+            (0, (1, 0, 0), Some(0), false),
+            (0, (0, 1, 0), Some(1), true),
+            (4, (0, 0, 1), None, true),
+        ] {
+            let plan =
+                Plan { changes: Changes { add, change, destroy }, resources, ..Plan::default() };
+            assert_eq!(guard.objects_without_record(now, &plan).is_some(), holds, "{plan:?}");
         }
     }
 

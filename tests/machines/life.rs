@@ -292,6 +292,32 @@ fn a_machine_is_destroyed_by_the_module_and_arguments_that_made_it() {
 }
 
 #[test]
+fn a_machine_is_destroyed_with_the_secrets_that_its_record_leaves_out() {
+    let world = world();
+    let key = r#"variable "api_key" {
+      validation {
+        condition     = startswith(var.api_key, "hunter")
+        error_message = "It is not the key."
+      }
+    }"#;
+    world.write("vm/key.tf", key);
+    let set = |key: &str| {
+        machine_set("web", 1, &format!("{UNLISTED}arguments = {{ api_key = {key:?} }}"))
+    };
+    configure(&world, set("hunter2"));
+    let daemon = world.start();
+    let old = daemon.expect_machines("web", 1).remove(0);
+    reload(&world, &daemon, set("hunter3"));
+    expect_gone(&daemon, &old);
+
+    let new = daemon.expect_machines("web", 1).remove(0);
+    reload(&world, &daemon, String::new());
+    assert!(remove(&daemon, &new, ""));
+    expect_gone(&daemon, &new);
+    assert_eq!(world.instances(), BTreeSet::new());
+}
+
+#[test]
 fn a_machine_with_no_node_is_replaced_one_with_several_is_not_and_a_stale_catalog_retires_none() {
     let world = world();
     let mut consul = Consul::start(&world);

@@ -44,7 +44,11 @@ pub struct TaskObject {
     /// Each an HCL or JSON literal in a string. In a reply, a secret reads `(hidden)`.
     #[serde(skip_serializing_if = "Option::is_none")]
     variables: Option<BTreeMap<String, String>>,
-    /// The names of the variables that no reply may show.
+    /// The names of the variables that replies give as `(hidden)`, though a plan may show them.
+    #[schema(write_only)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hidden_variables: Option<Vec<String>>,
+    /// The names of the variables that no reply, plan or log may show.
     #[schema(write_only)]
     #[serde(skip_serializing_if = "Option::is_none")]
     sensitive_variables: Option<Vec<String>>,

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{TaskObject, TaskRequest};
 use crate::api::error::ApiError;
 use crate::api::extract::Body;
+use crate::sensitive::{MASK, scalars};
 
 /// Where `null` means the default, as CTS's command line sends it.
 const NULLABLE: &[&str] = &["enabled", "recurse", "use_as_module_input", "node_meta"];
@@ -41,6 +42,11 @@ impl TaskObject {
                  `nodes` and `schedule`",
             ));
         }
+        if let Some(key) = ["module", "arguments"].iter().find(|key| is_redacted(&block[key])) {
+            return Err(ApiError::bad_request(format!(
+                "task.{key}: {MASK} is from a reply; put the real value back"
+            )));
+        }
         for key in ["condition", "module_input"] {
             if let Some(Value::Object(kinds)) = block.get_mut(key) {
                 *kinds = std::mem::take(kinds).into_iter().map(labelled).collect();
@@ -59,6 +65,10 @@ impl TaskObject {
         });
         Ok(block)
     }
+}
+
+fn is_redacted(value: &Value) -> bool {
+    scalars(value).iter().any(|text| text.contains(MASK))
 }
 
 fn labelled((kind, mut body): (String, Value)) -> (String, Value) {

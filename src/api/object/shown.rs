@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::safety::{Drift, Guard, Hooks, Retry};
 use super::{BufferPeriod, TaskObject, inputs};
-use crate::secrets::holds_secret;
+use crate::sensitive::{holds_secret, redact, redact_urls};
 use crate::task::{AgentPool, DEFAULT_TIMEOUT, OwnBuffer, StringMap, Task, Workspace};
 
 pub const HIDDEN: &str = "(hidden)";
@@ -17,20 +17,21 @@ impl TaskObject {
             let text = task.written.variables.get(name).filter(|_| !holds_secret(name, value));
             (name.clone(), text.map_or(HIDDEN, String::as_str).to_owned())
         });
+        let arguments = task.arguments.iter().map(|(name, it)| (name.clone(), redact(name, it)));
         let buffer =
             if task.schedule.is_some() { Some(OwnBuffer::default()) } else { task.written.buffer };
         Self {
             name: task.name.to_string(),
-            description: Some(task.description.clone()),
+            description: Some(redact_urls(&task.description).into_owned()),
             enabled: Some(task.enabled),
-            module: task.module.clone(),
+            module: redact_urls(&task.module).into_owned(),
             version: Some(task.version.clone().unwrap_or_default()),
             providers: Some(task.providers.iter().map(|provider| provider.id.clone()).collect()),
             condition,
             module_input: Some(module_input),
             buffer_period: buffer.map(BufferPeriod::of),
             variables: Some(variables.collect()),
-            arguments: Some(task.arguments.clone()).filter(|arguments| !arguments.is_empty()),
+            arguments: (!task.arguments.is_empty()).then(|| arguments.collect()),
             depends_on: (!task.depends_on.is_empty())
                 .then(|| task.depends_on.iter().map(ToString::to_string).collect()),
             timeout: (task.timeout != DEFAULT_TIMEOUT).then(|| as_in_go(task.timeout)),

@@ -165,7 +165,7 @@ mod tests {
 
     use super::*;
     use crate::engine::Review;
-    use crate::task::{Changes, Plan, TaskName};
+    use crate::task::{Plan, TaskName};
 
     const PIECES: &[&str] = &[
         "`",
@@ -182,7 +182,7 @@ mod tests {
     ];
 
     fn planned(text: String, hold: Option<String>) -> Finding {
-        let plan = Plan { text, changes_present: true, changes: Changes::default(), url: None };
+        let plan = Plan { text, changes_present: true, ..Plan::default() };
         Finding::Planned(Review { plan, hold, unjudged: None })
     }
 

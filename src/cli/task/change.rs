@@ -15,6 +15,7 @@ use crate::cli::output::complain;
 use crate::config::task_file::{self, TaskFile};
 use crate::engine::daemon::Refusal;
 use crate::render;
+use crate::sensitive::{self, MASK};
 use crate::task::TaskName;
 
 pub async fn create(
@@ -27,7 +28,7 @@ pub async fn create(
         task_file::read(path.ok_or_else(missing)?).unable_to("read task file")?;
     warnings.iter().for_each(|warning| complain(&format!("{warning}\n")));
     let body = request(&file)?;
-    let shown = without_secrets(body.clone());
+    let shown = without_secrets(&body);
     let (name, client) = (&file.name, &connect(connection)?);
     let change = Change { client, name, method: Method::POST, path: "/v1/tasks".to_owned(), body };
 
@@ -125,21 +126,22 @@ fn request(file: &TaskFile) -> Result<Value, Problem> {
             render::expression(name, value, 0).unable_to("read task file")?.into();
     }
     if !file.file_values.is_empty() {
-        let written = task["sensitive_variables"].as_array().into_iter().flatten().cloned();
+        let written = task["hidden_variables"].as_array().into_iter().flatten().cloned();
         let from_files = file.file_values.keys().map(|name| name.as_str().into());
-        task["sensitive_variables"] = written.chain(from_files).collect();
+        task["hidden_variables"] = written.chain(from_files).collect();
     }
     Ok(json!({"task": task}))
 }
 
 /// For printing: any variable may be a secret, whether it comes from a file or not, and so may
 /// a hook's URL or arguments.
-fn without_secrets(mut body: Value) -> Value {
+fn without_secrets(body: &Value) -> Value {
+    let mut body = sensitive::redact("", body);
     if let Some(Value::Object(hooks)) = body["task"].get_mut("hook") {
-        hooks.values_mut().for_each(|value| *value = "(sensitive)".into());
+        hooks.values_mut().for_each(|value| *value = MASK.into());
     }
     if let Some(Value::Object(variables)) = body["task"].get_mut("variables") {
-        variables.values_mut().for_each(|value| *value = "(sensitive)".into());
+        variables.values_mut().for_each(|value| *value = MASK.into());
     }
     body
 }

@@ -5,8 +5,17 @@ use super::{Diagnostic, MAX_DEPTH, Span};
 pub type Parsed<T> = Result<T, Diagnostic>;
 
 /// Blocks whose values are free-form, so that any of them may be a secret.
-const SECRET_BLOCKS: &[&str] = &["arguments", "auth", "backend", "kv", "task_env", "variables"];
-const SECRET_WORDS: &[&str] = &["passw", "provider", "secret", "token"];
+pub const SECRET_BLOCKS: &[&str] = &[
+    "arguments",
+    "auth",
+    "backend",
+    "kv",
+    "provider",
+    "task_env",
+    "terraform_provider",
+    "variables",
+];
+const SECRET_WORDS: &[&str] = &["passw", "secret", "token"];
 
 pub struct Cursor<'a> {
     source: &'a Span,

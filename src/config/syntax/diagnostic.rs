@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::excerpt::Excerpt;
+use crate::sensitive::redact_urls;
 
 /// A message or a help may quote a key of any length.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -109,7 +110,12 @@ pub struct Diagnostic {
 impl Diagnostic {
     /// An error about no place in a file.
     pub fn error(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, message: clip(message.into()), help: None, span: None }
+        Self {
+            severity: Severity::Error,
+            message: presentable(&message.into()),
+            help: None,
+            span: None,
+        }
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
@@ -118,7 +124,7 @@ impl Diagnostic {
 
     /// Says what to do about it.
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(clip(help.into())), ..self }
+        Self { help: Some(presentable(&help.into())), ..self }
     }
 
     /// The file and the offset in it, to sort by.
@@ -133,7 +139,8 @@ impl Diagnostic {
     }
 }
 
-fn clip(text: String) -> String {
+fn presentable(text: &str) -> String {
+    let text = redact_urls(text).into_owned();
     match text.floor_char_boundary(MAX_MESSAGE_BYTES) {
         end if end < text.len() => format!("{}…", &text[..end]),
         _ => text,

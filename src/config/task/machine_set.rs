@@ -9,6 +9,7 @@ use super::{Context, module, safety, variables};
 use crate::config::decode::{Block, Spanned, unknown};
 use crate::config::syntax::{Entry, Span};
 use crate::config::{Report, cloud};
+use crate::sensitive;
 use crate::task::{
     Design, Links, Lookup, MachineSet, Purpose, Query, StringMap, Subject, Task, TaskName,
 };
@@ -22,13 +23,14 @@ const MAX_LEVELS: usize = 16;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// What Consul's and Nomad's own agents register.
 const AGENTS: [&str; 3] = ["consul", "nomad", "nomad-client"];
-/// All that it takes to destroy a machine. None of them holds a secret.
-const RECIPE: [&str; 7] = [
+/// All that it takes to destroy a machine.
+const RECIPE: [&str; 8] = [
     "module",
     "version",
     "providers",
     "arguments",
     "variable_files",
+    "sensitive_variables",
     "timeout",
     "terraform_cloud_workspace",
 ];
@@ -54,6 +56,7 @@ fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<M
         return None;
     };
     let recipe = Entry::to_json(RECIPE.iter().flat_map(|key| block.all(key))).into();
+    let recipe = sensitive::redact("", &recipe);
     let template = template(&mut block, &name, context);
 
     let host_set = block.get::<Spanned<String>>("host_set");
@@ -103,7 +106,7 @@ fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<M
 pub fn template(block: &mut Block, name: &TaskName, context: &Context) -> Option<Task> {
     block.refuse("variables", "write `arguments`, or for secrets `variable_files`");
     let module = module(block, &context.host);
-    let variables::Decoded { variables, arguments, .. } =
+    let variables::Decoded { variables, sensitive, arguments, .. } =
         variables::decode(block, &[], &context.host);
     for own in [MachineSet::MACHINE, MachineSet::PASSWORD] {
         if variables.contains_key(own) || arguments.contains_key(own) {
@@ -118,6 +121,7 @@ pub fn template(block: &mut Block, name: &TaskName, context: &Context) -> Option
         version: block.text("version"),
         providers: context.providers.select(block),
         variables,
+        sensitive_variables: sensitive,
         arguments,
         working_dir: context.working_dir.join(DIRECTORY),
         buffer: None,

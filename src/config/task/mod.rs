@@ -56,7 +56,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
     let has_services = inputs.iter().any(|input| input.variable == Variable::Services);
     let guard = safety::guard(block.block("guard"), has_services);
     let hooks = safety::hooks(&mut block, safety::TASK_HOOKS);
-    let variables::Decoded { variables, shown, arguments } =
+    let variables::Decoded { variables, sensitive, shown, arguments } =
         variables::decode(&mut block, &inputs, &context.host);
     let workspace = cloud::workspace(&mut block, context.is_cloud);
 
@@ -81,6 +81,7 @@ pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned
         version,
         providers,
         variables,
+        sensitive_variables: sensitive,
         arguments,
         schedule,
         inputs,

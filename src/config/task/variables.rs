@@ -3,6 +3,7 @@
 //! The first two are HCL 2, with constant expressions. Any value may be a secret, so no error
 //! quotes one, nor passes on an evaluation error that might.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use hcl::edit::{Span as _, parser};
@@ -23,7 +24,9 @@ type Assignment = (Spanned<String>, Value);
 
 pub struct Decoded {
     pub variables: Values,
-    /// The text of each variable that neither comes from a file nor is in `sensitive_variables`.
+    /// The names in `sensitive_variables`.
+    pub sensitive: BTreeSet<String>,
+    /// The text of each variable that neither comes from a file nor is listed as hidden or sensitive.
     pub shown: StringMap,
     pub arguments: Values,
 }
@@ -57,13 +60,19 @@ pub fn decode(task: &mut Block, inputs: &[Input], host: &Host) -> Decoded {
         report.ok(decode::identifier(&name, &span).and_then(|()| is_free(&name, &span, inputs)));
         variables.insert(name, value);
     }
-    for name in task.get::<Vec<Spanned<String>>>("sensitive_variables").unwrap_or_default() {
-        shown.remove(&name.value);
-        // A misspelt name would leave the secret on show.
-        if !variables.contains_key(&name.value) {
-            report.add(name.span.error("the task has no variable of this name"));
+    let mut hide = |key: &'static str| -> BTreeSet<String> {
+        let names = task.get::<Vec<Spanned<String>>>(key).unwrap_or_default();
+        for name in &names {
+            shown.remove(&name.value);
+            // A misspelt name would leave the secret on show.
+            if !variables.contains_key(&name.value) {
+                report.add(name.span.error("the task has no variable of this name"));
+            }
         }
-    }
+        names.into_iter().map(|name| name.value).collect()
+    };
+    hide("hidden_variables");
+    let sensitive = hide("sensitive_variables");
 
     let entries = task.block("arguments").rest();
     for entry in &entries {
@@ -73,7 +82,7 @@ pub fn decode(task: &mut Block, inputs: &[Input], host: &Host) -> Decoded {
             report.add(entry.key_span.error(message).help("set it in one place"));
         }
     }
-    Decoded { variables, shown, arguments: decode::arguments(&entries, report) }
+    Decoded { variables, sensitive, shown, arguments: decode::arguments(&entries, report) }
 }
 
 fn is_free(name: &str, span: &Span, inputs: &[Input]) -> Result<(), Diagnostic> {

@@ -38,6 +38,21 @@ fn every_error_is_shown_with_its_place_and_what_to_write() {
 }
 
 #[test]
+fn a_quoted_line_shows_what_is_harmless_and_nothing_else() {
+    let task =
+        |rest: &str| refusal(&format!("task {{\n name = \"t\"\n module = \"a/b/c\"\n{rest}\n}}"));
+    for (text, shown) in [
+        (r#"providers = ["dns", "dns"]"#, r#"providers = ["dns", "dns"]"#),
+        (r#"condition "services" { regexp = ["^web"] }"#, r#"regexp = ["^web"]"#),
+        (r#"arguments { name = "hunter2", 1x = 3 }"#, "name = ***"),
+        (r#"descripton = "x" version = "https://u:hunter2@h""#, "version = ***"),
+    ] {
+        let error = task(text);
+        assert!(error.contains(shown) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
 fn slips_and_old_spellings_work_and_warn() {
     let text = r#"port = 1 port = 2
         buffer_period { min = 5 }

@@ -176,7 +176,8 @@ impl<'a> Follower<'a> {
             && has_changes.contains(&Some(false))
             && !has_changes.contains(&Some(true))
             && changes == Changes::default();
-        Plan { text, changes_present: !is_unchanged, changes, url: Some(self.url.clone()) }
+        let url = Some(self.url.clone());
+        Plan { text, changes_present: !is_unchanged, changes, resources: None, url }
     }
 
     async fn failure(&self) -> DriverError {

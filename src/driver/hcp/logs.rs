@@ -6,7 +6,7 @@ use super::transport::{Api, ApiError, RETRIES};
 use crate::driver::Transcript;
 use crate::driver::plain::plain;
 use crate::driver::transcript::Clipped;
-use crate::secrets::mask;
+use crate::secrets::{MaskedStream, mask};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -24,6 +24,7 @@ pub struct Log {
     is_whole: bool,
     /// A line that has not ended yet: half a secret would not be masked.
     partial: Vec<u8>,
+    stream: MaskedStream,
     text: Clipped,
 }
 
@@ -36,6 +37,7 @@ impl Log {
             is_marked: false,
             is_whole: false,
             partial: Vec::new(),
+            stream: MaskedStream::default(),
             text: Clipped::new(MAX_TEXT_BYTES),
         }
     }
@@ -61,6 +63,7 @@ impl Log {
         }
         self.is_whole = true;
         self.emit(self.partial.len());
+        self.transcript.push(&self.stream.flush());
     }
 
     /// Masked, and without colour.
@@ -96,7 +99,7 @@ impl Log {
     fn emit(&mut self, bytes: usize) {
         let raw = Vec::from_iter(self.partial.drain(..bytes));
         let lines = plain(&String::from_utf8_lossy(&raw));
-        self.transcript.push(&mask(&lines));
+        self.transcript.push(&self.stream.push(&lines));
         self.text.push(&lines);
     }
 }

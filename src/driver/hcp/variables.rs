@@ -11,7 +11,8 @@ use super::transport::{Api, RETRIES, back_off};
 use super::workspace::Workspace;
 use crate::driver::{DriverError, Job};
 use crate::render;
-use crate::secrets::{holds_secret, mask};
+use crate::secrets::mask;
+use crate::sensitive::{holds_secret, scalars};
 use crate::task::Digest;
 
 const MARK: &str = "Managed by tfsync";
@@ -141,22 +142,14 @@ fn wanted<'a>(api: &Api<'_>, job: &'a Job) -> Result<Vec<Variable<'a>>, DriverEr
         let text = text.map_err(|error| DriverError::Service(error.to_string()))?;
         let is_plain = *value == json!({})
             || job.task.variables.contains_key(key)
+                && !job.task.sensitive_variables.contains(key)
                 && !holds_secret(key, value)
-                && !is_masked(value);
+                && scalars(value).iter().all(|text| mask(text) == **text);
         wanted.push(variable(key, TERRAFORM, text, is_plain));
     }
     let env = job.root.env.iter();
     wanted.extend(env.map(|(key, value)| variable(key, "env", value.expose().to_owned(), false)));
     Ok(wanted)
-}
-
-fn is_masked(value: &Value) -> bool {
-    match value {
-        Value::String(text) => mask(text) != text.as_str(),
-        Value::Array(items) => items.iter().any(is_masked),
-        Value::Object(entries) => entries.values().any(is_masked),
-        _ => false,
-    }
 }
 
 impl Variable<'_> {

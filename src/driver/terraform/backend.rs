@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::session::{Place, Push, Session, Workspace};
-use super::{DATA_DIR, Terraform, state};
+use super::{DATA_DIR, Terraform};
 use crate::config::Backend;
 use crate::driver::{DriverError, Job};
 use crate::files::{self, FileError, cannot};
@@ -152,11 +152,7 @@ impl<'a> Probe<'a> {
         Ok(Self { dir, session })
     }
 
-    /// The task's state, unless nothing has ever been applied to it.
     pub async fn state(&self) -> Result<Option<Vec<u8>>, DriverError> {
-        if !self.session.has_workspace().await? {
-            return Ok(None);
-        }
-        Ok(Some(self.session.pull_state().await?).filter(|text| !state::is_blank(text)))
+        self.session.state().await
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::backend::{self, Probe};
 use super::scratch::{self, Scratch};
 use super::session::{Place, Push, Session, Workspace};
-use super::{Terraform, environment, output, rescue, root, state};
+use super::{Terraform, environment, output, rescue, root, rotation, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Intent, Job};
 use crate::files::{self, blocking, cannot};
@@ -21,6 +21,10 @@ pub async fn inspect(
 ) -> Result<Plan, DriverError> {
     let mut args = vec!["-lock=false".to_owned()];
     args.extend((intent == Intent::Destroy).then(|| "-destroy".to_owned()));
+    // Where the task's directory does not list its earlier secrets, only the state has them.
+    if rotation::remember_listed(&job.task).is_none() && !job.root.secrets.is_empty() {
+        return in_scratch(terraform, job, &args).await;
+    }
     match in_place(terraform, job, args.clone()).await {
         Ok(Some(plan)) => Ok(plan),
         Err(error) if !output::asks_for_init(&error) => Err(error),
@@ -29,9 +33,10 @@ pub async fn inspect(
 }
 
 pub async fn lacks_state(terraform: &Terraform, job: &Job) -> Result<bool, DriverError> {
-    let exists = state::exists(&terraform.config.backend, terraform.consul.as_ref(), &job.task);
+    let backend = &terraform.config.backend;
+    let exists = state::exists(backend, terraform.consul.as_ref(), &job.task);
     // A run would first save a state that an apply left behind, or move one from another backend.
-    if exists.await != Some(false) || rescue::is_due(&job.task) {
+    if !state::is_watched(backend) || exists.await == Some(true) || rescue::is_due(&job.task) {
         return Ok(false);
     }
     Ok(state(terraform, job).await?.is_none_or(|text| state::is_blank(&text)))
@@ -93,6 +98,9 @@ async fn in_scratch(
     args: &[String],
 ) -> Result<Plan, DriverError> {
     let mut state = state(terraform, job).await?;
+    if let Some(state) = state.as_ref().filter(|_| !job.root.secrets.is_empty()) {
+        rotation::remember_marked(state);
+    }
     // An OpenTofu that encrypts refuses to find a state in clear, so it must write the copy itself.
     let to_push = state.take_if(|_| environment::variable(job, "TF_ENCRYPTION").is_some());
     let scratch = {

@@ -11,9 +11,11 @@ mod hash;
 mod inspect;
 mod install;
 mod output;
+mod plan;
 mod providers;
 mod rescue;
 mod root;
+mod rotation;
 mod scratch;
 mod session;
 mod state;
@@ -69,8 +71,7 @@ impl Driver for Terraform {
 
     async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {
         let applied = self.in_task_dir(job, |session| session.apply(intent).boxed()).await;
-        state::make_private(&self.config.backend, &job.task);
-        applied
+        self.after_apply(job, applied)
     }
 
     async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {
@@ -97,9 +98,9 @@ impl Driver for Terraform {
     async fn apply_plan(&self, job: &Job, _: Consent) -> Result<Changes, DriverError> {
         let saved = existing_plan(&job.task)?;
         self.prepare(job).await?;
-        let applied = Session::new(self, job, Place::Owned).apply_plan(&saved).await;
-        state::make_private(&self.config.backend, &job.task);
-        let changes = applied?;
+        let session = Session::new(self, job, Place::Owned);
+        rotation::remember(self, &session, job).await?;
+        let changes = self.after_apply(job, session.apply_plan(&saved).await)?;
         files::remove_if_present(&saved)?;
         Ok(changes)
     }
@@ -111,6 +112,7 @@ impl Driver for Terraform {
 
     fn take_over(&self, task: &Task, applied: Option<jiff::Timestamp>) -> Result<(), DriverError> {
         files::remove_if_present(&saved_plan(task))?;
+        rotation::forget(task)?;
         Ok(applied.map_or(Ok(()), |time| rescue::set_aside_if_older(task, time))?)
     }
 
@@ -125,7 +127,13 @@ impl Driver for Terraform {
         }
         // The state may have to be moved or saved first.
         self.prepare(job).await?;
-        Ok(self.sees_state(&job.task).await)
+        match self.sees_state(&job.task).await {
+            // Terraform may well reach a state that tfsync cannot, and would find it gone.
+            None if state::is_watched(&self.config.backend) => {
+                Ok(Some(self.in_task_dir(job, |session| session.state().boxed()).await?.is_some()))
+            }
+            seen => Ok(seen),
+        }
     }
 
     async fn sees_state(&self, task: &Task) -> Option<bool> {
@@ -192,17 +200,32 @@ impl Terraform {
     ) -> Result<T, DriverError> {
         let session = Session::new(self, job, Place::Owned);
         self.prepare(job).await?;
-        match command(&session).await {
+        let attempt = || async {
+            rotation::remember(self, &session, job).await?;
+            command(&session).await
+        };
+        match attempt().await {
             Err(error) if output::asks_for_init(&error) => {
                 // In the task's workspace `init` also sees the providers that only the state still
                 // needs, but it refuses a workspace that does not exist yet.
                 if self.init(job, Workspace::Task).await.is_err() {
                     self.init(job, Workspace::Default).await?;
                 }
-                command(&session).await
+                attempt().await
             }
             result => result,
         }
+    }
+
+    fn after_apply(
+        &self,
+        job: &Job,
+        applied: Result<Changes, DriverError>,
+    ) -> Result<Changes, DriverError> {
+        state::make_private(&self.config.backend, &job.task);
+        let changes = applied?;
+        rotation::settle(job)?;
+        Ok(changes)
     }
 
     async fn init(&self, job: &Job, workspace: Workspace) -> Result<(), DriverError> {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::driver::DriverError;
 use crate::driver::diagnostics::pattern;
@@ -47,12 +47,7 @@ pub fn is_postgres_collision(error: &DriverError) -> bool {
 }
 
 fn says(error: &DriverError, words: &Regex) -> bool {
-    // A provisioner's output is quoted in its error, and may say anything. Up to 0.14, that error has
-    // only the second form.
-    static QUOTES: LazyLock<Regex> =
-        LazyLock::new(|| pattern("provisioner error|Error running command"));
-    matches!(error, DriverError::Failed { diagnostics, .. }
-        if words.is_match(diagnostics) && !QUOTES.is_match(diagnostics))
+    error.own_diagnostics().is_some_and(|diagnostics| words.is_match(diagnostics))
 }
 
 /// Whether Terraform was told to stop, by tfsync or by anybody else.
@@ -60,44 +55,47 @@ pub fn was_interrupted(output: &str) -> bool {
     output.lines().any(|line| line.starts_with("Interrupt received"))
 }
 
-/// The counts in the closing line of an apply.
-pub fn applied_changes(output: &str) -> Changes {
+/// The counts in the closing line of an apply; `None` if it never got that far.
+pub fn applied_changes(output: &str) -> Option<Changes> {
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?m)^(?:Apply|Destroy) complete! .*?(?:(\d+) added, (\d+) changed, )?(\d+) destroyed",
-        )
+        pattern(r"(?:Apply|Destroy) complete! .*?(?:(\d+) added, (\d+) changed, )?(\d+) destroyed")
     });
-    let Some(found) = CLOSING.captures_iter(output).last() else { return Changes::default() };
+    let found = CLOSING.captures_iter(output).last()?;
     let count =
         |group: usize| found.get(group).and_then(|it| it.as_str().parse().ok()).unwrap_or(0);
-    Changes { add: count(1), change: count(2), destroy: count(3) }
+    Some(Changes { add: count(1), change: count(2), destroy: count(3) })
 }
 
-/// The counts in the JSON form of a plan.
-pub fn planned_changes(json: &[u8]) -> serde_json::Result<Changes> {
-    #[derive(Deserialize)]
-    struct Shown {
-        #[serde(default)]
-        resource_changes: Vec<Resource>,
-    }
-    #[derive(Deserialize)]
-    struct Resource {
-        mode: String,
-        change: Change,
-    }
-    #[derive(Deserialize)]
-    struct Change {
-        actions: Vec<String>,
-    }
-
-    let shown: Shown = serde_json::from_slice(json)?;
-    let managed = shown.resource_changes.iter().filter(|resource| resource.mode == "managed");
-    let actions: Vec<&String> = managed.flat_map(|resource| &resource.change.actions).collect();
-    let count = |wanted: &str| actions.iter().filter(|action| **action == wanted).count();
-    Ok(Changes { add: count("create"), change: count("update"), destroy: count("delete") })
+/// The JSON object among what a command printed. Terraform 1.15.0 and 1.15.1 add their warnings,
+/// and a wrapper may add lines of its own.
+pub fn json_object(output: &[u8]) -> Option<&[u8]> {
+    let mut start = 0;
+    output.split_inclusive(|byte| *byte == b'\n').find_map(|line| {
+        let rest = &output[start..];
+        start += line.len();
+        let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
+        (line.starts_with(b"{") && values.next()?.is_ok()).then(|| &rest[..values.byte_offset()])
+    })
 }
 
 /// The names in the output of `workspace list`.
 pub fn workspaces(output: &str) -> impl Iterator<Item = &str> {
     output.lines().map(|line| line.trim_start_matches('*').trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_found_among_warnings() {
+        let object = "{\n  \"a\": {}\n}";
+        for (before, after) in
+            [("", "\n"), ("", "\n\nWarning: old\n"), ("[command]x\n{oops}\n", "")]
+        {
+            let output = format!("{before}{object}{after}");
+            assert_eq!(json_object(output.as_bytes()), Some(object.as_bytes()));
+        }
+        assert_eq!(json_object(b"Warning: No outputs found\n{\"cut\": "), None);
+    }
 }

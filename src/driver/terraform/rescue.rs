@@ -67,5 +67,5 @@ async fn is_saved(session: &Session<'_>, file: &Path) -> bool {
 
     let parse = |text: Vec<u8>| serde_json::from_slice::<State>(&text).ok();
     let Some(unsaved) = fs::read(file).ok().and_then(parse) else { return false };
-    session.pull_state().await.ok().and_then(parse) == Some(unsaved)
+    session.state().await.ok().flatten().and_then(parse) == Some(unsaved)
 }

@@ -63,7 +63,12 @@ pub fn consul_client(TerraformConfig { backend, consul, .. }: &TerraformConfig) 
     Client::new(&config).ok()
 }
 
-/// `None` if there is no telling. Terraform then meets the same trouble, and reports it.
+/// Whether `exists` can tell with this backend, as long as nothing goes wrong.
+pub fn is_watched(backend: &Backend) -> bool {
+    matches!(backend.kind.as_str(), "local" | "consul")
+}
+
+/// `None` if there is no telling.
 pub async fn exists(backend: &Backend, consul: Option<&Client>, task: &Task) -> Option<bool> {
     if let Some(path) = backend::local_state(backend, task) {
         return match std::fs::File::open(path) {

@@ -14,6 +14,7 @@ use super::report::{Conclusion, Report};
 use super::{Order, Prepared, RunError, Runner, hooks};
 use crate::driver::{Consent, DriverError, Fate, Intent};
 use crate::panos;
+use crate::sensitive::redact_urls;
 use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Task, Trigger};
 
 /// How long a failed run waits to be rid of its plan. The next run clears away whatever is left.
@@ -71,8 +72,9 @@ impl Runner {
     /// Plans the inputs of the last apply, to see what has changed outside Terraform.
     pub async fn check_drift(&self, order: &Order) -> Result<Option<Plan>, RunError> {
         let check = async {
-            let job = self.prepare(order).await?.job;
-            Ok(Some(self.driver.look(&job).await?).filter(|plan| plan.changes_present))
+            let look = |job| async move { self.driver.look(&job).await };
+            let plan = self.refused_marks.run(&self.prepare(order).await?, look).await?;
+            Ok(Some(plan).filter(|plan| plan.changes_present))
         };
         order.within_timeout(check).await
     }
@@ -94,11 +96,11 @@ impl Runner {
             if self.lost_state(&run).await?.is_some() {
                 return Err(RunError::NoStateToDestroy);
             }
-            let job = run.job;
+            let job = &run.job;
             self.store.set_hold(&job.task.name, None).await?;
             self.discard_plan(&job.task).await?;
             self.store.set_applied_digest(&job.task.name, None).await?;
-            let changes = self.driver.apply(&job, Intent::Destroy).await?;
+            let changes = self.apply_in_one_step(&run, Intent::Destroy).await?;
             panos::commit(&job.task, &job.cancel).await?;
             Ok(Conclusion::Applied(changes, None))
         };
@@ -150,12 +152,14 @@ impl Runner {
         let objection = run.objection(self.lost_state(run).await?);
         if objection.is_none()
             && !task.guard.reads_plans()
+            && !run.lacks_baseline()
             && !hooks::has(task, HookEvent::BeforeApply)
         {
             return self.apply(run, None).await;
         }
-        let plan = self.driver.plan(&run.job).await?;
-        match objection.or_else(|| task.guard.objects_to_plan(plan.changes)) {
+        let plan = |job| async move { self.driver.plan(&job).await };
+        let plan = self.refused_marks.run(run, plan).await?;
+        match objection.or_else(|| run.objection_to(&plan)) {
             Some(reason) if plan.changes_present => self.hold(run, reason, plan).await,
             _ => self.apply(run, Some((&plan, Consent::Guards))).await,
         }
@@ -203,7 +207,7 @@ impl Runner {
             Some((plan, consent)) => self.apply_saved(run, plan, consent).await,
             None => {
                 self.store.set_applied_digest(name, None).await?;
-                self.driver.apply(job, Intent::Converge).await.map_err(RunError::from)
+                self.apply_in_one_step(run, Intent::Converge).await
             }
         };
         if let Err(RunError::Driver(DriverError::Waiting { reason, plan })) = applied {
@@ -224,12 +228,14 @@ impl Runner {
             true => Some(Arc::new(self.driver.outputs(job).await?)),
             false => None,
         };
+        let had_state = run.before.applied.as_ref().is_some_and(|applied| applied.has_state);
         let applied = Applied {
             time: Timestamp::now(),
-            module: job.task.module.clone(),
+            module: redact_urls(&job.task.module).into_owned(),
             version: job.task.version.clone(),
             instances: order.inputs.instance_count(),
-            has_state: self.driver.has_state(job).await? == Some(true),
+            // With no telling now, a state that was seen before must still be missed when it goes.
+            has_state: self.driver.has_state(job).await?.unwrap_or(had_state),
             outputs: outputs.clone(),
         };
         self.store.set_applied(name, applied).await?;
@@ -237,6 +243,16 @@ impl Runner {
         hooks::after_apply(order, changes).await?;
         self.store.set_applied_digest(name, Some(*desired)).await?;
         Ok(Conclusion::Applied(changes, outputs))
+    }
+
+    async fn apply_in_one_step(
+        &self,
+        run: &Prepared<'_>,
+        intent: Intent,
+    ) -> Result<Changes, RunError> {
+        self.refused_marks
+            .run(run, |job| async move { self.driver.apply(&job, intent).await })
+            .await
     }
 
     async fn apply_saved(
@@ -267,6 +283,18 @@ impl Prepared<'_> {
         }
         let before = self.before.applied.as_ref().map(|applied| applied.instances);
         self.job.task.guard.objects_to_count(self.order.inputs.instance_count(), before)
+    }
+
+    /// Why a plan that changes something must wait.
+    pub(super) fn objection_to(&self, plan: &Plan) -> Option<String> {
+        let (guard, now) = (self.job.task.guard, self.order.inputs.instance_count());
+        let by_plan = self.lacks_baseline().then(|| guard.objects_without_record(now, plan));
+        by_plan.flatten().or_else(|| guard.objects_to_plan(plan.changes))
+    }
+
+    /// Whether `max_shrink_percent` has no number of instances to compare with.
+    pub(super) fn lacks_baseline(&self) -> bool {
+        self.job.task.guard.max_shrink_percent.is_some() && self.before.applied.is_none()
     }
 
     /// A hold stands for as long as this stays the same.

@@ -17,7 +17,7 @@ use super::Order;
 use crate::driver::Transcript;
 use crate::net::{self, NetError};
 use crate::process::{self, Ended, OutputFile, Work};
-use crate::secrets::mask;
+use crate::secrets::MaskedStream;
 use crate::task::{Changes, Hook, HookAction, HookEvent, Outcome, Run, Secret, Task, Trigger};
 
 /// The waits before each further try of a webhook that only tells.
@@ -168,10 +168,15 @@ impl<'a> Call<'a> {
             command
                 .env("TFSYNC_EVENT", self.hook.event.to_string())
                 .env("TFSYNC_TASK_DIR", &self.task.working_dir);
-            let sink = |lines: &str| {
-                [self.transcript, &said].map(|it| it.push(&mask(lines))).into_iter().for_each(drop)
+            let show = |lines: String| {
+                self.transcript.push(&lines);
+                said.push(&lines);
             };
-            process::run(command, Work::Vital, OutputFile::anonymous()?, None, stop, sink).await
+            let (output, mut stream) = (OutputFile::anonymous()?, MaskedStream::default());
+            let sink = |lines: &str| show(stream.push(lines));
+            let ended = process::run(command, Work::Vital, output, None, stop, sink).await;
+            show(stream.flush());
+            ended
         };
         match ended.await {
             Ok(Ended::Exited(status)) if status.success() => Ok(()),

@@ -6,6 +6,7 @@
 
 mod apply;
 pub mod hooks;
+mod marks;
 mod report;
 mod review;
 
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::hooks::HookError;
+use self::marks::RefusedMarks;
 pub use self::report::Report;
 pub use self::review::Review;
 use crate::config::Config;
@@ -35,6 +37,7 @@ pub struct Runner {
     pub config: Arc<Config>,
     /// Hooks that only tell. No run waits for them, but the process does before it exits.
     pub notifications: TaskTracker,
+    pub refused_marks: RefusedMarks,
 }
 
 /// What to run.
@@ -85,6 +88,8 @@ struct Prepared<'a> {
     job: Job,
     /// Of all that the run depends on.
     desired: Digest,
+    /// Of the module alone.
+    module: Digest,
     /// As it was before the run.
     before: Standing,
     /// Whether its state has been seen already.
@@ -118,7 +123,10 @@ impl Order {
 impl Runner {
     /// Readies the task's directory, and has Terraform check what is in it.
     pub async fn validate(&self, order: &Order) -> Result<(), RunError> {
-        let validation = async { Ok(self.driver.validate(&self.prepare(order).await?.job).await?) };
+        let validation = async {
+            let validate = |job| async move { self.driver.validate(&job).await };
+            self.refused_marks.run(&self.prepare(order).await?, validate).await
+        };
         order.within_timeout(validation).await
     }
 
@@ -136,9 +144,16 @@ impl Runner {
 
     /// Of all that a run depends on. In a cluster it is the same on every member that would do the
     /// same, so that a new owner runs only what is due.
-    fn desired(&self, task: &Task, inputs: &Inputs, root: &RootModule) -> Digest {
+    fn desired(
+        &self,
+        task: &Task,
+        inputs: &Inputs,
+        root: &RootModule,
+        contents: Option<Digest>,
+    ) -> Digest {
         let is_shared = self.config.cluster.is_some();
-        let files = root.files.iter().filter(|file| !(is_shared && file.has_places()));
+        let files =
+            root.files.iter().filter(|file| !(file.is_marks() || is_shared && file.has_places()));
         let requirements = Vec::from_iter(task.providers.iter().map(|it| &it.requirement));
         let module = (&task.module, &task.version, &task.arguments, task.links.exports_outputs);
         Digest::of(&(
@@ -147,7 +162,7 @@ impl Runner {
             Vec::from_iter(files.map(|file| (file.name, &file.text))),
             Vec::from_iter(root.env.iter().map(|(name, value)| (name, value.expose()))),
             inputs.trigger(),
-            (module, requirements, local_module_digest(task, &self.config)),
+            (module, requirements, contents),
             (self.config.driver.state_place(), self.driver.digest(task)),
             (!is_shared).then(|| task.working_dir.to_string_lossy()),
         ))
@@ -157,21 +172,16 @@ impl Runner {
         let Order { task, inputs, cancel, lease, transcript } = order.clone();
         let (runner, task) = (self.clone(), self.secrets.resolve(&task).await?);
         let render = move || -> Result<(Job, Digest), RunError> {
-            inputs
-                .outputs()
-                .values()
-                .flat_map(|outputs| outputs.secrets())
-                .for_each(secrets::remember);
             let root = render::root_module(&task, &inputs, &runner.driver.site(&task))?;
-            let desired = runner.desired(&task, &inputs, &root);
-            Ok((
-                Job { task, root: Arc::new(root), digest: desired, cancel, lease, transcript },
-                desired,
-            ))
+            secrets::remember_all(&root.secrets);
+            let contents = local_module_digest(&task, &runner.config);
+            let module = Digest::of(&(&task.module, &task.version, contents));
+            let digest = runner.desired(&task, &inputs, &root, contents);
+            Ok((Job { task, root: Arc::new(root), digest, cancel, lease, transcript }, module))
         };
         let (rendered, before) =
             tokio::join!(blocking(render), self.store.standing(&order.task.name));
-        let (job, desired) = rendered?;
-        Ok(Prepared { order, job, desired, before: before?, has_state: false })
+        let (job, module) = rendered?;
+        Ok(Prepared { order, desired: job.digest, module, job, before: before?, has_state: false })
     }
 }

@@ -14,15 +14,16 @@ pub struct Review {
     pub unjudged: Option<&'static str>,
 }
 
-const NO_BASELINE: &str = "max_shrink_percent was not judged: it needs the number of instances at \
-                           the last apply, and no store here has that";
+const NO_BASELINE: &str = "max_shrink_percent was not judged by instances, but by the plan's \
+                           resources: no store here has the last apply";
 
 impl Runner {
     /// Plans the task and judges the plan as a run would, and changes nothing.
     pub async fn inspect(&self, order: &Order, intent: Intent) -> Result<Inspection, RunError> {
         let inspection = async {
             let run = self.prepare(order).await?;
-            let plan = self.driver.inspect(&run.job, intent).await?;
+            let inspect = |job| async move { self.driver.inspect(&job, intent).await };
+            let plan = self.refused_marks.run(&run, inspect).await?;
             let review = match intent {
                 Intent::Converge if plan.changes_present => self.judge(&run, plan).await?,
                 _ => Review { plan, hold: None, unjudged: None },
@@ -33,15 +34,14 @@ impl Runner {
     }
 
     async fn judge(&self, run: &Prepared<'_>, plan: Plan) -> Result<Review, RunError> {
-        let (guard, before) = (run.job.task.guard, &run.before.applied);
-        let lost = match *before {
+        let lost = match run.before.applied {
             Some(Applied { time, has_state: true, .. }) => {
                 self.driver.lacks_state(&run.job).await?.then_some(time)
             }
             _ => None,
         };
-        let hold = run.objection(lost).or_else(|| guard.objects_to_plan(plan.changes));
-        let unjudged = guard.max_shrink_percent.is_some() && before.is_none();
+        let hold = run.objection(lost).or_else(|| run.objection_to(&plan));
+        let unjudged = hold.is_none() && run.lacks_baseline();
         Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::secrets::holds_secret;
+use crate::sensitive::holds_secret;
 use crate::task::{Applied, Outputs, TaskName};
 
 /// The outputs of which any is sensitive, each with the time of the apply that gave them.
@@ -47,10 +47,18 @@ pub fn check_block(block: &Value) -> Result<(), String> {
     const INSTEAD: &str = "define the task in each member's configuration";
     for (key, value) in entries(block) {
         match &*key.to_ascii_lowercase() {
-            "sensitive_variables" if !value.is_null() && *value != Value::Array(Vec::new()) => {
+            "module" | "source" if holds_secret("", value) => {
                 return Err(format!(
-                    "it has `sensitive_variables`, {WHY}; put them in one of `variable_files` on \
-                     each member, where they need no such mark, or {INSTEAD}"
+                    "its module's source has a credential in it, {WHY}; give that to Git or \
+                     Terraform on each member, or {INSTEAD}"
+                ));
+            }
+            kind @ ("sensitive_variables" | "hidden_variables")
+                if !value.is_null() && *value != Value::Array(Vec::new()) =>
+            {
+                return Err(format!(
+                    "it has `{kind}`, {WHY}; put them in one of `variable_files` on each member, \
+                     or {INSTEAD}"
                 ));
             }
             kind @ ("variables" | "arguments") => {
@@ -64,9 +72,10 @@ pub fn check_block(block: &Value) -> Result<(), String> {
                     }
                 }
             }
-            "hook" if has_url(value) => {
+            "hook" if has_url_or_argument(value) => {
                 return Err(format!(
-                    "a hook's `url` is often its credential, {WHY}; use a `command`, or {INSTEAD}"
+                    "a hook's `url` or arguments often hold a credential, {WHY}; use a `command` \
+                     without arguments, such as a script on each member, or {INSTEAD}"
                 ));
             }
             _ => {}
@@ -84,9 +93,12 @@ fn entries(block: &Value) -> Vec<(&String, &Value)> {
     }
 }
 
-fn has_url(block: &Value) -> bool {
-    (entries(block).into_iter())
-        .any(|(key, value)| key.eq_ignore_ascii_case("url") && !value.is_null() || has_url(value))
+fn has_url_or_argument(block: &Value) -> bool {
+    entries(block).into_iter().any(|(key, value)| match &*key.to_ascii_lowercase() {
+        "url" => !value.is_null(),
+        "command" => value.as_array().is_some_and(|words| words.len() > 1),
+        _ => has_url_or_argument(value),
+    })
 }
 
 /// A variable is HCL in a string, and may be an object with a secret inside.

@@ -163,6 +163,10 @@ async fn secrets_stay_out_of_consul() {
         json!({ "variables": { "device": "{ token = \"hunter2\" }" } }),
         json!({ "arguments": { "devices": [{ "api_key": "hunter2" }] } }),
         json!({ "hook": [{ "on_hold": { "URL": "http://127.0.0.1/hunter2" } }] }),
+        json!({ "hook": [{ "on_hold": { "command": ["notify", "hunter2"] } }] }),
+        json!({ "hidden_variables": ["a"], "variables": { "a": "\"hunter2\"" } }),
+        json!({ "module": "git::https://u:hunter2@127.0.0.1/m.git" }),
+        json!({ "arguments": { "database": "postgres://u:hunter2@127.0.0.1/app" } }),
     ] {
         assert!(rig.local("c").can_keep(&block).is_ok());
         assert!(!one.can_keep(&block).unwrap_err().contains("hunter2"));

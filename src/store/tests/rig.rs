@@ -124,8 +124,7 @@ pub fn applied(value: &str, sensitive: &[&str]) -> Applied {
 }
 
 pub fn hold(text: &str) -> Option<Arc<Hold>> {
-    let plan =
-        Plan { text: text.into(), changes_present: true, changes: Default::default(), url: None };
+    let plan = Plan { text: text.into(), changes_present: true, ..Plan::default() };
     let (id, reason, since) = ("h1".into(), "too few".into(), Timestamp::now());
     Some(Arc::new(Hold { id, reason, since, plan, digest: Digest::of(text), rejected: false }))
 }

@@ -14,7 +14,7 @@ use crate::driver::transcript::Clipped;
 use crate::driver::{DriverError, Job, diagnostics};
 use crate::files::cannot;
 use crate::process::{self, Ended, OutputFile, Work};
-use crate::secrets::mask;
+use crate::secrets::MaskedStream;
 
 /// How much of one command's output is kept, and so the longest plan that is shown whole.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -22,12 +22,6 @@ const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const COLLISIONS: usize = 8;
 /// The commands that start providers.
 const WITH_PROVIDERS: [&str; 5] = ["apply", "destroy", "plan", "show", "validate"];
-
-/// How a command ended, where that is no error.
-pub struct Finished {
-    pub code: i32,
-    pub output: String,
-}
 
 impl Session<'_> {
     /// Waits for a Terraform that an earlier tfsync left in the directory.
@@ -52,13 +46,14 @@ impl Session<'_> {
         Ok(data)
     }
 
-    /// Tries again where the command only collided with another task's, and so has done nothing.
+    /// Gives its output, not yet masked. Tries again where the command only collided with another
+    /// task's, and so has done nothing.
     pub(super) async fn run(
         &self,
         args: &[&str],
         workspace: Workspace,
         stdout: Option<&std::fs::File>,
-    ) -> Result<Finished, DriverError> {
+    ) -> Result<String, DriverError> {
         for _ in 0..COLLISIONS {
             match self.run_once(args, workspace, stdout).await {
                 Err(error)
@@ -77,7 +72,7 @@ impl Session<'_> {
         args: &[&str],
         workspace: Workspace,
         stdout: Option<&std::fs::File>,
-    ) -> Result<Finished, DriverError> {
+    ) -> Result<String, DriverError> {
         let Terraform { binary, config, .. } = self.terraform;
         let Job { task, cancel, transcript, .. } = self.job;
         let name = format!("{} {}", self.terraform.program(), args[0]);
@@ -94,13 +89,17 @@ impl Session<'_> {
         // Not masked until it has been read: a secret may be one of Terraform's own words.
         let mut output = Clipped::new(MAX_OUTPUT_BYTES);
         let is_json = stdout.is_none() && args.contains(&"-json");
-        let sink = |lines: &str| {
-            let lines = if is_json { &plain(lines) } else { lines };
-            output.push(lines);
-            transcript.push(&mask(lines));
+        let show = |lines: String| {
+            transcript.push(&lines);
             for line in lines.lines().filter(|line| config.log && !line.is_empty()) {
                 tracing::info!(task_name = %task.name, "{line}");
             }
+        };
+        let mut stream = MaskedStream::default();
+        let sink = |lines: &str| {
+            let lines = if is_json { &plain(lines) } else { lines };
+            output.push(lines);
+            show(stream.push(lines));
         };
         let mut command = self.command(args, workspace);
         if args[0] == "init" && self.must_answer_init() {
@@ -117,8 +116,9 @@ impl Session<'_> {
             return Err(DriverError::Interrupted(name));
         }
         let _running = self.terraform.crowd.join(&mut command, self.job);
-        let ended = process::run(command, self.work, output_file, stdout, cancel, sink);
-        let Ended::Exited(status) = ended.await.map_err(cannot("run", &binary.path))? else {
+        let ended = process::run(command, self.work, output_file, stdout, cancel, sink).await;
+        show(stream.flush());
+        let Ended::Exited(status) = ended.map_err(cannot("run", &binary.path))? else {
             return Err(DriverError::Interrupted(name));
         };
         let output = output.text();
@@ -127,14 +127,14 @@ impl Session<'_> {
             return Err(DriverError::Interrupted(name));
         }
         match status.code() {
-            Some(code) if code == 0 || code == 2 && args.contains(&"-detailed-exitcode") => {
+            Some(0) => {
                 if let Some((warm, lease)) = warm.zip(lease).filter(|_| !cancel.is_cancelled()) {
                     warm.keep(self.job, lease);
                 }
-                Ok(Finished { code, output })
+                Ok(output)
             }
             code => {
-                let mut diagnostics = mask(&diagnostics::errors(&output)).into_owned();
+                let mut diagnostics = diagnostics::errors(&output);
                 if code.is_none() || diagnostics.is_empty() {
                     diagnostics = format!("{diagnostics}\n({status})").trim().to_owned();
                 }

@@ -4,8 +4,8 @@ mod invoke;
 
 use std::path::{Path, PathBuf};
 
-use self::invoke::Finished;
-use super::{Terraform, output};
+use super::plan::{self, Summary};
+use super::{Terraform, output, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Intent, Job, diagnostics};
 use crate::files;
@@ -104,7 +104,7 @@ impl<'a> Session<'a> {
         if self.job.root.has_parts() && self.terraform.is_at_least(1, 0) {
             args.push("-json");
         }
-        Ok(output::applied_changes(&self.run(&args, Workspace::Task, None).await?.output))
+        self.applied_changes(command, &self.run(&args, Workspace::Task, None).await?)
     }
 
     pub async fn apply_plan(&self, saved: &Path) -> Result<Changes, DriverError> {
@@ -112,16 +112,21 @@ impl<'a> Session<'a> {
         let args = [&["apply"], &QUIET[..], &[&saved]].concat();
         match self.run(&args, Workspace::Task, None).await {
             Err(error) if output::refuses_plan(&error) => Err(DriverError::StalePlan),
-            result => Ok(output::applied_changes(&result?.output)),
+            result => self.applied_changes("apply", &result?),
         }
     }
 
+    fn applied_changes(&self, command: &str, printed: &str) -> Result<Changes, DriverError> {
+        output::applied_changes(printed)
+            .ok_or_else(|| self.unconfirmed(command, "that it is complete"))
+    }
+
     pub async fn plan_json(&self, saved: &Path) -> Result<Vec<u8>, DriverError> {
-        self.read(&["show", "-json", &saved.to_string_lossy()], Workspace::Task).await
+        self.read_json(&["show", "-json", &saved.to_string_lossy()]).await
     }
 
     pub async fn outputs(&self) -> Result<Outputs, DriverError> {
-        let json = self.read(&["output", "-json", "tfsync"], Workspace::Task).await?;
+        let json = self.read_json(&["output", "-json", "tfsync"]).await?;
         serde_json::from_slice(&json)
             .map_err(|source| DriverError::Unreadable { command: "output", source })
     }
@@ -135,19 +140,16 @@ impl<'a> Session<'a> {
         // Terraform would let anyone read it, but keeps the mode of a file that exists.
         files::write_whole(saved, b"", 0o600)?;
         let out = format!("-out={}", saved.display());
-        let mut args = [&["plan", "-detailed-exitcode", &out], &QUIET[..]].concat();
+        let mut args = [&["plan", &out], &QUIET[..]].concat();
         args.extend(extra.iter().map(String::as_str));
-        let Finished { code, output: text } = self.run(&args, Workspace::Task, None).await?;
-        let changes_present = code != 0;
-        let changes = if changes_present {
-            output::planned_changes(&self.plan_json(saved).await?)
-                .map_err(|source| DriverError::Unreadable { command: "show -json", source })?
-        } else {
-            Changes::default()
-        };
+        let text = self.run(&args, Workspace::Task, None).await?;
+        let Summary { changes, changes_present, resources } =
+            plan::summary(&self.plan_json(saved).await?)
+                .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
         Ok(Plan {
             text: mask(&diagnostics::without_footer(&text)).into_owned(),
             changes_present,
+            resources: Some(resources),
             changes,
             url: None,
         })
@@ -163,11 +165,39 @@ impl<'a> Session<'a> {
     pub async fn has_workspace(&self) -> Result<bool, DriverError> {
         let listed = self.read(&["workspace", "list"], Workspace::Default).await?;
         let listed = String::from_utf8_lossy(&listed);
-        Ok(output::workspaces(&listed).any(|name| name == self.job.task.name.as_str()))
+        let has = |wanted: &str| output::workspaces(&listed).any(|name| name == wanted);
+        // Only the `remote` backend can be without a default workspace.
+        if !has("default") && self.backend.kind != "remote" {
+            return Err(self.unconfirmed("workspace list", "the default workspace"));
+        }
+        Ok(has(self.job.task.name.as_str()))
     }
 
-    pub async fn pull_state(&self) -> Result<Vec<u8>, DriverError> {
-        self.read(&["state", "pull"], Workspace::Task).await
+    /// The task's state, unless nothing has ever been applied to it.
+    pub async fn state(&self) -> Result<Option<Vec<u8>>, DriverError> {
+        if !self.has_workspace().await? {
+            return Ok(None);
+        }
+        let printed = self.read(&["state", "pull"], Workspace::Task).await?;
+        match output::json_object(&printed) {
+            Some(json) => Ok((!state::is_blank(json)).then(|| json.to_vec())),
+            None if printed.trim_ascii().is_empty() => Ok(None),
+            None => Err(self.unconfirmed("state pull", "JSON")),
+        }
+    }
+
+    async fn read_json(&self, args: &[&str]) -> Result<Vec<u8>, DriverError> {
+        let printed = self.read(args, Workspace::Task).await?;
+        let json =
+            output::json_object(&printed).ok_or_else(|| self.unconfirmed(args[0], "JSON"))?;
+        Ok([json, b"\n"].concat())
+    }
+
+    fn unconfirmed(&self, command: &str, expected: &'static str) -> DriverError {
+        DriverError::Unconfirmed {
+            command: format!("{} {command}", self.terraform.program()),
+            expected,
+        }
     }
 
     pub async fn push_state(&self, file: &Path, push: Push) -> Result<(), DriverError> {

@@ -1,0 +1,162 @@
+//! What a saved plan would do, read from the plan itself. An exit code cannot be trusted with that:
+//! wrappers such as that of GitHub's setup-terraform report "changes" as "none".
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::{Error as _, IgnoredAny};
+use serde_json::Value;
+
+use crate::task::Changes;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub changes: Changes,
+    /// Also true where it only moves, imports or forgets a resource, or changes an output.
+    pub changes_present: bool,
+    /// How many the state has.
+    pub resources: usize,
+}
+
+#[derive(Deserialize)]
+struct Document {
+    format_version: String,
+    /// What tells a plan from a state, which has a `format_version` too.
+    #[serde(rename = "planned_values")]
+    _planned_values: IgnoredAny,
+    #[serde(default)]
+    errored: bool,
+    #[serde(default)]
+    resource_changes: Vec<Resource>,
+    #[serde(default)]
+    output_changes: BTreeMap<String, Change>,
+    #[serde(default)]
+    action_invocations: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    mode: String,
+    previous_address: Option<IgnoredAny>,
+    change: Change,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "WrittenChange")]
+struct Change {
+    /// Without those that do nothing.
+    actions: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct WrittenChange {
+    actions: Vec<String>,
+    importing: Option<IgnoredAny>,
+    #[serde(flatten)]
+    values: BTreeMap<String, Value>,
+}
+
+impl From<WrittenChange> for Change {
+    fn from(WrittenChange { mut actions, importing, values }: WrittenChange) -> Self {
+        let is_same = |before: &str, after: &str| values.get(before) == values.get(after);
+        // Terraform only notes a new sensitive mark in the state, and calls no provider for it.
+        let only_marks = actions == ["update"]
+            && is_same("before", "after")
+            && !is_same("before_sensitive", "after_sensitive")
+            && !values.get("after_unknown").is_some_and(has_true);
+        actions.retain(|action| action != "no-op" && !only_marks);
+        actions.extend(importing.map(|_| "import".to_owned()));
+        Self { actions }
+    }
+}
+
+fn has_true(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_true),
+        Value::Object(entries) => entries.values().any(has_true),
+        _ => *value == true,
+    }
+}
+
+/// Of the output of `show -json`. Anything but a whole plan in a known format is an error.
+pub fn summary(json: &[u8]) -> serde_json::Result<Summary> {
+    let plan: Document = serde_json::from_slice(json)?;
+    if !matches!(plan.format_version.split('.').next(), Some("0" | "1")) {
+        let version = plan.format_version;
+        return Err(serde_json::Error::custom(format!(
+            "the plan has format {version}, which takes a newer tfsync"
+        )));
+    }
+    if plan.errored {
+        return Err(serde_json::Error::custom("the plan is incomplete, since planning failed"));
+    }
+    let mut changes = Changes::default();
+    let managed = plan.resource_changes.iter().filter(|resource| resource.mode == "managed");
+    let resources = managed.clone().filter(|it| it.change.actions != ["create"]).count();
+    for action in managed.flat_map(|resource| &resource.change.actions) {
+        match action.as_str() {
+            "create" => changes.add += 1,
+            "update" => changes.change += 1,
+            "import" | "forget" => {}
+            // A guard must not pass an action that came after this code.
+            _ => changes.destroy += 1,
+        }
+    }
+    let acts = |change: &Change| !change.actions.is_empty();
+    let changes_present = !plan.action_invocations.is_empty()
+        || plan.output_changes.values().any(acts)
+        || plan.resource_changes.iter().any(|it| acts(&it.change) || it.previous_address.is_some());
+    Ok(Summary { changes, changes_present, resources })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(mut plan: Value) -> Result<(bool, String), String> {
+        plan["planned_values"] = json!({});
+        plan.as_object_mut().unwrap().entry("format_version").or_insert(json!("1.2"));
+        let summary = summary(plan.to_string().as_bytes()).map_err(|error| error.to_string())?;
+        Ok((summary.changes_present, summary.changes.to_string()))
+    }
+
+    #[test]
+    fn whatever_an_apply_would_do_is_a_change() {
+        let one = |change: Value| json!({ "resource_changes": [{ "mode": "managed", "change": change }] });
+        let marked = |after: u8, unknown: Value| {
+            one(json!({
+                "actions": ["update"], "before": { "a": 1 }, "after": { "a": after },
+                "after_unknown": unknown, "before_sensitive": {}, "after_sensitive": { "a": true },
+            }))
+        };
+        let moved = json!({ "mode": "managed", "previous_address": "a.b", "change": { "actions": ["no-op"] } });
+        for (plan, present, counts) in [
+            (json!({}), false, "+0 ~0 -0"),
+            (one(json!({ "actions": ["no-op"] })), false, "+0 ~0 -0"),
+            (marked(1, json!({ "b": [false] })), false, "+0 ~0 -0"),
+            (marked(1, json!({ "b": [true] })), true, "+0 ~1 -0"),
+            (marked(2, json!({})), true, "+0 ~1 -0"),
+            (one(json!({ "actions": ["update"], "before": 1, "after": 1 })), true, "+0 ~1 -0"),
+            (one(json!({ "actions": ["delete", "create"] })), true, "+1 ~0 -1"),
+            (one(json!({ "actions": ["vaporise"] })), true, "+0 ~0 -1"),
+            (one(json!({ "actions": ["forget"] })), true, "+0 ~0 -0"),
+            (one(json!({ "actions": ["no-op"], "importing": { "id": "i" } })), true, "+0 ~0 -0"),
+            (json!({ "resource_changes": [moved] }), true, "+0 ~0 -0"),
+            (json!({ "output_changes": { "o": { "actions": ["create"] } } }), true, "+0 ~0 -0"),
+            (json!({ "action_invocations": [{}] }), true, "+0 ~0 -0"),
+        ] {
+            assert_eq!(read(plan.clone()), Ok((present, counts.to_owned())), "{plan}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_a_whole_plan_is_not_an_empty_one() {
+        assert!(read(json!({ "errored": true })).unwrap_err().contains("incomplete"));
+        assert!(read(json!({ "format_version": "2.0" })).unwrap_err().contains("newer tfsync"));
+        for other in ["", "{}", r#"{"format_version": "1.0", "values": {}}"#] {
+            assert!(summary(other.as_bytes()).is_err(), "{other}");
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Tells Terraform which of the module's arguments are sensitive, so that it hides whatever the
+//! module derives from them.
+//!
+//! A mark is set as deep in a value as is known, since Terraform refuses a `for_each` over a marked
+//! map but not over a map of marked values. The marks are in an override file of their own, so the
+//! rest of the root module is the same with any of them left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::RenderError;
+use super::literal::{self, Name};
+use super::task_variables::OUTPUTS;
+use crate::sensitive::Place;
+use crate::task::{Inputs, Purpose, Task};
+
+/// Terraform's time grows with the square of a value's marks, so a value with more is marked whole.
+const MAX_PER_VALUE: usize = 100;
+
+/// A part of a variable that is sensitive.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark {
+    /// The variable's name, and then a key for each level.
+    pub path: Vec<String>,
+    /// Whether it is on a list or a map.
+    pub is_collection: bool,
+}
+
+pub type Marks = BTreeSet<Mark>;
+
+/// An argument of the module block, ready for a template.
+#[derive(serde::Serialize)]
+pub struct MarkedArgument {
+    name: Name,
+    value: String,
+}
+
+impl Mark {
+    fn new(path: &[&str], value: &Value) -> Self {
+        let path = path.iter().map(|key| (*key).to_owned()).collect();
+        Self { path, is_collection: value.is_array() || value.is_object() }
+    }
+}
+
+pub fn of(task: &Task, inputs: &Inputs) -> Marks {
+    let mut marks = Marks::new();
+    for (name, value) in &task.variables {
+        let mut guessed = Vec::new();
+        // A mark spreads to outputs, and a machine's `instance_id` cannot be sensitive.
+        if task.purpose == Purpose::Catalog {
+            guess(Place::named(name), &mut vec![name], value, &mut guessed);
+        }
+        if task.sensitive_variables.contains(name) || guessed.len() > MAX_PER_VALUE {
+            guessed = vec![Mark::new(&[name], value)];
+        }
+        marks.extend(guessed);
+    }
+    for (source, outputs) in inputs.outputs() {
+        let values = outputs.sensitive.iter().filter_map(|it| outputs.values.get_key_value(it));
+        marks.extend(values.map(|(name, it)| Mark::new(&[OUTPUTS, source.as_str(), name], it)));
+    }
+    marks
+}
+
+/// Passes over lists: one such as `ssh_keys` is most often turned into the keys of a `for_each`.
+fn guess<'a>(place: Place, path: &mut Vec<&'a str>, value: &'a Value, marks: &mut Vec<Mark>) {
+    for (key, value) in value.as_object().into_iter().flatten() {
+        path.push(key);
+        guess(place.inside(key), path, value, marks);
+        path.pop();
+    }
+    marks.extend(place.secret_parts(value).map(|_| Mark::new(path, value)));
+}
+
+pub fn arguments(marks: &Marks) -> Result<Vec<MarkedArgument>, RenderError> {
+    let paths = Vec::from_iter(marks.iter().map(|mark| &mark.path[..]));
+    let argument = |(name, paths): (&str, Vec<&[String]>)| {
+        let name = Name::new(name)?;
+        Ok(MarkedArgument { value: marked(&format!("var.{}", name.as_str()), &paths)?, name })
+    };
+    by_first_key(&paths).into_iter().map(argument).collect()
+}
+
+/// An expression for `reference` with a mark at each of `paths`.
+fn marked(reference: &str, paths: &[&[String]]) -> Result<String, RenderError> {
+    if paths.iter().any(|path| path.is_empty()) {
+        // Before 0.15 Terraform has no such function.
+        return Ok(format!("try(sensitive({reference}), {reference})"));
+    }
+    let mut entries = Vec::new();
+    for (key, paths) in by_first_key(paths) {
+        let key = literal::expression(key, &key.into(), 0)?;
+        entries.push(format!("{key} = {}", marked(&format!("{reference}[{key}]"), &paths)?));
+    }
+    Ok(format!("merge({reference}, {{ {} }})", entries.join(", ")))
+}
+
+fn by_first_key<'a>(paths: &[&'a [String]]) -> BTreeMap<&'a str, Vec<&'a [String]>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (key, rest) in paths.iter().filter_map(|path| path.split_first()) {
+        groups.entry(key.as_str()).or_default().push(rest);
+    }
+    groups
+}
