@@ -1,15 +1,15 @@
-//! Asks Consul what the token may read. Reads alone do not tell: they leave out what is forbidden.
+//! The ways to ask Consul what the token may read. Most reads do not tell: they leave out what is
+//! forbidden. A few are refused instead, by the same servers that filter the others.
 
 use std::fmt;
 
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Client, Error, Request, Scope};
 
-/// The most that Consul takes in one request.
-const BATCH: usize = 64;
+const DENIED: &str = "Permission denied";
 
 /// The right to read one thing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,14 +19,18 @@ pub enum Permission {
     Key(String),
 }
 
-#[derive(Debug)]
-pub enum Verdict {
-    /// The agent has ACLs turned off.
-    NoAcls,
-    /// Those of the permissions that the token does not have; perhaps none.
-    Lacks(Vec<Permission>),
-    /// The endpoint is missing, or something in front of Consul keeps it shut.
-    Withheld(Error),
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Transaction {
+    results: Option<Vec<Value>>,
+    errors: Option<Vec<FailedOp>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct FailedOp {
+    op_index: usize,
+    what: String,
 }
 
 #[derive(Deserialize)]
@@ -36,43 +40,133 @@ struct Decision {
 }
 
 impl Client {
-    pub async fn authorize(&self, scope: &Scope, wanted: &[Permission]) -> Result<Verdict, Error> {
-        let mut lacks = Vec::new();
-        for batch in wanted.chunks(BATCH) {
-            let body = batch.iter().map(|permission| self.question(scope, permission)).collect();
-            let request = Request::with_body(Method::POST, "internal/acl/authorize", body);
-            let decisions: Vec<Decision> = match self.send(&request.within(scope)).await {
-                Ok(reply) => reply.json()?,
-                Err(Error::Refused { text, .. }) if text.contains("ACL support disabled") => {
-                    return Ok(Verdict::NoAcls);
-                }
-                Err(error @ Error::Refused { status, .. }) if status.is_client_error() => {
-                    return Ok(Verdict::Withheld(error));
-                }
-                Err(error) => return Err(error),
-            };
-            let allowed = |i: usize| decisions.get(i).is_some_and(|decision| decision.allow);
-            lacks.extend((0..batch.len()).filter(|&i| !allowed(i)).map(|i| batch[i].clone()));
+    /// Asks the servers about up to [`super::MAX_TXN_OPS`] permissions, in a read-only transaction.
+    /// That cannot tell of a service, or of a node that does not exist; those are `None`.
+    pub async fn may_read_each(
+        &self,
+        scope: &Scope,
+        wanted: &[Permission],
+    ) -> Result<Vec<Option<bool>>, Error> {
+        let mut verdicts = vec![None; wanted.len()];
+        let operation = |(i, permission)| Some((i, self.operation(scope, permission)?));
+        let mut open: Vec<(usize, Value)> =
+            wanted.iter().enumerate().filter_map(operation).collect();
+        // An operation that fails hides the results of the others, so those are sent again.
+        while !open.is_empty() {
+            let body = open.iter().map(|(_, operation)| operation.clone()).collect();
+            let request = Request::with_body(Method::PUT, "txn", body).within(scope).consistent();
+            let outcome: Transaction = self.send(&request.reporting_conflicts()).await?.json()?;
+            let (before, mut position) = (open.len(), 0..);
+            open.retain(|&(i, _)| {
+                let verdict = position.next().and_then(|at| outcome.verdict(at, &wanted[i]));
+                verdict.inspect(|verdict| verdicts[i] = *verdict).is_none()
+            });
+            if open.len() == before {
+                return Err(Error::Invalid("Consul's answer to a transaction is empty".into()));
+            }
         }
-        Ok(Verdict::Lacks(lacks))
+        Ok(verdicts)
     }
 
-    fn question(&self, scope: &Scope, permission: &Permission) -> Value {
-        let (resource, name) = permission.parts();
-        let mut question = json!({ "Resource": resource, "Segment": name, "Access": "read" });
-        // Community Consul refuses these fields, even when they are empty.
-        if let Some(namespace) = scope.namespace.as_ref().or(self.config.namespace.as_ref()) {
-            // Nodes belong to the default namespace, whichever their services are in.
-            question["Namespace"] = json!(if resource == "node" { "default" } else { namespace });
+    /// Asks the servers about one permission, by a read that they refuse without it whether or not
+    /// the thing exists. `None` if that read cannot be made for this name or through this agent.
+    pub async fn may_read(
+        &self,
+        scope: &Scope,
+        wanted: &Permission,
+    ) -> Result<Option<bool>, Error> {
+        let path = match wanted {
+            Permission::Service(name) => format!("config/service-defaults/{name}"),
+            Permission::Node(name) => format!("coordinate/node/{name}"),
+            Permission::Key(name) => format!("kv/{name}"),
+        };
+        match self.send(&Request::get(path).within(scope).consistent()).await {
+            Ok(_) => Ok(Some(true)),
+            Err(Error::Refused { status, text }) => match (status, wanted) {
+                (StatusCode::FORBIDDEN, _) if text.contains(DENIED) => Ok(Some(false)),
+                // Of a node without coordinates, Consul sends neither an index nor a body.
+                (StatusCode::NOT_FOUND, Permission::Node(_)) if text.is_empty() => Ok(Some(true)),
+                _ if text.contains("Coordinate support disabled") => Ok(None),
+                _ => Err(Error::Refused { status, text }),
+            },
+            Err(Error::Invalid(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Asks the agent, which answers from a cache that can be as old as its `acl.token_ttl`,
+    /// `role_ttl` or `policy_ttl`. `None` if the agent has ACLs turned off.
+    pub async fn may_read_by_cache(
+        &self,
+        scope: &Scope,
+        wanted: &Permission,
+    ) -> Result<Option<bool>, Error> {
+        let (resource, name) = wanted.parts();
+        let question = json!({ "Resource": resource, "Segment": name, "Access": "read" });
+        let body = json!([self.placed(scope, wanted, question)]);
+        let request = Request::with_body(Method::POST, "internal/acl/authorize", body);
+        match self.send(&request.within(scope)).await {
+            Ok(reply) => Ok(Some(reply.json::<Vec<Decision>>()?.iter().any(|it| it.allow))),
+            Err(Error::Refused { text, .. }) if text.contains("ACL support disabled") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn operation(&self, scope: &Scope, wanted: &Permission) -> Option<Value> {
+        let placed = |fields| self.placed(scope, wanted, fields);
+        match wanted {
+            Permission::Service(_) => None,
+            Permission::Node(name) => {
+                Some(json!({ "Node": { "Verb": "get", "Node": placed(json!({ "Node": name })) } }))
+            }
+            // Unlike `get`, this is refused without the permission, and returns no value.
+            Permission::Key(name) => {
+                Some(json!({ "KV": placed(json!({ "Verb": "check-index", "Key": name })) }))
+            }
+        }
+    }
+
+    /// Adds the namespace and partition, if any: community Consul refuses even empty ones.
+    fn placed(&self, scope: &Scope, wanted: &Permission, mut fields: Value) -> Value {
+        // A node is in no namespace.
+        if let Some(namespace) = scope.namespace.as_ref().or(self.config.namespace.as_ref())
+            && !matches!(wanted, Permission::Node(_))
+        {
+            fields["Namespace"] = json!(namespace);
         }
         if let Some(partition) = self.config.partition.as_ref().filter(|name| *name != "default") {
-            question["Partition"] = json!(partition);
+            fields["Partition"] = json!(partition);
         }
-        question
+        fields
+    }
+}
+
+impl Transaction {
+    /// What the operation at `position` shows. `None` if it must be sent again.
+    fn verdict(&self, position: usize, wanted: &Permission) -> Option<Option<bool>> {
+        let errors = self.errors.as_deref().unwrap_or_default();
+        match (errors.iter().find(|error| error.op_index == position), wanted) {
+            (Some(error), _) if error.what.starts_with(DENIED) => Some(Some(false)),
+            // The index is compared only once the permission has been checked.
+            (Some(error), Permission::Key(_)) if error.what.starts_with("failed") => {
+                Some(Some(true))
+            }
+            (Some(_), _) => Some(None),
+            (None, _) if !errors.is_empty() => None,
+            // Every node exists, so one that is left out is hidden.
+            (None, Permission::Node(name)) => {
+                let mut shown = self.results.iter().flatten().map(|it| it["Node"]["Node"].as_str());
+                Some(Some(shown.any(|it| it.is_some_and(|it| it.eq_ignore_ascii_case(name)))))
+            }
+            (None, _) => Some(None),
+        }
     }
 }
 
 impl Permission {
+    /// A name that no service or node has, so that only a rule for all names covers it.
+    pub const ANY: &str = "~any";
+
     fn parts(&self) -> (&'static str, &str) {
         match self {
             Self::Service(name) => ("service", name),
@@ -84,7 +178,9 @@ impl Permission {
 
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (resource, name) = self.parts();
-        write!(f, "{resource}:read on {name:?}")
+        match self.parts() {
+            (resource, Self::ANY) => write!(f, "{resource}:read on all {resource}s"),
+            (resource, name) => write!(f, "{resource}:read on {name:?}"),
+        }
     }
 }

@@ -47,8 +47,7 @@ pub enum Op {
 }
 
 impl Kv {
-    /// The most operations in one transaction, on the oldest Consul.
-    pub const MAX_OPS: usize = 64;
+    pub const MAX_OPS: usize = super::MAX_TXN_OPS;
 
     pub fn new(config: &ClusterConfig) -> Result<Self, NetError> {
         let scope = Scope { datacenter: None, namespace: config.namespace.clone() };

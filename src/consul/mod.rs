@@ -10,12 +10,15 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde::de::DeserializeOwned;
 
-pub use self::acl::{Permission, Verdict};
+pub use self::acl::Permission;
 pub use self::request::{Request, Scope};
 use crate::config::ConsulConfig;
 use crate::net::NetError;
 use crate::net::upstream::{Answer, Product, Upstream};
 use crate::task::Secret;
+
+/// The most operations in one transaction, on the oldest Consul.
+pub const MAX_TXN_OPS: usize = 64;
 
 /// Consul holds a request for 7 s while it looks for a leader, and its own error is the better one.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -76,7 +79,12 @@ impl Client {
             http = http.basic_auth(&auth.username, Some(auth.password.expose()));
         }
         let patience = PATIENCE + request.longest_wait();
-        interpret(self.upstream.send(http, token.as_ref(), patience).await?, token.as_ref())
+        let answer = self.upstream.send(http, token.as_ref(), patience).await?;
+        if request.reports_conflicts && answer.status == StatusCode::CONFLICT {
+            // Its headers mean nothing: a recent Consul denies having a leader when it refuses.
+            return Ok(Reply { index: 1, filtering: Filtering::Unknown, body: Some(answer.body) });
+        }
+        interpret(answer, token.as_ref())
     }
 
     /// Succeeds if the agent answers and knows of a leader. It needs no permission.

@@ -27,6 +27,7 @@ pub struct Request {
     params: Vec<(&'static str, String)>,
     body: Option<serde_json::Value>,
     wait: Duration,
+    pub(super) reports_conflicts: bool,
 }
 
 impl Request {
@@ -39,6 +40,7 @@ impl Request {
             params: Vec::new(),
             body: None,
             wait: Duration::ZERO,
+            reports_conflicts: false,
         }
     }
 
@@ -65,6 +67,11 @@ impl Request {
         Self { wait, ..self }
             .param("index", index.to_string())
             .param("wait", format!("{}s", wait.as_secs()))
+    }
+
+    /// For a transaction whose failed operations are an answer, rather than an error.
+    pub(super) fn reporting_conflicts(self) -> Self {
+        Self { reports_conflicts: true, ..self }
     }
 
     #[cfg(test)]

@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::catalog::publisher::Failure;
-use crate::consul::{Client, Error, Permission, Reply, Request, Scope, Verdict};
+use crate::consul::{Client, Error, Reply, Request};
 
 // Consul allows 200 connections for each client address, and Terraform's backend needs some.
 const BLOCKING_READERS: usize = 64;
@@ -54,11 +54,17 @@ impl Agent {
         }
     }
 
-    /// A consistent read.
-    pub async fn read(&self, request: Request) -> Result<Reply, Error> {
+    /// Makes requests that do not block, one after the other, within the budget for such.
+    pub async fn ask<'a, F: Future>(&'a self, ask: impl FnOnce(&'a Client) -> F) -> F::Output {
         let _permit = self.short_reads.acquire().await;
         // Boxed, or each of thousands of waiting readers would carry room for a request.
-        Box::pin(self.client.send(&request.consistent())).await
+        Box::pin(ask(&self.client)).await
+    }
+
+    /// A consistent read.
+    pub async fn read(&self, request: Request) -> Result<Reply, Error> {
+        let request = request.consistent();
+        self.ask(|client| client.send(&request)).await
     }
 
     /// A blocking query, for the holder of a slot. If nothing happens it ends in a plain read, as
@@ -67,11 +73,6 @@ impl Agent {
         let reply = Box::pin(self.client.send(&request.clone().blocking(index, WAIT))).await?;
         // A lower index is a restarted or restored cluster, or a server that lags.
         if reply.index > index { Ok(reply) } else { self.read(request).await }
-    }
-
-    pub async fn authorize(&self, scope: &Scope, wanted: &[Permission]) -> Result<Verdict, Error> {
-        let _permit = self.short_reads.acquire().await;
-        Box::pin(self.client.authorize(scope, wanted)).await
     }
 
     pub fn has_token(&self) -> bool {

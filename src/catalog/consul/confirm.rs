@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::IgnoredAny;
 
+use super::access::{self, Verdict};
 use super::agent::Agent;
 use super::topic::{Answer, Topic};
 use crate::catalog::publisher::Failure;
-use crate::consul::{Error, Filtering, Permission, Request, Scope, Verdict};
-use crate::task::{Data, Pattern};
+use crate::consul::{Error, Filtering, Permission, Request, Scope};
+use crate::task::{Data, Instance, Pattern};
 
 /// Under constant churn each read misses something new. The last is checked but not repeated.
 const REREADS: usize = 2;
@@ -21,9 +22,6 @@ pub struct Inquiry<'a> {
     pub scope: &'a Scope,
     pub topic: &'a Topic,
 }
-
-/// By the key of what is missing, the permissions that it takes to see it.
-type Missing<'a> = BTreeMap<&'a str, Vec<Permission>>;
 
 impl Inquiry<'_> {
     /// Returns an answer from which nothing is missing merely because it is hidden. With `after`,
@@ -37,23 +35,26 @@ impl Inquiry<'_> {
         let Some(previous) = previous else {
             return self.confirm_first(answer).await;
         };
-        let mut gone = missing(previous, &answer.found);
-        if gone.is_empty() {
-            if let (Topic::Service { name, .. }, true) = (self.topic, is_empty(&answer.found)) {
+        let mut needed = needs_of_missing(previous, &answer.found);
+        if needed.is_empty() {
+            // Nothing is at stake yet, but a service that could not fill again must show as stale.
+            if let Topic::Service { name, .. } = self.topic
+                && is_empty(&answer.found)
+                && answer.filtering != Filtering::Complete
+            {
                 self.require(&[Permission::Service(name.clone())], &answer).await?;
             }
             return Ok(answer);
         }
         for rereads in 0.. {
-            let needed: BTreeSet<_> = gone.values().flatten().cloned().collect();
-            self.require(&Vec::from_iter(needed), &answer).await?;
+            self.require(&unproven(needed, &answer.found), &answer).await?;
             if rereads == REREADS {
                 break;
             }
             // After the check, as the permission may have come back only just before it.
-            answer = self.fetch(None).await?;
-            let checked = std::mem::replace(&mut gone, missing(previous, &answer.found));
-            if gone.keys().all(|key| checked.contains_key(key)) {
+            let checked = std::mem::replace(&mut answer, self.fetch(None).await?);
+            needed = needs_of_missing(&checked.found, &answer.found);
+            if needed.is_empty() {
                 break;
             }
         }
@@ -65,35 +66,44 @@ impl Inquiry<'_> {
         if !is_empty(&answer.found) {
             return Ok(answer);
         }
-        let any_of = match self.topic {
-            Topic::Service { name, .. } => vec![Permission::Service(name.clone())],
-            Topic::List { regexp, .. } => words(regexp).map(Permission::Service).collect(),
-            // Only a rule for all nodes covers the empty name.
-            Topic::Nodes { .. } => vec![Permission::Node(String::new())],
-            Topic::Kv { path, recurse: true } if !path.ends_with('/') => {
-                vec![Permission::Key(path.clone()), Permission::Key(format!("{path}/"))]
-            }
-            Topic::Kv { path, .. } => vec![Permission::Key(path.clone())],
-        };
-        let Some(lacks) = self.lacks(&any_of, &answer).await? else {
-            return Ok(answer);
-        };
-        if lacks.len() == any_of.len() {
-            return Err(denied(&lacks[..1]));
-        }
         match self.topic {
-            Topic::Service { name, .. } if self.has_only_hidden_nodes(name).await? => {
-                Err(Failure::Query(format!(
-                    "the token lacks node:read on every node of the service {name:?}; grant it"
-                )))
+            Topic::Service { name, .. } => {
+                self.require(&[Permission::Service(name.clone())], &answer).await?;
+                if self.has_only_hidden_nodes(name).await? {
+                    return Err(Failure::Query(format!(
+                        "the token lacks node:read on every node of the service {name:?}; grant it"
+                    )));
+                }
             }
-            Topic::Kv { path, .. } if answer.filtering == Filtering::Filtered => {
-                Err(Failure::Query(format!(
-                    "the token lacks key:read on every key under {path:?}; grant it"
-                )))
+            Topic::List { regexp, .. } => {
+                let service = |name: &str| Permission::Service(name.into());
+                let matching = words(regexp).filter(|word| regexp.is_match(word));
+                let names = Vec::from_iter(matching.map(service));
+                if names.is_empty() {
+                    let any_of =
+                        Vec::from_iter(words(regexp).chain([Permission::ANY]).map(service));
+                    self.require_any(&any_of, &answer).await?;
+                } else {
+                    self.require(&names, &answer).await?;
+                }
             }
-            _ => Ok(self.fetch(None).await?),
+            Topic::Nodes { .. } => {
+                self.require(&[Permission::Node(Permission::ANY.into())], &answer).await?;
+            }
+            Topic::Kv { path, recurse } => {
+                let mut any_of = vec![Permission::Key(path.clone())];
+                if *recurse && !path.ends_with('/') {
+                    any_of.push(Permission::Key(format!("{path}/")));
+                }
+                self.require_any(&any_of, &answer).await?;
+                if answer.filtering == Filtering::Filtered {
+                    return Err(Failure::Query(format!(
+                        "the token lacks key:read on every key under {path:?}; grant it"
+                    )));
+                }
+            }
         }
+        self.fetch(None).await
     }
 
     /// The list of services takes no node permission, so it shows a service whose nodes are hidden.
@@ -106,30 +116,35 @@ impl Inquiry<'_> {
         Ok(read(format!("health/service/{name}")).await?.json::<Vec<IgnoredAny>>()?.is_empty())
     }
 
-    async fn require(&self, needed: &[Permission], answer: &Answer) -> Result<(), Failure> {
-        match self.lacks(needed, answer).await? {
-            Some(lacks) if !lacks.is_empty() => Err(denied(&lacks)),
-            _ => Ok(()),
-        }
+    async fn require(&self, all_of: &[Permission], answer: &Answer) -> Result<(), Failure> {
+        self.lacking(all_of, answer).await?.map_or(Ok(()), |lacking| Err(denied(&lacking)))
     }
 
-    /// `None` if ACLs have had no part in the answer.
-    async fn lacks(
+    async fn require_any(&self, any_of: &[Permission], answer: &Answer) -> Result<(), Failure> {
+        for one in any_of.chunks(1) {
+            if self.lacking(one, answer).await?.is_none() {
+                return Ok(());
+            }
+        }
+        any_of.first().map_or(Ok(()), |first| Err(denied(first)))
+    }
+
+    /// The first of these whose lack may have hidden something from the answer.
+    async fn lacking(
         &self,
         wanted: &[Permission],
         answer: &Answer,
-    ) -> Result<Option<Vec<Permission>>, Failure> {
-        match (self.agent.authorize(self.scope, wanted).await?, answer.filtering) {
-            (Verdict::Lacks(lacks), _) => Ok(Some(lacks)),
-            (Verdict::Withheld(error), Filtering::Filtered | Filtering::Unknown) => {
-                Err(Failure::Query(format!(
-                    "cannot tell what is gone from what ACLs hide; \
-                     allow POST /v1/internal/acl/authorize ({error})"
-                )))
+    ) -> Result<Option<Permission>, Failure> {
+        match (access::check(self.agent, self.scope, wanted).await?, answer.filtering) {
+            (Verdict::Lacks(permission), _) => Ok(Some(permission)),
+            (Verdict::Granted, _) | (Verdict::Withheld(_), Filtering::Complete) => Ok(None),
+            (_, Filtering::Unknown) if access::are_acls_off(self.agent, self.scope).await => {
+                Ok(None)
             }
-            // The servers enforce ACLs that this agent is not set up for.
-            (Verdict::NoAcls, Filtering::Filtered) => Ok(Some(wanted.to_vec())),
-            (Verdict::NoAcls | Verdict::Withheld(_), _) => Ok(None),
+            (Verdict::Withheld(error), _) => Err(Failure::Query(format!(
+                "cannot tell what is gone from what ACLs hide; allow {} ({error})",
+                access::REQUESTS
+            ))),
         }
     }
 
@@ -148,7 +163,7 @@ impl Inquiry<'_> {
                     true => {
                         Failure::Query(format!("the token lacks key:list on {path:?}; grant it"))
                     }
-                    false => denied(&[Permission::Key(path.clone())]),
+                    false => denied(&Permission::Key(path.clone())),
                 })
             }
             (Err(error @ Error::Refused { .. }), topic) => {
@@ -169,12 +184,8 @@ impl Inquiry<'_> {
     }
 }
 
-fn denied(lacks: &[Permission]) -> Failure {
-    let mut named: Vec<_> = lacks.iter().take(3).map(Permission::to_string).collect();
-    if lacks.len() > named.len() {
-        named.push(format!("{} more", lacks.len() - named.len()));
-    }
-    Failure::Query(format!("the token lacks {}; grant it", named.join(", ")))
+fn denied(lacking: &Permission) -> Failure {
+    Failure::Query(format!("the token lacks {lacking}; grant it"))
 }
 
 fn is_empty(data: &Data) -> bool {
@@ -187,22 +198,20 @@ fn is_empty(data: &Data) -> bool {
     }
 }
 
-fn missing<'a>(previous: &'a Data, found: &Data) -> Missing<'a> {
-    fn between<'a, V>(
-        old: &'a BTreeMap<String, V>,
+/// The permissions that it takes to see what `previous` has and `found` has not.
+fn needs_of_missing(previous: &Data, found: &Data) -> BTreeSet<Permission> {
+    fn between<V>(
+        old: &BTreeMap<String, V>,
         new: &BTreeMap<String, V>,
         needs: impl Fn(&String, &V) -> Vec<Permission>,
-    ) -> Missing<'a> {
+    ) -> BTreeSet<Permission> {
         let gone = old.iter().filter(|(key, _)| !new.contains_key(*key));
-        gone.map(|(key, value)| (key.as_str(), needs(key, value))).collect()
+        gone.flat_map(|(key, value)| needs(key, value)).collect()
     }
     match (previous, found) {
-        (Data::Services(old), Data::Services(new)) => between(old, new, |_, instance| {
-            vec![
-                Permission::Service(instance.name.clone()),
-                Permission::Node(instance.node.clone()),
-            ]
-        }),
+        (Data::Services(old), Data::Services(new)) => {
+            between(old, new, |_, instance| needs_of(instance).into())
+        }
         (Data::CatalogServices(old), Data::CatalogServices(new)) => {
             between(old, new, |name, _| vec![Permission::Service(name.clone())])
         }
@@ -212,21 +221,34 @@ fn missing<'a>(previous: &'a Data, found: &Data) -> Missing<'a> {
         (Data::Nodes(old), Data::Nodes(new)) => {
             between(old, new, |_, node| vec![Permission::Node(node.name.clone())])
         }
-        _ => Missing::new(),
+        _ => BTreeSet::new(),
     }
 }
 
-/// Names that a token meant for this pattern can be expected to read, by name or by prefix: the
-/// words in it, or else the empty name, which only a rule for all services covers.
-fn words(pattern: &Pattern) -> impl Iterator<Item = String> {
+fn needs_of(instance: &Instance) -> [Permission; 2] {
+    [Permission::Service(instance.name.clone()), Permission::Node(instance.node.clone())]
+}
+
+/// An instance in the answer proves that its service and its node were readable for that answer.
+fn unproven(mut needed: BTreeSet<Permission>, found: &Data) -> Vec<Permission> {
+    if let Data::Services(instances) = found {
+        for proven in instances.values().flat_map(|instance| needs_of(instance)) {
+            needed.remove(&proven);
+        }
+    }
+    Vec::from_iter(needed)
+}
+
+/// Names that a token meant for this pattern can be expected to read, by name or by prefix.
+fn words(pattern: &Pattern) -> impl Iterator<Item = &str> {
     let words = pattern.as_str().split(|c: char| !c.is_alphanumeric() && !matches!(c, '-' | '_'));
-    words.filter(|word| !word.is_empty()).chain([""]).map(str::to_owned)
+    words.filter(|word| !word.is_empty())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::task::{Health, Instance};
+    use crate::task::Health;
 
     fn web(instances: &[(&str, Health)]) -> Data {
         let instances = instances.iter().map(|&(node, status)| {
@@ -238,16 +260,17 @@ mod tests {
     }
 
     #[test]
-    fn an_instance_that_fails_is_not_missing_and_one_that_is_needs_its_service_and_node() {
+    fn a_missing_instance_needs_its_service_and_node_unless_another_proves_them() {
         let before = web(&[("n1", Health::Passing), ("n2", Health::Passing)]);
-        let needs = vec![Permission::Service("web".into()), Permission::Node("n2".into())];
-        assert_eq!(missing(&before, &web(&[("n1", Health::Critical)])), [("n2", needs)].into());
+        let asked = |found| unproven(needs_of_missing(&before, &found), &found);
+        let node = |name: &str| Permission::Node(name.into());
+        assert_eq!(asked(web(&[("n1", Health::Critical)])), [node("n2")]);
+        assert_eq!(asked(web(&[])), [Permission::Service("web".into()), node("n1"), node("n2")]);
     }
 
     #[test]
     fn a_pattern_stands_for_the_words_in_it() {
-        let words = |pattern: &str| words(&pattern.parse().unwrap()).collect::<Vec<_>>();
-        assert_eq!(words("^(web-.*|api)$"), ["web-", "api", ""]);
-        assert_eq!(words(".*"), [""]);
+        assert!(words(&"^(web-.*|api)$".parse().unwrap()).eq(["web-", "api"]));
+        assert_eq!(words(&".*".parse().unwrap()).count(), 0);
     }
 }

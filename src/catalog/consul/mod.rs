@@ -3,11 +3,13 @@
 //! One service, one list of services or nodes, or one key prefix is a `Topic`, which a `reader` follows. A
 //! query for several services is a `join` of ordinary watches, one for each name, so a service is
 //! read once however many queries want it. Readers hold a blocking query each while the budget
-//! lasts, and the rest share a `lookout`. Nothing is taken to be gone until `confirm` agrees.
+//! lasts, and the rest share a `lookout`. Nothing is taken to be gone until `confirm` agrees,
+//! which asks the servers for the token's `access` to it.
 //!
 //! `occupancy` is apart from these, as it needs the whole catalog, and `sight` of all of it.
 
 mod absences;
+mod access;
 mod agent;
 mod confirm;
 mod join;

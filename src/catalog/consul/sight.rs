@@ -7,13 +7,11 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
+use super::access::{self, Verdict};
 use super::agent::Agent;
 use crate::catalog::publisher::Failure;
 use crate::config::syntax::{self, Format, Node, Value};
-use crate::consul::{Error, Filtering, Permission, Request, Scope, Verdict};
-
-/// A rule that covers both of these is one for all names.
-const PROBES: [&str; 2] = ["", "any-name"];
+use crate::consul::{Error, Filtering, Permission, Request, Scope};
 
 /// What came with an answer.
 pub struct Evidence {
@@ -27,25 +25,24 @@ pub async fn require_all(agent: &Agent, scope: &Scope, evidence: Evidence) -> Re
     if evidence.filtering == Filtering::Filtered {
         return Err(blind("ACLs hide some"));
     }
-    let all = PROBES.map(|it| [Permission::Service(it.into()), Permission::Node(it.into())]);
+    let all = [Permission::Service, Permission::Node].map(|of| of(Permission::ANY.into()));
     // Consul tells nobody of filtering who comes without a token.
     let would_report =
         evidence.filtering == Filtering::Complete && evidence.servers_report && agent.has_token();
-    match agent.authorize(scope, all.as_flattened()).await? {
-        Verdict::NoAcls => Ok(()),
-        Verdict::Lacks(lacks) if !lacks.is_empty() => Err(blind("the token may not read them all")),
-        _ if would_report => Ok(()),
+    match access::check(agent, scope, &all).await? {
+        Verdict::Lacks(_) => Err(blind("the token may not read them all")),
+        _ if would_report || access::are_acls_off(agent, scope).await => Ok(()),
         Verdict::Withheld(error) => Err(Failure::Query(format!(
-            "cannot tell whether ACLs hide a service; \
-             allow POST /v1/internal/acl/authorize ({error})"
+            "cannot tell whether ACLs hide a service; allow {} ({error})",
+            access::REQUESTS
         ))),
         // A namespace adds rules of its own to those of the token.
-        Verdict::Lacks(_) if evidence.has_namespaces => Err(Failure::Query(
+        Verdict::Granted if evidence.has_namespaces => Err(Failure::Query(
             "cannot tell whether ACLs hide a service in some namespace; \
              that takes a token, and Consul 1.11 or later"
                 .into(),
         )),
-        Verdict::Lacks(_) => require_no_denial(agent, scope).await,
+        Verdict::Granted => require_no_denial(agent, scope).await,
     }
 }
 
