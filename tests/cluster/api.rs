@@ -7,7 +7,9 @@ use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity};
 use serde_json::{Value, json};
 
-use crate::support::{Consul, Daemon, Http, PATIENCE, Reply, Signal, World, task, until, until_eq};
+use crate::support::{
+    Consul, Daemon, Http, PATIENCE, Reply, SESSION_TTL, Signal, World, task, until, until_eq,
+};
 
 const TASKS: [&str; 4] = ["t0", "t1", "t2", "t3"];
 const TOKEN: &str = "shared-by-the-members";
@@ -24,16 +26,22 @@ struct Pair {
 
 impl Pair {
     fn launch(world: World, settings: impl Fn(&str) -> String) -> Self {
-        Self::launch_through(&[], world, settings)
+        Self::launch_through(&[], SESSION_TTL, world, settings)
     }
 
     /// The wrapper is for `a` alone.
-    fn launch_through(wrapper: &[&str], world: World, settings: impl Fn(&str) -> String) -> Self {
+    fn launch_through(
+        wrapper: &[&str],
+        session_ttl: &str,
+        world: World,
+        settings: impl Fn(&str) -> String,
+    ) -> Self {
         let consul = Consul::for_cluster(&world);
         consul.register("web", "w1");
         let [a, b] = [("a", wrapper), ("b", &[])].map(|(id, wrapper)| {
             let config = world.config().consul(&consul).text(settings(id));
-            TASKS.iter().fold(config, |config, name| config.task(task(name))).write_member(id);
+            let config = TASKS.iter().fold(config, |config, name| config.task(task(name)));
+            config.write_member_with(id, session_ttl);
             let mut member = world.launch_through(wrapper, &format!("{id}.hcl"), &[]);
             member.http = member.http.with_header("Authorization", &format!("Bearer {TOKEN}"));
             member
@@ -51,7 +59,12 @@ impl Pair {
     }
 
     fn with_token() -> Self {
-        let pair = Self::launch(World::new(), |_| format!("api_token = {TOKEN:?}"));
+        Self::with_session_ttl(SESSION_TTL)
+    }
+
+    fn with_session_ttl(ttl: &str) -> Self {
+        let pair =
+            Self::launch_through(&[], ttl, World::new(), |_| format!("api_token = {TOKEN:?}"));
         TASKS.iter().for_each(|task| pair.a.settle(task));
         pair
     }
@@ -114,7 +127,9 @@ fn a_member_answers_for_the_tasks_of_another() {
 #[test]
 fn without_a_token_a_member_passes_on_a_strangers_reads_and_none_of_their_changes() {
     let Pair { a, b, of_a, of_b, .. } =
-        &Pair::launch_through(Daemon::AMONG_STRANGERS, World::new(), |_| String::new());
+        &Pair::launch_through(Daemon::AMONG_STRANGERS, SESSION_TTL, World::new(), |_| {
+            String::new()
+        });
     TASKS.iter().for_each(|task| a.settle(task));
     let disable = |member: &Http, task: &str| {
         member.call("PATCH", &format!("/v1/tasks/{task}"), json!({ "enabled": false }))
@@ -131,7 +146,8 @@ fn without_a_token_a_member_passes_on_a_strangers_reads_and_none_of_their_change
 
 #[test]
 fn a_paused_owner_is_not_taken_for_healthy_and_a_command_is_not_repeated() {
-    let Pair { a, b, of_b, .. } = &Pair::with_token();
+    // The session of the paused member lasts until the test ends it.
+    let Pair { a, b, of_b, consul, .. } = &Pair::with_session_ttl("1h");
     let run = || a.call("POST", &format!("/v1/tasks/{of_b}/run"), Value::Null);
     b.signal(Signal::STOP);
     thread::scope(|scope| {
@@ -141,6 +157,7 @@ fn a_paused_owner_is_not_taken_for_healthy_and_a_command_is_not_repeated() {
             assert_eq!(status["status"], "unknown");
             assert!(status["stale"]["reason"].as_str().unwrap().contains("member 'b'"));
         }
+        consul.end_session_of(of_b);
         let reply = command.join().unwrap();
         assert!(reply.status == 502 && reply.text.contains("may have been"), "{reply:?}");
     });

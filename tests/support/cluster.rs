@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Config, Consul, Daemon, World, until, until_some};
 
 /// Short, so that a death is soon noticed, but with room for a loaded machine to renew.
-const SESSION_TTL: &str = "5s";
+pub const SESSION_TTL: &str = "5s";
 pub(super) const SHORT_SESSIONS: &str = "session_ttl_min = \"1s\"\n";
 
 /// From a task's name to its owner's id.
@@ -37,6 +37,14 @@ impl Consul {
         held.map(|entry| (entry.key[prefix.len()..].to_owned(), entry.value)).collect()
     }
 
+    /// Ends the session that holds the task's lock, as its TTL would.
+    pub fn end_session_of(&self, task: &str) {
+        let lock =
+            self.http.get(&format!("/v1/kv/{}/live/locks/{task}", Self::CLUSTER)).expect(200);
+        let session = lock[0]["Session"].as_str().unwrap();
+        self.put(&format!("/v1/session/destroy/{session}"), Value::Null);
+    }
+
     /// Waits until that many tasks are owned, by all of these members and no other.
     #[track_caller]
     pub fn expect_owners(&self, tasks: usize, members: &[&str]) -> Owners {
@@ -52,11 +60,15 @@ impl Consul {
 impl Config<'_> {
     /// Writes `ID.hcl`, as a member of the cluster. The `consul` block is the caller's to add.
     pub fn write_member(self, id: &str) {
+        self.write_member_with(id, SESSION_TTL);
+    }
+
+    pub fn write_member_with(self, id: &str, session_ttl: &str) {
         self.text(format!(
             "id = {id:?}\n\
              working_dir = {id:?}\n\
              high_availability {{\n  cluster {{\n    name = \"lab\"\n    \
-             storage \"consul\" {{ session_ttl = {SESSION_TTL:?} }}\n  }}\n}}"
+             storage \"consul\" {{ session_ttl = {session_ttl:?} }}\n  }}\n}}"
         ))
         .write_to(&format!("{id}.hcl"));
     }

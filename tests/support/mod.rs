@@ -37,7 +37,7 @@ mod world;
 pub use self::machines::machine_set;
 pub use aws::Aws;
 pub use browser::Browser;
-pub use cluster::Owners;
+pub use cluster::{Owners, SESSION_TTL};
 pub use config::{Config, TaskText, task};
 pub use consul::Consul;
 pub use daemon::Daemon;
