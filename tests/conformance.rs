@@ -51,7 +51,7 @@ fn conforms<T: Catalog>() {
                 .with(r#"buffer_period { enabled = true, min = "1h", max = "1h" }"#),
         );
     if T::HAS_KEYS_AND_NODES {
-        record_nodes(&world, "with-nodes");
+        world.write_recorder_of_nodes("with-nodes");
         config = config
             .task(task("keys").condition("consul-kv", r#"path = "lb/mode""#))
             .task(task("nodes").condition("nodes", "").module("./with-nodes"));
@@ -175,13 +175,6 @@ fn one_of_two_joined_catalogs_goes_stale_while_the_other_goes_on() {
 }
 
 /// Writes a recorder to `dir` that records `var.nodes` instead of the rest.
-fn record_nodes(world: &World, dir: &str) {
-    world.write_recorder(dir);
-    world.write(format!("{dir}/nodes.tf"), "variable \"nodes\" {}\n");
-    let seen = "locals {\n  seen = jsonencode({ nodes = var.nodes })\n}\n";
-    world.write(format!("{dir}/nodes_override.tf"), seen);
-}
-
 /// Of the last run's instances, sorted. Unlike ids, they are the same in every catalog.
 fn addresses(world: &World, task: &str) -> Option<Vec<String>> {
     let seen = world.seen(task);

@@ -1,4 +1,4 @@
-//! Consul as a catalog: what a module is given, and what runs it.
+//! Consul as a catalog, through a client agent: what a module is given, and what runs it.
 
 mod acls;
 mod connection;
@@ -28,7 +28,7 @@ fn expect_variable(world: &World, task: &str, variable: &str, value: Value) {
 #[test]
 fn a_module_gets_every_attribute_of_an_instance() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let node_id = "11111111-2222-3333-4444-555555555555";
     let full = json!({
         "Node": "n2", "ID": node_id, "Address": "192.0.2.2",
@@ -64,7 +64,7 @@ fn a_module_gets_every_attribute_of_an_instance() {
 #[test]
 fn only_passing_instances_arrive_unless_the_filter_speaks_of_status() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let statuses = ["passing", "warning", "critical"];
     for status in statuses {
         let fields = json!({ "Service": { "Tags": ["v1"] }, "Check": { "Status": status } });
@@ -93,7 +93,7 @@ fn only_passing_instances_arrive_unless_the_filter_speaks_of_status() {
 #[test]
 fn a_filter_that_consul_refuses_fails_the_task_and_is_named() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let lb = task("lb").condition("services", "names = [\"web\"]\nfilter = \"Nonsense == 1\"");
     config(&world).consul(&consul).task(lb).write();
     world.run(&["run"]).fails().says("Nonsense == 1").says(r#"Selector "Nonsense" is not valid"#);
@@ -103,7 +103,7 @@ fn a_filter_that_consul_refuses_fails_the_task_and_is_named() {
 #[test]
 fn a_regexp_follows_health_and_services_that_come_and_go() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     consul.register("web-a", "a");
     consul.register("db", "db");
     config(&world).consul(&consul).task(by_regexp("lb", "^web-")).write();
@@ -121,7 +121,7 @@ fn a_regexp_follows_health_and_services_that_come_and_go() {
 #[test]
 fn a_change_that_the_module_cannot_see_runs_nothing() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     consul.register("web", "a");
     config(&world).consul(&consul).task(task("lb")).write();
     let daemon = world.start();
@@ -140,7 +140,7 @@ fn a_change_that_the_module_cannot_see_runs_nothing() {
 #[test]
 fn catalog_services_gives_matching_names_with_their_tags_whatever_their_health() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let register = |service, id, tags: &[&str]| {
         let fields = json!({
             "Node": "n2", "NodeMeta": { "zone": "a&b" },
@@ -164,7 +164,7 @@ fn catalog_services_gives_matching_names_with_their_tags_whatever_their_health()
 #[test]
 fn keys_arrive_singly_or_by_prefix_and_a_missing_one_is_empty() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     for (key, value) in [("d/", ""), ("d/a", "1"), ("dx", "2"), ("e", "3")] {
         consul.put_kv(key, value);
     }
@@ -186,7 +186,7 @@ fn keys_arrive_singly_or_by_prefix_and_a_missing_one_is_empty() {
 #[test]
 fn a_restart_with_a_lower_index_is_ridden_out_and_logged_once() {
     let world = World::new();
-    let mut consul = Consul::start(&world);
+    let mut consul = Consul::client(&world);
     (0..100).for_each(|n| consul.put_kv("raises-the-index", n.to_string()));
     consul.register("web", "before");
     config(&world).consul(&consul).task(task("lb").services(&["web", "api", "db"])).write();
@@ -209,7 +209,7 @@ fn a_restart_with_a_lower_index_is_ridden_out_and_logged_once() {
 #[test]
 fn more_services_than_connections_are_all_followed() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let names: Vec<String> = (0..300).map(|n| format!("s{n}")).collect();
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     names.iter().for_each(|name| consul.register(name, name));

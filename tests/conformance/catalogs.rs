@@ -36,7 +36,7 @@ pub struct OnConsul(Consul, Arc<Relay>);
 
 impl Catalog for OnConsul {
     fn start(world: &World) -> Self {
-        Self(Consul::start(world), Relay::start(world.port("consul-relay"), world.port("consul")))
+        Self(Consul::client(world), Relay::start(world.port("consul-relay"), world.port("consul")))
     }
 
     fn block(&self) -> String {

@@ -8,7 +8,7 @@ use crate::support::{Consul, Fault, Relay, World, task, until};
 #[test]
 fn a_silent_cut_is_noticed_and_the_change_that_it_swallowed_arrives_afterwards() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let port = world.port("relay");
     let relay = Relay::start(port, world.port("consul"));
     consul.register("web", "a");
@@ -31,7 +31,7 @@ fn a_silent_cut_is_noticed_and_the_change_that_it_swallowed_arrives_afterwards()
 #[test]
 fn basic_auth_is_sent_through_the_proxy_that_the_environment_names() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let port = world.port("relay");
     let relay = Relay::start(port, world.port("consul"));
     consul.register("web", "a");
@@ -64,7 +64,7 @@ fn consul_with_mutual_tls(world: &World) -> Consul {
          ca_file = \"ca/ca.pem\"\ncert_file = \"ca/ca.pem\"\nkey_file = \"ca.key\"\n",
         world.port("https")
     );
-    Consul::start_with(world, "consul", &extra, None)
+    Consul::client_with(world, &extra, "", None)
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn an_agent_is_reached_through_a_unix_socket() {
     let world = World::new();
     let socket = format!("unix://{}", world.path("consul.sock").display());
     let extra = format!("addresses {{ http = \"127.0.0.1 {socket}\" }}");
-    let consul = Consul::start_with(&world, "consul", &extra, None);
+    let consul = Consul::client_with(&world, &extra, "", None);
     consul.register("web", "a");
     config(&world).text(format!("consul {{\naddress = {socket:?}\n}}")).task(task("lb")).write();
     world.run(&["run"]).succeeds();
@@ -106,7 +106,7 @@ fn an_agent_is_reached_through_a_unix_socket() {
 #[test]
 fn loopback_bypasses_the_proxy() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     consul.register("web", "a");
     world.set_env("HTTP_PROXY", format!("http://127.0.0.1:{}", world.port("nothing-listens")));
     config(&world).consul(&consul).task(task("lb")).write();

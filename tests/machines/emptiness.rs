@@ -54,7 +54,7 @@ fn stop_on(consul: &Consul, machine: &Value, service: &str) {
 #[test]
 fn in_consul_any_service_but_an_agent_keeps_a_machine_and_min_replicas_keeps_the_last() {
     let world = World::new();
-    let consul = Consul::start(&world);
+    let consul = Consul::client(&world);
     let (daemon, [unchecked, failing, idle]) = start(&world, world.config().consul(&consul));
     run_on(&consul, &unchecked, "web");
     run_on(&consul, &failing, "web");
@@ -82,7 +82,7 @@ fn a_service_that_the_token_cannot_see_never_makes_its_node_look_empty() {
     const NO_DB: &str = r#"service "db" { policy = "deny" }"#;
 
     let world = World::new();
-    let consul = Consul::with_acls(&world, "management-token");
+    let consul = Consul::client_with(&world, "", "", Some("management-token"));
     until("ACLs are ready", || consul.http.get("/v1/acl/policies").status == 200);
     // Through a role, which is the longest way to a rule.
     let policy = consul.put("/v1/acl/policy", json!({ "Name": "sight" }));
@@ -91,8 +91,9 @@ fn a_service_that_the_token_cannot_see_never_makes_its_node_look_empty() {
     let allow_only = |rules: &[&str]| {
         let path = format!("/v1/acl/policy/{}", policy["ID"].as_str().unwrap());
         consul.put(&path, json!({ "Name": "sight", "Rules": rules.join("\n") }));
-        // Any registration has tfsync look again.
-        consul.register("web", &format!("web-{}", fastrand::u64(..)));
+        // A change to any node has tfsync look again.
+        let meta = json!({ "round": fastrand::u64(..).to_string() });
+        consul.register_with("web", "web", json!({ "NodeMeta": meta }));
     };
     allow_only(&[NODES, SERVICES, ACL]);
     let config = world.config().consul_with(&consul, &format!("token = {}", token["SecretID"]));
@@ -105,6 +106,7 @@ fn a_service_that_the_token_cannot_see_never_makes_its_node_look_empty() {
     for (rules, reason) in [
         (&[NODES, SERVICES, ACL, NO_DB][..], r#"policy "sight" denies some"#),
         (&[NODES, r#"service "web" { policy = "read" }"#, ACL], "may not read them all"),
+        (&[SERVICES, ACL], "the token lacks node:read"),
         (&[NODES, SERVICES, NO_DB], r#"a token with `acl = "read"`"#),
     ] {
         allow_only(rules);

@@ -1,4 +1,4 @@
-//! A real Consul agent on loopback: in development mode, or a server that keeps its data.
+//! A real Consul agent on loopback: in development mode, a server that keeps its data, or a client.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
@@ -15,8 +15,10 @@ pub struct Consul {
     /// Sends the management token, if there is one.
     pub http: Http,
     name: String,
-    /// The flags that make it a development agent or a server.
+    /// The flags that make it a development agent, a server or a client.
     role: Vec<String>,
+    /// A client's own server, which stops and starts with it.
+    server: Option<Box<Self>>,
     world: World,
 }
 
@@ -44,6 +46,29 @@ impl Consul {
         let mut consul = Self::configure(world, name, extra, token);
         consul.restart();
         consul
+    }
+
+    /// A client agent in front of a server, as Consul is normally deployed.
+    pub fn client(world: &World) -> Self {
+        Self::client_with(world, "", "", None)
+    }
+
+    /// With more configuration for either, and with ACLs if there is a management `token`. The
+    /// client then caches what a token may do for longer than any test lasts.
+    pub fn client_with(world: &World, client: &str, server: &str, token: Option<&str>) -> Self {
+        let server = Self::configure(world, "server", server, token);
+        let extra = format!(
+            "retry_join = [\"127.0.0.1:{}\"]\nretry_interval = \"1s\"\n\
+             acl {{ token_ttl = \"1h\", role_ttl = \"1h\", policy_ttl = \"1h\" }}\n{client}",
+            world.port("server-serf")
+        );
+        let mut client = Self {
+            role: vec!["-node=client".into(), "-data-dir=client".into()],
+            server: Some(Box::new(server)),
+            ..Self::configure(world, "consul", &extra, token)
+        };
+        client.restart();
+        client
     }
 
     /// A cluster whose servers keep their data when they are killed.
@@ -87,17 +112,20 @@ impl Consul {
         world.write(format!("{name}.d/1-base.hcl"), config);
         world.write(format!("{name}.d/2-extra.hcl"), extra);
         let role = vec!["-dev".into(), "-node=n0".into()];
-        Self { process: None, http, name: name.to_owned(), role, world: world.clone() }
+        let (name, world) = (name.to_owned(), world.clone());
+        Self { process: None, http, name, role, server: None, world }
     }
 
     /// Kills the agent. In development mode its data is lost.
     pub fn stop(&mut self) {
         self.process = None;
+        self.server.iter_mut().for_each(|server| server.stop());
     }
 
     /// Starts the agent again on the same ports, and waits until there is a leader.
     pub fn restart(&mut self) {
         self.stop();
+        self.server.iter_mut().for_each(|server| server.restart());
         self.launch();
         self.wait_for_leader();
     }
@@ -111,9 +139,11 @@ impl Consul {
 
     fn wait_for_leader(&mut self) {
         let process = self.process.as_mut().unwrap();
+        // The leader registers each agent's node, and a client's comes after its server's.
+        let last_node = usize::from(self.server.is_some());
         until("Consul is up", || {
             assert_eq!(process.exit_code(), None, "Consul has exited");
-            self.http.get("/v1/catalog/nodes").json[0].is_object()
+            self.http.get("/v1/catalog/nodes").json[last_node].is_object()
         });
     }
 

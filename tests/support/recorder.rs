@@ -27,6 +27,14 @@ impl World {
         );
     }
 
+    /// A recorder that takes `nodes`, and records nothing else.
+    pub fn write_recorder_of_nodes(&self, dir: &str) {
+        self.write_recorder(dir);
+        self.write(format!("{dir}/nodes.tf"), "variable \"nodes\" {}\n");
+        let seen = "locals {\n  seen = jsonencode({ nodes = var.nodes })\n}\n";
+        self.write(format!("{dir}/nodes_override.tf"), seen);
+    }
+
     /// How many applies of the task changed something and succeeded.
     pub fn runs(&self, task: &str) -> usize {
         (1..).take_while(|run| self.path(record(task, *run)).exists()).count()
