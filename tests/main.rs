@@ -34,6 +34,7 @@ mod install;
 mod joins;
 #[cfg(all(feature = "kubernetes", feature = "slow-tests"))]
 mod kubernetes;
+mod leaks;
 mod machines;
 mod manual;
 mod metrics;
@@ -51,3 +52,4 @@ mod secrets;
 mod skipped;
 mod store;
 mod versions;
+mod wrappers;
