@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Listener, Outcome, TaskText, World, task, until};
+use crate::support::{Listener, Outcome, TaskText, World, task, until, until_some};
 
 fn shell(event: &str, script: &str) -> String {
     format!("hook {event:?} {{ command = [\"sh\", \"-c\", {script:?}] }}")
@@ -71,8 +71,11 @@ fn a_hook_that_times_out_fails_the_run_and_leaves_no_process() {
         timeout = "2s"
     }"#;
     let world = world_with(task("lb").with(hook));
-    world.run(&["run"]).fails().says("the after_apply hook timed out after 2s");
-    let child: u32 = world.read("child").trim().parse().unwrap();
+    // On a busy machine, the time can be up before the hook has started its child.
+    let child: u32 = until_some("the hook has had a child", || {
+        world.run(&["run"]).fails().says("the after_apply hook timed out after 2s");
+        world.read("child").trim().parse().ok()
+    });
     until("the hook's child has ended", || {
         let ps = Outcome::of(world.command("ps").args(["-o", "stat=", "-p", &child.to_string()]));
         matches!(ps.stdout.trim().chars().next(), None | Some('Z'))
