@@ -1,5 +1,7 @@
 //! One odd entry stops nothing beside it: it is passed on, or it keeps what was last applied for it.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
 use crate::support::{Consul, Daemon, Nomad, World, task, until, until_eq};
@@ -115,7 +117,7 @@ fn a_value_that_is_not_text_keeps_the_last_one_from_run_to_run_and_is_never_drop
 }
 
 #[test]
-fn a_new_owner_keeps_what_the_last_one_applied() {
+fn a_new_owner_keeps_what_the_last_one_applied_and_no_secret_is_stored_for_that() {
     let world = World::new();
     let consul = Consul::for_cluster(&world);
     let keys = task("keys").condition("consul-kv", "path = \"app/\"\nrecurse = true");
@@ -123,9 +125,17 @@ fn a_new_owner_keeps_what_the_last_one_applied() {
         world.config().consul(&consul).task(keys.clone()).write_member(id);
     }
     consul.put_kv("app/a", "1");
+    consul.put_kv("app/password", "hunter2");
     let mut a = world.start_member("a");
     a.settle("keys");
     assert_eq!(a.stop(), 0);
+    let stored = consul.entries("").into_iter().find(|it| it.key.ends_with("/entries/keys"));
+    let packed: String = serde_json::from_str(&stored.unwrap().value).unwrap();
+    let gzip = BASE64_STANDARD.decode(packed).unwrap();
+    let stored = std::io::read_to_string(GzDecoder::new(&*gzip)).unwrap();
+    assert!(stored.contains("app/a") && !stored.contains("app/password"), "{stored}");
+
+    consul.delete_kv("app/password");
     consul.put_kv("app/a", [0xff]);
     consul.put_kv("app/b", "1");
     let b = world.start_member("b");

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::Observation;
 use super::outages::{Outage, Outages};
+use crate::sensitive::redact_urls;
 use crate::task::{Data, Snapshot, Stale};
 
 /// Why a read gave no answer. The text says what went wrong and what to do, but not in which catalog.
@@ -121,7 +122,7 @@ impl Publisher {
             let news = snapshot.filter(|snapshot| Some(snapshot) != observed.snapshot.as_deref());
             let stale = reason.map(|reason| Stale {
                 since: observed.stale.as_ref().map_or_else(Timestamp::now, |stale| stale.since),
-                reason: reason.to_owned(),
+                reason: redact_urls(reason).into_owned(),
             });
             let modified = news.is_some() || stale != observed.stale;
             observed.snapshot = news.map(Arc::new).or(observed.snapshot.take());

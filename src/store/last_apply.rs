@@ -48,7 +48,11 @@ impl Store {
         index: InputIndex,
         inputs: Inputs,
     ) -> Result<(), StoreError> {
-        let entries = blocking(move || pack(&LastApply::of(&inputs)));
+        let is_shared = self.is_shared();
+        let entries = blocking(move || {
+            let entries = LastApply::of(&inputs);
+            pack(&if is_shared { entries.without_secrets() } else { entries })
+        });
         let changes = vec![Fact::Inputs.is(Some(index)), (Fact::Entries, entries.await)];
         self.backend().write(task, changes).await
     }

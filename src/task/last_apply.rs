@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entries, Entry};
 use super::{Answer, Digest, InputIndex, Inputs, Instance, Node, Variable};
+use crate::sensitive::holds_secret;
 
 /// Its keys are those of the `InputIndex`.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +51,13 @@ impl LastApply {
             hosts: hosts.filter_map(|(name, ip)| Some((name.clone(), (*ip)?))).collect(),
             index: InputIndex::default(),
         }
+    }
+
+    /// Without the keys whose name or value looks like a secret.
+    pub fn without_secrets(mut self) -> Self {
+        self.consul_kv
+            .retain(|key, value| !holds_secret(key, &String::from_utf8_lossy(value).into()));
+        self
     }
 
     /// Only what `index` confirms. An older tfsync keeps the index up to date, but not the entries.

@@ -138,6 +138,8 @@ impl Shared {
                 fact.is(Some(self.withheld.take_from(task, applied)))
             }
             Fact::Hold => fact.is(Some(clip::hold(local.parse(task.as_str(), fact, &text)?))),
+            // It may hold secrets. The task's first apply in the cluster records it again.
+            Fact::Entries => fact.gone(),
             _ => (fact, Some(text)),
         })
     }
