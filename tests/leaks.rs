@@ -109,8 +109,10 @@ fn the_password_in_a_source_is_shown_neither_for_a_task_nor_for_machines() {
 fn a_rotated_secret_stays_masked_in_a_new_process_and_a_fresh_directory() {
     let world = world_with(
         r#"variable "password" {}
+        variable "api_tokens" {}
         resource "terraform_data" "marked" { input = var.password }
-        resource "terraform_data" "bare" { input = nonsensitive(sensitive(var.password)) }"#,
+        resource "terraform_data" "list" { input = var.api_tokens }
+        resource "terraform_data" "bare" { input = "a\nb ${nonsensitive(sensitive(var.password))};" }"#,
     );
     let backend = format!("backend \"local\" {{ workspace_dir = {:?} }}", world.path("states"));
     let lb = task("lb").module("./own").with(r#"variable_files = ["secrets.tfvars"]"#);
@@ -119,7 +121,10 @@ fn a_rotated_secret_stays_masked_in_a_new_process_and_a_fresh_directory() {
         if is_fresh {
             world.remove("sync-tasks");
         }
-        world.write("secrets.tfvars", format!("password = \"LEAK-{turn}\""));
+        world.write(
+            "secrets.tfvars",
+            format!("password = \"LEAK-{turn}\"\napi_tokens = [\"LEAK{turn}\"]"),
+        );
         for command in ["inspect", "run"] {
             assert_clean(&world.run(&[command]).succeeds().says("terraform_data.bare").output());
         }
@@ -209,6 +214,50 @@ fn a_module_that_loops_over_secrets_still_works() {
         assert!(world.read("sync-tasks/lb/sensitive_override.tf").contains("var.password"));
         world.run(&["inspect", "-detailed-exitcode"]).exits(0);
     }
+}
+
+#[test]
+fn a_new_mark_replaces_nothing_and_a_harmful_one_takes_no_other_with_it() {
+    let world = world_with(
+        r#"variable "stamp" {}
+        variable "zone" {}
+        variable "login" {
+          validation {
+            condition     = length(var.login) > 6
+            error_message = "${var.login} is too short."
+          }
+        }
+        locals { zones = toset([var.zone]) }
+        resource "terraform_data" "stamp" { input = var.stamp }
+        resource "terraform_data" "vm" {
+          lifecycle { replace_triggered_by = [terraform_data.stamp] }
+          provisioner "local-exec" { command = "echo made >>vms" }
+        }
+        resource "terraform_data" "each" {
+          for_each = local.zones
+          input    = upper(var.login)
+        }"#,
+    );
+    let configure = |login: &str, sensitive: &[&str]| {
+        world.write("v.tfvars", format!("stamp = \"first\"\nzone = \"east\"\nlogin = {login:?}"));
+        let lb = task("lb").module("./own").with(r#"variable_files = ["v.tfvars"]"#);
+        let lb = lb.with(&format!("sensitive_variables = {sensitive:?}"));
+        world.config().file_catalog("catalog").driver("log = true").task(lb).write();
+    };
+    configure("harmless", &[]);
+    world.run(&["run"]).succeeds();
+
+    let all = ["login", "stamp", "zone"];
+    configure("LEAK", &all);
+    assert_clean(&world.run(&["run"]).fails().says("is too short").output());
+    configure("LEAK-in-lower-case", &all);
+    for command in ["inspect", "run"] {
+        let outcome = world.run(&[command]).succeeds().says(r#"values="stamp, zone""#);
+        assert_clean(&outcome.output());
+    }
+    // What the trials found is on record.
+    assert!(!world.run(&["run"]).succeeds().output().contains("masked as text only"));
+    assert_eq!(world.read("sync-tasks/lb/vms"), "made\n");
 }
 
 #[test]

@@ -147,6 +147,8 @@ pub struct Job {
     /// No command starts once it has run out.
     pub lease: Lease,
     pub transcript: Transcript,
+    /// Its output may have secrets that are not known or marked yet, and stays out of the log.
+    pub is_trial: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -41,7 +41,6 @@ impl Engine {
             secrets,
             config: config.clone(),
             notifications: TaskTracker::new(),
-            refused_marks: Default::default(),
         };
         let paths: Arc<[PathBuf]> = paths.clone().into();
         Ok(Self { config, paths, rules: rules.clone(), catalogs, runner, stop })

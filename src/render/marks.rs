@@ -19,12 +19,10 @@ use crate::task::{Inputs, Purpose, Task};
 const MAX_PER_VALUE: usize = 100;
 
 /// A part of a variable that is sensitive.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Mark {
     /// The variable's name, and then a key for each level.
-    pub path: Vec<String>,
-    /// Whether it is on a list or a map.
-    pub is_collection: bool,
+    path: Vec<String>,
 }
 
 pub type Marks = BTreeSet<Mark>;
@@ -37,28 +35,30 @@ pub struct MarkedArgument {
 }
 
 impl Mark {
-    fn new(path: &[&str], value: &Value) -> Self {
-        let path = path.iter().map(|key| (*key).to_owned()).collect();
-        Self { path, is_collection: value.is_array() || value.is_object() }
+    fn new(path: &[&str]) -> Self {
+        Self { path: path.iter().map(|key| (*key).to_owned()).collect() }
+    }
+
+    /// The name of the variable that it is in, or of the other task's output.
+    pub fn value(&self) -> String {
+        if self.path[0] == OUTPUTS { self.path.join(".") } else { self.path[0].clone() }
     }
 }
 
 pub fn of(task: &Task, inputs: &Inputs) -> Marks {
     let mut marks = Marks::new();
-    for (name, value) in &task.variables {
+    // A mark spreads to outputs, and a machine's `instance_id` cannot be sensitive.
+    for (name, value) in task.variables.iter().filter(|_| task.purpose == Purpose::Catalog) {
         let mut guessed = Vec::new();
-        // A mark spreads to outputs, and a machine's `instance_id` cannot be sensitive.
-        if task.purpose == Purpose::Catalog {
-            guess(Place::named(name), &mut vec![name], value, &mut guessed);
-        }
+        guess(Place::named(name).only_if_sure(), &mut vec![name], value, &mut guessed);
         if task.sensitive_variables.contains(name) || guessed.len() > MAX_PER_VALUE {
-            guessed = vec![Mark::new(&[name], value)];
+            guessed = vec![Mark::new(&[name])];
         }
         marks.extend(guessed);
     }
     for (source, outputs) in inputs.outputs() {
-        let values = outputs.sensitive.iter().filter_map(|it| outputs.values.get_key_value(it));
-        marks.extend(values.map(|(name, it)| Mark::new(&[OUTPUTS, source.as_str(), name], it)));
+        let names = outputs.sensitive.iter().filter(|name| outputs.values.contains_key(*name));
+        marks.extend(names.map(|name| Mark::new(&[OUTPUTS, source.as_str(), name])));
     }
     marks
 }
@@ -70,7 +70,7 @@ fn guess<'a>(place: Place, path: &mut Vec<&'a str>, value: &'a Value, marks: &mu
         guess(place.inside(key), path, value, marks);
         path.pop();
     }
-    marks.extend(place.secret_parts(value).map(|_| Mark::new(path, value)));
+    marks.extend(place.secret_parts(value).map(|_| Mark::new(path)));
 }
 
 pub fn arguments(marks: &Marks) -> Result<Vec<MarkedArgument>, RenderError> {

@@ -62,7 +62,9 @@ impl Secrets {
     /// The task with its providers' templates evaluated. From now on its secrets are masked.
     pub async fn resolve(&self, task: &Arc<Task>) -> Result<Arc<Task>, SecretError> {
         self.remember_own();
-        remember_all(secrets_in("", &task.module.as_str().into()));
+        // Terraform takes what follows a `//` for a directory, and quotes the source without it.
+        let of_source = secrets_in("", &task.module.as_str().into());
+        remember_all(of_source.iter().flat_map(|secret| secret.split("//")));
         remember_all(task.hooks.iter().flat_map(of_hook));
         remember_all(task.providers.iter().flat_map(of_provider).chain(task.secrets()));
         if !task.providers.iter().any(has_template) {
@@ -149,10 +151,15 @@ fn of_hook(hook: &Hook) -> Vec<String> {
     match &hook.action {
         HookAction::Url(url) => secrets_in("webhook", &url.expose().into()),
         HookAction::Command { args, .. } => {
-            let is_option = |arg: &&str| arg.starts_with('-') && !arg.contains('=');
-            let before = [""].into_iter().chain(args.iter().map(String::as_str));
-            let names = before.map(|arg| Some(arg).filter(is_option).unwrap_or_default());
-            names.zip(args).flat_map(|(name, arg)| secrets_in(name, &arg.as_str().into())).collect()
+            let (mut secrets, mut option) = (Vec::new(), "");
+            for arg in args {
+                // As in `curl -u NAME:PASSWORD`.
+                let login = arg.split_once(':').filter(|_| matches!(option, "-u" | "--user"));
+                secrets.extend(login.map(|(_, password)| password.to_owned()));
+                secrets.extend(secrets_in(option, &arg.as_str().into()));
+                option = if arg.starts_with('-') && !arg.contains('=') { arg } else { "" };
+            }
+            secrets
         }
     }
 }

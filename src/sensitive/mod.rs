@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-pub use self::names::is_secret_name;
+use self::names::{Likelihood, likelihood};
 pub use self::urls::url_credentials;
 
 pub const MASK: &str = "(sensitive)";
@@ -38,11 +38,7 @@ pub fn hide(text: &str, mut ranges: Vec<Range<usize>>) -> Cow<'_, str> {
 
 /// The secrets, at any depth, in the value that has this name.
 pub fn secrets_in(name: &str, value: &Value) -> Vec<String> {
-    let mut found = Vec::new();
-    Place::named(name).visit(value, &mut |text, ranges| {
-        found.extend(ranges.into_iter().map(|range| text[range].to_owned()));
-    });
-    found
+    Place::named(name).secrets(value)
 }
 
 pub fn holds_secret(name: &str, value: &Value) -> bool {
@@ -69,28 +65,42 @@ pub fn scalars(value: &Value) -> Vec<String> {
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     name: &'a str,
-    /// Whether this name, or one around it, is that of a secret.
-    is_secret: bool,
+    /// The highest of this name and those around it.
+    likelihood: Likelihood,
+    /// The lowest that counts.
+    threshold: Likelihood,
 }
 
 impl<'a> Place<'a> {
     pub fn named(name: &'a str) -> Self {
-        Self { name, is_secret: is_secret_name(name) }
+        Self { name, likelihood: likelihood(name), threshold: Likelihood::Possible }
+    }
+
+    /// For uses in which a wrong guess does more harm than hiding one word.
+    pub fn only_if_sure(self) -> Self {
+        Self { threshold: Likelihood::Sure, ..self }
     }
 
     pub fn inside(self, name: &str) -> Place<'_> {
-        Place { name, is_secret: self.is_secret || is_secret_name(name) }
+        Place { name, likelihood: self.likelihood.max(likelihood(name)), threshold: self.threshold }
+    }
+
+    pub fn secrets(self, value: &Value) -> Vec<String> {
+        let mut found = Vec::new();
+        self.visit(value, &mut |text, ranges| {
+            found.extend(ranges.into_iter().map(|range| text[range].to_owned()));
+        });
+        found
     }
 
     /// The text of a string or number, and the parts of it that are secret, if any are.
     pub fn secret_parts(self, value: &Value) -> Option<(Cow<'_, str>, Vec<Range<usize>>)> {
+        let is_named = self.likelihood >= self.threshold;
         let (text, is_secret): (Cow<str>, bool) = match value {
-            Value::String(text) => {
-                (text.into(), self.is_secret || urls::is_webhook(self.name, text))
-            }
+            Value::String(text) => (text.into(), is_named || urls::is_webhook(self.name, text)),
             // A block of credentials may well have a `port`.
             Value::Number(number) => {
-                (number.to_string().into(), self.is_secret && !names::is_descriptive(self.name))
+                (number.to_string().into(), is_named && !names::is_descriptive(self.name))
             }
             _ => return None,
         };
@@ -127,11 +137,14 @@ impl<'a> Place<'a> {
 /// The credentials in a URL, a connection string, a command's option or an HTTP header.
 fn embedded(text: &str) -> Vec<Range<usize>> {
     static FORMS: LazyLock<Regex> = LazyLock::new(|| {
-        // A value that starts with `$` or `/` refers to a secret, and is none.
-        let setting = r#"(?:password|passwd|pwd|secret|token|(?:account|access|api)[_-]?key)=['"]?([^\s;&'"$/][^\s;&'"]*)"#;
+        let name = "(?:password|passwd|pwd|secret|token|(?:account|access|api)[_-]?key)";
+        // A value that starts with `$`, `/` or `{` refers to a secret, and is none.
+        let setting = format!(r#"{name}"? *[=:] *['"]?([^\s;&'"$/{{][^\s;&'"]*)"#);
         let header = r#"authorization: *(?:\w+ +)?([^\s'"$]+)"#;
         let mysql = r"^[\w.-]+:(\S+)@(?:tcp|unix)\(";
-        Regex::new(&format!("(?i){setting}|{header}|{mysql}")).expect("the pattern is valid")
+        let oracle = r"^jdbc:oracle:\w+:\w+/(\S+)@";
+        Regex::new(&format!("(?i){setting}|{header}|{mysql}|{oracle}"))
+            .expect("the pattern is valid")
     });
     let forms = FORMS.captures_iter(text).filter_map(|found| found.iter().skip(1).flatten().next());
     let forms = forms.filter(|found| !is_flag(found.as_str())).map(|found| found.range());
@@ -161,6 +174,9 @@ mod tests {
             ("database", json!("host=db password=pw sslmode=require"), &["pw"]),
             ("storage", json!("AccountName=a;AccountKey=k==;Suffix=x"), &["k=="]),
             ("mysql", json!("app:p@w@tcp(db:3306)/app"), &["p@w"]),
+            ("db", json!({ "dbPass": "a", "X-Auth": "b", "SSHPASS": "c" }), &["a", "b", "c"]),
+            ("settings", json!([r#"{"password": "a"}"#, "token: b", "Pwd = c;"]), &["a", "b", "c"]),
+            ("oracle", json!("jdbc:oracle:thin:app/pw@db"), &["pw"]),
             ("headers", json!(["Authorization: Bearer t0k"]), &["t0k"]),
             ("slack_webhook_url", json!("https://chat/T/B"), &["https://chat/T/B"]),
             ("notify", json!("https://hooks.example/T/B"), &["https://hooks.example/T/B"]),
@@ -174,6 +190,9 @@ mod tests {
     fn what_only_describes_a_secret_is_none() {
         for (name, value) in [
             ("key_size", json!(2048)),
+            ("max_tokens", json!(4096)),
+            ("meta_key", json!("version")),
+            ("auth", json!("basic")),
             ("key_name", json!("deployer")),
             ("token_url", json!("https://login.example/oauth/token")),
             ("use_token", json!("true")),

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{MASK, is_flag, is_secret_name};
+use super::{Likelihood, MASK, is_flag, likelihood};
 
 /// A user name of this length is a token, as in `https://TOKEN:x-oauth-basic@`.
 const TOKEN_BYTES: usize = 20;
@@ -35,7 +35,10 @@ fn login(url: &str) -> impl Iterator<Item = Range<usize>> {
         let after_digits = rest.trim_start_matches(|c: char| c.is_ascii_digit());
         !host.starts_with('[') && after_digits.starts_with(|c: char| c != ',' && c != ';')
     });
-    let end = authority.rfind('@').or_else(|| url.find('@').filter(|_| is_cut)).unwrap_or(0);
+    // So does a `#` or `?`, even after digits that look like a port.
+    let first_at =
+        url.find('@').filter(|at| is_cut || authority.contains(':') && !url[..*at].contains('/'));
+    let end = authority.rfind('@').or(first_at).unwrap_or(0);
     let user = url[..end].find(':').unwrap_or(end);
     [(user >= TOKEN_BYTES).then_some(0..user), (user < end).then_some(user + 1..end)]
         .into_iter()
@@ -48,7 +51,9 @@ fn parameters(url: &str) -> impl Iterator<Item = Range<usize>> {
     });
     PARAMETER.captures_iter(url).filter_map(|found| {
         let (name, value) = (found[1].to_ascii_lowercase(), found.get(2)?);
-        let is_secret = is_secret_name(&name) || name == "sig" || name.ends_with("signature");
+        let is_secret = likelihood(&name) != Likelihood::None
+            || matches!(&*name, "sig" | "code" | "auth")
+            || name.ends_with("signature");
         (is_secret && !is_flag(value.as_str())).then(|| value.range())
     })
 }
@@ -81,6 +86,7 @@ mod tests {
             ),
             ("pg://u:p@ss@h/db redis://:pw@h", "pg://u:*@h/db redis://:*@h"),
             ("https://u:a/b+c@h/m", "https://u:*@h/m"),
+            ("https://u:2024#pw@h/m?code=c", "https://u:*@h/m?code=*"),
             ("amqp://u:one@a,amqp://u:two@b", "amqp://u:*@a,amqp://u:*@b"),
             ("https://ghp_0123456789abcdefghij@h/m", "https://*@h/m"),
             ("https://0123456789abcdefghij:x@h/m", "https://*:*@h/m"),

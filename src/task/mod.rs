@@ -39,7 +39,7 @@ pub use machine_set::{Design, Lookup, MachineSet};
 pub use name::TaskName;
 pub use outputs::Outputs;
 pub use query::{Addresses, Objects, Pattern, Query, Selector, Subject, Variable};
-pub use run::{Applied, Changes, Hold, Outcome, Plan, Run, Trigger};
+pub use run::{Applied, Changes, Hold, Marking, Outcome, Plan, Run, Trigger};
 pub use safety::{
     Approval, Backoff, DEFAULT_TIMEOUT, DriftPolicy, Guard, Hook, HookAction, HookEvent,
 };

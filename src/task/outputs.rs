@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Values;
-use crate::sensitive;
+use crate::sensitive::{self, Place};
 
 /// The outputs of a task's module.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ impl Outputs {
     pub fn secrets(&self) -> Vec<String> {
         let secrets = |(name, value)| match self.sensitive.contains(name) {
             true => sensitive::scalars(value),
-            false => sensitive::secrets_in(name, value),
+            false => Place::named(name).only_if_sure().secrets(value),
         };
         self.values.iter().flat_map(secrets).collect()
     }

@@ -1,5 +1,6 @@
 //! Runs and plans, as they are reported and remembered.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -131,6 +132,18 @@ pub struct Applied {
     pub has_state: bool,
     /// If another task takes them.
     pub outputs: Option<Arc<Outputs>>,
+    /// `None` if it applied a plan that an earlier run had made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marking: Option<Marking>,
+}
+
+/// How an apply marked its sensitive values. A run that would do the same needs no trial plans.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marking {
+    /// Of the secrets and their marks.
+    pub digest: Digest,
+    /// The values that the module could not take as sensitive.
+    pub unmarked: BTreeSet<String>,
 }
 
 impl Run {

@@ -21,10 +21,7 @@ pub async fn inspect(
 ) -> Result<Plan, DriverError> {
     let mut args = vec!["-lock=false".to_owned()];
     args.extend((intent == Intent::Destroy).then(|| "-destroy".to_owned()));
-    // Where the task's directory does not list its earlier secrets, only the state has them.
-    if rotation::remember_listed(&job.task).is_none() && !job.root.secrets.is_empty() {
-        return in_scratch(terraform, job, &args).await;
-    }
+    rotation::remember_listed(&job.task);
     match in_place(terraform, job, args.clone()).await {
         Ok(Some(plan)) => Ok(plan),
         Err(error) if !output::asks_for_init(&error) => Err(error),
@@ -98,9 +95,6 @@ async fn in_scratch(
     args: &[String],
 ) -> Result<Plan, DriverError> {
     let mut state = state(terraform, job).await?;
-    if let Some(state) = state.as_ref().filter(|_| !job.root.secrets.is_empty()) {
-        rotation::remember_marked(state);
-    }
     // An OpenTofu that encrypts refuses to find a state in clear, so it must write the copy itself.
     let to_push = state.take_if(|_| environment::variable(job, "TF_ENCRYPTION").is_some());
     let scratch = {

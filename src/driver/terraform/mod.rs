@@ -98,8 +98,8 @@ impl Driver for Terraform {
     async fn apply_plan(&self, job: &Job, _: Consent) -> Result<Changes, DriverError> {
         let saved = existing_plan(&job.task)?;
         self.prepare(job).await?;
+        rotation::remember(job)?;
         let session = Session::new(self, job, Place::Owned);
-        rotation::remember(self, &session, job).await?;
         let changes = self.after_apply(job, session.apply_plan(&saved).await)?;
         files::remove_if_present(&saved)?;
         Ok(changes)
@@ -112,7 +112,6 @@ impl Driver for Terraform {
 
     fn take_over(&self, task: &Task, applied: Option<jiff::Timestamp>) -> Result<(), DriverError> {
         files::remove_if_present(&saved_plan(task))?;
-        rotation::forget(task)?;
         Ok(applied.map_or(Ok(()), |time| rescue::set_aside_if_older(task, time))?)
     }
 
@@ -200,18 +199,15 @@ impl Terraform {
     ) -> Result<T, DriverError> {
         let session = Session::new(self, job, Place::Owned);
         self.prepare(job).await?;
-        let attempt = || async {
-            rotation::remember(self, &session, job).await?;
-            command(&session).await
-        };
-        match attempt().await {
+        rotation::remember(job)?;
+        match command(&session).await {
             Err(error) if output::asks_for_init(&error) => {
                 // In the task's workspace `init` also sees the providers that only the state still
                 // needs, but it refuses a workspace that does not exist yet.
                 if self.init(job, Workspace::Task).await.is_err() {
                     self.init(job, Workspace::Default).await?;
                 }
-                attempt().await
+                command(&session).await
             }
             result => result,
         }

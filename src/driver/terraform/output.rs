@@ -58,9 +58,13 @@ pub fn was_interrupted(output: &str) -> bool {
 /// The counts in the closing line of an apply; `None` if it never got that far.
 pub fn applied_changes(output: &str) -> Option<Changes> {
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?:Apply|Destroy) complete! .*?(?:(\d+) added, (\d+) changed, )?(\d+) destroyed")
+        pattern(
+            r"(?m)^(?:Apply|Destroy) complete! .*?(?:(\d+) added, (\d+) changed, )?(\d+) destroyed",
+        )
     });
-    let found = CLOSING.captures_iter(output).last()?;
+    // The error of a provisioner that runs Terraform itself can quote such a line.
+    let has_failed = output.lines().any(|line| line.starts_with("Error: "));
+    let found = CLOSING.captures_iter(output).last().filter(|_| !has_failed)?;
     let count =
         |group: usize| found.get(group).and_then(|it| it.as_str().parse().ok()).unwrap_or(0);
     Some(Changes { add: count(1), change: count(2), destroy: count(3) })
@@ -86,6 +90,15 @@ pub fn workspaces(output: &str) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_closing_line_that_is_only_quoted_does_not_count() {
+        let closing = "Apply complete! Resources: 1 added, 0 changed, 2 destroyed.\n";
+        assert_eq!(applied_changes(closing), Some(Changes { add: 1, change: 0, destroy: 2 }));
+        for before in ["x (local-exec): ", "Error: local-exec provisioner error\nOutput:\n"] {
+            assert_eq!(applied_changes(&format!("{before}{closing}")), None);
+        }
+    }
 
     #[test]
     fn json_is_found_among_warnings() {

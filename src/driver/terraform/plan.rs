@@ -21,6 +21,8 @@ pub struct Summary {
 #[derive(Deserialize)]
 struct Document {
     format_version: String,
+    #[serde(default)]
+    terraform_version: String,
     /// What tells a plan from a state, which has a `format_version` too.
     #[serde(rename = "planned_values")]
     _planned_values: IgnoredAny,
@@ -103,8 +105,10 @@ pub fn summary(json: &[u8]) -> serde_json::Result<Summary> {
         }
     }
     let acts = |change: &Change| !change.actions.is_empty();
+    // Terraform 0.13 plans to create every output anew, and does not count that itself.
+    let plans_outputs = !plan.terraform_version.starts_with("0.13.");
     let changes_present = !plan.action_invocations.is_empty()
-        || plan.output_changes.values().any(acts)
+        || plans_outputs && plan.output_changes.values().any(acts)
         || plan.resource_changes.iter().any(|it| acts(&it.change) || it.previous_address.is_some());
     Ok(Summary { changes, changes_present, resources })
 }
@@ -131,6 +135,7 @@ mod tests {
                 "after_unknown": unknown, "before_sensitive": {}, "after_sensitive": { "a": true },
             }))
         };
+        let output = json!({ "o": { "actions": ["create"] } });
         let moved = json!({ "mode": "managed", "previous_address": "a.b", "change": { "actions": ["no-op"] } });
         for (plan, present, counts) in [
             (json!({}), false, "+0 ~0 -0"),
@@ -144,7 +149,8 @@ mod tests {
             (one(json!({ "actions": ["forget"] })), true, "+0 ~0 -0"),
             (one(json!({ "actions": ["no-op"], "importing": { "id": "i" } })), true, "+0 ~0 -0"),
             (json!({ "resource_changes": [moved] }), true, "+0 ~0 -0"),
-            (json!({ "output_changes": { "o": { "actions": ["create"] } } }), true, "+0 ~0 -0"),
+            (json!({ "output_changes": output }), true, "+0 ~0 -0"),
+            (json!({ "terraform_version": "0.13.7", "output_changes": output }), false, "+0 ~0 -0"),
             (json!({ "action_invocations": [{}] }), true, "+0 ~0 -0"),
         ] {
             assert_eq!(read(plan.clone()), Ok((present, counts.to_owned())), "{plan}");

@@ -2,35 +2,25 @@
 //! print it as an old value.
 //!
 //! The task's directory lists the secrets that its module was given since the last successful
-//! apply; its variable files hold them in clear as well. A directory that has no list, such as a
-//! pipeline's fresh one, starts from the values that are marked as sensitive in the state.
+//! apply; its variable files hold them in clear as well. A pipeline's fresh directory has no list,
+//! so old secrets are also read from plans: they stand where the new ones are going.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::session::Session;
-use super::{OWN_DIR, Terraform};
-use crate::driver::{Driver, DriverError, Job};
+use super::OWN_DIR;
+use crate::driver::Job;
 use crate::files::{self, FileError};
+use crate::secrets;
+use crate::sensitive::{MASK, scalars};
 use crate::task::Task;
-use crate::{secrets, sensitive};
 
 /// Before a command in the task's own directory.
-pub async fn remember(
-    terraform: &Terraform,
-    session: &Session<'_>,
-    job: &Job,
-) -> Result<(), DriverError> {
-    let mut all = match remember_listed(&job.task) {
-        Some(listed) => listed,
-        None if job.root.secrets.is_empty() => return Ok(()),
-        None if terraform.sees_state(&job.task).await == Some(false) => BTreeSet::new(),
-        None => session.state().await?.map(|state| remember_marked(&state)).unwrap_or_default(),
-    };
-    all.extend(job.root.secrets.iter().cloned());
-    Ok(write(&job.task, &all)?)
+pub fn remember(job: &Job) -> Result<(), FileError> {
+    write(&job.task, &(&remember_listed(&job.task) | &job.root.secrets))
 }
 
 /// After a successful apply, the state has only the job's own secrets.
@@ -38,53 +28,58 @@ pub fn settle(job: &Job) -> Result<(), FileError> {
     write(&job.task, &job.root.secrets)
 }
 
-/// For a task that has been applied from another directory since.
-pub fn forget(task: &Task) -> Result<(), FileError> {
-    files::remove_if_present(&list(task))
-}
-
-/// `None` if the task's directory has no list.
-pub fn remember_listed(task: &Task) -> Option<BTreeSet<String>> {
-    let listed = serde_json::from_slice(&std::fs::read(list(task)).ok()?).ok()?;
+pub fn remember_listed(task: &Task) -> BTreeSet<String> {
+    let text = std::fs::read(list(task)).unwrap_or_default();
+    let listed = serde_json::from_slice(&text).unwrap_or_default();
     secrets::remember_all(&listed);
-    Some(listed)
+    listed
 }
 
-pub fn remember_marked(state: &[u8]) -> BTreeSet<String> {
-    let marked = marked_values(&serde_json::from_slice(state).unwrap_or_default());
-    secrets::remember_all(&marked);
-    marked
+/// Of the output of `show -json`.
+pub fn remember_replaced(plan: &[u8]) {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Document {
+        resource_changes: Vec<Value>,
+    }
+    let mut old = Vec::new();
+    for resource in serde_json::from_slice::<Document>(plan).unwrap_or_default().resource_changes {
+        replaced(&resource["change"]["before"], &resource["change"]["after"], &mut old);
+    }
+    secrets::remember_all(old);
 }
 
-/// Each is made one line, or every line of a file with one secret in it would be masked everywhere.
-fn marked_values(state: &Value) -> BTreeSet<String> {
-    let instances = items(&state["resources"]).flat_map(|resource| items(&resource["instances"]));
-    let marked = instances.flat_map(|instance| {
-        let paths = items(&instance["sensitive_attributes"]);
-        paths.map(|path| untyped(items(path).fold(&instance["attributes"], descend)))
-    });
-    let one_line = |text: String| Vec::from_iter(text.split_ascii_whitespace()).join(" ");
-    marked.flat_map(sensitive::scalars).map(one_line).collect()
-}
-
-fn descend<'a>(value: &'a Value, step: &Value) -> &'a Value {
-    match untyped(&step["value"]) {
-        Value::String(key) => &untyped(value)[key],
-        index => index.as_u64().map_or(&Value::Null, |index| &untyped(value)[index as usize]),
+/// Adds to `old` the text that `before` has in each place where `after` has a secret.
+fn replaced(before: &Value, after: &Value, old: &mut Vec<String>) {
+    match (before, after) {
+        _ if before == after => {}
+        (Value::Object(before), Value::Object(after)) => {
+            let pairs = before.iter().filter_map(|(key, value)| Some((value, after.get(key)?)));
+            pairs.for_each(|(before, after)| replaced(before, after, old));
+        }
+        (Value::Array(before), Value::Array(after)) if after.iter().any(Value::is_object) => {
+            before.iter().zip(after).for_each(|(before, after)| replaced(before, after, old));
+        }
+        // The lines of a text and the items of a list may have moved, so all that differ are compared.
+        _ => {
+            let [before, after] = [before, after].map(scalars);
+            let [before, after] = [&before, &after]
+                .map(|it| BTreeSet::from_iter(it.iter().flat_map(|it| it.lines())));
+            let frames = BTreeSet::from_iter(after.difference(&before).filter_map(|it| frame(it)));
+            for line in before.difference(&after) {
+                let inside = |(start, end): &(String, String)| {
+                    Some(line.strip_prefix(start)?.strip_suffix(end)?.to_owned())
+                };
+                old.extend(frames.iter().rev().find_map(inside));
+            }
+        }
     }
 }
 
-/// A state writes the type beside a value whose type the schema leaves open.
-fn untyped(value: &Value) -> &Value {
-    match value.as_object() {
-        Some(pair) if pair.len() == 2 && pair.contains_key("type") => pair.get("value"),
-        _ => None,
-    }
-    .unwrap_or(value)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+/// What a line has before its first secret and after its last.
+fn frame(line: &str) -> Option<(String, String)> {
+    let masked = secrets::mask(line);
+    Some((masked.split_once(MASK)?.0.to_owned(), masked.rsplit_once(MASK)?.1.to_owned()))
 }
 
 fn list(task: &Task) -> PathBuf {
@@ -93,7 +88,7 @@ fn list(task: &Task) -> PathBuf {
 
 fn write(task: &Task, secrets: &BTreeSet<String>) -> Result<(), FileError> {
     if secrets.is_empty() {
-        return forget(task);
+        return files::remove_if_present(&list(task));
     }
     files::write_whole(&list(task), serde_json::json!(secrets).to_string().as_bytes(), 0o600)
 }
@@ -105,22 +100,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_marked_values_of_a_state_are_taken() {
-        let attribute = |name: &str| json!({ "type": "get_attr", "value": name });
-        let first = json!({ "type": "index", "value": { "value": 0, "type": "number" } });
-        let instance = json!({
-            "attributes": {
-                "id": "plain",
-                "pem": "a\n b\n",
-                "input": { "value": { "pin": [1234, 5], "host": "h" }, "type": ["object", {}] },
-            },
-            "sensitive_attributes": [
-                [attribute("pem")],
-                [attribute("input"), attribute("pin"), first],
-                [attribute("gone"), first],
-            ],
-        });
-        let found = marked_values(&json!({ "resources": [{ "instances": [instance] }] }));
-        assert_eq!(Vec::from_iter(found), ["1234", "a b"]);
+    fn what_a_secret_takes_the_place_of_is_one_too() {
+        secrets::remember("rotated-in");
+        let values = |secret: &str, host: &str| {
+            json!({
+                "host": host,
+                "file": format!("host {host}\n  password \"{secret}-1\";\n"),
+                "keys": ["kept", format!("{secret}-2")],
+                "block": [{ "pin": secret, "host": host }],
+            })
+        };
+        let mut old = Vec::new();
+        replaced(&values("before", "h1"), &values("rotated-in", "h2"), &mut old);
+        assert_eq!(old, ["before"; 3]);
     }
 }

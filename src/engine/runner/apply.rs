@@ -73,7 +73,7 @@ impl Runner {
     pub async fn check_drift(&self, order: &Order) -> Result<Option<Plan>, RunError> {
         let check = async {
             let look = |job| async move { self.driver.look(&job).await };
-            let plan = self.refused_marks.run(&self.prepare(order).await?, look).await?;
+            let plan = self.with_safe_marks(&self.prepare(order).await?, look).await?;
             Ok(Some(plan).filter(|plan| plan.changes_present))
         };
         order.within_timeout(check).await
@@ -100,7 +100,8 @@ impl Runner {
             self.store.set_hold(&job.task.name, None).await?;
             self.discard_plan(&job.task).await?;
             self.store.set_applied_digest(&job.task.name, None).await?;
-            let changes = self.apply_in_one_step(&run, Intent::Destroy).await?;
+            let destroy = |job| async move { self.driver.apply(&job, Intent::Destroy).await };
+            let changes = self.with_accepted_marks(&run, destroy).await?;
             panos::commit(&job.task, &job.cancel).await?;
             Ok(Conclusion::Applied(changes, None))
         };
@@ -158,7 +159,7 @@ impl Runner {
             return self.apply(run, None).await;
         }
         let plan = |job| async move { self.driver.plan(&job).await };
-        let plan = self.refused_marks.run(run, plan).await?;
+        let plan = self.with_safe_marks(run, plan).await?;
         match objection.or_else(|| run.objection_to(&plan)) {
             Some(reason) if plan.changes_present => self.hold(run, reason, plan).await,
             _ => self.apply(run, Some((&plan, Consent::Guards))).await,
@@ -207,7 +208,8 @@ impl Runner {
             Some((plan, consent)) => self.apply_saved(run, plan, consent).await,
             None => {
                 self.store.set_applied_digest(name, None).await?;
-                self.apply_in_one_step(run, Intent::Converge).await
+                let apply = |job| async move { self.driver.apply(&job, Intent::Converge).await };
+                self.with_safe_marks(run, apply).await
             }
         };
         if let Err(RunError::Driver(DriverError::Waiting { reason, plan })) = applied {
@@ -237,22 +239,13 @@ impl Runner {
             // With no telling now, a state that was seen before must still be missed when it goes.
             has_state: self.driver.has_state(job).await?.unwrap_or(had_state),
             outputs: outputs.clone(),
+            marking: run.marking.get().cloned(),
         };
         self.store.set_applied(name, applied).await?;
         panos::commit(&job.task, &job.cancel).await?;
         hooks::after_apply(order, changes).await?;
         self.store.set_applied_digest(name, Some(*desired)).await?;
         Ok(Conclusion::Applied(changes, outputs))
-    }
-
-    async fn apply_in_one_step(
-        &self,
-        run: &Prepared<'_>,
-        intent: Intent,
-    ) -> Result<Changes, RunError> {
-        self.refused_marks
-            .run(run, |job| async move { self.driver.apply(&job, intent).await })
-            .await
     }
 
     async fn apply_saved(

@@ -1,123 +1,159 @@
-//! Runs a module that cannot take all of its sensitive marks, without those that it cannot take.
+//! Finds out which sensitive marks a module can take, and runs it with just those.
 //!
-//! Terraform refuses a `for_each` over a sensitive value, and only Terraform can tell whether a
-//! module has one. It says so while it plans, before it changes anything. Such a value is then
-//! passed unmarked, and is still masked as text.
+//! A mark can do harm in two ways, and only Terraform can tell. It refuses a `for_each` over a
+//! sensitive value. And it counts a new mark as an update, which sets off a `replace_triggered_by`.
+//! So trial plans, whose output nobody sees, come before the first run with new marks or secrets.
+//! A value that goes unmarked is still masked as text.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
-use super::{Prepared, RunError};
-use crate::driver::{DriverError, Job};
-use crate::render::{Mark, Marks, RootModule};
-use crate::task::Digest;
+use super::{Prepared, RunError, Runner};
+use crate::driver::{DriverError, Job, Transcript};
+use crate::render::{Mark, RootModule};
+use crate::task::{Digest, Marking, Plan};
 
-/// The marks that each module has refused, by the module's digest, so that later runs start without them.
-#[derive(Clone, Default)]
-pub struct RefusedMarks(Arc<Mutex<HashMap<Digest, Marks>>>);
+/// The names of the values that go unmarked.
+type Unmarked = BTreeSet<String>;
 
-impl RefusedMarks {
-    /// Calls `command` with the run's job, and as many of its marks as the module takes.
-    pub(super) async fn run<T, F: Future<Output = Result<T, DriverError>>>(
+impl Runner {
+    /// Calls `command`, which plans or applies the task, with all the marks that do no harm.
+    pub(super) async fn with_safe_marks<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
-        Prepared { job, module, .. }: &Prepared<'_>,
+        run: &Prepared<'_>,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {
-        let known = self.all().get(module).cloned().unwrap_or_default();
-        let mut refused = known.clone();
-        loop {
-            let marks = &job.root.marks - &refused;
-            let root = match marks == job.root.marks {
-                true => job.root.clone(),
-                false => {
-                    Arc::new(RootModule::clone(&job.root).with_marks(&job.task, marks.clone())?)
-                }
-            };
-            let result = command(Job { root, ..job.clone() }).await;
-            let refusal = result.as_ref().err().and_then(refusal);
-            match refusal {
-                Some(diagnostics) if !marks.is_empty() => {
-                    let dropped = suspects(&marks, diagnostics);
-                    job.transcript.push(&format!("Trying again, unmarked: {}\n", names(&dropped)));
-                    refused.extend(dropped);
-                }
-                // With every mark gone, the module fails for a reason of its own.
-                Some(_) => return Ok(result?),
-                None => {
-                    if refused != known {
-                        tracing::warn!(
-                            task_name = %job.task.name, values = names(&(&refused - &known)),
-                            "the module uses sensitive values where Terraform allows none, as in a \
-                             `for_each`; they are masked as text only"
-                        );
-                        self.all().entry(*module).or_default().extend(refused);
-                    }
-                    return Ok(result?);
-                }
+        let is_known = run.job.root.secrets.is_empty() && run.job.root.marks.is_empty()
+            || self.recorded_marking(run).is_some();
+        if is_known || self.driver.has_state(&run.job).await? == Some(false) {
+            return self.with_accepted_marks(run, command).await;
+        }
+        self.after_trials(run, command).await
+    }
+
+    /// The same for a command that can replace nothing, so that only a refusal calls for trials.
+    pub(super) async fn with_accepted_marks<T, F: Future<Output = Result<T, DriverError>>>(
+        &self,
+        run: &Prepared<'_>,
+        command: impl Fn(Job) -> F,
+    ) -> Result<T, RunError> {
+        let unmarked = self.recorded_marking(run).map(|it| it.unmarked.clone()).unwrap_or_default();
+        let job = without(&run.job, &unmarked)?;
+        let has_marks = !job.root.marks.is_empty();
+        match command(job).await {
+            Err(error) if has_marks && is_refusal(&error) => self.after_trials(run, command).await,
+            result => {
+                _ = run.marking.set(self.marking(run, unmarked));
+                Ok(result?)
             }
         }
     }
 
-    fn all(&self) -> MutexGuard<'_, HashMap<Digest, Marks>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// The errors, if they are about a sensitive value in a place that takes none.
-fn refusal(error: &DriverError) -> Option<&str> {
-    static REFUSES: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "derived from sensitive values|refers to sensitive values|value is marked|\
-                     (?:cannot|must not) be sensitive|Invalid dynamic for_each value";
-        Regex::new(&words.replace(' ', r"\s+")).expect("the pattern is valid")
-    });
-    error.own_diagnostics().filter(|diagnostics| REFUSES.is_match(diagnostics))
-}
-
-/// The marks that are the likeliest cause, and at least one: those that the errors name, else
-/// those on collections, else all.
-fn suspects(marks: &Marks, diagnostics: &str) -> Marks {
-    let is_named = |name: &String| {
-        [format!(".{name}"), format!("[\"{name}\"]")].iter().any(|reference| {
-            let mut rests = diagnostics.split(reference.as_str()).skip(1);
-            rests.any(|rest| !rest.starts_with(|c: char| c.is_alphanumeric() || c == '_'))
-        })
-    };
-    let tests: [&dyn Fn(&Mark) -> bool; 4] = [
-        &|mark| mark.path.last().is_some_and(is_named),
-        &|mark| mark.is_collection,
-        &|mark| mark.path.first().is_some_and(is_named),
-        &|_| true,
-    ];
-    let found = tests.map(|test| Marks::from_iter(marks.iter().filter(|it| test(it)).cloned()));
-    found.into_iter().find(|marks| !marks.is_empty()).unwrap_or_default()
-}
-
-fn names(marks: &Marks) -> String {
-    Vec::from_iter(marks.iter().map(|mark| mark.path.join("."))).join(", ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_fewest_marks_are_suspected() {
-        let mark = |path: &str, is_collection| Mark {
-            path: path.split('.').map(str::to_owned).collect(),
-            is_collection,
+    async fn after_trials<T, F: Future<Output = Result<T, DriverError>>>(
+        &self,
+        run: &Prepared<'_>,
+        command: impl Fn(Job) -> F,
+    ) -> Result<T, RunError> {
+        let look = |job| async move { self.driver.look(&job).await };
+        let unmarked = match best_trial(&run.job, look).await {
+            Ok((unmarked, _)) => unmarked,
+            // The trial was only to learn old secrets, and the command shows the failure in full.
+            Err(_) if run.job.root.marks.is_empty() => Unmarked::new(),
+            Err(error) => return Err(error),
         };
-        let scalars = [mark("key", false), mark("db.password", false)];
-        let all = Marks::from_iter(scalars.iter().cloned().chain([mark("outputs.up.users", true)]));
-        for (marks, diagnostics, expected) in [
-            (&all, "for_each = toset([var.key])", "key"),
-            (&all, r#"for_each = var.outputs["up"]["users"]"#, "outputs.up.users"),
-            (&all, "for_each = local.keys", "outputs.up.users"),
-            (&scalars.clone().into(), "for_each = toset(values(var.db))", "db.password"),
-            (&scalars.clone().into(), "for_each = local.keys", "db.password, key"),
-        ] {
-            assert_eq!(names(&suspects(marks, diagnostics)), expected, "{diagnostics}");
+        let job = without(&run.job, &unmarked)?;
+        _ = run.marking.set(self.marking(run, unmarked));
+        Ok(command(job).await?)
+    }
+
+    /// That of the last apply, if it holds for this run too.
+    fn recorded_marking<'a>(&self, run: &'a Prepared) -> Option<&'a Marking> {
+        let recorded = run.before.applied.as_ref()?.marking.as_ref()?;
+        Some(recorded).filter(|it| **it == self.marking(run, it.unmarked.clone()))
+    }
+
+    fn marking(&self, run: &Prepared, unmarked: Unmarked) -> Marking {
+        let RootModule { secrets, marks, .. } = &*run.job.root;
+        // Another version of the module may take the marks that this one cannot.
+        let module = (!unmarked.is_empty()).then_some(run.module);
+        Marking {
+            digest: Digest::of(&(self.store.key().expose(), secrets, marks, module)),
+            unmarked,
         }
     }
+}
+
+/// The plan with as many marks as do no harm, and the values that it leaves unmarked.
+pub(super) async fn best_trial<F: Future<Output = Result<Plan, DriverError>>>(
+    job: &Job,
+    plan: impl Fn(Job) -> F,
+) -> Result<(Unmarked, Plan), RunError> {
+    let all = Vec::from_iter(Unmarked::from_iter(job.root.marks.iter().map(Mark::value)));
+    let is_trial = !(all.is_empty() && job.root.secrets.is_empty());
+    // `None` if Terraform refuses a mark.
+    let trial = async |unmarked: &Unmarked| -> Result<Option<Plan>, RunError> {
+        let (job, transcript) = (without(job, unmarked)?, Transcript::default());
+        match plan(Job { transcript, is_trial, ..job }).await {
+            Err(error) if is_refusal(&error) && unmarked.len() < all.len() => Ok(None),
+            result => Ok(Some(result?)),
+        }
+    };
+    let mut unmarked = Unmarked::from_iter(all.iter().cloned());
+    let mut best = match trial(&Unmarked::new()).await? {
+        Some(marked) if marked.changes.destroy == 0 || all.is_empty() => {
+            return Ok((Unmarked::new(), marked));
+        }
+        marked => match (marked, trial(&unmarked).await?) {
+            (Some(marked), Some(bare)) if marked.changes.destroy <= bare.changes.destroy => {
+                return Ok((Unmarked::new(), marked));
+            }
+            (_, bare) => bare.expect("with no mark, none is refused"),
+        },
+    };
+
+    // Marks are put back by halves, so that a few harmful ones among many take few plans.
+    let mut pending = halves(&all);
+    while let Some(values) = pending.pop() {
+        let fewer = Unmarked::from_iter(unmarked.iter().filter(|it| !values.contains(it)).cloned());
+        match trial(&fewer).await? {
+            Some(plan) if plan.changes.destroy <= best.changes.destroy => {
+                (unmarked, best) = (fewer, plan);
+            }
+            _ => pending.extend(halves(values)),
+        }
+    }
+    tracing::warn!(
+        task_name = %job.task.name, values = Vec::from_iter(unmarked.iter().cloned()).join(", "),
+        "as sensitive values these would fail the module or replace a resource; they are masked as \
+         text only"
+    );
+    Ok((unmarked, best))
+}
+
+/// None for a single value.
+fn halves(values: &[String]) -> Vec<&[String]> {
+    let (first, second) = values.split_at(values.len() / 2);
+    if first.is_empty() { Vec::new() } else { vec![second, first] }
+}
+
+fn without(job: &Job, unmarked: &Unmarked) -> Result<Job, RunError> {
+    if unmarked.is_empty() {
+        return Ok(job.clone());
+    }
+    let marks = job.root.marks.iter().filter(|mark| !unmarked.contains(&mark.value()));
+    let root = RootModule::clone(&job.root).with_marks(&job.task, marks.cloned().collect())?;
+    Ok(Job { root: Arc::new(root), ..job.clone() })
+}
+
+/// Whether the errors are about a sensitive value in a place that takes none.
+fn is_refusal(error: &DriverError) -> bool {
+    static REFUSES: LazyLock<Regex> = LazyLock::new(|| {
+        let words = "derived from sensitive values|refers to sensitive values|value is marked|\
+                     (?:cannot|must not) be sensitive|Invalid dynamic for_each value|\
+                     invalid error message as described";
+        Regex::new(&words.replace(' ', r"\s+")).expect("the pattern is valid")
+    });
+    error.own_diagnostics().is_some_and(|diagnostics| REFUSES.is_match(diagnostics))
 }

@@ -10,14 +10,13 @@ mod marks;
 mod report;
 mod review;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::hooks::HookError;
-use self::marks::RefusedMarks;
 pub use self::report::Report;
 pub use self::review::Review;
 use crate::config::Config;
@@ -27,7 +26,7 @@ use crate::panos::CommitError;
 use crate::render::{self, RenderError, RootModule};
 use crate::secrets::{self, SecretError, Secrets};
 use crate::store::{Standing, Store, StoreError};
-use crate::task::{Digest, Inputs, Lease, Task};
+use crate::task::{Digest, Inputs, Lease, Marking, Task};
 
 #[derive(Clone)]
 pub struct Runner {
@@ -37,7 +36,6 @@ pub struct Runner {
     pub config: Arc<Config>,
     /// Hooks that only tell. No run waits for them, but the process does before it exits.
     pub notifications: TaskTracker,
-    pub refused_marks: RefusedMarks,
 }
 
 /// What to run.
@@ -90,6 +88,8 @@ struct Prepared<'a> {
     desired: Digest,
     /// Of the module alone.
     module: Digest,
+    /// Set once Terraform has been run.
+    marking: OnceLock<Marking>,
     /// As it was before the run.
     before: Standing,
     /// Whether its state has been seen already.
@@ -125,7 +125,7 @@ impl Runner {
     pub async fn validate(&self, order: &Order) -> Result<(), RunError> {
         let validation = async {
             let validate = |job| async move { self.driver.validate(&job).await };
-            self.refused_marks.run(&self.prepare(order).await?, validate).await
+            self.with_accepted_marks(&self.prepare(order).await?, validate).await
         };
         order.within_timeout(validation).await
     }
@@ -177,11 +177,13 @@ impl Runner {
             let contents = local_module_digest(&task, &runner.config);
             let module = Digest::of(&(&task.module, &task.version, contents));
             let digest = runner.desired(&task, &inputs, &root, contents);
-            Ok((Job { task, root: Arc::new(root), digest, cancel, lease, transcript }, module))
+            let root = Arc::new(root);
+            Ok((Job { task, root, digest, cancel, lease, transcript, is_trial: false }, module))
         };
         let (rendered, before) =
             tokio::join!(blocking(render), self.store.standing(&order.task.name));
         let (job, module) = rendered?;
-        Ok(Prepared { order, desired: job.digest, module, job, before: before?, has_state: false })
+        let (desired, marking, before) = (job.digest, OnceLock::new(), before?);
+        Ok(Prepared { order, desired, module, marking, job, before, has_state: false })
     }
 }

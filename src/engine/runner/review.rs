@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::marks::best_trial;
 use super::{Inspection, Order, Prepared, RunError, Runner};
 use crate::driver::Intent;
 use crate::task::{Applied, Inputs, Outputs, Plan, Task};
@@ -23,7 +24,7 @@ impl Runner {
         let inspection = async {
             let run = self.prepare(order).await?;
             let inspect = |job| async move { self.driver.inspect(&job, intent).await };
-            let plan = self.refused_marks.run(&run, inspect).await?;
+            let (_, plan) = best_trial(&run.job, inspect).await?;
             let review = match intent {
                 Intent::Converge if plan.changes_present => self.judge(&run, plan).await?,
                 _ => Review { plan, hold: None, unjudged: None },

@@ -120,7 +120,7 @@ pub fn applied(value: &str, sensitive: &[&str]) -> Applied {
     let outputs = json!({ "values": { "out": value }, "sensitive": sensitive });
     let outputs = Some(serde_json::from_value(outputs).unwrap());
     let (time, module) = (Timestamp::now(), "./lb".into());
-    Applied { time, module, version: None, instances: 3, has_state: true, outputs }
+    Applied { time, module, version: None, instances: 3, has_state: true, outputs, marking: None }
 }
 
 pub fn hold(text: &str) -> Option<Arc<Hold>> {

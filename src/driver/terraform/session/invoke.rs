@@ -89,9 +89,10 @@ impl Session<'_> {
         // Not masked until it has been read: a secret may be one of Terraform's own words.
         let mut output = Clipped::new(MAX_OUTPUT_BYTES);
         let is_json = stdout.is_none() && args.contains(&"-json");
+        let is_logged = config.log && !self.job.is_trial;
         let show = |lines: String| {
             transcript.push(&lines);
-            for line in lines.lines().filter(|line| config.log && !line.is_empty()) {
+            for line in lines.lines().filter(|line| is_logged && !line.is_empty()) {
                 tracing::info!(task_name = %task.name, "{line}");
             }
         };

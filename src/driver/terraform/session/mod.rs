@@ -5,7 +5,7 @@ mod invoke;
 use std::path::{Path, PathBuf};
 
 use super::plan::{self, Summary};
-use super::{Terraform, output, state};
+use super::{Terraform, output, rotation, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Intent, Job, diagnostics};
 use crate::files;
@@ -143,9 +143,12 @@ impl<'a> Session<'a> {
         let mut args = [&["plan", &out], &QUIET[..]].concat();
         args.extend(extra.iter().map(String::as_str));
         let text = self.run(&args, Workspace::Task, None).await?;
-        let Summary { changes, changes_present, resources } =
-            plan::summary(&self.plan_json(saved).await?)
-                .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
+        let json = self.plan_json(saved).await?;
+        let Summary { changes, changes_present, resources } = plan::summary(&json)
+            .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
+        if changes_present && !self.job.root.secrets.is_empty() {
+            rotation::remember_replaced(&json);
+        }
         Ok(Plan {
             text: mask(&diagnostics::without_footer(&text)).into_owned(),
             changes_present,
