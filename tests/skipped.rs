@@ -79,6 +79,26 @@ fn odd_ports_names_and_keys_in_consul_freeze_no_other_instance() {
     expect_skipped(&daemon, "lb", &[slash, line]);
 }
 
+/// The character is newer than the Unicode tables of the pinned Consul.
+#[test]
+fn a_name_that_only_consul_finds_unprintable_is_skipped_too() {
+    let world = World::new();
+    let consul = Consul::start(&world);
+    consul.register("web", "a");
+    consul.register("web\u{1f972}", "odd");
+    world
+        .config()
+        .consul(&consul)
+        .task(task("lb").condition("services", r#"regexp = "web""#))
+        .write();
+    world.run(&["run"]).succeeds().says("unprintable");
+    let daemon = world.start();
+    consul.register("web", "b");
+    world.expect("lb", &["a", "b"]);
+    expect_skipped(&daemon, "lb", &["web\u{1f972}|||name|0"]);
+    sync(&daemon, "lb");
+}
+
 #[test]
 fn a_value_that_is_not_text_keeps_the_last_one_from_run_to_run_and_is_never_dropped() {
     let world = World::new();
@@ -99,8 +119,12 @@ fn a_value_that_is_not_text_keeps_the_last_one_from_run_to_run_and_is_never_drop
     let store = rusqlite::Connection::open(world.path("sync-tasks/tfsync.db")).unwrap();
     assert_eq!(store.execute("DELETE FROM facts WHERE fact = 'entries'", []).unwrap(), 1);
     drop(store);
-    world.run(&["run"]).exits(11).says("app/a").says("a run would drop it");
+    world.run(&["run"]).exits(11).says("app/a").says("the run may drop it");
+    // A fresh directory has no record at all.
+    world.remove("sync-tasks");
+    world.run(&["run"]).exits(11).says("app/a").says("the run may drop it");
     assert_eq!(world.runs("keys"), 3);
+    consul.delete_kv("app/never");
 
     // A value that breaks during a run keeps what that run applies.
     consul.put_kv("app/a", "2");
@@ -108,9 +132,9 @@ fn a_value_that_is_not_text_keeps_the_last_one_from_run_to_run_and_is_never_drop
     let daemon = world.start();
     gate.wait_until_reached();
     consul.put_kv("app/a", [0xfe]);
-    until("the run's value is broken", || daemon.status("keys")["skipped"][1].is_object());
+    until("the run's value is broken", || daemon.status("keys")["skipped"][0].is_object());
     gate.open();
-    expect_skipped(&daemon, "keys", &["||app/a|value|1", "||app/never|value|0"]);
+    expect_skipped(&daemon, "keys", &["||app/a|value|1"]);
     consul.delete_kv("app/b");
     until_eq("the keys", json!({ "app/a": "2" }), || world.seen("keys")["consul_kv"].take());
     assert_eq!(world.runs("keys"), 5);

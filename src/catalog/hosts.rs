@@ -7,19 +7,20 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use dns_lookup::{AddrInfoHints, getaddrinfo};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
-use tokio::net::lookup_host;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::publisher::{Failure, Publisher};
 use super::{Observation, Watch};
+use crate::files::blocking;
 use crate::task::{Data, Hosts, Snapshot};
 
 const RECHECK: Duration = Duration::from_secs(10);
-/// For all the names of one round. A name that has no answer by then does not resolve.
+/// A name that has no answer by then does not resolve.
 const TIMEOUT: Duration = Duration::from_secs(10);
-const PARALLEL_LOOKUPS: usize = 32;
+const PARALLEL_LOOKUPS: usize = 64;
 
 pub async fn serve(mut catalog: Watch, mut publisher: Publisher) {
     let (mut hosts, mut recheck) = (Hosts::new(), None::<BoxFuture<Hosts>>);
@@ -34,7 +35,7 @@ pub async fn serve(mut catalog: Watch, mut publisher: Publisher) {
         let names = snapshot.as_deref().map(host_names).unwrap_or_default();
         hosts.retain(|name, _| names.contains(name));
         let new = names.iter().filter(|name| !hosts.contains_key(*name)).cloned().collect();
-        hosts.extend(look_up(new).await);
+        hosts.extend(look_up(new, address).await);
 
         let failure = Failure::of_parts(refreshed, stale.as_ref());
         if snapshot.is_some() || failure.is_some() {
@@ -42,7 +43,8 @@ pub async fn serve(mut catalog: Watch, mut publisher: Publisher) {
             publisher.report(read, snapshot, failure);
         }
         let is_due = !names.is_empty();
-        let round = recheck.get_or_insert_with(|| sleep(RECHECK).then(|()| look_up(names)).boxed());
+        let round = recheck
+            .get_or_insert_with(|| sleep(RECHECK).then(|()| look_up(names, address)).boxed());
         tokio::select! {
             () = publisher.refresh_wanted() => {}
             () = catalog.changed() => {}
@@ -75,23 +77,43 @@ fn unbracketed(address: &str) -> &str {
     address.trim_matches(['[', ']'])
 }
 
-async fn look_up(names: BTreeSet<String>) -> Hosts {
-    let mut hosts = Hosts::from_iter(names.iter().map(|name| (name.clone(), None)));
-    let lookups = stream::iter(names).map(resolve).buffer_unordered(PARALLEL_LOOKUPS);
-    hosts.extend(lookups.take_until(sleep(TIMEOUT)).collect::<Vec<_>>().await);
-    hosts
+async fn look_up<F: Future<Output = Option<IpAddr>>>(
+    names: BTreeSet<String>,
+    resolve: fn(String) -> F,
+) -> Hosts {
+    let one = move |name: String| async move {
+        let address = timeout(TIMEOUT, resolve(name.clone())).await;
+        (name, address.ok().flatten())
+    };
+    stream::iter(names).map(one).buffer_unordered(PARALLEL_LOOKUPS).collect().await
 }
 
-/// The lowest address, so that the order of a name server's answer makes no change.
-async fn resolve(name: String) -> (String, Option<IpAddr>) {
-    let found = lookup_host((unbracketed(&name), 0)).await;
-    let lowest = found.ok().and_then(|found| found.map(|one| one.ip()).min());
-    (name, lowest)
+/// The lowest, so that the order of a name server's answer makes no change.
+async fn address(name: String) -> Option<IpAddr> {
+    blocking(move || {
+        // As nginx asks: only for the kinds of address that this machine has itself.
+        let hints = AddrInfoHints { flags: libc::AI_ADDRCONFIG, ..AddrInfoHints::default() };
+        let found = getaddrinfo(Some(unbracketed(&name)), None, Some(hints)).ok()?;
+        found.flatten().map(|one| one.sockaddr.ip()).min()
+    })
+    .await
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn names_that_get_no_answer_take_no_time_from_the_others() {
+        let silent = (0..3 * PARALLEL_LOOKUPS).map(|number| format!("a{number}"));
+        let resolve = |name: String| async move {
+            sleep(if name == "good" { TIMEOUT / 2 } else { 2 * TIMEOUT }).await;
+            Some(IpAddr::from([127, 0, 0, 1]))
+        };
+        let hosts = look_up(silent.chain(["good".to_owned()]).collect(), resolve).await;
+        let resolved = hosts.iter().filter(|(_, address)| address.is_some());
+        assert_eq!(Vec::from_iter(resolved.map(|(name, _)| name)), ["good"]);
+    }
 
     #[test]
     fn only_what_the_module_takes_for_a_name_is_looked_up() {

@@ -40,7 +40,7 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
-    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).replace('\t', "\\t")));
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));

@@ -3,11 +3,6 @@
 #[derive(Debug, thiserror::Error)]
 pub enum RenderError {
     #[error(
-        "{0}. What was last applied for it is not on record, so a run would drop it; correct the \
-         entry, or remove it from the catalog"
-    )]
-    WouldDrop(String),
-    #[error(
         "{} has the keys {first:?} and {second:?} ({} and {}), which Terraform takes for one key \
          because it normalises Unicode; rename one of them",
         subscripts(.path), .first.escape_default(), .second.escape_default()

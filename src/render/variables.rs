@@ -40,9 +40,6 @@ pub struct FedVariable {
 }
 
 pub fn fed(inputs: &Inputs) -> Result<Fed, RenderError> {
-    if let Some(entry) = inputs.skipped().iter().find(|entry| entry.blocks) {
-        return Err(RenderError::WouldDrop(entry.to_string()));
-    }
     let mut fed = Fed::default();
     for (variable, entries) in catalog_values(inputs) {
         let name = variable.name();

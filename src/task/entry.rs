@@ -14,6 +14,11 @@ pub type Entries<V> = BTreeMap<String, V>;
 /// In the key under which a snapshot holds each of several entries that have one key.
 const CONTESTED: char = '\0';
 
+/// The key that a snapshot holds an entry under, for people to read.
+pub(super) fn shown_key(held_under: &str) -> String {
+    held_under.replace(CONTESTED, " ")
+}
+
 /// A field that Terraform cannot take, and why.
 pub struct Flaw {
     pub field: &'static str,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use super::entry::shown_key;
 use super::{
     Data, Digest, Instance, Node, Outputs, Role, Skipped, Snapshot, StringMap, TaskName, Variable,
 };
@@ -87,6 +88,17 @@ impl Inputs {
     /// The entries that the module is not given as the catalog has them.
     pub fn skipped(&self) -> &Arc<[Skipped]> {
         &self.skipped
+    }
+
+    /// A skipped entry that leaves the module without a value, or without any instance of a service.
+    /// An odd name or key is none such, since it can never have been applied.
+    pub fn lost_by_skipping(&self) -> Option<&Skipped> {
+        let mut lost =
+            self.skipped.iter().filter(|it| !matches!(&*it.field, "name" | "key")).peekable();
+        lost.peek()?;
+        let services = self.services();
+        let left = BTreeSet::from_iter(services.values().map(|(it, _)| (&it.name, &it.namespace)));
+        lost.find(|entry| !left.contains(&(&entry.service, &entry.namespace)))
     }
 
     /// Whether or not the module is given them.
@@ -241,7 +253,8 @@ impl InputIndex {
 impl<'a> FromIterator<&'a String> for Keys {
     fn from_iter<T: IntoIterator<Item = &'a String>>(all: T) -> Self {
         let mut all = all.into_iter().fuse();
-        let keys: Vec<String> = all.by_ref().take(MAX_LISTED_KEYS).cloned().collect();
+        let keys: Vec<String> =
+            all.by_ref().take(MAX_LISTED_KEYS).map(|key| shown_key(key)).collect();
         Self { count: keys.len() + all.count(), keys }
     }
 }

@@ -20,7 +20,7 @@ pub struct Skipped {
     pub reason: String,
     /// How many entries of the last apply the module is given in its place.
     pub kept: usize,
-    /// It was applied, and what it had then is not on record. The task fails rather than drop it.
+    /// It was applied, and what it had then is not on record. So a run, which would drop it, is held.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub blocks: bool,
 }

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::access::{self, Verdict};
 use super::agent::Agent;
-use super::topic::{Answer, Topic};
+use super::topic::{Answer, Topic, UNPRINTABLE};
 use crate::catalog::publisher::Failure;
 use crate::consul::{Error, Filtering, Permission, Request, Scope};
 use crate::task::{Data, Instance, Pattern};
@@ -165,6 +165,11 @@ impl Inquiry<'_> {
                     }
                     false => denied(&Permission::Key(path.clone())),
                 })
+            }
+            (Err(Error::Refused { status, text }), Topic::Service { name, .. })
+                if status == 400 && text.is_empty() && !name.is_ascii() =>
+            {
+                Err(Failure::Query(UNPRINTABLE.to_owned()))
             }
             (Err(error @ Error::Refused { .. }), topic) => {
                 // Without the service's name, so that a thousand services share one line of the log.

@@ -4,13 +4,13 @@
 //! A service that cannot be read keeps its last instances and makes the whole stale, while the
 //! others go on. One that can never be read, because no URL can name it, is a gap in the answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::topic::unaskable;
+use super::topic::{UNPRINTABLE, unaskable};
 use crate::catalog::pace::Pace;
 use crate::catalog::publisher::{Failure, Publisher};
 use crate::catalog::{Catalogs, Observation, Watch};
@@ -25,6 +25,8 @@ struct Join {
     names: Vec<String>,
     parts: BTreeMap<String, Watch>,
     gaps: Vec<Skipped>,
+    /// The names that Consul has refused as unprintable.
+    refused: BTreeSet<String>,
     /// One for each watch; it gives the watch back when that has changed.
     changes: FuturesUnordered<BoxFuture<'static, Watch>>,
 }
@@ -41,6 +43,7 @@ pub async fn serve(
     loop {
         let read = publisher.begin();
         let refreshed = if read.is_refresh() { join.refresh().await } else { Ok(()) };
+        join.give_up_refused();
         let list = join.follow_list();
         let all = Vec::from_iter(list.into_iter().chain(join.parts.values().map(Watch::current)));
         let snapshot = join.assemble(&all, publisher.snapshot().is_some());
@@ -57,8 +60,9 @@ pub async fn serve(
 
 impl Join {
     fn new(catalogs: Catalogs, query: Query, select: Selector, filter: Option<String>) -> Self {
-        let (names, parts, gaps, changes) = Default::default();
-        let mut join = Self { catalogs, query, filter, list: None, names, parts, gaps, changes };
+        let (names, parts, gaps, refused, changes) = Default::default();
+        let mut join =
+            Self { catalogs, query, filter, list: None, names, parts, gaps, refused, changes };
         match select {
             Selector::Names(names) => join.select(names.iter()),
             Selector::Regexp(regexp) => {
@@ -82,8 +86,10 @@ impl Join {
     fn select<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
         let mut old = std::mem::take(&mut self.parts);
         (self.names, self.gaps) = (names.cloned().collect(), Vec::new());
+        self.refused.retain(|name| self.names.contains(name));
         for name in &self.names {
-            if let Some(reason) = unaskable(name) {
+            let refusal = self.refused.contains(name).then_some(UNPRINTABLE);
+            if let Some(reason) = refusal.or_else(|| unaskable(name)) {
                 let namespace = self.query.namespace.as_deref().unwrap_or_default();
                 self.gaps.push(Skipped::service(name, namespace, "name", reason));
                 continue;
@@ -95,6 +101,18 @@ impl Join {
             self.parts.insert(name.clone(), part);
         }
         self.changes = self.list.iter().chain(self.parts.values()).cloned().map(change).collect();
+    }
+
+    /// Makes a gap of each part whose name Consul has refused.
+    fn give_up_refused(&mut self) {
+        let is_refused =
+            |part: &Watch| part.current().stale.is_some_and(|it| it.reason == UNPRINTABLE);
+        let known = self.refused.len();
+        let parts = self.parts.iter().filter(|(name, part)| !name.is_ascii() && is_refused(part));
+        self.refused.extend(parts.map(|(name, _)| name.clone()));
+        if self.refused.len() > known {
+            self.select(self.names.clone().iter());
+        }
     }
 
     /// Makes the parts agree with the list, and returns the observation that they agree with.
@@ -113,7 +131,9 @@ impl Join {
             list.try_refresh().await?;
         }
         self.follow_list();
-        try_join_all(self.parts.values().map(Watch::try_refresh)).await.map(drop)
+        let reads = join_all(self.parts.values().map(Watch::try_refresh)).await;
+        let mut failures = reads.into_iter().filter_map(Result::err);
+        failures.find(|failure| failure.reason() != UNPRINTABLE).map_or(Ok(()), Err)
     }
 
     /// Gives no data until everything has answered. Once there has been a whole answer, a new

@@ -95,10 +95,14 @@ impl Topic {
     }
 }
 
+/// Which characters those are depends on Consul's version, so only its refusal tells for sure.
+pub const UNPRINTABLE: &str =
+    "Consul cannot be asked for a name with an unprintable character; rename it";
+
 /// Why Consul's API cannot be asked for the instances of a service that it lets anyone register.
 pub fn unaskable(service: &str) -> Option<&'static str> {
     /// Consul refuses a path with anything that Go does not call printable.
-    static UNPRINTABLE: LazyLock<Regex> =
+    static NEVER_PRINTABLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"[^\pL\pM\pN\pP\pS ]").expect("the pattern is valid"));
     /// Once encoded, a longer name can exceed the longest URL that the client sends.
     const MAX_BYTES: usize = 16 << 10;
@@ -108,8 +112,9 @@ pub fn unaskable(service: &str) -> Option<&'static str> {
         Some(
             "Consul cannot be asked for a name with an empty, `.` or `..` part between slashes; rename it",
         )
-    } else if !service.bytes().all(|it| it.is_ascii_graphic()) && UNPRINTABLE.is_match(service) {
-        Some("Consul cannot be asked for a name with an unprintable character; rename it")
+    } else if !service.bytes().all(|it| it.is_ascii_graphic()) && NEVER_PRINTABLE.is_match(service)
+    {
+        Some(UNPRINTABLE)
     } else {
         (service.len() > MAX_BYTES).then_some("the name is too long for a URL; rename it")
     }

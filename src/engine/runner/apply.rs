@@ -15,7 +15,7 @@ use super::{Order, Prepared, RunError, Runner, hooks};
 use crate::driver::{Consent, DriverError, Fate, Intent};
 use crate::panos;
 use crate::sensitive::redact_urls;
-use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Task, Trigger};
+use crate::task::{Applied, Changes, Digest, Hold, HookEvent, Plan, Skipped, Task, Trigger};
 
 /// How long a failed run waits to be rid of its plan. The next run clears away whatever is left.
 const DISCARDING: Duration = Duration::from_secs(30);
@@ -154,6 +154,7 @@ impl Runner {
         if objection.is_none()
             && !task.guard.reads_plans()
             && !run.lacks_baseline()
+            && run.possible_loss().is_none()
             && !hooks::has(task, HookEvent::BeforeApply)
         {
             return self.apply(run, None).await;
@@ -274,6 +275,9 @@ impl Prepared<'_> {
                  everything again; restore the state and run the task, or approve to start afresh"
             ));
         }
+        if let Some(entry) = self.order.inputs.skipped().iter().find(|entry| entry.blocks) {
+            return Some(would_drop(entry));
+        }
         let before = self.before.applied.as_ref().map(|applied| applied.instances);
         self.job.task.guard.objects_to_count(self.order.inputs.instance_count(), before)
     }
@@ -282,7 +286,13 @@ impl Prepared<'_> {
     pub(super) fn objection_to(&self, plan: &Plan) -> Option<String> {
         let (guard, now) = (self.job.task.guard, self.order.inputs.instance_count());
         let by_plan = self.lacks_baseline().then(|| guard.objects_without_record(now, plan));
-        by_plan.flatten().or_else(|| guard.objects_to_plan(plan.changes))
+        let loss = self.possible_loss().filter(|_| plan.changes.change + plan.changes.destroy > 0);
+        loss.map(would_drop).or(by_plan.flatten()).or_else(|| guard.objects_to_plan(plan.changes))
+    }
+
+    /// With no apply on record, a skipped entry that the state may have.
+    fn possible_loss(&self) -> Option<&Skipped> {
+        self.before.applied.is_none().then(|| self.order.inputs.lost_by_skipping()).flatten()
     }
 
     /// Whether `max_shrink_percent` has no number of instances to compare with.
@@ -294,4 +304,11 @@ impl Prepared<'_> {
     fn hold_digest(&self) -> Digest {
         Digest::of(&(self.desired, self.job.task.guard))
     }
+}
+
+fn would_drop(entry: &Skipped) -> String {
+    format!(
+        "{entry}. What was last applied for it is not on record, so the run may drop it; correct \
+         the entry, or approve to go on without it"
+    )
 }
