@@ -1,5 +1,6 @@
 //! The plain data that the other modules share. Nothing here does any I/O.
 
+mod caller;
 mod definition;
 mod digest;
 mod entry;
@@ -21,6 +22,7 @@ mod secret;
 mod skipped;
 mod snapshot;
 
+pub use caller::Caller;
 pub use definition::{
     AgentPool, BufferPeriod, Feed, Input, OwnBuffer, Provider, Purpose, Role, Task, Workspace,
     Written, is_local_source,

@@ -196,7 +196,8 @@ impl Handle {
                 daemon.tell(Event::Requested(task));
             }
         })?;
-        if let Ok(turn) = turn.await {
+        if let Ok(mut turn) = turn.await {
+            turn.order.caller = self.caller.clone();
             return Ok(turn);
         }
         // The loop lets go of a request when the task goes or moves, or when it ends itself.

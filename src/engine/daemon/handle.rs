@@ -9,11 +9,13 @@ use tokio::sync::{Mutex, Semaphore, broadcast, mpsc, oneshot, watch};
 use super::live::{Live, Presence};
 use super::{Daemon, Message, TaskStatus};
 use crate::engine::Phase;
-use crate::task::{Run, Stale, TaskName};
+use crate::task::{Caller, Run, Stale, TaskName};
 
 #[derive(Clone)]
 pub struct Handle {
     inbox: mpsc::UnboundedSender<Message>,
+    /// Who asks for the commands that are given through this handle.
+    pub(super) caller: Caller,
     /// Inspections take no turn, since they touch nothing. This bounds them instead.
     pub(super) inspections: Arc<Semaphore>,
     /// Held from a write to the store until the loop has heard of it, so that both see one order.
@@ -51,8 +53,12 @@ impl Handle {
         let (inbox, receiver) = mpsc::unbounded_channel();
         let inspections = Arc::new(Semaphore::new(inspections.min(Semaphore::MAX_PERMITS)));
         let (activity, ended_runs) = (watch::Sender::new(()), broadcast::Sender::new(ENDED_RUNS));
-        let (edits, reloads) = Default::default();
-        (Self { inbox, inspections, edits, activity, reloads, ended_runs }, receiver)
+        let (caller, edits, reloads) = Default::default();
+        (Self { inbox, caller, inspections, edits, activity, reloads, ended_runs }, receiver)
+    }
+
+    pub fn on_behalf_of(&self, caller: Caller) -> Self {
+        Self { caller, ..self.clone() }
     }
 
     /// Wakes whenever `statuses` or `catalogs` may have something new to say.

@@ -26,7 +26,7 @@ use crate::panos::CommitError;
 use crate::render::{self, RenderError, RootModule};
 use crate::secrets::{self, SecretError, Secrets};
 use crate::store::{Standing, Store, StoreError};
-use crate::task::{Digest, Inputs, Lease, Marking, Task};
+use crate::task::{Caller, Digest, Inputs, Lease, Marking, Task};
 
 #[derive(Clone)]
 pub struct Runner {
@@ -43,6 +43,7 @@ pub struct Runner {
 pub struct Order {
     pub task: Arc<Task>,
     pub inputs: Inputs,
+    pub caller: Caller,
     pub cancel: CancellationToken,
     pub lease: Lease,
     pub transcript: Transcript,
@@ -99,8 +100,8 @@ struct Prepared<'a> {
 impl Order {
     /// `cancel` stops it, and its own time-out does not cancel `cancel`.
     pub fn new(task: Arc<Task>, inputs: Inputs, cancel: &CancellationToken) -> Self {
-        let (lease, transcript) = Default::default();
-        Self { task, inputs, cancel: cancel.child_token(), lease, transcript }
+        let (caller, lease, transcript) = Default::default();
+        Self { task, inputs, caller, cancel: cancel.child_token(), lease, transcript }
     }
 
     /// Cancels the order when its time is up, and lets `work` wind down.
@@ -169,7 +170,7 @@ impl Runner {
     }
 
     async fn prepare<'a>(&self, order: &'a Order) -> Result<Prepared<'a>, RunError> {
-        let Order { task, inputs, cancel, lease, transcript } = order.clone();
+        let Order { task, inputs, cancel, lease, transcript, .. } = order.clone();
         let (runner, task) = (self.clone(), self.secrets.resolve(&task).await?);
         let render = move || -> Result<(Job, Digest), RunError> {
             let root = render::root_module(&task, &inputs, &runner.driver.site(&task))?;
