@@ -12,7 +12,7 @@ use crate::cluster;
 use crate::consul::kv::Kv;
 use crate::engine::batch::{self, Attempt, Setback};
 use crate::engine::daemon::Tenure;
-use crate::engine::roster::Member;
+use crate::engine::registry::RegisteredTask;
 use crate::machines;
 use crate::store::Store;
 use crate::task::Task;
@@ -65,7 +65,7 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
 type Tasks = Vec<Arc<Task>>;
 
 /// The named tasks, or all: the enabled ones, and the others.
-pub fn select(all: Vec<Member>, names: &[String]) -> Result<(Tasks, Tasks), Failure> {
+pub fn select(all: Vec<RegisteredTask>, names: &[String]) -> Result<(Tasks, Tasks), Failure> {
     let all: Tasks = all.into_iter().map(|member| member.task).collect();
     let known = || all.iter().map(|task| task.name.as_str());
     if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {

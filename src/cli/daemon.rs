@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 use crate::config::Loaded;
 use crate::consul::kv::Kv;
 use crate::engine::daemon::{Daemon, Handle, Tenure};
-use crate::engine::roster::Member;
+use crate::engine::registry::RegisteredTask;
 use crate::machines::Fleet;
 use crate::registration::Registration;
 use crate::store::{Store, StoreError};
@@ -75,7 +75,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
 async fn wait_for_roster(
     loaded: &Loaded,
     local: Store,
-) -> Result<(Store, Vec<Member>), StoreError> {
+) -> Result<(Store, Vec<RegisteredTask>), StoreError> {
     let mut said = String::new();
     loop {
         match setup::roster(loaded, local.clone()).await {

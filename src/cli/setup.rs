@@ -11,7 +11,7 @@ use crate::catalog::{Catalogs, Saved};
 use crate::config::{self, Loaded};
 use crate::consul::kv::Kv;
 use crate::driver::SetupError;
-use crate::engine::roster::{self, Member};
+use crate::engine::registry::{self, RegisteredTask};
 use crate::engine::{AssemblyError, Engine, Stop};
 use crate::logging;
 use crate::store::{Store, StoreError};
@@ -40,7 +40,10 @@ pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
 }
 
 /// The store, with its tasks: the cluster's if there is one, and else `local`.
-pub async fn roster(loaded: &Loaded, local: Store) -> Result<(Store, Vec<Member>), StoreError> {
+pub async fn roster(
+    loaded: &Loaded,
+    local: Store,
+) -> Result<(Store, Vec<RegisteredTask>), StoreError> {
     let store = match &loaded.config.cluster {
         Some(cluster) => {
             let kv =
@@ -49,17 +52,20 @@ pub async fn roster(loaded: &Loaded, local: Store) -> Result<(Store, Vec<Member>
         }
         None => local,
     };
-    let members = roster::gather(&loaded.config.tasks, &loaded.rules, &store).await?;
+    let members = registry::load(&loaded.config.tasks, &loaded.rules, &store).await?;
     Ok((store, members))
 }
 
 /// The same, for a command that only reads. With a snapshot, a cluster's Consul may be out of reach.
-pub async fn visit(loaded: &Loaded, has_snapshot: bool) -> Result<(Store, Vec<Member>), Failure> {
+pub async fn visit(
+    loaded: &Loaded,
+    has_snapshot: bool,
+) -> Result<(Store, Vec<RegisteredTask>), Failure> {
     let local = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
     match roster(loaded, local.clone()).await {
         Err(error @ StoreError::Unavailable(_)) if has_snapshot => {
             tracing::warn!(%error, "going on without the cluster's store");
-            let members = roster::gather(&loaded.config.tasks, &loaded.rules, &local).await;
+            let members = registry::load(&loaded.config.tasks, &loaded.rules, &local).await;
             Ok((local, members.or_exit(Code::Failed)?))
         }
         result => result.or_exit(Code::Failed),

@@ -10,11 +10,11 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
 use super::Engine;
-use super::feeds::{Feeds, log_skipped};
+use super::pipeline::Pipeline;
 use super::runner::{Order, Review};
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
 use crate::driver::Intent;
-use crate::task::{Changes, Lease, Outcome, Outputs, Task, TaskName, Trigger};
+use crate::task::{Changes, Digest, Lease, Outcome, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
 pub type Attempt<T> = Result<T, Setback>;
@@ -40,9 +40,11 @@ pub async fn once(
     lease: &Lease,
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<Changes>> {
-    let apply = async |order: Order| {
+    let apply = async |task: &Arc<Task>, pipeline: &Pipeline| {
+        let inputs = pipeline.inputs_from_store(&engine.runner.store, async |_| Ok(None)).await;
+        let inputs = inputs.map_err(|error| failed(&task.name, &error))?;
+        let order = Order::new(task.clone(), inputs, &engine.stop.interrupt);
         let order = Order { lease: lease.clone(), ..order };
-        let order = with_outputs(engine, order, async |_, _| Ok(None)).await?;
         let run = engine.runner.converge(&order, Trigger::Once, true).await.run;
         match run.outcome {
             Outcome::Applied { changes } => Ok(changes),
@@ -67,49 +69,22 @@ pub async fn inspect(
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<Review>> {
     // A fresh checkout has no store, but reaches the same backend.
-    let from_state = async |source: &TaskName, order: &Order| {
-        let Some(source) = engine.config.tasks.iter().find(|task| task.name == *source) else {
+    let from_state = async |source: &TaskName| {
+        let Some(task) = engine.config.tasks.iter().find(|task| task.name == *source) else {
             return Ok(None);
         };
-        engine.runner.outputs_in_state(source, order).await.map_err(|error| {
-            let reason = format!("cannot read the outputs of task '{}': {error}", source.name);
-            failed(&order.task.name, &reason)
-        })
+        let outputs = engine.runner.outputs_in_state(task, &engine.stop.interrupt).await;
+        outputs.map_err(|error| format!("cannot read the outputs of task '{source}': {error}"))
     };
-    let plan = async |order: Order| {
-        tracing::info!(task_name = %order.task.name, "inspecting task");
-        let order = with_outputs(engine, order, &from_state).await?;
-        engine
-            .runner
-            .inspect(&order, Intent::Converge)
-            .await
-            .map(|it| it.review)
-            .map_err(|error| failed(&order.task.name, &error))
+    let plan = async |task: &Arc<Task>, pipeline: &Pipeline| {
+        tracing::info!(task_name = %task.name, "inspecting task");
+        let inputs = pipeline.inputs_from_store(&engine.runner.store, &from_state).await;
+        let inputs = inputs.map_err(|error| failed(&task.name, &error))?;
+        let order = Order::new(task.clone(), inputs, &engine.stop.interrupt);
+        let inspection = engine.runner.inspect(&order, Intent::Converge).await;
+        inspection.map(|it| it.review).map_err(|error| failed(&task.name, &error))
     };
     each_task(engine, tasks, |_| Policy::default(), plan, watch).await
-}
-
-/// `order` with the outputs that its task takes: as their tasks last stored them, or `otherwise`.
-async fn with_outputs(
-    engine: &Engine,
-    order: Order,
-    otherwise: impl AsyncFn(&TaskName, &Order) -> Attempt<Option<Outputs>>,
-) -> Attempt<Order> {
-    let (name, mut all) = (&order.task.name, BTreeMap::new());
-    for source in order.task.output_sources() {
-        let applied =
-            engine.runner.store.applied(source).await.map_err(|error| failed(name, &error))?;
-        let outputs = match applied.and_then(|applied| applied.outputs) {
-            Some(stored) => Some(stored),
-            None => otherwise(source, &order).await?.map(Arc::new),
-        };
-        all.insert(source.clone(), outputs.ok_or_else(|| unknown_outputs(name, source))?);
-    }
-    Ok(Order { inputs: order.inputs.with_outputs(all), ..order })
-}
-
-pub(super) fn unknown_outputs(task_name: &TaskName, source: &TaskName) -> Setback {
-    failed(task_name, &format!("the outputs of task '{source}' are not known; run it first"))
 }
 
 pub(super) fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> Setback {
@@ -121,14 +96,11 @@ async fn each_task<T>(
     engine: &Engine,
     tasks: &[Arc<Task>],
     policy: impl Fn(&Task) -> Policy,
-    work: impl AsyncFn(Order) -> Attempt<T>,
+    work: impl AsyncFn(&Arc<Task>, &Pipeline) -> Attempt<T>,
     watch: impl Fn(Progress),
 ) -> Vec<Attempt<T>> {
-    let feeds: Vec<Feeds> = tasks.iter().map(|task| engine.feeds(task)).collect();
-    let reads = join_all(tasks.iter().zip(&feeds).map(async |(task, feeds)| {
-        feeds.refresh().await.map_err(|error| error.to_string())?;
-        engine.runner.store.last_apply(&task.name).await.map_err(|error| error.to_string())
-    }));
+    let pipelines = Vec::from_iter(tasks.iter().map(|task| engine.pipeline(task)));
+    let reads = join_all(pipelines.iter().map(Pipeline::refresh));
     let reads = engine.stop.drain.run_until_cancelled(reads);
     let reads = reads.await.unwrap_or_default();
 
@@ -137,20 +109,19 @@ async fn each_task<T>(
     let mut readable = BTreeMap::new();
     let (mut events, mut observations) = (Vec::new(), Vec::new());
     // A task holds back only the dependents that became due after it.
-    let mut in_order = Vec::from_iter(tasks.iter().zip(&feeds).zip(reads));
+    let mut in_order = Vec::from_iter(tasks.iter().zip(&pipelines).zip(reads));
     in_order.sort_by_key(|((task, _), _)| task.links.depth());
-    for ((task, feeds), read) in in_order {
+    for ((task, pipeline), read) in in_order {
         let name = &task.name;
         events.push(Event::Configured(name.clone(), policy(task)));
         events.push(Event::Enabled(name.clone(), Begin::Now(Trigger::Once)));
         if let Err(error) = &read {
             results.insert(name.clone(), Err(failed(name, error)));
             watch(Progress::Ended(name));
-        } else if let Ok(last) = read
-            && let Some(inputs) = feeds.inputs(|| last.unpack())
-        {
-            observations.push(Event::Observed(name.clone(), Some(inputs.trigger())));
-            readable.insert(name.clone(), (task, feeds, last, inputs));
+        } else {
+            // Nothing runs again for a change, so any digest will do.
+            observations.push(Event::Observed(name.clone(), Some(Digest::of(name))));
+            readable.insert(name.clone(), (task, pipeline));
         }
     }
 
@@ -163,14 +134,9 @@ async fn each_task<T>(
             events.insert(0, Event::Stop);
         }
         for start in events.drain(..).flat_map(|event| scheduler.handle(event, Instant::now())) {
-            let (task, feeds, last, first) = &readable[&start.task];
-            // The task may have waited long for its turn.
-            let inputs = feeds.inputs(|| last.unpack()).unwrap_or_else(|| first.clone());
-            log_skipped(&start.task, &inputs, &[]);
-            let work = &work;
+            let (work, (task, pipeline)) = (&work, readable[&start.task]);
             watch(Progress::Started(&start.task));
-            let order = Order::new(Arc::clone(task), inputs, &engine.stop.interrupt);
-            running.push(async move { (start.task, work(order).await) });
+            running.push(async move { (start.task, work(task, pipeline).await) });
         }
         let Some((name, result)) = running.next().await else { break };
         watch(Progress::Ended(&name));

@@ -6,9 +6,9 @@
 mod assembly;
 pub mod batch;
 pub mod daemon;
-mod feeds;
 pub mod offline;
-pub mod roster;
+mod pipeline;
+pub mod registry;
 mod runner;
 mod scheduler;
 
@@ -18,7 +18,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
-use self::feeds::Feeds;
+use self::pipeline::Pipeline;
 pub use self::runner::{Order, Report, Review, Runner, hooks};
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
@@ -48,8 +48,8 @@ pub struct Stop {
 }
 
 impl Engine {
-    fn feeds(&self, task: &Task) -> Feeds {
-        Feeds::open(task, &self.catalogs, &self.config.driver)
+    fn pipeline(&self, task: &Task) -> Pipeline {
+        Pipeline::open(task, &self.catalogs, &self.config.driver)
     }
 }
 

@@ -1,13 +1,12 @@
 //! What can be done with tasks and catalogs alone: no Terraform runs, and no secret is read.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::batch::{Attempt, failed, unknown_outputs};
-use super::feeds::{Feeds, log_skipped};
+use super::batch::{Attempt, failed};
+use super::pipeline::Pipeline;
 use crate::catalog::{CatalogError, Catalogs, Saved};
 use crate::config::DriverConfig;
 use crate::driver::{module_source, terraform};
@@ -57,20 +56,12 @@ pub async fn render(
     let backend = driver.backend();
     let one = async |task: &Arc<Task>| {
         let name = &task.name;
-        let feeds = Feeds::open(task, catalogs, driver);
-        feeds.refresh().await.map_err(|error| failed(name, &error))?;
-        let last = store.last_apply(name).await.map_err(|error| failed(name, &error))?;
-        let inputs = feeds.inputs(|| last.unpack());
-        let inputs = inputs.ok_or_else(|| failed(name, &"the catalog gave no answer"))?;
-        log_skipped(name, &inputs, &[]);
-        let mut outputs = BTreeMap::new();
-        for source in task.output_sources() {
-            let applied = store.applied(source).await.map_err(|error| failed(name, &error))?;
-            let stored = applied.and_then(|applied| applied.outputs);
-            outputs.insert(source.clone(), stored.ok_or_else(|| unknown_outputs(name, source))?);
-        }
+        let pipeline = Pipeline::open(task, catalogs, driver);
+        pipeline.refresh().await.map_err(|error| failed(name, &error))?;
+        let inputs = pipeline.inputs_from_store(store, async |_| Ok(None)).await;
+        let inputs = inputs.map_err(|error| failed(name, &error))?;
         let site = Site { backend, source: module_source(task), sensitive_variables: true };
-        let root = render::root_module(task, &inputs.with_outputs(outputs), &site);
+        let root = render::root_module(task, &inputs, &site);
         let root = root.map_err(|error| failed(name, &error))?;
         terraform::write_copy(&out.join(name.as_str()), &root).map_err(|error| failed(name, &error))
     };

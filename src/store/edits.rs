@@ -64,7 +64,10 @@ impl Store {
                 .map_err(|reason| StoreError::Unfit { task: task.clone(), reason })?;
         }
         self.backend()
-            .write(task, vec![Fact::Created.is(created), Fact::Baseline.is(baseline)])
+            .write(
+                task,
+                vec![Fact::Created.is(created), Fact::Baseline.is(baseline), Fact::Switch.gone()],
+            )
             .await
     }
 

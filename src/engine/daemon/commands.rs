@@ -8,11 +8,13 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::live::{Live, Presence};
+use super::live::Live;
 use super::turn::Turn;
 use super::{Daemon, Handle, Inspection, Stopped};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
+use crate::engine::pipeline::MissingInput;
+use crate::engine::registry::Life;
 use crate::engine::runner::{Order, RunError};
 use crate::engine::scheduler::{Begin, Event};
 use crate::engine::{Engine, Phase};
@@ -80,7 +82,7 @@ impl From<RunError> for Refusal {
 impl Handle {
     /// Plans the task as if it were enabled.
     pub async fn inspect(&self, name: TaskName, intent: Intent) -> Result<Inspection, Refusal> {
-        self.with_task(name.clone(), |live| live.feeds.clone()).await?.refresh().await?;
+        self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
         self.plan(self.order_now(&name).await?.0, intent).await
     }
 
@@ -134,11 +136,11 @@ impl Handle {
         let _edit = self.edits.lock().await;
         let enabled = begin.is_some();
         let state = |live: &mut Live| {
-            (live.task.enabled, live.written_enabled, live.presence, live.tenure.is_some())
+            (live.task.enabled, live.written_enabled, live.life, live.tenure.is_some())
         };
-        let (was, written, presence, is_own) = self.with_task(name.clone(), state).await?;
+        let (was, written, life, is_own) = self.with_task(name.clone(), state).await?;
         // Only the owner knows for sure how it stands.
-        if was == enabled && is_own || presence.is_leaving() {
+        if was == enabled && is_own || life.is_leaving() {
             return Ok(());
         }
         let store = self.engine().await?.runner.store;
@@ -169,7 +171,7 @@ impl Handle {
                 .ok_or_else(|| Refusal::NoSuchTask(name.clone()))?
                 .task
                 .clone();
-            let order = daemon.order(task, daemon.tasks[&name].newest_inputs())?;
+            let order = daemon.order(task, daemon.newest_inputs(&daemon.tasks[&name]))?;
             Ok((order, daemon.scheduler.phase(&name).unwrap_or(Phase::Idle)))
         })
         .await?
@@ -177,7 +179,7 @@ impl Handle {
 
     /// A turn whose inputs are at least as new as the catalog is now.
     pub(super) async fn fresh_turn(&self, name: &TaskName) -> Result<Turn, Refusal> {
-        self.with_task(name.clone(), |live| live.feeds.clone()).await?.refresh().await?;
+        self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
         self.turn(name).await
     }
 
@@ -189,7 +191,7 @@ impl Handle {
             let live = daemon
                 .tasks
                 .get_mut(&task)
-                .filter(|live| live.tenure.is_some() && !live.presence.is_leaving());
+                .filter(|live| live.tenure.is_some() && !live.life.is_leaving());
             if let Some(live) = live {
                 live.requests.push_back(requester);
                 daemon.observe_in_order(&task);
@@ -201,7 +203,7 @@ impl Handle {
             return Ok(turn);
         }
         // The loop lets go of a request when the task goes or moves, or when it ends itself.
-        match self.with_task(name.clone(), |live| live.presence.is_leaving()).await? {
+        match self.with_task(name.clone(), |live| live.life.is_leaving()).await? {
             true => Err(Refusal::NoSuchTask(name.clone())),
             false => Err(Refusal::Elsewhere(name.clone())),
         }
@@ -217,8 +219,7 @@ impl Handle {
         look: impl FnOnce(&mut Live) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
         self.ask(move |daemon| {
-            let live =
-                daemon.tasks.get_mut(&name).filter(|live| live.presence != Presence::Arriving);
+            let live = daemon.tasks.get_mut(&name).filter(|live| live.life != Life::Creating);
             live.map(look).ok_or(Refusal::NoSuchTask(name))
         })
         .await?
@@ -236,17 +237,20 @@ impl Handle {
 }
 
 impl Daemon {
-    pub(super) fn order(&self, task: Arc<Task>, inputs: Option<Inputs>) -> Result<Order, Refusal> {
+    pub(super) fn order(
+        &self,
+        task: Arc<Task>,
+        inputs: Result<Inputs, MissingInput>,
+    ) -> Result<Order, Refusal> {
         let name = &task.name;
-        let unanswered =
-            || Refusal::Unavailable(format!("the catalog has not answered for task '{name}' yet"));
-        let no_outputs = || {
-            Refusal::Conflict(format!(
+        let inputs = inputs.map_err(|missing| match missing {
+            MissingInput::Answer => {
+                Refusal::Unavailable(format!("the catalog has not answered for task '{name}' yet"))
+            }
+            MissingInput::Outputs(_) => Refusal::Conflict(format!(
                 "task '{name}' takes outputs from a task that has not given any yet"
-            ))
-        };
-        let inputs =
-            self.with_outputs(&task, inputs.ok_or_else(unanswered)?).ok_or_else(no_outputs)?;
+            )),
+        })?;
         Ok(Order::new(task, inputs, &self.engine.stop.drain))
     }
 

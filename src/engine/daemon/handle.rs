@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore, broadcast, mpsc, oneshot, watch};
 
-use super::live::{Live, Presence};
+use super::live::Live;
 use super::{Daemon, Message, TaskStatus};
 use crate::engine::Phase;
+use crate::engine::registry::Life;
 use crate::task::{Caller, Run, Stale, TaskName};
 
 #[derive(Clone)]
@@ -83,7 +84,7 @@ impl Handle {
     pub async fn catalogs(&self) -> Result<Vec<CatalogStatus>, Stopped> {
         self.ask(|daemon| {
             let status = |name: &String| {
-                let stale = daemon.tasks.values().flat_map(|live| live.feeds.stale_in(name));
+                let stale = daemon.tasks.values().flat_map(|live| live.pipeline.stale_in(name));
                 CatalogStatus { name: name.clone(), stale: stale.min_by_key(|stale| stale.since) }
             };
             daemon.engine.config.catalogs.keys().map(status).collect()
@@ -137,6 +138,6 @@ impl Daemon {
             }
             _ => Vec::new(),
         };
-        (live.presence != Presence::Arriving).then(|| live.status(phase, waiting_for))
+        (live.life != Life::Creating).then(|| live.status(phase, waiting_for))
     }
 }

@@ -1,4 +1,6 @@
-//! Tasks that come and go through the API.
+//! The commands that create, delete and destroy tasks.
+//!
+//! A creation that is refused leaves the store as it was, whatever that knows of the name.
 
 use std::sync::Arc;
 
@@ -6,29 +8,32 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::commands::{confirm, succeeded};
-use super::live::Presence;
 use super::memory::Memory;
+use super::tasks::forget;
+use super::turn::Turn;
 use super::{Apply, Daemon, Handle, Inspection, Refusal};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
-use crate::engine::feeds::Feeds;
-use crate::engine::roster::{self, Member};
+use crate::engine::pipeline::Pipeline;
+use crate::engine::registry::{Life, Occupancy, Origin, RegisteredTask};
 use crate::engine::runner::RunError;
-use crate::engine::scheduler::{Begin, Event, Phase};
-use crate::store::{Created, Forget};
-use crate::task::{Digest, Outcome, Task, TaskName, Trigger};
+use crate::engine::scheduler::{Begin, Event};
+use crate::store::{Created, Forget, Store, StoreError};
+use crate::task::{Digest, LastApply, Outcome, Task, TaskName, Trigger};
 
 impl Handle {
     /// Plans a task that does not exist. `block` is a `task` block in JSON.
     pub async fn inspect_new(&self, block: Value) -> Result<(Arc<Task>, Inspection), Refusal> {
         let task = self.decode(&block).await?;
         let task = Arc::new(self.ask(|daemon| daemon.make_room(task)).await??);
-        let feeds = self.engine().await?.feeds(&task);
-        feeds.refresh().await.map_err(unanswered)?;
+        let pipeline = self.engine().await?.pipeline(&task);
+        pipeline.refresh().await.map_err(unanswered)?;
         let planned = task.clone();
-        let order =
-            self.ask(move |daemon| daemon.order(planned, feeds.inputs(Default::default))).await??;
-        Ok((task, self.plan(order, Intent::Converge).await?))
+        let order = self.ask(move |daemon| {
+            let inputs = pipeline.inputs(LastApply::default, |source| daemon.outputs(source));
+            daemon.order(planned, inputs)
+        });
+        Ok((task, self.plan(order.await??, Intent::Converge).await?))
     }
 
     /// The task is added only if Terraform accepts it and, when it is applied now, if that succeeds.
@@ -36,20 +41,14 @@ impl Handle {
         self.detached(async move |daemon| {
             let task = daemon.decode(&block).await?;
             daemon.engine().await?.runner.store.can_keep(&block).map_err(Refusal::Invalid)?;
-            let (task, feeds) = daemon.ask(|daemon| daemon.arrive(task)).await??;
-            let (name, store) = (task.name.clone(), daemon.engine().await?.runner.store);
-            let mut admitted = daemon.claim(&name).await;
-            if admitted.is_ok() {
-                admitted = daemon.admit(&task, &feeds, block, apply).await;
-                if admitted.is_err() {
-                    let _ = store.forget(&name, Forget::All).await;
-                }
-            }
-            if admitted.is_err() {
-                // The turn ended before this message, so the task is idle.
+            let (task, pipeline) = daemon.ask(|daemon| daemon.reserve(task)).await??;
+            let created = daemon.check_and_store(&task, &pipeline, block, apply).await;
+            if created.is_err() {
+                // Its turn ended before this message, so the task is idle.
+                let name = task.name.clone();
                 daemon.ask(move |daemon| daemon.remove(&name)).await?;
             }
-            admitted.map(|()| task)
+            created.map(|()| task)
         })
         .await
     }
@@ -59,11 +58,12 @@ impl Handle {
         self.detached(async move |daemon| {
             let _edit = daemon.edits.lock().await;
             daemon.must_be_removable(&name).await?;
-            let engine = daemon.engine().await?;
-            let configured = engine.config.tasks.iter().any(|task| task.name == name);
-            let what = if configured { Forget::History } else { Forget::All };
-            engine.runner.store.forget(&name, what).await?;
-            Ok(daemon.ask(move |daemon| daemon.dismiss(&name, Presence::Deleted(what))).await?)
+            let (origin, life) = daemon.with_task(name.clone(), |it| (it.origin, it.life)).await?;
+            if life.is_leaving() {
+                return Ok(());
+            }
+            forget(&daemon.engine().await?, &name, origin).await?;
+            Ok(daemon.ask(move |daemon| daemon.dismiss(&name)).await?)
         })
         .await
     }
@@ -94,68 +94,94 @@ impl Handle {
         }
     }
 
+    /// A task and a machine of one name would share a Terraform workspace, and so a state.
     async fn decode(&self, block: &Value) -> Result<Task, Refusal> {
-        let (task, warnings) =
-            self.engine().await?.rules.decode(block).map_err(Refusal::Invalid)?;
+        let engine = self.engine().await?;
+        let (task, warnings) = engine.rules.decode(block).map_err(Refusal::Invalid)?;
         for warning in warnings {
             tracing::warn!(task_name = %task.name, "{warning}");
+        }
+        let machines = engine.runner.store.for_machines().machines().await?;
+        if machines.iter().any(|machine| machine.id == task.name) {
+            let name = task.name;
+            return Err(Refusal::Invalid(format!(
+                "a machine has the name '{name}'; choose another"
+            )));
         }
         Ok(task)
     }
 
-    /// Makes sure that no other member of a cluster has created a task of this name, or will.
-    async fn claim(&self, name: &TaskName) -> Result<(), Refusal> {
-        self.wait_until_own(name).await?;
-        let store = self.engine().await?.runner.store;
-        match store.is_shared() && store.created_tasks().await?.contains_key(name.as_str()) {
-            true => Err(Refusal::Exists(name.clone())),
-            false => Ok(()),
-        }
-    }
-
-    async fn admit(
+    async fn check_and_store(
         &self,
         task: &Task,
-        feeds: &Feeds,
+        pipeline: &Pipeline,
         block: Value,
         apply: Apply,
     ) -> Result<(), Refusal> {
-        feeds.refresh().await.map_err(unanswered)?;
-        if task.takes_outputs || matches!(apply, Apply::Now(_)) {
-            self.sync_upstream(&task.name).await?;
+        let (name, store) = (task.name.clone(), self.engine().await?.runner.store);
+        // In a cluster, this makes sure that no other member has created the task, or will.
+        self.wait_until_own(&name).await?;
+        if store.is_shared() && store.created_tasks().await?.contains_key(name.as_str()) {
+            return Err(Refusal::Exists(name));
         }
-        let mut turn = self.turn(&task.name).await?;
-        let store = turn.runner.store.clone();
-        store.forget(&task.name, Forget::All).await?;
+        pipeline.refresh().await.map_err(unanswered)?;
+        if task.takes_outputs || matches!(apply, Apply::Now(_)) {
+            self.sync_upstream(&name).await?;
+        }
+        let mut turn = self.turn(&name).await?;
         turn.runner.validate(&turn.order).await.map_err(|error| match error {
             RunError::Store(error) => error.into(),
             _ => Refusal::Invalid(error.to_string()),
         })?;
-        if let (Apply::Now(inspected), true) = (apply, task.enabled) {
-            confirm(&turn, inspected).await?;
-            let run = turn.converge(Trigger::Request, true).await;
-            // A task that is held must exist to be approved.
-            if !matches!(run.outcome, Outcome::Held { .. }) {
-                succeeded(&task.name, &run)?;
+        match (apply, task.enabled) {
+            (Apply::Now(inspected), true) => {
+                confirm(&turn, inspected).await?;
+                apply_first(&mut turn).await?;
             }
+            // It is that of an earlier task of this name.
+            _ => store.set_hold(&name, None).await?,
         }
 
         let _edit = self.edits.lock().await;
-        let (name, enabled, baseline) =
-            (task.name.clone(), task.enabled, turn.order.inputs.trigger());
-        let (created, waits) =
-            (Created { time: Timestamp::now(), block }, enabled && matches!(apply, Apply::Later));
+        let (enabled, baseline) = (task.enabled, turn.order.inputs.trigger());
+        let waits = enabled && matches!(apply, Apply::Later);
+        let created = Created { time: Timestamp::now(), block };
         store.set_created(&name, Some(created), waits.then_some(baseline)).await?;
         tracing::info!(task_name = %name, "task created");
         Ok(self.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
-                live.presence = Presence::Listed;
+                live.life = Life::Active;
             }
             if enabled {
                 daemon.tell(Event::Enabled(name, Begin::OnChange(baseline)));
             }
         })?)
     }
+}
+
+/// A task that is held counts as applied here, since it must exist to be approved.
+async fn apply_first(turn: &mut Turn) -> Result<(), Refusal> {
+    let (name, store) = (turn.order.task.name.clone(), turn.runner.store.clone());
+    let was_known = is_known(&store, &name).await?;
+    let run = turn.converge(Trigger::Request, true).await;
+    let result = match run.outcome {
+        Outcome::Held { .. } => Ok(()),
+        _ => succeeded(&name, &run),
+    };
+    if result.is_err() && !was_known {
+        // The apply's error is the one to report.
+        _ = store.forget(&name, Forget::All).await;
+    }
+    result
+}
+
+/// Whether the store has anything of an earlier task of this name.
+async fn is_known(store: &Store, name: &TaskName) -> Result<bool, StoreError> {
+    Ok(store.applied(name).await?.is_some()
+        || !store.runs(name).await?.is_empty()
+        || store.switches().await?.contains_key(name.as_str())
+        || store.deleted().await?.contains(name.as_str())
+        || store.created_tasks().await?.contains_key(name.as_str()))
 }
 
 /// A query that the catalog refuses is the new task's fault; an outage is not.
@@ -169,60 +195,21 @@ impl Daemon {
         if self.tasks.contains_key(&task.name) {
             return Err(Refusal::Exists(task.name));
         }
-        let others = self.tasks.values().map(|live| &*live.task);
-        roster::fit(task, others).map_err(Refusal::Invalid)
+        let taken = Occupancy::from_iter(self.tasks.values().map(|live| &*live.task));
+        taken.check(&task).map_err(Refusal::Invalid)?;
+        Ok(task)
     }
 
-    fn arrive(&mut self, task: Task) -> Result<(Arc<Task>, Feeds), Refusal> {
+    /// Takes the task's name until it has been created or refused.
+    fn reserve(&mut self, task: Task) -> Result<(Arc<Task>, Pipeline), Refusal> {
         let task = Arc::new(self.make_room(task)?);
-        let member = Member { task: task.clone(), written_enabled: task.enabled, baseline: None };
-        self.add(member, Presence::Arriving, Memory::default());
-        self.relink();
-        Ok((task.clone(), self.tasks[&task.name].feeds.clone()))
-    }
-
-    pub(super) fn dismiss(&mut self, name: &TaskName, leaving: Presence) {
-        let Some(live) = self.tasks.get_mut(name) else { return };
-        if !live.presence.is_leaving() {
-            live.presence = leaving;
-            live.requests.clear();
-            self.tell(Event::Disabled(name.clone()));
-            self.sweep(name);
+        let (origin, written_enabled) = (Origin::Api, task.enabled);
+        let registration =
+            RegisteredTask { task: task.clone(), origin, written_enabled, baseline: None };
+        self.add(registration, Life::Creating, Memory::default());
+        if !task.depends_on.is_empty() {
+            self.relink();
         }
-    }
-
-    /// Removes the task if it is leaving and no longer runs.
-    pub(super) fn sweep(&mut self, name: &TaskName) {
-        let Some(presence) = self.tasks.get(name).map(|live| live.presence) else { return };
-        if !presence.is_leaving() || self.scheduler.phase(name) == Some(Phase::Running) {
-            return;
-        }
-        let (runner, task) = (self.engine.runner.clone(), self.tasks[name].task.clone());
-        // In a cluster, a task that is dropped here may be another member's.
-        if self.is_own(name) && self.tasks[name].hold.is_some() {
-            self.engine.runner.notifications.spawn(async move {
-                if let Err(error) = runner.driver.discard_plan(&task).await {
-                    tracing::error!(task_name = %task.name, %error, "cannot discard the task's saved plan");
-                }
-            });
-        }
-        let Presence::Deleted(what) = presence else { return self.remove(name) };
-        // Its name is free only once the store has forgotten its last run too.
-        self.tell(Event::Removed(name.clone()));
-        let (task_name, store, daemon) =
-            (name.clone(), self.engine.runner.store.clone(), self.handle());
-        tokio::spawn(async move {
-            match store.forget(&task_name, what).await {
-                Ok(()) => tracing::info!(%task_name, "task deleted"),
-                Err(error) => tracing::error!(%task_name, %error, "cannot forget the task's runs"),
-            }
-            daemon.send(move |daemon| daemon.remove(&task_name))
-        });
-    }
-
-    fn remove(&mut self, name: &TaskName) {
-        self.tasks.remove(name);
-        self.tell(Event::Removed(name.clone()));
-        self.relink();
+        Ok((task.clone(), self.tasks[&task.name].pipeline.clone()))
     }
 }

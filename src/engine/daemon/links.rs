@@ -6,8 +6,10 @@ use std::time::Duration;
 use jiff::ZonedDateTime;
 
 use super::Daemon;
+use super::live::Live;
+use crate::engine::pipeline::MissingInput;
 use crate::engine::scheduler::{Begin, Event};
-use crate::task::{Inputs, Links, Task, TaskName};
+use crate::task::{Inputs, Links, Outputs, Task, TaskName};
 
 impl Daemon {
     /// All that the task depends on, each after its own dependencies.
@@ -45,6 +47,16 @@ impl Daemon {
         }
     }
 
+    /// As `relink`, but once for all the tasks that go in one batch.
+    pub(super) fn relink_soon(&mut self) {
+        if !std::mem::replace(&mut self.will_relink, true) {
+            _ = self.handle.send(|daemon| {
+                daemon.will_relink = false;
+                daemon.relink();
+            });
+        }
+    }
+
     /// One change can wake a task and those that it depends on. They hear of it first.
     pub(super) fn observe_in_order(&mut self, name: &TaskName) {
         for task in self.upstream(name) {
@@ -74,10 +86,12 @@ impl Daemon {
         }
     }
 
-    /// `inputs` with the outputs that the task takes; `None` until they are all known.
-    pub(super) fn with_outputs(&self, task: &Task, inputs: Inputs) -> Option<Inputs> {
-        let outputs =
-            |name: &TaskName| Some((name.clone(), self.tasks.get(name)?.outputs.clone()?));
-        Some(inputs.with_outputs(task.output_sources().iter().map(outputs).collect::<Option<_>>()?))
+    /// Those of the task's last apply, if it exports them.
+    pub(super) fn outputs(&self, name: &TaskName) -> Option<Arc<Outputs>> {
+        self.tasks.get(name)?.outputs.clone()
+    }
+
+    pub(super) fn newest_inputs(&self, live: &Live) -> Result<Inputs, MissingInput> {
+        live.pipeline.inputs(|| live.last_apply(), |source| self.outputs(source))
     }
 }

@@ -14,11 +14,12 @@ use super::memory::{Memory, RECENT_RUNS};
 use super::turn::Turn;
 use super::{Daemon, EndedRun, Handle, Stopped, Tenure};
 use crate::driver::Transcript;
-use crate::engine::feeds::{Feeds, log_skipped};
-use crate::engine::roster::Member;
+use crate::engine::Engine;
+use crate::engine::pipeline::{Pipeline, log_skipped};
+use crate::engine::registry::{Life, Origin, RegisteredTask};
 use crate::engine::runner::{Order, Report};
 use crate::engine::scheduler::Phase;
-use crate::store::{Forget, StoredApply};
+use crate::store::StoredApply;
 use crate::task::{
     Digest, Hold, Inputs, LastApply, Outcome, Outputs, Plan, Run, Schedule, Skipped, Stale, Task,
     TaskName, Trigger, Variable,
@@ -30,15 +31,16 @@ const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
 pub struct Live {
     /// Its `enabled` is what holds now.
     pub task: Arc<Task>,
+    pub origin: Origin,
     pub written_enabled: bool,
-    pub presence: Presence,
+    pub life: Life,
     /// `None` while another member of the cluster has it, or none has.
     pub tenure: Option<Tenure>,
     /// Its place in listings.
     pub position: usize,
     /// Who waits for a turn, oldest first.
     pub requests: VecDeque<oneshot::Sender<Turn>>,
-    pub feeds: Feeds,
+    pub pipeline: Pipeline,
     /// As the scheduler last heard of them.
     pub inputs: Option<Inputs>,
     /// Those that the infrastructure was last found or made to match.
@@ -94,24 +96,6 @@ pub struct Drift {
     pub plan: Plan,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Presence {
-    /// It is being created. Its name is taken, but nobody sees it.
-    Arriving,
-    Listed,
-    /// It has been deleted, and goes when its run ends.
-    Deleted(Forget),
-    /// It is no longer in the configuration, and goes when its run ends. The store keeps all that it
-    /// knows, as it would over a restart.
-    Dropped,
-}
-
-impl Presence {
-    pub fn is_leaving(self) -> bool {
-        matches!(self, Self::Deleted(_) | Self::Dropped)
-    }
-}
-
 #[derive(Clone)]
 pub struct TaskStatus {
     pub task: Arc<Task>,
@@ -135,24 +119,24 @@ pub struct TaskStatus {
 
 impl Live {
     pub fn new(
-        member: Member,
-        presence: Presence,
+        registration: RegisteredTask,
+        life: Life,
         position: usize,
         memory: Memory,
         daemon: &Daemon,
     ) -> Self {
-        let begins_now = member.baseline.is_none();
-        let Member { task, written_enabled, .. } = member;
-        let (feeds, messengers) = watch(&task, daemon);
+        let RegisteredTask { task, origin, written_enabled, baseline } = registration;
+        let (pipeline, messengers) = watch(&task, &daemon.engine, &daemon.handle);
         Self {
-            starting: begins_now && task.enabled && presence == Presence::Listed,
+            starting: baseline.is_none() && task.enabled && life == Life::Active,
             task,
+            origin,
             written_enabled,
-            presence,
+            life,
             tenure: daemon.first_tenure(),
             position,
             requests: VecDeque::new(),
-            feeds,
+            pipeline,
             inputs: None,
             applied_inputs: None,
             stored_apply: memory.last_apply,
@@ -170,27 +154,29 @@ impl Live {
         }
     }
 
+    pub fn register(
+        &mut self,
+        RegisteredTask { task, origin, written_enabled, .. }: RegisteredTask,
+    ) {
+        (self.task, self.origin, self.written_enabled) = (task, origin, written_enabled);
+    }
+
     /// The new watches are opened before the old ones close, so those in common keep their answers.
-    pub fn redefine(&mut self, member: Member, daemon: &Daemon) {
-        (self.feeds, self.messengers) = watch(&member.task, daemon);
-        (self.task, self.written_enabled) = (member.task, member.written_enabled);
+    pub fn watch(&mut self, engine: &Engine, daemon: &Handle) {
+        (self.pipeline, self.messengers) = watch(&self.task, engine, daemon);
     }
 
     /// Goes on from where the task's last owner left it.
     pub fn resume(&mut self, memory: Memory, tenure: Tenure) {
-        self.starting = memory.baseline.is_none() && self.presence == Presence::Listed;
+        self.starting = memory.baseline.is_none() && self.life == Life::Active;
         self.runs = memory.runs.into_iter().map(Arc::new).collect();
         (self.hold, self.outputs, self.tenure) = (memory.hold, memory.outputs, Some(tenure));
         (self.applied_inputs, self.changed_at, self.drift) = (None, None, None);
         self.stored_apply = memory.last_apply;
     }
 
-    /// As the catalogs have them now, without outputs.
-    pub fn newest_inputs(&self) -> Option<Inputs> {
-        self.feeds.inputs(|| match &self.applied_inputs {
-            Some(inputs) => LastApply::of(inputs),
-            None => self.stored_apply.unpack(),
-        })
+    pub fn last_apply(&self) -> LastApply {
+        self.applied_inputs.as_ref().map_or_else(|| self.stored_apply.unpack(), LastApply::of)
     }
 
     pub fn observe(&mut self, inputs: Option<Inputs>, digest: Option<Digest>) {
@@ -240,7 +226,7 @@ impl Live {
             task: self.task.clone(),
             is_own: self.tenure.is_some() || self.running.is_some(),
             phase,
-            stale: self.feeds.stale(),
+            stale: self.pipeline.stale(),
             skipped: self.skipped.clone(),
             instances: self
                 .inputs
@@ -261,19 +247,23 @@ impl Live {
     }
 }
 
-fn watch(task: &Task, daemon: &Daemon) -> (Feeds, Messengers) {
-    let feeds = daemon.engine.feeds(task);
+fn watch(task: &Task, engine: &Engine, daemon: &Handle) -> (Pipeline, Messengers) {
+    let pipeline = engine.pipeline(task);
     let mut messengers = JoinSet::new();
-    messengers.spawn(report_changes(task.name.clone(), feeds.clone(), daemon.handle()));
+    messengers.spawn(report_changes(task.name.clone(), pipeline.clone(), daemon.clone()));
     if let Some(schedule) = &task.schedule {
-        messengers.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.handle()));
+        messengers.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.clone()));
     }
-    (feeds, messengers)
+    (pipeline, messengers)
 }
 
-async fn report_changes(name: TaskName, mut feeds: Feeds, daemon: Handle) -> Result<(), Stopped> {
+async fn report_changes(
+    name: TaskName,
+    mut pipeline: Pipeline,
+    daemon: Handle,
+) -> Result<(), Stopped> {
     loop {
-        feeds.changed().await;
+        pipeline.changed().await;
         let name = name.clone();
         daemon.ask(move |daemon| daemon.observe_in_order(&name)).await?;
     }

@@ -1,10 +1,11 @@
 //! What the store knows of a task when the daemon takes it on.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::engine::roster::Member;
+use crate::engine::registry::RegisteredTask;
 use crate::store::{Standing, Store, StoreError, StoredApply};
 use crate::task::{Digest, Hold, Outputs, Run, TaskName};
 
@@ -22,18 +23,21 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// In a cluster, a task's is read only as the task is taken on.
-    pub async fn of_each(members: &[Member], store: &Store) -> Result<Vec<Self>, StoreError> {
+    /// Empty in a cluster, where a task's is read only as the task is taken on.
+    pub async fn of_each(
+        tasks: &[RegisteredTask],
+        store: &Store,
+    ) -> Result<BTreeMap<TaskName, Self>, StoreError> {
+        let mut memories = BTreeMap::new();
         if store.is_shared() {
-            return Ok(members.iter().map(|_| Self::default()).collect());
+            return Ok(memories);
         }
         let mut histories = store.recent_runs(RECENT_RUNS).await?;
-        let mut memories = Vec::new();
-        for Member { task, baseline, .. } in members {
+        for RegisteredTask { task, baseline, .. } in tasks {
             let runs = histories.remove(task.name.as_str()).unwrap_or_default();
             let (standing, last_apply) =
                 tokio::try_join!(store.standing(&task.name), store.last_apply(&task.name))?;
-            memories.push(Self::new(runs, standing, *baseline, last_apply));
+            memories.insert(task.name.clone(), Self::new(runs, standing, *baseline, last_apply));
         }
         Ok(memories)
     }

@@ -10,24 +10,26 @@ mod loans;
 mod memory;
 mod reload;
 mod steering;
+mod tasks;
 mod tenure;
 mod turn;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 pub use self::commands::{Apply, Refusal};
 pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
+use self::live::Live;
 pub use self::live::TaskStatus;
-use self::live::{Live, Presence};
 use self::loans::Slot;
 use self::memory::Memory;
+use self::tasks::Cause;
 pub use self::tenure::{Share, Tenure};
 use self::turn::Turn;
 use super::Engine;
-use super::roster::Member;
+use super::registry::{self, RegisteredTask};
 pub use super::runner::Inspection;
 use super::scheduler::{Event, Policy, Scheduler};
 use crate::store::StoreError;
@@ -43,6 +45,8 @@ pub struct Daemon {
     added: usize,
     /// Who waits for a slot, oldest first.
     borrowers: VecDeque<oneshot::Sender<Slot>>,
+    /// Whether a message is on its way that will work out the links again.
+    will_relink: bool,
     handle: Handle,
     /// Each sender waits for its answer or sends once a run, which bounds what can be in here.
     inbox: mpsc::UnboundedReceiver<Message>,
@@ -50,19 +54,21 @@ pub struct Daemon {
 
 impl Daemon {
     /// Starts to watch the catalogs, and runs each task as soon as its inputs are known.
-    pub async fn new(engine: Engine, members: Vec<Member>) -> Result<Self, StoreError> {
-        let memories = Memory::of_each(&members, &engine.runner.store).await?;
+    pub async fn new(engine: Engine, tasks: Vec<RegisteredTask>) -> Result<Self, StoreError> {
+        let memories = Memory::of_each(&tasks, &engine.runner.store).await?;
         let slots = engine.config.max_parallel_tasks;
-        let (scheduler, (handle, inbox)) =
-            (Scheduler::new(slots, fastrand::Rng::new()), Handle::new(slots));
-        let (tasks, borrowers) = Default::default();
-        let mut daemon = Self { engine, scheduler, tasks, added: 0, borrowers, handle, inbox };
-        let mut beginnings = Vec::new();
-        for (member, memory) in members.into_iter().zip(memories) {
-            beginnings.push((member.task.name.clone(), member.begin(Trigger::Start)));
-            daemon.add(member, Presence::Listed, memory);
-        }
-        daemon.begin_in_order(beginnings);
+        let (handle, inbox) = Handle::new(slots);
+        let mut daemon = Self {
+            engine,
+            scheduler: Scheduler::new(slots, fastrand::Rng::new()),
+            tasks: BTreeMap::new(),
+            added: 0,
+            borrowers: VecDeque::new(),
+            will_relink: false,
+            handle,
+            inbox,
+        };
+        daemon.apply_diff(registry::diff([], tasks), memories, Cause::Start);
         Ok(daemon)
     }
 
@@ -76,7 +82,7 @@ impl Daemon {
         let mut stopping = false;
         while !(stopping && self.scheduler.is_idle()) {
             let timer = self.scheduler.next_timer();
-            let alarm = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into());
+            let alarm = tokio::time::sleep_until(timer.map_or_else(Instant::now, Into::into));
             tokio::select! {
                 biased;
                 () = drain.cancelled(), if !stopping => {
@@ -91,19 +97,6 @@ impl Daemon {
         let engine = self.engine.clone();
         drop(self);
         engine.wind_down().await;
-    }
-
-    /// The scheduler starts nothing for it until it hears that the task is enabled.
-    fn add(&mut self, member: Member, presence: Presence, memory: Memory) {
-        let (name, position) = (member.task.name.clone(), self.next_position());
-        let live = Live::new(member, presence, position, memory, self);
-        self.tasks.insert(name.clone(), live);
-        self.configure(&name);
-    }
-
-    fn next_position(&mut self) -> usize {
-        self.added += 1;
-        self.added
     }
 
     /// Tells the scheduler of the task as it now is.
@@ -129,7 +122,7 @@ impl Daemon {
     /// state that the scheduler never saw, a change back from that state would go unnoticed.
     fn observe(&mut self, name: &TaskName) {
         let Some(live) = self.tasks.get(name) else { return };
-        let inputs = live.newest_inputs().and_then(|inputs| self.with_outputs(&live.task, inputs));
+        let inputs = self.newest_inputs(live).ok();
         let digest = inputs.as_ref().map(|inputs| inputs.trigger());
         self.tasks.entry(name.clone()).and_modify(|live| live.observe(inputs, digest));
         self.tell(Event::Observed(name.clone(), digest.filter(|_| self.is_own(name))));
@@ -137,7 +130,7 @@ impl Daemon {
 
     fn tell(&mut self, event: Event) {
         self.handle.activity.send_replace(());
-        for start in self.scheduler.handle(event, Instant::now()) {
+        for start in self.scheduler.handle(event, Instant::now().into_std()) {
             let turn = Turn::begin(self, &start).expect("the scheduler waits for a task's inputs");
             if start.trigger == Trigger::Request {
                 // A turn that nobody waits for any more ends as it is dropped.

@@ -2,23 +2,13 @@
 //!
 //! Every task then compares itself with its last apply, and only those that differ run.
 
-use std::collections::BTreeSet;
-
-use super::live::{Live, Presence};
 use super::memory::Memory;
-use super::{Daemon, Handle, Refusal};
+use super::tasks::Cause;
+use super::{Handle, Refusal};
 use crate::config::{self, Config};
-use crate::engine::roster::{self, Member};
-use crate::engine::scheduler::{Begin, Event};
-use crate::engine::{Engine, Phase};
+use crate::engine::scheduler::Event;
+use crate::engine::{Engine, registry};
 use crate::files::blocking;
-use crate::task::{TaskName, Trigger};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Cause {
-    Reload,
-    Roster,
-}
 
 impl Handle {
     /// Reads the files that tfsync was started with again. The runs that follow are not waited for.
@@ -47,21 +37,37 @@ impl Handle {
         loaded.log_warnings();
 
         next.runner.store.restore_deleted().await?;
-        self.gather(next, Cause::Reload).await
+        let new_catalogs = next.config.catalogs != engine.config.catalogs;
+        self.follow_registry(next, Cause::Reload { new_catalogs }).await?;
+        self.reloads.send_replace(());
+        Ok(())
     }
 
     /// Takes on what other members of the cluster have changed through the API.
     pub async fn follow_roster(&self) -> Result<(), Refusal> {
         let _edit = self.edits.lock().await;
-        self.gather(self.engine().await?, Cause::Roster).await
+        self.follow_registry(self.engine().await?, Cause::Cluster).await
     }
 
-    async fn gather(&self, engine: Engine, cause: Cause) -> Result<(), Refusal> {
+    async fn follow_registry(&self, engine: Engine, cause: Cause) -> Result<(), Refusal> {
         let store = &engine.runner.store;
-        let members = roster::gather(&engine.config.tasks, &engine.rules, store).await?;
-        let memories = Memory::of_each(&members, store).await?;
-        let members = members.into_iter().zip(memories).collect();
-        self.ask(move |daemon| daemon.reconfigure(engine, members, cause)).await?
+        let wanted = registry::load(&engine.config.tasks, &engine.rules, store).await?;
+        let memories = Memory::of_each(&wanted, store).await?;
+        self.ask(move |daemon| {
+            let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
+            let diff = registry::diff(current, wanted);
+            if let Some(name) = diff.busy.first().filter(|_| cause != Cause::Cluster) {
+                return Err(Refusal::Conflict(format!(
+                    "task '{name}' is being created or deleted; reload when that has ended"
+                )));
+            }
+            let slots = engine.config.max_parallel_tasks;
+            daemon.engine = engine;
+            daemon.tell(Event::Slots(slots));
+            daemon.apply_diff(diff, memories, cause);
+            Ok(())
+        })
+        .await?
     }
 }
 
@@ -84,80 +90,4 @@ fn check_fixed_settings(old: &Config, new: &Config) -> Result<(), Refusal> {
         tracing::warn!("the new settings of {what} take effect at the next start");
     }
     Ok(())
-}
-
-impl Daemon {
-    fn reconfigure(
-        &mut self,
-        engine: Engine,
-        mut members: Vec<(Member, Memory)>,
-        cause: Cause,
-    ) -> Result<(), Refusal> {
-        let names: BTreeSet<TaskName> =
-            members.iter().map(|(member, _)| member.task.name.clone()).collect();
-        let in_transit = |name: &&TaskName| {
-            self.tasks.get(name).is_some_and(|live| {
-                matches!(live.presence, Presence::Arriving | Presence::Deleted(_))
-            })
-        };
-        members.retain(|(member, _)| !in_transit(&&member.task.name));
-        if let Some(name) = names.iter().find(in_transit).filter(|_| cause == Cause::Reload) {
-            return Err(Refusal::Conflict(format!(
-                "task '{name}' is being created or deleted; reload when that has ended"
-            )));
-        }
-        let new_catalogs = engine.config.catalogs != self.engine.config.catalogs;
-        self.engine = engine;
-        self.tell(Event::Slots(self.engine.config.max_parallel_tasks));
-
-        let dropped =
-            |live: &&Live| live.presence == Presence::Listed && !names.contains(&live.task.name);
-        let dropped: Vec<TaskName> =
-            self.tasks.values().filter(dropped).map(|live| live.task.name.clone()).collect();
-
-        dropped.iter().for_each(|name| self.tell(Event::Disabled(name.clone())));
-
-        let mut beginnings = Vec::new();
-        for (member, memory) in members {
-            let (name, begin) = (member.task.name.clone(), member.begin(Trigger::Reload));
-            let Some(mut live) = self.tasks.remove(&name) else {
-                self.add(member, Presence::Listed, memory);
-                beginnings.push((name, begin));
-                continue;
-            };
-            let returns = std::mem::replace(&mut live.presence, Presence::Listed).is_leaving();
-            let changed = returns || live.task != member.task;
-            let is_redefined = changed && live.task.anywhere() != member.task.anywhere();
-            // An unchanged task keeps to its buffer period, its back-off and its schedule.
-            let waits = matches!(
-                self.scheduler.phase(&name),
-                Some(Phase::Buffering | Phase::Retrying { .. })
-            );
-            if changed || cause == Cause::Reload && !(waits || live.task.schedule.is_some()) {
-                beginnings.push((
-                    name.clone(),
-                    if changed { Begin::Now(Trigger::Reload) } else { begin },
-                ));
-            }
-            live.position = self.next_position();
-            if changed || new_catalogs {
-                live.redefine(member, self);
-            }
-            self.tasks.insert(name.clone(), live);
-            // Its locks, or the member that should have them, may be others now.
-            if is_redefined && self.engine.config.cluster.is_some() {
-                self.give_up(&name);
-            }
-            if changed || cause == Cause::Reload {
-                self.configure(&name);
-            }
-        }
-        dropped.iter().for_each(|name| self.dismiss(name, Presence::Dropped));
-        match cause {
-            Cause::Roster => self.relink(),
-            Cause::Reload => self.handle.reloads.send_replace(()),
-        }
-        self.begin_in_order(beginnings);
-        Ok(())
-    }
 }

@@ -86,7 +86,7 @@ impl Handle {
     }
 
     async fn sync_one(&self, name: &TaskName) -> Result<(), Refusal> {
-        self.with_task(name.clone(), |live| live.feeds.clone()).await?.refresh().await?;
+        self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
         // Or a queued run could still start, after the answer, with the inputs from before.
         let task = name.clone();
         self.ask(move |daemon| daemon.observe_in_order(&task)).await?;

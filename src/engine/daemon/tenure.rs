@@ -7,11 +7,12 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::live::{Live, Presence};
+use super::live::Live;
 use super::memory::Memory;
 use super::{Daemon, Handle, Refusal, Stopped};
 use crate::config::Config;
 use crate::engine::Stop;
+use crate::engine::registry::Life;
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event};
 use crate::task::{Lease, Task, TaskName, Trigger};
@@ -49,9 +50,9 @@ impl Handle {
         let share = |live: &Live| Share {
             task: live.task.clone(),
             is_own: live.tenure.is_some(),
-            is_busy: live.running.is_some() || live.presence.is_leaving(),
-            is_arriving: live.presence == Presence::Arriving,
-            is_leaving: live.presence.is_leaving(),
+            is_busy: live.running.is_some() || live.life.is_leaving(),
+            is_arriving: live.life == Life::Creating,
+            is_leaving: live.life.is_leaving(),
         };
         self.ask(move |daemon| {
             (daemon.engine.config.clone(), daemon.tasks.values().map(share).collect())
@@ -65,13 +66,13 @@ impl Handle {
         let runner = self.engine().await?.runner;
         let catch_up = async |task: &Arc<Task>| -> Result<_, Refusal> {
             let name = task.name.clone();
-            let feeds = self.ask(move |daemon| {
+            let pipeline = self.ask(move |daemon| {
                 let live = daemon.tasks.get(&name);
                 // Whoever creates a task reads its catalog, and hears of a failure.
-                live.filter(|live| live.presence == Presence::Listed).map(|live| live.feeds.clone())
+                live.filter(|live| live.life == Life::Active).map(|live| live.pipeline.clone())
             });
-            if let Some(feeds) = feeds.await? {
-                feeds.refresh().await?;
+            if let Some(pipeline) = pipeline.await? {
+                pipeline.refresh().await?;
             }
             let memory = Memory::of(&task.name, &runner.store).await?;
             runner.driver.take_over(task, memory.applied_at).map_err(RunError::from)?;
@@ -121,7 +122,7 @@ impl Daemon {
             self.tasks.get(&task.name).is_some_and(|live| {
                 live.task.anywhere() == task.anywhere()
                     && live.running.is_none()
-                    && !live.presence.is_leaving()
+                    && !live.life.is_leaving()
             })
         };
         if !taken.iter().all(is_as_it_was) {
@@ -131,7 +132,7 @@ impl Daemon {
         for (task, memory) in taken {
             let Some(live) = self.tasks.get_mut(&task.name) else { continue };
             let begin = memory.baseline.map_or(Begin::Now(Trigger::Handover), Begin::OnChange);
-            if live.presence == Presence::Listed {
+            if live.life == Life::Active {
                 beginnings.push((task.name.clone(), begin));
             }
             live.resume(memory, tenure.clone());

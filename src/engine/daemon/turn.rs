@@ -145,7 +145,7 @@ impl Drop for Turn {
             // They must have the new outputs before the scheduler lets them go.
             daemon.observe_dependents(&name);
             daemon.tell(Event::Finished(name.clone(), verdict));
-            daemon.sweep(&name);
+            daemon.remove_if_idle(&name);
         });
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::marks::best_trial;
 use super::{Inspection, Order, Prepared, RunError, Runner};
 use crate::driver::Intent;
@@ -46,13 +48,13 @@ impl Runner {
         Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
     }
 
-    /// What the last apply of `source` left in its state for dependents such as that of `order`.
+    /// What the last apply of `source` left in its state for its dependents.
     pub async fn outputs_in_state(
         &self,
         source: &Task,
-        order: &Order,
+        cancel: &CancellationToken,
     ) -> Result<Option<Outputs>, RunError> {
-        let order = Order::new(Arc::new(source.clone()), Inputs::default(), &order.cancel);
+        let order = Order::new(Arc::new(source.clone()), Inputs::default(), cancel);
         let read = async { Ok(self.driver.last_outputs(&self.prepare(&order).await?.job).await?) };
         order.within_timeout(read).await
     }

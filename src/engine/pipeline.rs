@@ -1,16 +1,34 @@
-//! One task's watches on the catalogs, seen together.
+//! A task's input pipeline: from its watches on the catalogs and other tasks' outputs to one
+//! immutable `Inputs`. Every mode gets its inputs here, and the stages themselves are pure.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures_util::future::{select_all, try_join_all};
 
 use crate::builtin;
 use crate::catalog::{CatalogError, Catalogs, Watch};
 use crate::config::DriverConfig;
+use crate::store::Store;
 use crate::task::{
-    Answer, Inputs, LastApply, Role, Skipped, Stale, StringMap, Task, TaskName, Variable,
+    Answer, Inputs, LastApply, Outputs, Role, Skipped, Stale, StringMap, Task, TaskName, Variable,
 };
 
 #[derive(Clone)]
-pub struct Feeds(Vec<Subscription>);
+pub struct Pipeline {
+    task_name: TaskName,
+    subscriptions: Vec<Subscription>,
+    /// The tasks whose outputs it takes.
+    sources: Vec<TaskName>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum MissingInput {
+    #[error("the catalog gave no answer")]
+    Answer,
+    #[error("the outputs of task '{0}' are not known; run it first")]
+    Outputs(TaskName),
+}
 
 #[derive(Clone)]
 struct Subscription {
@@ -23,7 +41,7 @@ struct Subscription {
     watch: Watch,
 }
 
-impl Feeds {
+impl Pipeline {
     pub fn open(task: &Task, catalogs: &Catalogs, driver: &DriverConfig) -> Self {
         let options = task.arguments.get("server_options").or(task.variables.get("server_options"));
         // Names that resolve here say nothing about the machine of a remote run.
@@ -43,11 +61,16 @@ impl Feeds {
                 },
             })
         });
-        Self(subscriptions.collect())
+        let (task_name, sources) = (task.name.clone(), task.output_sources().to_vec());
+        Self { task_name, subscriptions: subscriptions.collect(), sources }
     }
 
-    /// `None` until each watch has answered once. `last` is called only if an entry is odd.
-    pub fn inputs(&self, last: impl FnOnce() -> LastApply) -> Option<Inputs> {
+    /// From the watches' newest answers. `last` is called only if an entry is odd.
+    pub fn inputs(
+        &self,
+        last: impl FnOnce() -> LastApply,
+        outputs: impl Fn(&TaskName) -> Option<Arc<Outputs>>,
+    ) -> Result<Inputs, MissingInput> {
         let answer = |one: &Subscription| {
             Some(Answer {
                 variable: one.variable,
@@ -58,16 +81,49 @@ impl Feeds {
                 snapshot: one.watch.current().snapshot?,
             })
         };
-        Some(Inputs::screened(self.0.iter().map(answer).collect::<Option<_>>()?, last))
+        let answers: Option<_> = self.subscriptions.iter().map(answer).collect();
+        let answers = answers.ok_or(MissingInput::Answer)?;
+        let of_source = |source: &TaskName| match outputs(source) {
+            Some(outputs) => Ok((source.clone(), outputs)),
+            None => Err(MissingInput::Outputs(source.clone())),
+        };
+        let outputs = self.sources.iter().map(of_source).collect::<Result<_, _>>()?;
+        Ok(Inputs::screened(answers, last).with_outputs(outputs))
+    }
+
+    /// As `inputs`, for a mode that keeps nothing in memory. `unstored` gives the outputs of a task
+    /// if the store has none.
+    pub async fn inputs_from_store(
+        &self,
+        store: &Store,
+        unstored: impl AsyncFn(&TaskName) -> Result<Option<Outputs>, String>,
+    ) -> Result<Inputs, String> {
+        let mut outputs = BTreeMap::new();
+        for source in &self.sources {
+            let applied = store.applied(source).await.map_err(|error| error.to_string())?;
+            let found = match applied.and_then(|applied| applied.outputs) {
+                Some(stored) => Some(stored),
+                None => unstored(source).await?.map(Arc::new),
+            };
+            outputs.extend(found.map(|found| (source, found)));
+        }
+        let last = store.last_apply(&self.task_name).await.map_err(|error| error.to_string())?;
+        let inputs = self.inputs(|| last.unpack(), |source| outputs.get(source).cloned());
+        let inputs = inputs.map_err(|missing| missing.to_string())?;
+        log_skipped(&self.task_name, &inputs, &[]);
+        Ok(inputs)
     }
 
     /// Of the watch that has been stale the longest.
     pub fn stale(&self) -> Option<Stale> {
-        self.0.iter().filter_map(|one| one.watch.current().stale).min_by_key(|stale| stale.since)
+        self.subscriptions
+            .iter()
+            .filter_map(|one| one.watch.current().stale)
+            .min_by_key(|stale| stale.since)
     }
 
     pub fn stale_in(&self, catalog: &str) -> impl Iterator<Item = Stale> {
-        self.0
+        self.subscriptions
             .iter()
             .filter(move |one| one.catalog == catalog)
             .filter_map(|one| one.watch.current().stale)
@@ -75,15 +131,15 @@ impl Feeds {
 
     /// Waits for news from any watch. Safe to cancel.
     pub async fn changed(&mut self) {
-        if self.0.is_empty() {
+        if self.subscriptions.is_empty() {
             std::future::pending::<()>().await;
         }
-        select_all(self.0.iter_mut().map(|one| Box::pin(one.watch.changed()))).await;
+        select_all(self.subscriptions.iter_mut().map(|one| Box::pin(one.watch.changed()))).await;
     }
 
     /// Returns once `inputs` is at least as new as the catalogs were at the call.
     pub async fn refresh(&self) -> Result<(), CatalogError> {
-        try_join_all(self.0.iter().map(|one| one.watch.refresh())).await.map(drop)
+        try_join_all(self.subscriptions.iter().map(|one| one.watch.refresh())).await.map(drop)
     }
 }
 

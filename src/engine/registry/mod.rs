@@ -1,0 +1,104 @@
+//! Which tasks there are, and where each came from.
+//!
+//! `resolve` joins the configuration with what was changed through the API, and `diff` compares the
+//! result with the tasks that a daemon has. Both are pure, and take a whole batch.
+
+mod diff;
+mod resolve;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::diff::{Change, Diff, diff};
+pub use self::resolve::Occupancy;
+use self::resolve::{Edits, Outdated, Resolution, resolve};
+use super::scheduler::Begin;
+use crate::config::TaskRules;
+use crate::store::{Store, StoreError};
+use crate::task::{Digest, Task, Trigger};
+
+pub struct RegisteredTask {
+    /// Its `enabled` is what holds now.
+    pub task: Arc<Task>,
+    pub origin: Origin,
+    /// The `enabled` of its definition.
+    pub written_enabled: bool,
+    /// For a task that still waits for its first trigger, the digest of its condition's data.
+    pub baseline: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File,
+    Api,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    /// Its name is taken, but it is not listed yet.
+    Creating,
+    Active,
+    /// It has been deleted through the API, and goes when its run ends.
+    Deleted,
+    /// It is no longer in the configuration, and goes when its run ends. The store keeps all that it
+    /// knows of the task, as it would over a restart.
+    Dropped,
+}
+
+impl RegisteredTask {
+    pub fn begin(&self, trigger: Trigger) -> Begin {
+        self.baseline.map_or(Begin::Now(trigger), Begin::OnChange)
+    }
+}
+
+impl Life {
+    pub fn is_leaving(self) -> bool {
+        matches!(self, Self::Deleted | Self::Dropped)
+    }
+}
+
+/// All tasks, in the order of the configuration and then in that of creation.
+pub async fn load(
+    configured: &[Task],
+    rules: &TaskRules,
+    store: &Store,
+) -> Result<Vec<RegisteredTask>, StoreError> {
+    let edits = Edits {
+        created: store.created_tasks().await?,
+        switches: store.switches().await?,
+        baselines: store.baselines().await?,
+        deleted: store.deleted().await?,
+    };
+    let decode = |block: &_| rules.decode(block).map(|(task, _)| task);
+    let Resolution { tasks, outdated, unfit } = resolve(configured, edits, decode);
+    for (task_name, error) in unfit {
+        tracing::error!(
+            %task_name, %error,
+            "a task that was created through the API does not fit the configuration; \
+             it stays in the store, and does not run"
+        );
+    }
+    // An inspection writes nothing.
+    if store.is_owned() || store.is_shared() {
+        for edit in outdated {
+            match drop_edit(store, edit).await {
+                // In a cluster, the task's owner drops it.
+                Ok(()) | Err(StoreError::NotOwner(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(tasks)
+}
+
+async fn drop_edit(store: &Store, edit: Outdated) -> Result<(), StoreError> {
+    match edit {
+        Outdated::Switch(name) => store.set_switch(&name, None).await,
+        Outdated::Created(task_name) => {
+            store.set_created(&task_name, None, None).await?;
+            tracing::warn!(%task_name, "the configuration replaces the task that was created through the API");
+            Ok(())
+        }
+    }
+}

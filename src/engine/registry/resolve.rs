@@ -1,0 +1,116 @@
+//! Joins the configuration with what was changed through the API.
+//!
+//! The later word wins. A task stays enabled or disabled as the API left it until its `enabled` is
+//! edited, and a task that is written into the configuration replaces a created one of its name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Origin, RegisteredTask};
+use crate::store::{Created, Switch};
+use crate::task::{Digest, Links, Task, TaskName};
+
+/// What was changed through the API, by the task's name.
+#[derive(Default)]
+pub struct Edits {
+    pub created: BTreeMap<String, Created>,
+    pub switches: BTreeMap<String, Switch>,
+    pub baselines: BTreeMap<String, Digest>,
+    /// Tasks of the configuration that some member of a cluster has deleted.
+    pub deleted: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Resolution {
+    pub tasks: Vec<RegisteredTask>,
+    pub outdated: Vec<Outdated>,
+    /// Created tasks that cannot run with this configuration, each with the reason.
+    pub unfit: Vec<(String, String)>,
+}
+
+/// An edit that a later change of the configuration has overruled.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Outdated {
+    Created(TaskName),
+    Switch(TaskName),
+}
+
+/// The names and directories that tasks have taken.
+#[derive(Default)]
+pub struct Occupancy {
+    names: BTreeSet<TaskName>,
+    directories: BTreeMap<PathBuf, TaskName>,
+}
+
+pub fn resolve(
+    configured: &[Task],
+    Edits { mut created, mut switches, baselines, deleted }: Edits,
+    decode: impl Fn(&Value) -> Result<Task, String>,
+) -> Resolution {
+    let mut resolution = Resolution::default();
+    let mut tasks = Vec::new();
+    for task in configured.iter().filter(|task| !deleted.contains(task.name.as_str())) {
+        if created.remove(task.name.as_str()).is_some() {
+            switches.remove(task.name.as_str());
+            resolution.outdated.push(Outdated::Created(task.name.clone()));
+        }
+        tasks.push((task.clone(), Origin::File));
+    }
+
+    let mut taken = Occupancy::from_iter(tasks.iter().map(|(task, _)| task));
+    let mut created = Vec::from_iter(created);
+    created.sort_by_key(|(_, created)| created.time);
+    for (name, Created { block, .. }) in created {
+        match decode(&block).and_then(|task| taken.check(&task).map(|()| task)) {
+            Ok(task) => {
+                taken.add(&task);
+                tasks.push((task, Origin::Api));
+            }
+            Err(reason) => resolution.unfit.push((name, reason)),
+        }
+    }
+
+    let mut links = Links::of_each(tasks.iter().map(|(task, _)| task));
+    for (mut task, origin) in tasks {
+        task.links = links.remove(&task.name).unwrap_or_default();
+        let written_enabled = task.enabled;
+        match switches.get(task.name.as_str()) {
+            Some(switch) if switch.written == written_enabled => task.enabled = switch.enabled,
+            Some(_) => resolution.outdated.push(Outdated::Switch(task.name.clone())),
+            None => {}
+        }
+        let baseline = baselines.get(task.name.as_str()).copied().filter(|_| origin == Origin::Api);
+        let task = Arc::new(task);
+        resolution.tasks.push(RegisteredTask { task, origin, written_enabled, baseline });
+    }
+    resolution
+}
+
+impl Occupancy {
+    /// Whether a new task has a directory of its own, and all that it depends on exists.
+    pub fn check(&self, task: &Task) -> Result<(), String> {
+        if let Some(other) = self.directories.get(&task.working_dir) {
+            return Err(format!("task '{other}' has the directory that this task needs"));
+        }
+        match task.depends_on.iter().find(|name| !self.names.contains(*name)) {
+            Some(name) => Err(format!("`depends_on` names '{name}', which does not exist")),
+            None => Ok(()),
+        }
+    }
+
+    fn add(&mut self, task: &Task) {
+        self.names.insert(task.name.clone());
+        self.directories.insert(task.working_dir.clone(), task.name.clone());
+    }
+}
+
+impl<'a> FromIterator<&'a Task> for Occupancy {
+    fn from_iter<T: IntoIterator<Item = &'a Task>>(tasks: T) -> Self {
+        let mut taken = Self::default();
+        tasks.into_iter().for_each(|task| taken.add(task));
+        taken
+    }
+}
