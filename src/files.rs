@@ -74,8 +74,24 @@ pub fn remove_if_present(path: &Path) -> Result<(), FileError> {
     }
 }
 
+#[cfg(test)]
+type Pause = std::sync::Arc<dyn Fn() -> futures_util::future::BoxFuture<'static, ()> + Send + Sync>;
+
+#[cfg(test)]
+thread_local! {
+    /// Set by the engine's simulation. `blocking` then works on this thread, between two pauses.
+    pub static PAUSE: std::cell::RefCell<Option<Pause>> = const { std::cell::RefCell::new(None) };
+}
+
 /// Runs work that waits for the disk, or takes the processor for long, off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    #[cfg(test)]
+    if let Some(pause) = PAUSE.with_borrow(Option::clone) {
+        pause().await;
+        let value = work();
+        pause().await;
+        return value;
+    }
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,
         Err(error) => match error.try_into_panic() {

@@ -87,7 +87,7 @@ impl From<Refusal> for ApiError {
         let status = match refusal {
             Refusal::Invalid(_) | Refusal::Exists(_) => StatusCode::BAD_REQUEST,
             Refusal::NoSuchTask(_) => StatusCode::NOT_FOUND,
-            Refusal::Moved | Refusal::Conflict(_) => StatusCode::CONFLICT,
+            Refusal::Moved | Refusal::Conflict(_) | Refusal::Unapplied(_) => StatusCode::CONFLICT,
             Refusal::Unavailable(_) | Refusal::Stopped(_) => StatusCode::SERVICE_UNAVAILABLE,
             Refusal::Elsewhere(_) => StatusCode::MISDIRECTED_REQUEST,
             Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,

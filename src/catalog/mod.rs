@@ -11,6 +11,8 @@ mod file;
 mod hosts;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+#[cfg(test)]
+mod model;
 mod nomad;
 mod outages;
 mod pace;
@@ -24,6 +26,8 @@ use std::sync::Arc;
 
 use self::consul::ConsulCatalog;
 use self::file::Files;
+#[cfg(test)]
+pub use self::model::Model;
 use self::nomad::NomadCatalog;
 use self::outages::Outages;
 use self::publisher::{Failure, Publisher};
@@ -53,6 +57,8 @@ enum Source {
     File(Files),
     #[cfg(feature = "kubernetes")]
     Kubernetes(kubernetes::Kubernetes),
+    #[cfg(test)]
+    Model(Arc<Model>),
     Nomad(NomadCatalog),
     Saved(Arc<Saved>),
 }
@@ -87,7 +93,15 @@ impl Catalogs {
 
     /// Catalogs of these names that answer from `saved` alone.
     pub fn saved<'a>(names: impl Iterator<Item = &'a String>, saved: Saved) -> Self {
-        let source = Source::Saved(Arc::new(saved));
+        Self::all_from(names, Source::Saved(Arc::new(saved)))
+    }
+
+    #[cfg(test)]
+    pub fn model<'a>(names: impl Iterator<Item = &'a String>, model: Arc<Model>) -> Self {
+        Self::all_from(names, Source::Model(model))
+    }
+
+    fn all_from<'a>(names: impl Iterator<Item = &'a String>, source: Source) -> Self {
         let catalog = |name: &str| Catalog { source: source.clone(), outages: Outages::new(name) };
         let by_name = names.map(|name| (name.clone(), catalog(name))).collect();
         Self::of(by_name)
@@ -151,6 +165,8 @@ impl Source {
             Self::File(files) => files.serve(query, publisher).await,
             #[cfg(feature = "kubernetes")]
             Self::Kubernetes(cluster) => cluster.serve(query, publisher).await,
+            #[cfg(test)]
+            Self::Model(model) => model.serve(query, publisher).await,
             Self::Nomad(nomad) => nomad.serve(query, publisher).await,
             Self::Saved(saved) => saved.serve(query, publisher).await,
         }

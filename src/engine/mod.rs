@@ -11,6 +11,8 @@ mod pipeline;
 pub mod registry;
 mod runner;
 mod scheduler;
+#[cfg(test)]
+mod simulation;
 
 use std::path::PathBuf;
 use std::sync::Arc;

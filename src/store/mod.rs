@@ -93,6 +93,17 @@ impl Store {
         Ok(Self { local: Sqlite::visit(working_dir)?, shared: None })
     }
 
+    /// An owned store that lasts as long as its clones.
+    #[cfg(test)]
+    pub fn in_memory() -> Self {
+        Self { local: Sqlite::in_memory(), shared: None }
+    }
+
+    #[cfg(test)]
+    pub fn rows_written(&self) -> u64 {
+        self.local.rows_written()
+    }
+
     /// The cluster's store. If `local` is owned, it is created if need be, and what `local` has is
     /// moved in; if `local` is visited, so is this. After a failure it can be called again.
     pub async fn shared(kv: Kv, local: Store) -> Result<Self, StoreError> {

@@ -38,6 +38,9 @@ pub enum Refusal {
     /// The task is in a state that does not allow it.
     #[error("{0}")]
     Conflict(String),
+    /// The command was taken up, but a hold or a rejection keeps its run from applying.
+    #[error("{0}")]
+    Unapplied(String),
     /// Nothing has been changed, so it can be asked again of the task's owner.
     #[error("task '{0}' is not with this member of the cluster; try again")]
     Elsewhere(TaskName),
@@ -139,8 +142,11 @@ impl Handle {
             (live.task.enabled, live.written_enabled, live.life, live.tenure.is_some())
         };
         let (was, written, life, is_own) = self.with_task(name.clone(), state).await?;
-        // Only the owner knows for sure how it stands.
-        if was == enabled && is_own || life.is_leaving() {
+        if life.is_leaving() {
+            return Err(Refusal::Conflict(format!("task '{name}' is being removed")));
+        }
+        // Only the task's owner knows for sure whether it is enabled.
+        if was == enabled && is_own {
             return Ok(());
         }
         let store = self.engine().await?.runner.store;
@@ -277,7 +283,7 @@ pub(super) fn succeeded(name: &TaskName, run: &Run) -> Result<(), Refusal> {
     match (&run.outcome, run.error()) {
         (_, None) => Ok(()),
         (Outcome::Failed { .. }, Some(error)) => Err(Refusal::Failed(error)),
-        (_, Some(why)) => Err(Refusal::Conflict(format!("task '{name}' is {why}"))),
+        (_, Some(why)) => Err(Refusal::Unapplied(format!("task '{name}' is {why}"))),
     }
 }
 

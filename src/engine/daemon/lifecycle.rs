@@ -59,7 +59,7 @@ impl Handle {
             let _edit = daemon.edits.lock().await;
             daemon.must_be_removable(&name).await?;
             let (origin, life) = daemon.with_task(name.clone(), |it| (it.origin, it.life)).await?;
-            if life.is_leaving() {
+            if life == Life::Deleted {
                 return Ok(());
             }
             forget(&daemon.engine().await?, &name, origin).await?;
@@ -78,7 +78,9 @@ impl Handle {
             daemon.switch(name.clone(), None).await?;
             let report = turn.runner.destroy(&turn.order).await;
             succeeded(&name, &turn.note(report))?;
-            daemon.delete(name).await
+            daemon.delete(name.clone()).await.map_err(|error| {
+                Refusal::Failed(format!("task '{name}' was destroyed, but not deleted: {error}"))
+            })
         })
         .await
     }

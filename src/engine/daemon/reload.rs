@@ -2,6 +2,8 @@
 //!
 //! Every task then compares itself with its last apply, and only those that differ run.
 
+use std::collections::BTreeSet;
+
 use super::memory::Memory;
 use super::tasks::Cause;
 use super::{Handle, Refusal};
@@ -36,7 +38,6 @@ impl Handle {
             .map_err(|error| Refusal::Invalid(error.to_string()))?;
         loaded.log_warnings();
 
-        next.runner.store.restore_deleted().await?;
         let new_catalogs = next.config.catalogs != engine.config.catalogs;
         self.follow_registry(next, Cause::Reload { new_catalogs }).await?;
         self.reloads.send_replace(());
@@ -50,13 +51,16 @@ impl Handle {
     }
 
     async fn follow_registry(&self, engine: Engine, cause: Cause) -> Result<(), Refusal> {
-        let store = &engine.runner.store;
-        let wanted = registry::load(&engine.config.tasks, &engine.rules, store).await?;
+        let (store, is_reload) = (&engine.runner.store.clone(), cause != Cause::Cluster);
+        // A reload brings back the configured tasks that were deleted through the API.
+        let deleted = if is_reload { BTreeSet::new() } else { store.deleted().await? };
+        let (wanted, outdated) =
+            registry::read(&engine.config.tasks, &engine.rules, store, deleted).await?;
         let memories = Memory::of_each(&wanted, store).await?;
         self.ask(move |daemon| {
             let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
             let diff = registry::diff(current, wanted);
-            if let Some(name) = diff.busy.first().filter(|_| cause != Cause::Cluster) {
+            if let Some(name) = diff.busy.first().filter(|_| is_reload) {
                 return Err(Refusal::Conflict(format!(
                     "task '{name}' is being created or deleted; reload when that has ended"
                 )));
@@ -67,7 +71,17 @@ impl Handle {
             daemon.apply_diff(diff, memories, cause);
             Ok(())
         })
-        .await?
+        .await??;
+        // Only now, so that a reload which is refused leaves the store as it was.
+        let tidy = async {
+            if is_reload {
+                store.restore_deleted().await?;
+            }
+            registry::drop_outdated(store, outdated).await
+        };
+        tidy.await.map_err(|error| {
+            Refusal::Failed(format!("the tasks were read, but the store has not followed: {error}"))
+        })
     }
 }
 

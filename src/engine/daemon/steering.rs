@@ -48,7 +48,7 @@ impl Handle {
             let report = turn.runner.approve(&turn.order, &hold).await;
             let run = turn.note(report);
             match &run.outcome {
-                Outcome::Held { .. } => Err(Refusal::Conflict(format!(
+                Outcome::Held { .. } => Err(Refusal::Unapplied(format!(
                     "the inputs or the state of task '{name}' have changed since that plan was \
                      made, and it is held with a new one"
                 ))),

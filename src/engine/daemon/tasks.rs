@@ -115,7 +115,7 @@ impl Daemon {
 
     fn mark_leaving(&mut self, name: &TaskName, life: Life) {
         let Some(live) = self.tasks.get_mut(name) else { return };
-        if !live.life.is_leaving() {
+        if live.life != Life::Deleted {
             live.life = life;
             live.requests.clear();
             self.tell(Event::Disabled(name.clone()));

@@ -8,6 +8,7 @@ mod resolve;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::diff::{Change, Diff, diff};
@@ -64,11 +65,24 @@ pub async fn load(
     rules: &TaskRules,
     store: &Store,
 ) -> Result<Vec<RegisteredTask>, StoreError> {
+    let (tasks, outdated) = read(configured, rules, store, store.deleted().await?).await?;
+    drop_outdated(store, outdated).await?;
+    Ok(tasks)
+}
+
+/// The same without a write, and with the edits that these tasks overrule. The configured tasks
+/// that are named in `deleted` are left out.
+pub(super) async fn read(
+    configured: &[Task],
+    rules: &TaskRules,
+    store: &Store,
+    deleted: BTreeSet<String>,
+) -> Result<(Vec<RegisteredTask>, Vec<Outdated>), StoreError> {
     let edits = Edits {
         created: store.created_tasks().await?,
         switches: store.switches().await?,
         baselines: store.baselines().await?,
-        deleted: store.deleted().await?,
+        deleted,
     };
     let decode = |block: &_| rules.decode(block).map(|(task, _)| task);
     let Resolution { tasks, outdated, unfit } = resolve(configured, edits, decode);
@@ -79,9 +93,13 @@ pub async fn load(
              it stays in the store, and does not run"
         );
     }
+    Ok((tasks, outdated))
+}
+
+pub(super) async fn drop_outdated(store: &Store, edits: Vec<Outdated>) -> Result<(), StoreError> {
     // An inspection writes nothing.
     if store.is_owned() || store.is_shared() {
-        for edit in outdated {
+        for edit in edits {
             match drop_edit(store, edit).await {
                 // In a cluster, the task's owner drops it.
                 Ok(()) | Err(StoreError::NotOwner(_)) => {}
@@ -89,7 +107,7 @@ pub async fn load(
             }
         }
     }
-    Ok(tasks)
+    Ok(())
 }
 
 async fn drop_edit(store: &Store, edit: Outdated) -> Result<(), StoreError> {

@@ -7,7 +7,7 @@ use crate::store::{Created, Switch};
 fn rules() -> TaskRules {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("tfsync.hcl");
-    std::fs::write(&file, "").unwrap();
+    std::fs::write(&file, "max_parallel_tasks = 1").unwrap();
     crate::config::load(&[file]).unwrap().rules
 }
 

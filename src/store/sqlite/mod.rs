@@ -42,6 +42,18 @@ impl Sqlite {
         open::visited(working_dir).map(|database| Self(Arc::new(database)))
     }
 
+    #[cfg(test)]
+    pub fn in_memory() -> Self {
+        // A visitor of a store that does not exist gets an empty one in memory.
+        let empty = open::visited(tempfile::tempdir().unwrap().path()).unwrap();
+        Self(Arc::new(Database { is_owned: true, ..empty }))
+    }
+
+    #[cfg(test)]
+    pub fn rows_written(&self) -> u64 {
+        self.0.files.lock().unwrap().connection.total_changes()
+    }
+
     pub fn is_owned(&self) -> bool {
         self.0.is_owned
     }
