@@ -9,21 +9,21 @@ pub const PREFIX: &str = "builtin:";
 pub const DIR: &str = "tfsync-module";
 
 const MAIN: &str = "tfsync-module/main.tf";
-const INSTANCES: Source =
+const INSTANCES: ModuleFile =
     ("tfsync-module/instances.tf", include_str!("../modules/shared/instances.tf"));
-const POOLS: Source = ("tfsync-module/pools.tf", include_str!("../modules/shared/pools.tf"));
-const FILE: Source = ("tfsync-module/file.tf", include_str!("../modules/shared/file.tf"));
-const WRITE: Source = ("tfsync-module/write.sh", include_str!("../modules/shared/write.sh"));
+const POOLS: ModuleFile = ("tfsync-module/pools.tf", include_str!("../modules/shared/pools.tf"));
+const FILE: ModuleFile = ("tfsync-module/file.tf", include_str!("../modules/shared/file.tf"));
+const WRITE: ModuleFile = ("tfsync-module/write.sh", include_str!("../modules/shared/write.sh"));
 
 /// Every path that one of them uses.
 pub const FILE_NAMES: [&str; 5] = [MAIN, INSTANCES.0, POOLS.0, FILE.0, WRITE.0];
 
 /// A file's path from the task's directory, and its text.
-type Source = (&'static str, &'static str);
+type ModuleFile = (&'static str, &'static str);
 
 pub struct Module {
     pub name: &'static str,
-    pub files: &'static [Source],
+    pub files: &'static [ModuleFile],
 }
 
 macro_rules! module {

@@ -20,7 +20,7 @@ const FAREWELL: Duration = Duration::from_secs(4);
 
 pub struct Registration {
     stop: CancellationToken,
-    keeper: AbortOnDropHandle<()>,
+    renewer: AbortOnDropHandle<()>,
 }
 
 struct Service {
@@ -40,13 +40,13 @@ impl Registration {
             definition: definition(config, api),
         };
         let stop = CancellationToken::new();
-        let keeper = AbortOnDropHandle::new(tokio::spawn(service.keep(stop.clone())));
-        Ok(Self { stop, keeper })
+        let renewer = AbortOnDropHandle::new(tokio::spawn(service.keep(stop.clone())));
+        Ok(Self { stop, renewer })
     }
 
     pub async fn end(self) {
         self.stop.cancel();
-        if tokio::time::timeout(FAREWELL, self.keeper).await.is_err() {
+        if tokio::time::timeout(FAREWELL, self.renewer).await.is_err() {
             tracing::warn!("cannot deregister from Consul: the agent does not answer");
         }
     }

@@ -13,7 +13,7 @@ use crate::config::SyslogConfig;
 /// Every line has this severity, as in CTS, so that existing rules keep matching.
 const NOTICE: u8 = 5;
 /// Lets a healthy syslog catch up with a burst. It is spent once for each stall, not for each line.
-const PATIENCE: Duration = Duration::from_millis(100);
+const WRITE_TIMEOUT: Duration = Duration::from_millis(100);
 /// What rsyslog takes by default, less room for the header.
 const MAX_LINE: usize = 7900;
 
@@ -73,7 +73,7 @@ fn connect(config: &SyslogConfig) -> Result<Socket, Unreachable> {
 
 fn connect_as(kind: Type, path: &Path) -> io::Result<Socket> {
     let socket = Socket::new(Domain::UNIX, kind, None)?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
     socket.set_nonblocking(true)?;
     socket.connect(&SockAddr::unix(path)?)?;
     Ok(socket)

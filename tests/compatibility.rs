@@ -5,7 +5,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 
 use serde_json::json;
 
-use crate::support::{Consul, PATIENCE, World, task};
+use crate::support::{Consul, TIMEOUT, World, task};
 
 /// A world whose file catalog has `web-1`, and whose configuration also holds `text`.
 fn with_text(text: &str) -> World {
@@ -79,7 +79,7 @@ fn a_service_that_does_not_exist_is_warned_of_once_with_the_nearest_name() {
 fn syslog_gets_the_log_with_its_facility_and_name() {
     let world = with_text(r#"syslog { facility = "Local3" name = "edge" }"#);
     let syslog = UnixDatagram::bind(world.path("syslog")).unwrap();
-    syslog.set_read_timeout(Some(PATIENCE)).unwrap();
+    syslog.set_read_timeout(Some(TIMEOUT)).unwrap();
     let log = world.run(&["run"]).succeeds().stderr;
 
     let mut buffer = [0; 8192];

@@ -41,6 +41,7 @@ fn conforms<T: Catalog>() {
     let mut config = world
         .config()
         .driver(r#"backend "local" {}"#)
+        .text(r#"log_level = "DEBUG""#)
         .text(catalog.block())
         .task(task("lb"))
         .task(task("pattern").condition("services", r#"regexp = "^api-""#))
@@ -60,7 +61,7 @@ fn conforms<T: Catalog>() {
     let daemon = world.start();
     world.set_env("CTS_ADDRESS", daemon.http.url(""));
 
-    instances_come_fail_and_go(&world, &mut catalog);
+    instances_come_fail_and_go(&world, &daemon, &mut catalog);
     patterns_follow_services(&world, &mut catalog);
     if T::HAS_KEYS_AND_NODES {
         keys_and_nodes_are_followed(&world, &mut catalog);
@@ -69,13 +70,23 @@ fn conforms<T: Catalog>() {
     faults_apply_nothing_and_heal(&world, &daemon, &mut catalog);
 }
 
-fn instances_come_fail_and_go<T: Catalog>(world: &World, catalog: &mut T) {
+fn instances_come_fail_and_go<T: Catalog>(world: &World, daemon: &Daemon, catalog: &mut T) {
     expect_addresses(world, "lb", &[A]);
     catalog.set("web", &[(A, true), (B, true)]);
     expect_addresses(world, "lb", &[A, B]);
     if T::HAS_HEALTH {
         catalog.set("web", &[(A, false), (B, true)]);
         expect_addresses(world, "lb", &[B]);
+        daemon.settle("lb");
+        let attempts = world.attempts("lb");
+        catalog.set("web", &[(A, false), (B, true), (C, false)]);
+        let reported = |address: &str| {
+            let parts = ["instance left out", address, "its status is critical"];
+            daemon.log().lines().filter(|line| parts.iter().all(|it| line.contains(it))).count()
+        };
+        until("the new failing instance is logged", || reported(C) > 0);
+        daemon.settle("lb");
+        assert_eq!((reported(A), world.attempts("lb")), (1, attempts));
     }
     catalog.set("web", &[(A, true)]);
     expect_addresses(world, "lb", &[A]);

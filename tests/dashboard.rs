@@ -111,7 +111,7 @@ fn an_operator_scales_approves_and_removes_among_many_machines() {
     browser.expect(&row, first["instance_id"].as_str().unwrap());
 
     // No event tells of a report.
-    let password = world.briefing(&first)["password"].as_str().unwrap().to_owned();
+    let password = world.module_inputs(&first)["password"].as_str().unwrap().to_owned();
     let report = json!({ "status": "provisioned", "message": MARKUP });
     let path = format!("/v1/machines/{id}/status");
     let as_machine = daemon.http.with_header("Authorization", &format!("Bearer {password}"));

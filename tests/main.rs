@@ -51,5 +51,6 @@ mod review;
 mod secrets;
 mod skipped;
 mod store;
+mod upgrade;
 mod versions;
 mod wrappers;

@@ -117,7 +117,9 @@ fn a_value_that_is_not_text_keeps_the_last_one_from_run_to_run_and_is_never_drop
 
     // The store of an older tfsync has the keys that were applied, and not their values.
     let store = rusqlite::Connection::open(world.path("sync-tasks/tfsync.db")).unwrap();
-    assert_eq!(store.execute("DELETE FROM facts WHERE fact = 'entries'", []).unwrap(), 1);
+    let values = "DELETE FROM facts WHERE fact = 'object/' ||
+        (SELECT value ->> '$[#-1].content.inputs.entries' FROM facts WHERE fact = 'revisions')";
+    assert_eq!(store.execute(values, []).unwrap(), 1);
     drop(store);
     world.run(&["run"]).exits(11).says("app/a").says("the run may drop it");
     // A fresh directory has no record at all.
@@ -153,11 +155,12 @@ fn a_new_owner_keeps_what_the_last_one_applied_and_no_secret_is_stored_for_that(
     let mut a = world.start_member("a");
     a.settle("keys");
     assert_eq!(a.stop(), 0);
-    let stored = consul.entries("").into_iter().find(|it| it.key.ends_with("/entries/keys"));
-    let packed: String = serde_json::from_str(&stored.unwrap().value).unwrap();
-    let gzip = BASE64_STANDARD.decode(packed).unwrap();
-    let stored = std::io::read_to_string(GzDecoder::new(&*gzip)).unwrap();
-    assert!(stored.contains("app/a") && !stored.contains("app/password"), "{stored}");
+    let objects = consul.entries(&format!("{}/tasks/objects/keys/", Consul::CLUSTER));
+    let stored = String::from_iter(objects.iter().map(|object| {
+        let gzip = BASE64_STANDARD.decode(object.value.trim_matches('"')).unwrap();
+        std::io::read_to_string(GzDecoder::new(&*gzip)).unwrap()
+    }));
+    assert!(stored.contains(r#""consul_kv":{"app/a":[49]}"#), "{stored}");
 
     consul.delete_kv("app/password");
     consul.put_kv("app/a", [0xff]);

@@ -7,10 +7,10 @@ const SILENCE_MS = 25_000;
 const RETRY_MS = 2000;
 
 export class Refusal extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
+  /** @param {string} code @param {string} message */
+  constructor(code, message) {
     super(message);
-    this.status = status;
+    this.code = code;
   }
 }
 
@@ -26,7 +26,8 @@ async function send(path, options) {
   const response = await fetch(`v1/${path}`, { ...options, headers, cache: "no-store" });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  throw new Refusal(response.status, body?.error?.message ?? `HTTP ${response.status}`);
+  const { code = "unknown", message = `HTTP ${response.status}` } = body?.error ?? {};
+  throw new Refusal(code, message);
 }
 
 /**

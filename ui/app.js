@@ -122,7 +122,7 @@ function connect() {
   follow("events", listeners, connection.signal, (error) => {
     opening = new Set();
     showCluster();
-    if (error instanceof Refusal && error.status === 401) askForToken();
+    if (error instanceof Refusal && error.code === "unauthenticated") askForToken();
     else showConnection("lost", `Connection lost: ${explain(error)}. Trying again…`);
   });
 }

@@ -1,7 +1,7 @@
 // The list of tasks: the most pressing first. Only rows that changed are drawn or moved.
 
 import { button, byId, distance, draw, h } from "./dom.js";
-import { health, plural, state, tone } from "./views.js";
+import { has, health, plural, state, tone } from "./views.js";
 
 /** @typedef {{task: Task, rank: number, item: HTMLElement, link: HTMLElement}} Row */
 
@@ -15,8 +15,8 @@ const GROUPS = {
   held: (task) => health(task) === "held",
   failing: (task) => ["failing", "rejected"].includes(health(task)),
   running: (task) => task.phase === "running",
-  stale: (task) => task.enabled && Boolean(task.stale),
-  drifted: (task) => Boolean(task.drift),
+  stale: (task) => task.enabled && has(task, "stale"),
+  drifted: (task) => has(task, "drifted"),
   disabled: (task) => !task.enabled,
 };
 
@@ -106,9 +106,9 @@ function summarise(tasks) {
   const count = `${part}${plural(tasks.length, "task")}`;
   draw(byId("count"), count, () => [count]);
 
-  const sizes = Object.entries(GROUPS).map(([name, has]) => ({
+  const sizes = Object.entries(GROUPS).map(([name, isIn]) => ({
     name,
-    size: tasks.filter(has).length,
+    size: tasks.filter(isIn).length,
   }));
   draw(byId("groups"), [sizes, group], () =>
     sizes.map(({ name, size }) => {

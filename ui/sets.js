@@ -3,19 +3,15 @@
 import { call } from "./api.js";
 import { ask } from "./confirm.js";
 import { button, distance, h } from "./dom.js";
-import { badge, plural, retiredBecause, tone } from "./views.js";
+import { badge, has, plural, retiredBecause, tone } from "./views.js";
 
-/** @type {Record<string, (set: MachineSet) => unknown>} */
-const CONCERNS = {
-  held: (set) => set.hold,
-  failing: (set) => set.error,
-  stale: (set) => set.stale,
-};
+/** @type {ConditionType[]} */
+const CONCERNS = ["held", "failing", "stale"];
 
 /** A badge for each kind of trouble, with how many sets have it. @param {MachineSet[]} sets */
 export const concerns = (sets) =>
-  Object.entries(CONCERNS).flatMap(([word, has]) => {
-    const count = sets.filter(has).length;
+  CONCERNS.flatMap((word) => {
+    const count = sets.filter((set) => has(set, word)).length;
     return count ? [h("span", { class: `badge ${tone(word)}` }, `${count} ${word}`)] : [];
   });
 
@@ -39,7 +35,7 @@ export function card(set, isChosen, changed) {
       "header",
       {},
       h("h3", {}, h("a", link, name)),
-      ...Object.entries(CONCERNS).map(([word, has]) => Boolean(has(set)) && badge(word)),
+      ...CONCERNS.map((word) => has(set, word) && badge(word)),
       h("div", { class: "actions" }, resize),
     ),
     h("p", { class: "quiet" }, size, host_set && `, as containers on ${host_set}`),

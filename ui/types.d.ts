@@ -6,6 +6,18 @@ type Stale = { since: string; reason: string };
 type Skipped = Record<"service" | "namespace" | "key" | "field" | "reason", string> & {
   kept: number;
 };
+type ConditionType =
+  | "disabled"
+  | "unconfigured"
+  | "held"
+  | "failing"
+  | "rejected"
+  | "stale"
+  | "drifted"
+  | "skipping"
+  | "waiting"
+  | "starting";
+type Condition = { type: ConditionType; message: string; since?: string };
 type Catalog = { name: string; stale: Stale | null };
 type Pending = { since: string; changes: Changes; plan?: string; url?: string };
 type Hold = Pending & { id: string; reason: string };
@@ -26,6 +38,7 @@ type Task = {
   status: "successful" | "errored" | "critical" | "unknown";
   phase: "idle" | "buffering" | "queued" | "running" | "retrying" | "held";
   enabled: boolean;
+  conditions: Condition[];
   instances: number | null;
   running: { trigger: string; since: string } | null;
   runs: BriefRun[];
@@ -72,6 +85,7 @@ type MachineSet = {
   hold: SetHold | null;
   stale: Stale | null;
   error: string | null;
+  conditions: Condition[];
 };
 
 type Machine = {

@@ -70,17 +70,14 @@ export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"
 /** @param {string} word */
 export const badge = (word) => h("span", { class: `badge ${tone(word)}` }, word);
 
+/** @param {Task | MachineSet} status @param {ConditionType} type */
+export const has = (status, type) => status.conditions.some((it) => it.type === type);
+
 /** The most pressing thing to say of a task. @param {Task} task */
 export function health(task) {
-  if (!task.enabled) return "disabled";
-  if (task.hold) return "held";
-  const last = task.runs[0]?.result;
-  if (last === "failed") return "failing";
-  if (last === "rejected") return "rejected";
-  if (task.stale) return "stale";
-  if (task.drift) return "drifted";
-  if (task.skipped) return "skipping";
-  return last ? "healthy" : "new";
+  // These two are no fault of the task's, and its phase shows them.
+  const first = task.conditions.find(({ type }) => type !== "waiting" && type !== "starting");
+  return first?.type ?? (task.runs.length ? "healthy" : "new");
 }
 
 /** Its health, and its phase where that adds something. @param {Task} task */

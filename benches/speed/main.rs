@@ -9,6 +9,7 @@ mod bare;
 mod catalog;
 mod cluster;
 mod figures;
+mod growth;
 mod kubernetes;
 mod load;
 mod machines;
@@ -46,6 +47,13 @@ const SCENARIOS: &[Scenario] = &[
     ("many_tasks", scale::many_tasks),
     ("many_endpoints", kubernetes::many_endpoints),
     ("machines", machines::planning),
+    ("growth_change", growth::one_change),
+    ("growth_reload", growth::reload),
+    ("growth_machines", growth::machines),
+    ("growth_sets", growth::machine_sets),
+    ("growth_variable_file", growth::variable_file),
+    ("growth_instances", growth::instances),
+    ("growth_flood", growth::flood),
     ("cluster", cluster::three_members),
     ("shared_provider", providers::shared),
     ("warm_provider", providers::warm),

@@ -6,26 +6,36 @@ use std::path::PathBuf;
 
 use crate::support::{World, tools, until, until_some};
 
-/// It leaves a local state, without which tfsync would hold the next run.
-/// A machine's instance id is the machine's own.
+/// Answers every command that tfsync runs in a task's life, and runs `APPLY` for an apply. A plan
+/// finds no changes, and a machine's instance id is the machine's own id.
 const STAND_IN: &str = r#"
+state=terraform.tfstate.d/$TF_WORKSPACE
 case $1 in
   version) echo "Terraform v1.14.3" ;;
+  init | get | validate) ;;
+  plan) echo "No changes." ;;
+  show) echo '{"format_version": "1.2", "planned_values": {}}' ;;
   output) echo '{"values": {"instance_id": "'"$TF_WORKSPACE"'"}, "sensitive": []}' ;;
   apply)
-    [ -e "$notes/linger" ] && sleep 0.2
-    mkdir -p "terraform.tfstate.d/$TF_WORKSPACE"
-    echo '{"version": 4, "serial": 2}' >"terraform.tfstate.d/$TF_WORKSPACE/terraform.tfstate"
+    APPLY
     echo "Apply complete! Resources: 1 added, 0 changed, 0 destroyed." ;;
+  destroy) echo "Destroy complete! Resources: 1 destroyed." ;;
+  *) echo "Error: the stand-in does not know the command $*"; exit 1 ;;
 esac"#;
 
-const SLOW_DEVICE: &str = r#"
-case $1 in
-  version) echo "Terraform v1.14.3" ;;
-  apply)
-    sleep 1
-    echo "Apply complete! Resources: 1 added, 0 changed, 0 destroyed." ;;
-esac"#;
+/// Without a state, tfsync would hold the next run.
+const WRITE_STATE: &str = r#"
+    [ -e "$notes/linger" ] && sleep 0.2
+    mkdir -p "$state"
+    echo '{"version": 4, "serial": 2, "lineage": "a", "resources": []}' >"$state/terraform.tfstate"
+"#;
+
+/// When it is interrupted, it notes the time that it began, the time now and the bytes printed.
+const FLOOD: &str = r#"
+    began=$EPOCHREALTIME
+    trap 'echo $began $EPOCHREALTIME $(stat -Lc %s /proc/$$/fd/2) >"$notes/interrupted"; exit 1' INT
+    yes "a line of output, as long as they usually are...."
+"#;
 
 pub struct Shim(World);
 
@@ -36,12 +46,27 @@ impl Shim {
 
     /// For the local backend only.
     pub fn stand_in(world: &World) -> Self {
-        Self::write(world, STAND_IN)
+        Self::write(world, &STAND_IN.replace("APPLY", WRITE_STATE))
     }
 
     /// A stand-in whose applies wait for a second, and write no state.
     pub fn slow_device(world: &World) -> Self {
-        Self::write(world, SLOW_DEVICE)
+        Self::write(world, &STAND_IN.replace("APPLY", "sleep 1"))
+    }
+
+    /// A stand-in whose applies print without pause, until they are interrupted.
+    pub fn flood(world: &World) -> Self {
+        Self::write(world, &STAND_IN.replace("APPLY", FLOOD))
+    }
+
+    /// Waits until a flood is interrupted. Gives the seconds that it lasted, and its bytes.
+    pub fn interruption(&self) -> (f64, f64) {
+        until_some("Terraform is interrupted", || {
+            let note = self.0.read("shim/interrupted");
+            let mut numbers = note.strip_suffix('\n')?.split(' ').map(|it| it.parse::<f64>().ok());
+            let (began, ended) = (numbers.next()??, numbers.next()??);
+            Some((ended - began, numbers.next()??))
+        })
     }
 
     fn write(world: &World, body: &str) -> Self {

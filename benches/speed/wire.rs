@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::figures::now;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 /// A request that was answered with 200.
 pub struct Exchange {
@@ -28,7 +28,7 @@ pub fn send(port: u16, method: &str, path: &str, body: &str) -> Exchange {
         "{method} {path} HTTP/1.0\r\nHost: 127.0.0.1:{port}\r\nContent-Length: {length}\r\n\r\n{body}"
     );
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut answer = Vec::with_capacity(1 << 20);
 
     let sent = now();

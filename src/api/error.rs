@@ -1,16 +1,18 @@
-//! Refusals, in the shapes that CTS's clients expect.
+//! Errors, in the shapes that CTS's clients expect.
 
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::engine::daemon::{Refusal, Stopped};
+use super::error_code::ErrorCode;
+use crate::engine::daemon::{CommandError, Stopped};
 use crate::machines::MachineError;
 use crate::secrets::mask;
+use crate::task::{Run, RunResult};
 
 /// Fresh for each reply. CTS's command line needs the form of a UUID.
 #[derive(Serialize, ToSchema)]
@@ -23,7 +25,7 @@ impl RequestId {
     }
 }
 
-/// The reply that has nothing more to say.
+/// The reply to a command that has no result to show.
 #[derive(Serialize, ToSchema)]
 pub struct Accepted {
     request_id: RequestId,
@@ -37,37 +39,61 @@ impl Accepted {
 
 #[derive(Serialize, ToSchema)]
 pub struct ApiError {
-    #[serde(skip)]
-    status: StatusCode,
-    error: Fault,
+    error: ErrorDetail,
     #[serde(skip_serializing_if = "Option::is_none")]
     request_id: Option<RequestId>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct Fault {
-    message: String,
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ErrorDetail {
+    /// For a person. Its wording may change.
+    pub message: String,
+    // CTS sends no code.
+    #[serde(default)]
+    #[schema(required)]
+    pub code: ErrorCode,
 }
 
-impl Fault {
-    pub fn new(message: impl ToString) -> Self {
-        Self { message: mask(&message.to_string()).into_owned() }
+/// What a client reads of a reply that is not a success.
+#[derive(Deserialize)]
+pub struct ErrorReply {
+    pub error: ErrorDetail,
+}
+
+impl ErrorDetail {
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { message: mask(&message.to_string()).into_owned(), code }
+    }
+
+    /// Why the run left the infrastructure out of step with the catalog, if it did.
+    pub fn of_run(run: &Run) -> Option<Self> {
+        let code = match run.outcome.result() {
+            RunResult::Failed => ErrorCode::RunFailed,
+            RunResult::Held => ErrorCode::RunHeld,
+            RunResult::Rejected => ErrorCode::RunRejected,
+            RunResult::Applied | RunResult::Unchanged | RunResult::Drifted => return None,
+        };
+        Some(Self::new(code, run.error()?))
     }
 }
 
 impl ApiError {
-    pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, error: Fault::new(message), request_id: Some(RequestId::fresh()) }
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { error: ErrorDetail::new(code, message), request_id: Some(RequestId::fresh()) }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, message)
+        Self::new(ErrorCode::InvalidRequest, message)
     }
 
     pub fn no_such_task(name: &str) -> Self {
         // CTS's words, which scripts look for.
         let message = format!("task '{name}' does not exist or has not been initialized yet");
-        Self::new(StatusCode::NOT_FOUND, message)
+        Self::new(ErrorCode::NoSuchTask, message)
+    }
+
+    pub fn code(&self) -> ErrorCode {
+        self.error.code
     }
 
     /// Without a `request_id`, as CTS's older routes answer.
@@ -78,43 +104,48 @@ impl ApiError {
 
 impl From<Stopped> for ApiError {
     fn from(error: Stopped) -> Self {
-        Refusal::from(error).into()
+        CommandError::from(error).into()
     }
 }
 
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
-        let status = match refusal {
-            Refusal::Invalid(_) | Refusal::Exists(_) => StatusCode::BAD_REQUEST,
-            Refusal::NoSuchTask(_) => StatusCode::NOT_FOUND,
-            Refusal::Moved | Refusal::Conflict(_) | Refusal::Unapplied(_) => StatusCode::CONFLICT,
-            Refusal::Unavailable(_) | Refusal::Stopped(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Refusal::Elsewhere(_) => StatusCode::MISDIRECTED_REQUEST,
-            Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+impl From<CommandError> for ApiError {
+    fn from(error: CommandError) -> Self {
+        let code = match error {
+            CommandError::Invalid(_) => ErrorCode::InvalidRequest,
+            CommandError::Exists(_) => ErrorCode::TaskExists,
+            CommandError::NoSuchTask(_) => ErrorCode::NoSuchTask,
+            CommandError::Moved => ErrorCode::InputsMoved,
+            CommandError::Conflict(_) | CommandError::Unapplied(_) => ErrorCode::Conflict,
+            CommandError::Unavailable(_) => ErrorCode::Unavailable,
+            CommandError::Stopped(_) => ErrorCode::Stopping,
+            CommandError::Elsewhere(_) => ErrorCode::NotOwner,
+            CommandError::Failed(_) => ErrorCode::Failed,
         };
-        Self::new(status, refusal)
+        Self::new(code, error)
     }
 }
 
 impl From<MachineError> for ApiError {
     fn from(error: MachineError) -> Self {
-        let status = match error {
-            MachineError::Invalid(_) => StatusCode::BAD_REQUEST,
-            MachineError::WrongPassword => StatusCode::UNAUTHORIZED,
-            MachineError::NoSuchMachine(_) | MachineError::NoSuchSet(_) => StatusCode::NOT_FOUND,
-            MachineError::Conflict(_) => StatusCode::CONFLICT,
-            MachineError::Elsewhere => StatusCode::MISDIRECTED_REQUEST,
-            MachineError::Catalog(_) => StatusCode::SERVICE_UNAVAILABLE,
-            MachineError::Store(_) | MachineError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        let code = match error {
+            MachineError::Invalid(_) => ErrorCode::InvalidRequest,
+            MachineError::WrongPassword => ErrorCode::WrongPassword,
+            MachineError::NoSuchMachine(_) => ErrorCode::NoSuchMachine,
+            MachineError::NoSuchSet(_) => ErrorCode::NoSuchSet,
+            MachineError::Conflict(_) => ErrorCode::Conflict,
+            MachineError::Elsewhere => ErrorCode::NotOwner,
+            MachineError::Catalog(_) => ErrorCode::Unavailable,
+            MachineError::Store(_) | MachineError::Failed(_) => ErrorCode::Failed,
         };
-        Self::new(status, error)
+        Self::new(code, error)
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
+        let status = self.code().status();
         let challenge =
-            (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, challenge, Json(self)).into_response()
+            (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, Json(self)).into_response()
     }
 }

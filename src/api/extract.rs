@@ -1,7 +1,8 @@
 //! The parts of a request, read within limits and refused with the API's own errors.
 
+use std::time::Duration;
+
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures_util::StreamExt;
 use serde::Deserialize;
@@ -10,13 +11,15 @@ use serde_json::Value;
 use utoipa::IntoParams;
 
 use super::error::ApiError;
-use super::server::CLIENT_PATIENCE;
+use super::error_code::ErrorCode;
 use crate::task::TaskName;
 
+/// For each of: a handshake, the next request's headers, its body, and a write that is stuck.
+pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_BODY_MIB: usize = 1;
 
-/// The task that the path names. What cannot be a name is a task that does not exist.
-pub struct Name(pub TaskName);
+/// The task that the path names. An invalid name gets the error of a task that does not exist.
+pub struct NamedTask(pub TaskName);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -25,7 +28,7 @@ pub struct TaskPath {
     name: String,
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Name {
+impl<S: Send + Sync> FromRequestParts<S> for NamedTask {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
@@ -85,8 +88,8 @@ impl<S: Sync> FromRequest<S> for Body {
 }
 
 pub async fn read_body(body: axum::body::Body) -> Result<Vec<u8>, ApiError> {
-    let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time");
-    tokio::time::timeout(CLIENT_PATIENCE, collect(body)).await.map_err(slow)?
+    let slow = |_| ApiError::new(ErrorCode::RequestTimeout, "the body did not come in time");
+    tokio::time::timeout(CLIENT_TIMEOUT, collect(body)).await.map_err(slow)?
 }
 
 async fn collect(body: axum::body::Body) -> Result<Vec<u8>, ApiError> {
@@ -95,7 +98,7 @@ async fn collect(body: axum::body::Body) -> Result<Vec<u8>, ApiError> {
         bytes.extend_from_slice(&chunk.map_err(ApiError::bad_request)?);
         if bytes.len() > MAX_BODY_MIB << 20 {
             let why = format!("the body is larger than {MAX_BODY_MIB} MiB");
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+            return Err(ApiError::new(ErrorCode::BodyTooLarge, why));
         }
     }
     Ok(bytes)

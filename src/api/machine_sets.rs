@@ -1,31 +1,46 @@
 //! `/v1/machine-sets`: their sizes and holds.
 
-use axum::{Extension, Json};
+use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::conditions::{self, StatusCondition};
 use super::error::{Accepted, ApiError, RequestId};
 use super::extract::{Body, Segment};
-use super::steering::Decision;
+use super::steering::HoldChoice;
 use crate::machines::{Fleet, MachineError, SetStatus};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct MachineSetStatus {
+    #[serde(flatten)]
+    pub set: SetStatus,
+    /// What needs attention, the most pressing first.
+    pub conditions: Vec<StatusCondition>,
+}
+
+impl From<SetStatus> for MachineSetStatus {
+    fn from(set: SetStatus) -> Self {
+        Self { conditions: conditions::of_set(&set), set }
+    }
+}
 
 #[derive(Serialize, ToSchema)]
 pub struct SetsReply {
     request_id: RequestId,
-    machine_sets: Vec<SetStatus>,
+    machine_sets: Vec<MachineSetStatus>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct SetReply {
     request_id: RequestId,
     /// Null if it has just gone with its last machine.
-    machine_set: Option<SetStatus>,
+    machine_set: Option<MachineSetStatus>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Size {
-    /// It holds until `replicas` is edited in the configuration.
+    /// The size lasts until `replicas` is edited in the configuration.
     replicas: usize,
 }
 
@@ -34,8 +49,9 @@ pub struct Size {
     get, path = "/v1/machine-sets", operation_id = "list_machine_sets",
     responses((status = 200, body = SetsReply), (status = "default", body = ApiError)),
 )]
-pub async fn list(Extension(fleet): Extension<Fleet>) -> Result<Json<SetsReply>, ApiError> {
-    Ok(Json(SetsReply { request_id: RequestId::fresh(), machine_sets: fleet.view()?.sets.clone() }))
+pub async fn list(fleet: Fleet) -> Result<Json<SetsReply>, ApiError> {
+    let machine_sets = fleet.view()?.sets.iter().cloned().map(Into::into).collect();
+    Ok(Json(SetsReply { request_id: RequestId::fresh(), machine_sets }))
 }
 
 /// One set
@@ -44,12 +60,9 @@ pub async fn list(Extension(fleet): Extension<Fleet>) -> Result<Json<SetsReply>,
     params(("name" = String, Path)),
     responses((status = 200, body = SetReply), (status = "default", body = ApiError)),
 )]
-pub async fn show(
-    Extension(fleet): Extension<Fleet>,
-    Segment(name): Segment,
-) -> Result<Json<SetReply>, ApiError> {
+pub async fn show(fleet: Fleet, Segment(name): Segment) -> Result<Json<SetReply>, ApiError> {
     let set = fleet.view()?.set(&name).ok_or(MachineError::NoSuchSet(name))?;
-    Ok(Json(SetReply { request_id: RequestId::fresh(), machine_set: Some(set) }))
+    Ok(Json(SetReply { request_id: RequestId::fresh(), machine_set: Some(set.into()) }))
 }
 
 /// Change a set's size; the runs that follow are not waited for
@@ -63,20 +76,20 @@ pub async fn show(
     ),
 )]
 pub async fn scale(
-    Extension(fleet): Extension<Fleet>,
+    fleet: Fleet,
     Segment(name): Segment,
     body: Body,
 ) -> Result<Json<SetReply>, ApiError> {
     let Size { replicas } = body.parse()?;
     fleet.scale(name.clone(), replicas).await?;
-    let machine_set = fleet.view().ok().and_then(|view| view.set(&name));
+    let machine_set = fleet.view().ok().and_then(|view| view.set(&name)).map(Into::into);
     Ok(Json(SetReply { request_id: RequestId::fresh(), machine_set }))
 }
 
 /// Let exactly the decisions of a hold go ahead
 #[utoipa::path(
     post, path = "/v1/machine-sets/{name}/approve", operation_id = "approve_machine_set",
-    params(("name" = String, Path)), request_body = Decision,
+    params(("name" = String, Path)), request_body = HoldChoice,
     responses(
         (status = 200, body = Accepted),
         (status = 409, body = ApiError, description = "That is not the current hold"),
@@ -84,11 +97,11 @@ pub async fn scale(
     ),
 )]
 pub async fn approve(
-    Extension(fleet): Extension<Fleet>,
+    fleet: Fleet,
     Segment(name): Segment,
     body: Body,
 ) -> Result<Json<Accepted>, ApiError> {
-    let Decision { id } = body.parse()?;
+    let HoldChoice { id } = body.parse()?;
     fleet.approve(name, id).await?;
     Ok(Accepted::reply())
 }

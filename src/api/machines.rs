@@ -1,9 +1,9 @@
-//! `/v1/machines`: what there is, retiring one, and a machine's word on itself.
+//! `/v1/machines`: listing and retiring machines, and a machine's report on itself.
 
+use axum::Json;
 use axum::extract::FromRequest;
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode};
-use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -17,14 +17,14 @@ use crate::task::OwnReport;
 /// A machine must match each of these that is given.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Filter {
+pub struct MachineFilter {
     set: Option<String>,
     /// The id of the machine that it is a container on.
     host: Option<String>,
     container_type: Option<String>,
 }
 
-impl Filter {
+impl MachineFilter {
     pub fn is_given(&self) -> bool {
         self.set.is_some() || self.host.is_some() || self.container_type.is_some()
     }
@@ -71,18 +71,18 @@ pub struct SelfReport {
     status: String,
     #[serde(default)]
     message: String,
-    /// It is only checked: another one than the module gave is refused.
+    /// It is not stored. A report with another id than the module gave is refused.
     instance_id: Option<String>,
 }
 
 /// The machines, by set and then oldest first
 #[utoipa::path(
-    get, path = "/v1/machines", operation_id = "list_machines", params(Filter),
+    get, path = "/v1/machines", operation_id = "list_machines", params(MachineFilter),
     responses((status = 200, body = MachinesReply), (status = "default", body = ApiError)),
 )]
 pub async fn list(
-    Extension(fleet): Extension<Fleet>,
-    Params(filter): Params<Filter>,
+    fleet: Fleet,
+    Params(filter): Params<MachineFilter>,
 ) -> Result<Json<MachinesReply>, ApiError> {
     let machines = fleet.view()?.machines.iter().filter(|it| filter.admits(it)).cloned().collect();
     Ok(Json(MachinesReply { request_id: RequestId::fresh(), machines }))
@@ -93,10 +93,7 @@ pub async fn list(
     get, path = "/v1/machines/{id}", operation_id = "get_machine", params(("id" = String, Path)),
     responses((status = 200, body = MachineReply), (status = "default", body = ApiError)),
 )]
-pub async fn show(
-    Extension(fleet): Extension<Fleet>,
-    Segment(id): Segment,
-) -> Result<Json<MachineReply>, ApiError> {
+pub async fn show(fleet: Fleet, Segment(id): Segment) -> Result<Json<MachineReply>, ApiError> {
     Ok(Json(MachineReply { request_id: RequestId::fresh(), machine: find(&fleet, id)? }))
 }
 
@@ -110,10 +107,7 @@ pub async fn show(
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn instance(
-    Extension(fleet): Extension<Fleet>,
-    Segment(id): Segment,
-) -> Result<Json<InstanceReply>, ApiError> {
+pub async fn instance(fleet: Fleet, Segment(id): Segment) -> Result<Json<InstanceReply>, ApiError> {
     let MachineStatus { id, instance_id, hardware, .. } = find(&fleet, id)?;
     let lacking = || MachineError::Conflict(format!("machine '{id}' is not provisioned"));
     let instance_id = instance_id.ok_or_else(lacking)?;
@@ -127,7 +121,7 @@ pub async fn instance(
     responses((status = 202, body = Accepted), (status = "default", body = ApiError)),
 )]
 pub async fn remove(
-    Extension(fleet): Extension<Fleet>,
+    fleet: Fleet,
     Segment(id): Segment,
     Params(Removal { abandon }): Params<Removal>,
 ) -> Result<(StatusCode, Json<Accepted>), ApiError> {
@@ -150,7 +144,7 @@ pub async fn remove(
     ),
 )]
 pub async fn report(
-    Extension(fleet): Extension<Fleet>,
+    fleet: Fleet,
     Segment(id): Segment,
     headers: HeaderMap,
     request: Request,

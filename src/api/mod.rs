@@ -1,9 +1,13 @@
 //! The HTTP API. It translates requests to the daemon's commands and back, and holds no task state.
 //!
-//! `server` keeps the connections, `guard` decides who is heard, and `routes` says who answers.
+//! `server` keeps the connections, `routes` lists each handler with the permission that it needs,
+//! and `guard` works out who asks and whether they have that permission.
 
 mod cluster;
+mod conditions;
 mod error;
+mod error_code;
+mod event_data;
 mod events;
 mod extract;
 mod guard;
@@ -21,4 +25,9 @@ mod task_status;
 mod tasks;
 mod ui;
 
-pub use server::Server;
+pub use conditions::{ConditionType, StatusCondition};
+pub use error::{ErrorDetail, ErrorReply};
+pub use error_code::ErrorCode;
+pub use machine_sets::MachineSetStatus;
+pub use server::ApiServer;
+pub use task_status::{HoldSummary, Status};

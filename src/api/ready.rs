@@ -1,13 +1,13 @@
-//! `/v1/ready`. Anybody may learn whether the daemon is ready, but not why, which names its tasks.
+//! `/v1/ready`. Anybody may learn whether the daemon is ready, but the reasons name its tasks,
+//! so they are only for a caller who may read.
 
-use axum::extract::State;
+use axum::Json;
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::cluster::Scope;
-use super::guard::Caller;
+use super::cluster::TaskScope;
+use super::guard::Permit;
 use crate::engine::daemon::{Handle, TaskStatus};
 use crate::machines::{Fleet, SetStatus};
 
@@ -21,14 +21,14 @@ pub struct Readiness {
 
 /// Whether every enabled task of this daemon has had its first run, and no catalog is stale
 #[utoipa::path(
-    get, path = "/v1/ready", operation_id = "get_readiness", security(()),
+    get, path = "/v1/ready", operation_id = "get_readiness",
     responses((status = 200, body = Readiness), (status = 503, body = Readiness)),
 )]
 pub async fn show(
-    State(daemon): State<Handle>,
-    scope: Scope,
-    Extension(fleet): Extension<Fleet>,
-    Extension(caller): Extension<Caller>,
+    daemon: Handle,
+    scope: TaskScope,
+    fleet: Fleet,
+    permit: Permit,
 ) -> (StatusCode, Json<Readiness>) {
     let mut reasons = match daemon.statuses().await {
         Ok(tasks) => tasks.iter().filter(|task| task.is_own).filter_map(reason).collect(),
@@ -38,7 +38,7 @@ pub async fn show(
     let trouble = scope.view().and_then(|view| view.trouble.clone());
     reasons.extend(trouble.map(|why| format!("this member is out of the cluster: {why}")));
     let ready = reasons.is_empty();
-    if caller == Caller::Stranger {
+    if !permit.may_read() {
         reasons.clear();
     }
     let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };

@@ -1,120 +1,135 @@
-//! Which handler answers which request, the OpenAPI document of them all, and what the rest get.
+//! Every route, with the permission that it needs and the member of a cluster that answers it. The
+//! router and the OpenAPI document are both made from [`table`].
 //!
-//! A new route is a handler with `#[utoipa::path]`, a line in [`all`] and a name in [`Document`].
+//! A new route is a handler with `#[utoipa::path]` and a line in that table.
 
 use axum::extract::Request;
+use axum::handler::Handler;
 use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::{self, Next};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
+use axum::routing::{MethodRouter, get};
 use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::{OpenApi, openapi};
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use utoipa_axum::routes;
 
-use super::cluster::{self, Cluster};
+use super::cluster::{self, ClusterLink, members};
 use super::error::ApiError;
-use super::guard::{self, Guard};
-use super::{events, machine_sets, machines, metrics, ready, runs, status, steering, tasks, ui};
+use super::error_code::ErrorCode;
+use super::events::streams;
+use super::guard::{self, Authorizer, Permission, RouterState};
+use super::metrics::{Totals, scrape};
+use super::{machine_sets, machines, ready, runs, status, steering, tasks, ui};
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
 
-pub fn all(daemon: Handle, fleet: Fleet, guard: Guard, cluster: Option<Cluster>) -> Router {
-    Router::new()
-        .route("/metrics", get(metrics::show).layer(Extension(metrics::Totals::follow(&daemon))))
-        .route("/v1/health", get(health))
-        .route("/v1/ready", get(ready::show))
-        .route("/v1/reload", post(steering::reload))
-        .route("/v1/openapi.json", get(document))
-        .route("/v1/status", get(status::summary))
-        .route("/v1/status/", get(status::summary))
-        .route("/v1/status/cluster", get(cluster::show))
-        .route("/v1/status/tasks", get(status::all))
-        .route("/v1/status/tasks/", get(status::all))
-        .route("/v1/tasks", get(tasks::list).post(tasks::create))
-        .merge(of_one_task(&daemon))
-        .merge(of_machines())
-        .route("/v1/events", get(events::all))
-        .route("/ui", get(ui::page))
-        .route("/ui/", get(ui::to_page))
-        .route("/ui/{file}", get(ui::file))
-        .method_not_allowed_fallback(other_method)
-        .route_layer(middleware::from_fn(refuse_head))
-        .fallback(other_path)
-        .layer(middleware::from_fn_with_state(guard, guard::check))
+/// Which member of a cluster answers a route.
+#[derive(Clone, Copy)]
+enum AnsweredBy {
+    AnyMember,
+    TaskOwner,
+    MachinesOwner,
+}
+
+enum RouteHandler {
+    /// Its path and method are those of its `#[utoipa::path]`.
+    Documented(UtoipaMethodRouter<RouterState>),
+    /// A page, or another spelling of a documented path.
+    Undocumented(&'static str, MethodRouter<RouterState>),
+}
+
+fn table() -> Vec<(Permission, AnsweredBy, RouteHandler)> {
+    use AnsweredBy::{AnyMember, MachinesOwner, TaskOwner};
+    use Permission::{Administer, Approve, MachinePassword, Operate, Public, Read};
+    use RouteHandler::{Documented, Undocumented};
+    vec![
+        (Public, AnyMember, Documented(routes!(health))),
+        (Public, AnyMember, Documented(routes!(ready::show))),
+        (Public, AnyMember, Undocumented("/ui", get(ui::page))),
+        (Public, AnyMember, Undocumented("/ui/", get(ui::to_page))),
+        (Public, AnyMember, Undocumented("/ui/{file}", get(ui::file))),
+        (Read, AnyMember, Documented(routes!(document))),
+        (Read, AnyMember, Documented(routes!(scrape::show))),
+        (Read, AnyMember, Documented(routes!(streams::all))),
+        (Read, AnyMember, Documented(routes!(members::show))),
+        (Read, AnyMember, Documented(routes!(status::summary))),
+        (Read, AnyMember, Undocumented("/v1/status/", get(status::summary))),
+        (Read, AnyMember, Documented(routes!(status::all))),
+        (Read, AnyMember, Undocumented("/v1/status/tasks/", get(status::all))),
+        (Read, AnyMember, Documented(routes!(tasks::list))),
+        (Read, TaskOwner, Documented(routes!(status::one))),
+        (Read, TaskOwner, Documented(routes!(tasks::show))),
+        (Read, TaskOwner, Documented(routes!(runs::list))),
+        (Read, TaskOwner, Documented(routes!(runs::show))),
+        (Read, TaskOwner, Documented(routes!(streams::output))),
+        (Read, MachinesOwner, Documented(routes!(machines::list))),
+        (Read, MachinesOwner, Documented(routes!(machines::show))),
+        (Read, MachinesOwner, Documented(routes!(machines::instance))),
+        (Read, MachinesOwner, Documented(routes!(machine_sets::list))),
+        (Read, MachinesOwner, Documented(routes!(machine_sets::show))),
+        (Operate, TaskOwner, Documented(routes!(tasks::update))),
+        (Operate, TaskOwner, Documented(routes!(runs::start))),
+        (Operate, TaskOwner, Documented(routes!(steering::sync))),
+        (Operate, TaskOwner, Documented(routes!(steering::cancel))),
+        (Approve, TaskOwner, Documented(routes!(steering::approve))),
+        (Approve, TaskOwner, Documented(routes!(steering::reject))),
+        (Approve, MachinesOwner, Documented(routes!(machine_sets::approve))),
+        (Administer, AnyMember, Documented(routes!(steering::reload))),
+        (Administer, AnyMember, Documented(routes!(tasks::create))),
+        (Administer, TaskOwner, Documented(routes!(tasks::delete))),
+        (Administer, MachinesOwner, Documented(routes!(machines::remove))),
+        (Administer, MachinesOwner, Documented(routes!(machine_sets::scale))),
+        (MachinePassword, MachinesOwner, Documented(routes!(machines::report))),
+    ]
+}
+
+pub fn router(
+    daemon: Handle,
+    fleet: Fleet,
+    authorizer: Authorizer,
+    cluster: Option<ClusterLink>,
+) -> Router {
+    let totals = Totals::follow(&daemon);
+    let backend = RouterState::new(daemon, fleet);
+    let mut router = OpenApiRouter::new();
+    for (permission, answered_by, handler) in table() {
+        let guarded = |route: MethodRouter<RouterState>| {
+            let route = match answered_by {
+                AnsweredBy::AnyMember => route,
+                AnsweredBy::TaskOwner => {
+                    route.route_layer(from_fn_with_state(backend.clone(), cluster::to_task_owner))
+                }
+                AnsweredBy::MachinesOwner => route
+                    .route_layer(from_fn_with_state(backend.clone(), cluster::to_machines_owner)),
+            };
+            // Some load balancers probe with OPTIONS, and have no token.
+            let route =
+                if permission == Permission::Public { route.options(other_method) } else { route };
+            let guard = from_fn_with_state((authorizer.clone(), permission), guard::require);
+            route.route_layer(from_fn(refuse_head)).route_layer(guard)
+        };
+        router = match handler {
+            RouteHandler::Documented((schemas, paths, route)) => {
+                router.routes((schemas, paths, guarded(route)))
+            }
+            RouteHandler::Undocumented(path, route) => router.route(path, guarded(route)),
+        };
+    }
+    let by_method = from_fn_with_state(authorizer, guard::require_by_method);
+    Router::from(router)
+        .method_not_allowed_fallback(other_method.layer(by_method.clone()))
+        .fallback(other_path.layer(by_method))
         .layer(Extension(cluster))
-        .layer(Extension(fleet))
-        .with_state(daemon)
-}
-
-/// In a cluster, the task's owner answers these.
-fn of_one_task(daemon: &Handle) -> Router<Handle> {
-    Router::new()
-        .route("/v1/status/tasks/{name}", get(status::one))
-        .route("/v1/tasks/{name}", get(tasks::show).patch(tasks::update).delete(tasks::delete))
-        .route("/v1/tasks/{name}/run", post(runs::start))
-        .route("/v1/tasks/{name}/sync", post(steering::sync))
-        .route("/v1/tasks/{name}/cancel", post(steering::cancel))
-        .route("/v1/tasks/{name}/approve", post(steering::approve))
-        .route("/v1/tasks/{name}/reject", post(steering::reject))
-        .route("/v1/tasks/{name}/runs", get(runs::list))
-        .route("/v1/tasks/{name}/runs/{id}", get(runs::show))
-        .route("/v1/tasks/{name}/output", get(events::output))
-        .route_layer(middleware::from_fn_with_state(daemon.clone(), cluster::to_owner))
-}
-
-/// In a cluster, the member that keeps the machines answers these.
-fn of_machines() -> Router<Handle> {
-    Router::new()
-        .route("/v1/machines", get(machines::list))
-        .route("/v1/machines/{id}", get(machines::show).delete(machines::remove))
-        .route("/v1/machines/{id}/instance", get(machines::instance))
-        .route("/v1/machines/{id}/status", put(machines::report))
-        .route("/v1/machine-sets", get(machine_sets::list))
-        .route("/v1/machine-sets/{name}", get(machine_sets::show).patch(machine_sets::scale))
-        .route("/v1/machine-sets/{name}/approve", post(machine_sets::approve))
-        .route_layer(middleware::from_fn(cluster::to_keeper))
+        .layer(Extension(totals))
+        .with_state(backend)
 }
 
 #[derive(OpenApi)]
-#[openapi(
-    security((), ("token" = [])),
-    paths(
-        health,
-        document,
-        metrics::show,
-        status::summary,
-        status::all,
-        status::one,
-        cluster::show,
-        tasks::list,
-        tasks::create,
-        tasks::show,
-        tasks::update,
-        tasks::delete,
-        runs::start,
-        runs::list,
-        runs::show,
-        events::all,
-        events::output,
-        ready::show,
-        steering::sync,
-        steering::cancel,
-        steering::approve,
-        steering::reject,
-        steering::reload,
-        machines::list,
-        machines::show,
-        machines::instance,
-        machines::remove,
-        machines::report,
-        machine_sets::list,
-        machine_sets::show,
-        machine_sets::scale,
-        machine_sets::approve,
-    )
-)]
-struct Document;
+#[openapi(security((), ("token" = [])))]
+struct ApiDocument;
 
 /// Whether the process lives
 #[utoipa::path(get, path = "/v1/health", responses((status = 200, body = Object)))]
@@ -125,13 +140,28 @@ async fn health() -> Json<Value> {
 /// This document
 #[utoipa::path(get, path = "/v1/openapi.json", responses((status = 200, body = Object)))]
 async fn document() -> Json<openapi::OpenApi> {
-    let mut document = Document::openapi();
+    let mut router = OpenApiRouter::with_openapi(ApiDocument::openapi());
+    for (permission, _, handler) in table() {
+        let RouteHandler::Documented((schemas, mut paths, route)) = handler else { continue };
+        let operations = paths.paths.values_mut().flat_map(|path| {
+            [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete]
+        });
+        for operation in operations.flatten() {
+            let extensions = operation.extensions.get_or_insert_default();
+            extensions.insert("x-permission".to_owned(), json!(permission));
+            if permission == Permission::Public {
+                operation.security = Some(vec![SecurityRequirement::default()]);
+            }
+        }
+        router = router.routes((schemas, paths, route));
+    }
+    let mut document = router.into_openapi();
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", token);
     Json(document)
 }
 
-/// axum would answer it as a GET, which CTS does not.
+/// axum would answer HEAD as it does GET, and CTS refuses it.
 async fn refuse_head(request: Request, next: Next) -> Response {
     match *request.method() {
         Method::HEAD => StatusCode::METHOD_NOT_ALLOWED.into_response(),
@@ -147,7 +177,7 @@ async fn other_method(method: Method, uri: Uri) -> Response {
         Method::PATCH if is_under(path, "/v1/tasks") => needs_name("/v1/tasks"),
         _ => {
             let why = format!("{method} is not supported for {path}");
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, why).bare().into_response()
+            ApiError::new(ErrorCode::MethodNotAllowed, why).bare().into_response()
         }
     }
 }
@@ -172,4 +202,31 @@ fn is_under(path: &str, prefix: &str) -> bool {
 
 fn needs_name(prefix: &str) -> Response {
     ApiError::bad_request(format!("the path must be {prefix}/NAME")).bare().into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The default guard lets every local user use a route that needs only `Read`.
+    #[tokio::test]
+    async fn only_get_needs_no_more_than_read_and_only_the_probes_are_public() {
+        let document = json!(document().await.0);
+        let mut without_token = Vec::new();
+        for (path, operations) in document["paths"].as_object().unwrap() {
+            for (method, operation) in operations.as_object().unwrap() {
+                let permission = serde_json::from_value(operation["x-permission"].clone()).unwrap();
+                let only_reads = matches!(permission, Permission::Public | Permission::Read);
+                assert_eq!(only_reads, method == "get", "{method} {path}");
+                if matches!(permission, Permission::Public | Permission::MachinePassword) {
+                    without_token.push(format!("{method} {path}"));
+                }
+            }
+        }
+        without_token.sort();
+        assert_eq!(
+            without_token,
+            ["get /v1/health", "get /v1/ready", "put /v1/machines/{id}/status"]
+        );
+    }
 }

@@ -1,24 +1,25 @@
 //! A task's runs: one on request, and the history.
 
+use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::cluster::Unheard;
-use super::error::{ApiError, Fault, RequestId};
-use super::extract::{Name, TaskPath};
+use super::cluster::OwnerUnreachable;
+use super::error::{ApiError, ErrorDetail, RequestId};
+use super::error_code::ErrorCode;
+use super::extract::{NamedTask, TaskPath};
 use crate::engine::daemon::Handle;
-use crate::task::{Outcome, Run, Stale};
+use crate::task::{Run, Stale};
 
 #[derive(Serialize, ToSchema)]
 pub struct RunReply {
     request_id: RequestId,
-    /// Why the run failed, where every other error is found.
+    /// Why the run did not succeed, in the same place as in any other error reply.
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Fault>,
+    error: Option<ErrorDetail>,
     run: Run,
 }
 
@@ -27,7 +28,7 @@ pub struct RunList {
     request_id: RequestId,
     /// Newest first.
     runs: Vec<Run>,
-    /// Why this is not the word of the task's owner, in a cluster.
+    /// In a cluster, why the list does not come from the task's owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     stale: Option<Stale>,
 }
@@ -48,14 +49,8 @@ struct RunWithOutput {
 
 impl RunReply {
     pub fn of(run: Run) -> (StatusCode, Json<Self>) {
-        let status = match run.outcome {
-            Outcome::Failed { .. } => StatusCode::INTERNAL_SERVER_ERROR,
-            Outcome::Held { .. } | Outcome::Rejected => StatusCode::CONFLICT,
-            Outcome::Applied { .. } | Outcome::Unchanged | Outcome::Drifted { .. } => {
-                StatusCode::OK
-            }
-        };
-        let error = run.error().map(Fault::new);
+        let error = ErrorDetail::of_run(&run);
+        let status = error.as_ref().map_or(StatusCode::OK, |error| error.code.status());
         (status, Json(Self { request_id: RequestId::fresh(), error, run }))
     }
 }
@@ -71,8 +66,8 @@ impl RunReply {
     ),
 )]
 pub async fn start(
-    State(daemon): State<Handle>,
-    Name(name): Name,
+    daemon: Handle,
+    NamedTask(name): NamedTask,
 ) -> Result<(StatusCode, Json<RunReply>), ApiError> {
     Ok(RunReply::of(daemon.run(name).await?))
 }
@@ -83,11 +78,11 @@ pub async fn start(
     responses((status = 200, body = RunList), (status = "default", body = ApiError)),
 )]
 pub async fn list(
-    State(daemon): State<Handle>,
-    Name(name): Name,
-    unheard: Option<Extension<Unheard>>,
+    daemon: Handle,
+    NamedTask(name): NamedTask,
+    unreachable: Option<Extension<OwnerUnreachable>>,
 ) -> Result<Json<RunList>, ApiError> {
-    let stale = unheard.map(|Extension(Unheard(stale))| stale);
+    let stale = unreachable.map(|Extension(OwnerUnreachable(stale))| stale);
     Ok(Json(RunList { request_id: RequestId::fresh(), runs: daemon.runs(name).await?, stale }))
 }
 
@@ -98,13 +93,13 @@ pub async fn list(
     responses((status = 200, body = OutputReply), (status = "default", body = ApiError)),
 )]
 pub async fn show(
-    State(daemon): State<Handle>,
-    Name(name): Name,
+    daemon: Handle,
+    NamedTask(name): NamedTask,
     path: Result<Path<(String, String)>, PathRejection>,
 ) -> Result<Json<OutputReply>, ApiError> {
     let Path((_, id)) = path.map_err(ApiError::bad_request)?;
     let missing = || {
-        ApiError::new(StatusCode::NOT_FOUND, format!("run '{id}' of task '{name}' does not exist"))
+        ApiError::new(ErrorCode::NoSuchRun, format!("run '{id}' of task '{name}' does not exist"))
     };
     let found = daemon.run_with_output(name.clone(), id.parse().map_err(|_| missing())?).await?;
     let (run, output) = found.ok_or_else(missing)?;

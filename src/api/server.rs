@@ -23,21 +23,21 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::Cluster;
-use super::guard::Guard;
+use super::cluster::ClusterLink;
+use super::extract::CLIENT_TIMEOUT;
+use super::guard::Authorizer;
 use super::routes;
-use crate::cluster::View;
+use crate::cluster::ClusterView;
 use crate::config::ApiConfig;
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
 use crate::net::{self, Connection, NetError};
 
-/// For each of: a handshake, the next request's headers, its body, and a write that is stuck.
-pub const CLIENT_PATIENCE: Duration = Duration::from_secs(15);
 /// Leaves most of the usual 1024 file descriptors to catalogs and Terraform.
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEADER_BYTES: usize = 64 << 10;
-const LAST_REPLIES: Duration = Duration::from_secs(5);
+/// How long the replies in progress may delay the exit.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
 /// The first byte of every TLS connection.
 const HANDSHAKE: u8 = 0x16;
@@ -50,7 +50,7 @@ pub enum ListenError {
     Tls(#[from] NetError),
 }
 
-pub struct Server {
+pub struct ApiServer {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     config: ApiConfig,
@@ -62,13 +62,13 @@ pub struct Serving {
 }
 
 /// What all connections share.
-struct Site {
+struct Acceptor {
     routes: Router,
     tls: Option<TlsAcceptor>,
     closing: CancellationToken,
 }
 
-impl Server {
+impl ApiServer {
     pub async fn bind(config: &ApiConfig) -> Result<Self, ListenError> {
         let tls = config.tls.as_ref().map(net::acceptor).transpose()?;
         let address = SocketAddr::from((config.address, config.port));
@@ -87,13 +87,14 @@ impl Server {
         self,
         daemon: Handle,
         fleet: Fleet,
-        cluster: Option<watch::Receiver<Arc<View>>>,
+        cluster: Option<watch::Receiver<Arc<ClusterView>>>,
     ) -> Serving {
         let closing = CancellationToken::new();
-        let cluster = cluster.map(|views| Cluster::new(views, &self.config, closing.clone()));
-        let routes = routes::all(daemon, fleet, Guard::new(&self.config), cluster);
-        let site = Arc::new(Site { routes, tls: self.tls, closing: closing.clone() });
-        Serving { closing, task: tokio::spawn(site.accept(self.listener)) }
+        let authorizer = Authorizer::new(&self.config, cluster.clone());
+        let cluster = cluster.map(|views| ClusterLink::new(views, &self.config, closing.clone()));
+        let routes = routes::router(daemon, fleet, authorizer, cluster);
+        let shared = Arc::new(Acceptor { routes, tls: self.tls, closing: closing.clone() });
+        Serving { closing, task: tokio::spawn(shared.accept(self.listener)) }
     }
 }
 
@@ -101,11 +102,11 @@ impl Serving {
     /// Takes no more requests, and lets the replies in progress get out.
     pub async fn close(self) {
         self.closing.cancel();
-        _ = timeout(LAST_REPLIES, self.task).await;
+        _ = timeout(GRACE_PERIOD, self.task).await;
     }
 }
 
-impl Site {
+impl Acceptor {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let mut connections = JoinSet::new();
         loop {
@@ -113,7 +114,7 @@ impl Site {
                 () = self.closing.cancelled() => break,
                 Some(_) = connections.join_next() => {}
                 next = listener.accept(), if connections.len() < MAX_CONNECTIONS => match next {
-                    Ok((stream, peer)) => _ = connections.spawn(self.clone().attend(stream, peer)),
+                    Ok((stream, peer)) => _ = connections.spawn(self.clone().handle(stream, peer)),
                     Err(error) => {
                         tracing::warn!(%error, "the API cannot accept a connection");
                         tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
@@ -125,7 +126,7 @@ impl Site {
         while connections.join_next().await.is_some() {}
     }
 
-    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+    async fn handle(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         if let Err(error) = self.open(stream, peer).await {
             tracing::debug!(%peer, %error, "a connection to the API failed");
         }
@@ -134,20 +135,20 @@ impl Site {
     async fn open(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let (origin, routes) = (Connection::of(&stream, peer)?, self.routes.clone());
-        let Some(tls) = &self.tls else { return self.converse(stream, origin, routes).await };
+        let Some(tls) = &self.tls else { return self.serve_http(stream, origin, routes).await };
         let mut first = [0];
-        timeout(CLIENT_PATIENCE, stream.peek(&mut first)).await??;
+        timeout(CLIENT_TIMEOUT, stream.peek(&mut first)).await??;
         if first != [HANDSHAKE] {
             // Go's words, by which CTS's command line knows to suggest `https://`.
             let hint = "Client sent an HTTP request to an HTTPS server.\n";
             let routes = Router::new().fallback((StatusCode::BAD_REQUEST, hint));
-            return self.converse(stream, origin, routes).await;
+            return self.serve_http(stream, origin, routes).await;
         }
-        let stream = timeout(CLIENT_PATIENCE, tls.accept(stream)).await??;
-        self.converse(stream, origin, routes).await
+        let stream = timeout(CLIENT_TIMEOUT, tls.accept(stream)).await??;
+        self.serve_http(stream, origin, routes).await
     }
 
-    async fn converse(
+    async fn serve_http(
         &self,
         stream: impl AsyncRead + AsyncWrite,
         origin: Connection,
@@ -159,11 +160,11 @@ impl Site {
             routes.call(request)
         });
         let mut stream = TimeoutStream::new(stream);
-        stream.set_write_timeout(Some(CLIENT_PATIENCE));
+        stream.set_write_timeout(Some(CLIENT_TIMEOUT));
         let mut connection = pin!(
             http1::Builder::new()
                 .timer(TokioTimer::new())
-                .header_read_timeout(CLIENT_PATIENCE)
+                .header_read_timeout(CLIENT_TIMEOUT)
                 .max_buf_size(MAX_HEADER_BYTES)
                 .serve_connection(TokioIo::new(Box::pin(stream)), service)
         );

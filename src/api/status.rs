@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::State;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
-use super::cluster::{Scope, Unheard};
+use super::cluster::{OwnerUnreachable, TaskScope};
 use super::error::ApiError;
-use super::extract::{Name, Params, TaskPath};
-use super::task_status::{Health, Plans, Status};
+use super::extract::{NamedTask, Params, TaskPath};
+use super::task_status::{Plans, Status, TaskHealth};
 use crate::engine::daemon::Handle;
+use crate::task::TaskName;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -24,34 +23,34 @@ pub struct Parameters {
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Summary {
+pub struct StatusSummary {
     task_summary: Counts,
 }
 
 /// How many tasks there are of each kind.
 #[derive(Serialize, ToSchema)]
 struct Counts {
-    status: BTreeMap<Health, usize>,
+    status: BTreeMap<TaskHealth, usize>,
     enabled: BTreeMap<bool, usize>,
 }
 
-type Answer = Result<Json<BTreeMap<String, Value>>, ApiError>;
+type StatusMap = BTreeMap<TaskName, Status>;
 
 /// Counts of tasks, by status and by whether they are enabled
 #[utoipa::path(
     get, path = "/v1/status", operation_id = "get_summary",
-    responses((status = 200, body = Summary), (status = "default", body = ApiError)),
+    responses((status = 200, body = StatusSummary), (status = "default", body = ApiError)),
 )]
-pub async fn summary(
-    State(daemon): State<Handle>,
-    scope: Scope,
-) -> Result<Json<Summary>, ApiError> {
-    let Json(tasks) = Selection::default().list(&daemon, &scope).await?;
-    let count = |key, value: Value| tasks.values().filter(|one| one[key] == value).count();
-    let status = [Health::Successful, Health::Errored, Health::Critical, Health::Unknown]
-        .map(|health| (health, count("status", json!(health))));
-    let enabled = [true, false].map(|is| (is, count("enabled", json!(is))));
-    Ok(Json(Summary { task_summary: Counts { status: status.into(), enabled: enabled.into() } }))
+pub async fn summary(daemon: Handle, scope: TaskScope) -> Result<Json<StatusSummary>, ApiError> {
+    let Json(tasks) = StatusQuery::default().list(&daemon, &scope).await?;
+    let status =
+        [TaskHealth::Successful, TaskHealth::Errored, TaskHealth::Critical, TaskHealth::Unknown]
+            .map(|health| (health, tasks.values().filter(|one| one.status == health).count()));
+    let enabled =
+        [true, false].map(|is| (is, tasks.values().filter(|one| one.enabled == is).count()));
+    Ok(Json(StatusSummary {
+        task_summary: Counts { status: status.into(), enabled: enabled.into() },
+    }))
 }
 
 /// The status of every task, by name
@@ -60,11 +59,11 @@ pub async fn summary(
     responses((status = 200, body = BTreeMap<String, Status>), (status = "default", body = ApiError)),
 )]
 pub async fn all(
-    State(daemon): State<Handle>,
-    scope: Scope,
+    daemon: Handle,
+    scope: TaskScope,
     query: Result<Params<Parameters>, ApiError>,
-) -> Answer {
-    query.and_then(Selection::new).map_err(ApiError::bare)?.list(&daemon, &scope).await
+) -> Result<Json<StatusMap>, ApiError> {
+    query.and_then(StatusQuery::new).map_err(ApiError::bare)?.list(&daemon, &scope).await
 }
 
 /// The status of one task, in a map of one
@@ -73,28 +72,28 @@ pub async fn all(
     responses((status = 200, body = BTreeMap<String, Status>), (status = "default", body = ApiError)),
 )]
 pub async fn one(
-    State(daemon): State<Handle>,
-    scope: Scope,
-    unheard: Option<Extension<Unheard>>,
-    name: Result<Name, ApiError>,
+    daemon: Handle,
+    scope: TaskScope,
+    unreachable: Option<Extension<OwnerUnreachable>>,
+    name: Result<NamedTask, ApiError>,
     query: Result<Params<Parameters>, ApiError>,
-) -> Answer {
-    let selection = query.and_then(Selection::new).map_err(ApiError::bare)?;
-    let Name(name) = name.map_err(ApiError::bare)?;
+) -> Result<Json<StatusMap>, ApiError> {
+    let query = query.and_then(StatusQuery::new).map_err(ApiError::bare)?;
+    let NamedTask(name) = name.map_err(ApiError::bare)?;
     let found = daemon.status(name.clone()).await?;
     let found = found.ok_or_else(|| ApiError::no_such_task(name.as_str()).bare())?;
-    let standing = scope.standing(&found, unheard.map(|Extension(unheard)| unheard));
-    let status = Status::new(found, standing, selection.events, Plans::Shown);
-    Ok(selection.keep([(name.to_string(), json!(status))]))
+    let owner = scope.owner_info(&found, unreachable.map(|Extension(unreachable)| unreachable));
+    let status = Status::new(found, owner, query.events, Plans::Shown);
+    Ok(query.keep([(name, status)]))
 }
 
 #[derive(Default)]
-struct Selection {
+struct StatusQuery {
     events: bool,
-    health: Option<Health>,
+    health: Option<TaskHealth>,
 }
 
-impl Selection {
+impl StatusQuery {
     fn new(Params(Parameters { include, status }): Params<Parameters>) -> Result<Self, ApiError> {
         if include.as_ref().is_some_and(|include| include != "events") {
             return Err(ApiError::bad_request("`include` takes only `events`"));
@@ -106,20 +105,15 @@ impl Selection {
         Ok(Self { events: include.is_some(), health })
     }
 
-    async fn list(&self, daemon: &Handle, scope: &Scope) -> Answer {
+    async fn list(&self, daemon: &Handle, scope: &TaskScope) -> Result<Json<StatusMap>, ApiError> {
         let path = if self.events { "/v1/status/tasks?include=events" } else { "/v1/status/tasks" };
         let reports = scope.gather(path).await;
-        let describe =
-            |task, standing| json!(Status::new(task, standing, self.events, Plans::Counted));
+        let describe = |task, owner| Status::new(task, owner, self.events, Plans::Counted);
         Ok(self.keep(scope.merge(daemon.statuses().await?, &reports, describe)))
     }
 
-    fn keep(
-        &self,
-        all: impl IntoIterator<Item = (String, Value)>,
-    ) -> Json<BTreeMap<String, Value>> {
-        let is_wanted =
-            |one: &Value| self.health.is_none_or(|health| one["status"] == json!(health));
+    fn keep(&self, all: impl IntoIterator<Item = (TaskName, Status)>) -> Json<StatusMap> {
+        let is_wanted = |one: &Status| self.health.is_none_or(|health| one.status == health);
         Json(all.into_iter().filter(|(_, one)| is_wanted(one)).collect())
     }
 }

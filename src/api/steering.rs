@@ -1,23 +1,20 @@
 //! The routes by which a person or a deploy script steers the daemon. Each answers when it is done.
 
-use axum::extract::State;
+use axum::Json;
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::error::{Accepted, ApiError};
-use super::extract::{Body, Name, TaskPath};
+use super::extract::{Body, NamedTask, TaskPath};
 use super::runs::RunReply;
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
 
-type Answer = Result<Json<Accepted>, ApiError>;
-
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Decision {
-    /// Of the hold that was reviewed.
+pub struct HoldChoice {
+    /// The id of the hold that was reviewed.
     pub id: String,
 }
 
@@ -30,7 +27,7 @@ pub struct Decision {
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn sync(State(daemon): State<Handle>, Name(name): Name) -> Answer {
+pub async fn sync(daemon: Handle, NamedTask(name): NamedTask) -> Result<Json<Accepted>, ApiError> {
     daemon.sync(name).await?;
     Ok(Accepted::reply())
 }
@@ -44,7 +41,10 @@ pub async fn sync(State(daemon): State<Handle>, Name(name): Name) -> Answer {
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn cancel(State(daemon): State<Handle>, Name(name): Name) -> Answer {
+pub async fn cancel(
+    daemon: Handle,
+    NamedTask(name): NamedTask,
+) -> Result<Json<Accepted>, ApiError> {
     daemon.cancel(name).await?;
     Ok(Accepted::reply())
 }
@@ -52,7 +52,7 @@ pub async fn cancel(State(daemon): State<Handle>, Name(name): Name) -> Answer {
 /// Apply exactly the plan of a hold, and wait for the result
 #[utoipa::path(
     post, path = "/v1/tasks/{name}/approve", operation_id = "approve_hold", params(TaskPath),
-    request_body = Decision,
+    request_body = HoldChoice,
     responses(
         (status = 200, body = RunReply),
         (status = 409, body = ApiError, description = "That is not the current hold"),
@@ -61,26 +61,30 @@ pub async fn cancel(State(daemon): State<Handle>, Name(name): Name) -> Answer {
     ),
 )]
 pub async fn approve(
-    State(daemon): State<Handle>,
-    Name(name): Name,
+    daemon: Handle,
+    NamedTask(name): NamedTask,
     body: Body,
 ) -> Result<(StatusCode, Json<RunReply>), ApiError> {
-    let Decision { id } = body.parse()?;
+    let HoldChoice { id } = body.parse()?;
     Ok(RunReply::of(daemon.approve(name, id).await?))
 }
 
 /// Turn down the plan of a hold
 #[utoipa::path(
     post, path = "/v1/tasks/{name}/reject", operation_id = "reject_hold", params(TaskPath),
-    request_body = Decision,
+    request_body = HoldChoice,
     responses(
         (status = 200, body = Accepted),
         (status = 409, body = ApiError, description = "That is not the current hold"),
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn reject(State(daemon): State<Handle>, Name(name): Name, body: Body) -> Answer {
-    let Decision { id } = body.parse()?;
+pub async fn reject(
+    daemon: Handle,
+    NamedTask(name): NamedTask,
+    body: Body,
+) -> Result<Json<Accepted>, ApiError> {
+    let HoldChoice { id } = body.parse()?;
     daemon.reject(name, id).await?;
     Ok(Accepted::reply())
 }
@@ -94,7 +98,7 @@ pub async fn reject(State(daemon): State<Handle>, Name(name): Name, body: Body) 
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn reload(State(daemon): State<Handle>, Extension(fleet): Extension<Fleet>) -> Answer {
+pub async fn reload(daemon: Handle, fleet: Fleet) -> Result<Json<Accepted>, ApiError> {
     daemon.reload().await?;
     fleet.follow_reload().await;
     Ok(Accepted::reply())

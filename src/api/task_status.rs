@@ -1,5 +1,7 @@
-//! One task's status: CTS's answer, and what the task is doing now.
+//! One task's status: CTS's answer, and what the task is doing now. The command line and the
+//! other members of a cluster read the same type.
 
+use std::fmt;
 use std::time::Instant;
 
 use jiff::tz::{Offset, TimeZone};
@@ -8,21 +10,21 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::cluster::Standing;
-use super::error::Fault;
+use super::conditions::{self, StatusCondition};
+use super::error::ErrorDetail;
 use crate::driver::module_source;
 use crate::engine::Phase;
 use crate::engine::daemon::TaskStatus;
 use crate::sensitive::redact_urls;
 use crate::task::{Changes, Plan, Run, Skipped, Stale, TaskName, Trigger};
 
-/// The metric counts them all, and the log names them all.
+/// How many skipped entries a status lists. The metric counts them all, and the log names them all.
 const MAX_SKIPPED: usize = 100;
 
-/// By the task's latest runs alone, as in CTS.
+/// A task's health, judged by its latest runs alone, as in CTS.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Health {
+pub enum TaskHealth {
     Successful,
     /// The newest run failed, and no other.
     Errored,
@@ -31,59 +33,82 @@ pub enum Health {
     Unknown,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     #[schema(value_type = String)]
-    task_name: TaskName,
-    status: Health,
-    enabled: bool,
-    events_url: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    events: Vec<Event>,
-    providers: Vec<String>,
-    services: Vec<String>,
-    phase: &'static str,
+    pub task_name: TaskName,
+    pub status: TaskHealth,
+    pub enabled: bool,
+    pub events_url: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<StatusEvent>,
+    pub providers: Vec<String>,
+    pub services: Vec<String>,
+    pub phase: TaskPhase,
+    /// What needs attention, the most pressing first.
+    pub conditions: Vec<StatusCondition>,
     /// In a cluster, the id of the member that runs it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    owner: Option<String>,
+    pub owner: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stale: Option<Stale>,
+    pub stale: Option<Stale>,
     /// The entries of the catalog that the module cannot be given as they are.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    skipped: Vec<Skipped>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<Skipped>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
-    next_retry: Option<Timestamp>,
+    pub next_retry: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    hold: Option<Hold>,
+    pub hold: Option<HoldSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    drift: Option<Pending>,
+    pub drift: Option<PendingPlan>,
     /// The dependencies that keep it queued.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
-    waiting_for: Vec<TaskName>,
+    pub waiting_for: Vec<TaskName>,
 }
 
-#[derive(Serialize, ToSchema)]
-struct Hold {
-    id: String,
-    reason: String,
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct HoldSummary {
+    pub id: String,
+    pub reason: String,
     #[serde(flatten)]
-    pending: Pending,
+    pub pending: PendingPlan,
 }
 
 /// A plan that has not been applied.
-#[derive(Serialize, ToSchema)]
-struct Pending {
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct PendingPlan {
     #[schema(value_type = String, format = DateTime)]
-    since: Timestamp,
-    changes: Changes,
+    pub since: Timestamp,
+    pub changes: Changes,
     /// Only in the status of one task.
     #[serde(skip_serializing_if = "Option::is_none")]
-    plan: Option<String>,
+    pub plan: Option<String>,
     /// Where the service that made the plan shows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    url: Option<String>,
+    pub url: Option<String>,
+}
+
+/// What a task is doing now.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskPhase {
+    Idle,
+    Buffering,
+    Queued,
+    Running,
+    Retrying,
+    Held,
+}
+
+/// What a cluster adds to a task's status.
+#[derive(Clone, Default)]
+pub struct OwnerInfo {
+    /// The id of the member that owns the task.
+    pub id: Option<String>,
+    /// Why the status does not come from that member.
+    pub stale: Option<Stale>,
 }
 
 /// Whether an answer has the text of plans, which can be long.
@@ -93,30 +118,30 @@ pub enum Plans {
     Shown,
 }
 
-#[derive(Serialize, ToSchema)]
-struct Event {
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct StatusEvent {
     #[schema(value_type = String, format = "uuid")]
-    id: Uuid,
-    success: bool,
+    pub id: Uuid,
+    pub success: bool,
     #[schema(format = DateTime)]
-    start_time: String,
+    pub start_time: String,
     #[schema(format = DateTime)]
-    end_time: String,
+    pub end_time: String,
     #[schema(value_type = String)]
-    task_name: TaskName,
-    trigger: Trigger,
-    error: Option<Fault>,
+    pub task_name: TaskName,
+    pub trigger: Trigger,
+    pub error: Option<ErrorDetail>,
     config: EventConfig,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 struct EventConfig {
     providers: Vec<String>,
     services: Vec<String>,
     source: String,
 }
 
-impl Health {
+impl TaskHealth {
     fn of(task: &TaskStatus) -> Self {
         let failures = task.runs.iter().filter(|run| run.error().is_some()).count();
         match task.runs.first() {
@@ -128,9 +153,24 @@ impl Health {
     }
 }
 
+impl fmt::Display for TaskHealth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for TaskPhase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl Status {
-    pub fn new(status: TaskStatus, standing: Standing, with_events: bool, plans: Plans) -> Self {
-        let pending = |since, plan: &Plan| Pending {
+    pub fn new(mut status: TaskStatus, owner: OwnerInfo, with_events: bool, plans: Plans) -> Self {
+        let health =
+            if owner.stale.is_some() { TaskHealth::Unknown } else { TaskHealth::of(&status) };
+        status.stale = owner.stale.or(status.stale.take());
+        let pending = |since, plan: &Plan| PendingPlan {
             since,
             changes: plan.changes,
             url: plan.url.clone(),
@@ -140,40 +180,41 @@ impl Status {
         let providers = || task.providers.iter().map(|provider| provider.id.clone()).collect();
         let config = || EventConfig {
             providers: providers(),
-            services: task.written.services.clone(),
+            services: task.listed_services(),
             source: redact_urls(&module_source(task)).into_owned(),
         };
         let events = runs.iter().filter(|_| with_events);
         let (phase, next_retry) = match status.phase {
-            Phase::Idle => ("idle", None),
-            Phase::Buffering => ("buffering", None),
-            Phase::Queued => ("queued", None),
-            Phase::Running => ("running", None),
-            Phase::Held => ("held", None),
+            Phase::Idle => (TaskPhase::Idle, None),
+            Phase::Buffering => (TaskPhase::Buffering, None),
+            Phase::Queued => (TaskPhase::Queued, None),
+            Phase::Running => (TaskPhase::Running, None),
+            Phase::Held => (TaskPhase::Held, None),
             Phase::Retrying { at } => {
                 let wait = at.saturating_duration_since(Instant::now());
                 // Rounded, or the gap between reading two clocks would make each answer differ.
                 let at = Timestamp::now().checked_add(wait);
-                ("retrying", at.and_then(|at| at.round(Unit::Millisecond)).ok())
+                (TaskPhase::Retrying, at.and_then(|at| at.round(Unit::Millisecond)).ok())
             }
         };
         Self {
             task_name: task.name.clone(),
-            status: if standing.doubt.is_some() { Health::Unknown } else { Health::of(&status) },
+            status: health,
             enabled: task.enabled,
             events_url: match runs.is_empty() {
                 true => String::new(),
                 false => format!("/v1/status/tasks/{}?include=events", task.name),
             },
-            events: events.map(|run| Event::new(run, &task.name, config())).collect(),
+            events: events.map(|run| StatusEvent::new(run, &task.name, config())).collect(),
             providers: providers(),
-            services: task.written.services.clone(),
+            services: task.listed_services(),
             phase,
+            conditions: conditions::of_task(&status),
             next_retry,
-            owner: standing.owner,
-            stale: standing.doubt.or(status.stale),
+            owner: owner.id,
+            stale: status.stale,
             skipped: status.skipped.iter().take(MAX_SKIPPED).cloned().collect(),
-            hold: status.hold.map(|hold| Hold {
+            hold: status.hold.map(|hold| HoldSummary {
                 id: hold.id.clone(),
                 reason: hold.reason.clone(),
                 pending: pending(hold.since, &hold.plan),
@@ -184,7 +225,7 @@ impl Status {
     }
 }
 
-impl Event {
+impl StatusEvent {
     fn new(run: &Run, task_name: &TaskName, config: EventConfig) -> Self {
         Self {
             id: run.id,
@@ -193,7 +234,7 @@ impl Event {
             end_time: local(run.end_time),
             task_name: task_name.clone(),
             trigger: run.trigger,
-            error: run.error().map(Fault::new),
+            error: ErrorDetail::of_run(run),
             config,
         }
     }

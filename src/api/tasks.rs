@@ -1,7 +1,6 @@
 //! `/v1/tasks`: list, create, enable, disable and delete.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -10,10 +9,10 @@ use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Accepted, ApiError, RequestId};
-use super::extract::{Body, Name, Params, TaskPath};
+use super::extract::{Body, NamedTask, Params, TaskPath};
 use super::object::{TaskObject, TaskRequest};
 use crate::driver::Intent;
-use crate::engine::daemon::{Apply, Handle, Inspection, Refusal, TaskStatus};
+use crate::engine::daemon::{Apply, CommandError, Handle, Inspection, TaskStatus};
 use crate::task::{Digest, Plan, TaskName};
 
 #[derive(Deserialize, IntoParams)]
@@ -26,17 +25,17 @@ pub struct RunParams {
     digest: Option<Digest>,
 }
 
-enum Mode {
+enum RunMode {
     Inspect,
     Change(Apply),
 }
 
 impl RunParams {
-    fn mode(self) -> Result<Mode, ApiError> {
+    fn mode(self) -> Result<RunMode, ApiError> {
         match (self.run.as_deref(), self.digest) {
-            (None, None) => Ok(Mode::Change(Apply::Later)),
-            (Some("now"), digest) => Ok(Mode::Change(Apply::Now(digest))),
-            (Some("inspect"), None) => Ok(Mode::Inspect),
+            (None, None) => Ok(RunMode::Change(Apply::Later)),
+            (Some("now"), digest) => Ok(RunMode::Change(Apply::Now(digest))),
+            (Some("inspect"), None) => Ok(RunMode::Inspect),
             (None | Some("inspect"), _) => Err(ApiError::bad_request("`digest` needs `run=now`")),
             _ => Err(ApiError::bad_request("`run` takes only `now` or `inspect`")),
         }
@@ -64,7 +63,7 @@ struct PlanReply {
     /// Where the service that made the plan shows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     url: Option<String>,
-    /// The same, as CTS Enterprise calls it.
+    /// `url` again, under the name that CTS Enterprise gives it.
     #[serde(skip_serializing_if = "Option::is_none")]
     tfc_run_url: Option<String>,
     /// Why a guard would hold the run.
@@ -110,7 +109,7 @@ pub struct DestroyPlan {
     get, path = "/v1/tasks", operation_id = "list_tasks",
     responses((status = 200, body = TaskList), (status = "default", body = ApiError)),
 )]
-pub async fn list(State(daemon): State<Handle>) -> Result<Json<TaskList>, ApiError> {
+pub async fn list(daemon: Handle) -> Result<Json<TaskList>, ApiError> {
     let tasks = daemon.statuses().await?.iter().map(|one| TaskObject::of(&one.task)).collect();
     Ok(Json(TaskList { request_id: RequestId::fresh(), tasks }))
 }
@@ -120,10 +119,7 @@ pub async fn list(State(daemon): State<Handle>) -> Result<Json<TaskList>, ApiErr
     get, path = "/v1/tasks/{name}", operation_id = "get_task", params(TaskPath),
     responses((status = 200, body = TaskReply), (status = "default", body = ApiError)),
 )]
-pub async fn show(
-    State(daemon): State<Handle>,
-    Name(name): Name,
-) -> Result<Json<TaskReply>, ApiError> {
+pub async fn show(daemon: Handle, NamedTask(name): NamedTask) -> Result<Json<TaskReply>, ApiError> {
     let task = TaskObject::of(&find(&daemon, name).await?.task);
     Ok(Json(TaskReply { request_id: RequestId::fresh(), run: None, task }))
 }
@@ -139,24 +135,24 @@ pub async fn show(
     ),
 )]
 pub async fn create(
-    State(daemon): State<Handle>,
+    daemon: Handle,
     Params(params): Params<RunParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
-    // A form on another site can send any text, but not under this type.
+    // A form on another site can send any body, but not with this Content-Type.
     if !is_json(&headers) {
         return Err(ApiError::bad_request("the Content-Type must be application/json"));
     }
     let posted = TaskRequest::read(&body)?;
     let block = posted.to_block()?;
     let (status, run, task) = match params.mode()? {
-        Mode::Change(apply) => {
+        RunMode::Change(apply) => {
             (StatusCode::CREATED, None, TaskObject::of(&*daemon.create(block, apply).await?))
         }
-        Mode::Inspect => {
+        RunMode::Inspect => {
             let (task, inspection) = daemon.inspect_new(block).await.map_err(|why| match why {
-                Refusal::Failed(why) => Refusal::Invalid(why),
+                CommandError::Failed(why) => CommandError::Invalid(why),
                 other => other,
             })?;
             let mut run = PlanReply::from(inspection);
@@ -177,8 +173,8 @@ pub async fn create(
     responses((status = 200, body = UpdateReply), (status = "default", body = ApiError)),
 )]
 pub async fn update(
-    State(daemon): State<Handle>,
-    name: Result<Name, ApiError>,
+    daemon: Handle,
+    name: Result<NamedTask, ApiError>,
     params: Result<Params<RunParams>, ApiError>,
     body: Result<Body, ApiError>,
 ) -> Result<Json<UpdateReply>, ApiError> {
@@ -187,12 +183,14 @@ pub async fn update(
     });
     let mode = mode.map_err(ApiError::bare)?;
     let Update { enabled } = body.and_then(Update::read).map_err(ApiError::bare)?;
-    let Name(name) = name?;
+    let NamedTask(name) = name?;
     let inspect = match (mode, enabled) {
-        (Mode::Inspect, true) => Some(daemon.inspect(name, Intent::Converge).await?.into()),
-        (Mode::Inspect, false) => find(&daemon, name).await.map(|_| Some(PlanReply::default()))?,
-        (Mode::Change(apply), true) => daemon.enable(name, apply).await.map(|()| None)?,
-        (Mode::Change(_), false) => daemon.disable(name).await.map(|()| None)?,
+        (RunMode::Inspect, true) => Some(daemon.inspect(name, Intent::Converge).await?.into()),
+        (RunMode::Inspect, false) => {
+            find(&daemon, name).await.map(|_| Some(PlanReply::default()))?
+        }
+        (RunMode::Change(apply), true) => daemon.enable(name, apply).await.map(|()| None)?,
+        (RunMode::Change(_), false) => daemon.disable(name).await.map(|()| None)?,
     };
     Ok(Json(UpdateReply { inspect }))
 }
@@ -207,8 +205,8 @@ pub async fn update(
     ),
 )]
 pub async fn delete(
-    State(daemon): State<Handle>,
-    Name(name): Name,
+    daemon: Handle,
+    NamedTask(name): NamedTask,
     Params(DeleteParams { destroy, run, digest }): Params<DeleteParams>,
 ) -> Result<Response, ApiError> {
     match (destroy.unwrap_or(false), run.as_deref(), digest) {
@@ -231,7 +229,7 @@ pub async fn delete(
 }
 
 async fn find(daemon: &Handle, name: TaskName) -> Result<TaskStatus, ApiError> {
-    Ok(daemon.status(name.clone()).await?.ok_or(Refusal::NoSuchTask(name))?)
+    Ok(daemon.status(name.clone()).await?.ok_or(CommandError::NoSuchTask(name))?)
 }
 
 fn is_json(headers: &HeaderMap) -> bool {
@@ -240,7 +238,7 @@ fn is_json(headers: &HeaderMap) -> bool {
 }
 
 impl Update {
-    /// As loosely as CTS does, whose own command line sends `Enabled`.
+    /// Reads the body as loosely as CTS does, whose own command line sends `Enabled`.
     fn read(Body(body): Body) -> Result<Self, ApiError> {
         let only = body.as_object().filter(|all| all.len() == 1).and_then(|all| all.iter().next());
         let text = match only.filter(|(key, _)| key.eq_ignore_ascii_case("enabled")) {

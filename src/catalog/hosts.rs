@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::time::{sleep, timeout};
 
-use super::publisher::{Failure, Publisher};
+use super::publisher::{Publisher, ReadFailure};
 use super::{Observation, Watch};
 use crate::files::blocking;
 use crate::task::{Data, Hosts, Snapshot};
@@ -37,7 +37,7 @@ pub async fn serve(mut catalog: Watch, mut publisher: Publisher) {
         let new = names.iter().filter(|name| !hosts.contains_key(*name)).cloned().collect();
         hosts.extend(look_up(new, address).await);
 
-        let failure = Failure::of_parts(refreshed, stale.as_ref());
+        let failure = ReadFailure::of_parts(refreshed, stale.as_ref());
         if snapshot.is_some() || failure.is_some() {
             let snapshot = snapshot.map(|it| Snapshot::clone(&it).with_hosts(hosts.clone()));
             publisher.report(read, snapshot, failure);
@@ -56,12 +56,14 @@ pub async fn serve(mut catalog: Watch, mut publisher: Publisher) {
     }
 }
 
+/// The host names of the instances that tasks take. A failing instance costs no look-up.
 fn host_names(snapshot: &Snapshot) -> BTreeSet<String> {
     let Data::Services(instances) = snapshot.data() else { return BTreeSet::new() };
-    instances.values().map(|one| &one.address).filter(|it| is_host_name(it)).cloned().collect()
+    let taken = instances.values().filter(|one| snapshot.selects(one));
+    taken.map(|one| &one.address).filter(|it| is_host_name(it)).cloned().collect()
 }
 
-/// As `modules/shared/instances.tf` has it. The module itself leaves out any other address.
+/// Whether `modules/shared/instances.tf` takes the address for a host name.
 fn is_host_name(address: &str) -> bool {
     let name = unbracketed(address);
     let name = name.strip_suffix('.').unwrap_or(name);
@@ -88,7 +90,7 @@ async fn look_up<F: Future<Output = Option<IpAddr>>>(
     stream::iter(names).map(one).buffer_unordered(PARALLEL_LOOKUPS).collect().await
 }
 
-/// The lowest, so that the order of a name server's answer makes no change.
+/// The name's lowest address, so that the order of a name server's answer makes no change.
 async fn address(name: String) -> Option<IpAddr> {
     blocking(move || {
         // As nginx asks: only for the kinds of address that this machine has itself.

@@ -4,8 +4,9 @@
 //! and say that it is stale. A watch never goes back to an older answer than one it has given.
 //!
 //! A kind of catalog is a variant of `Source`: a future that serves one query through a
-//! `Publisher`, and is dropped when the query's last watch is.
+//! `Publisher`, and is dropped when the query's last watch is. It delivers instances of any health.
 
+mod backoff;
 mod consul;
 mod file;
 mod hosts;
@@ -15,22 +16,22 @@ mod kubernetes;
 mod model;
 mod nomad;
 mod outages;
-mod pace;
 mod publisher;
+mod rate_limiter;
 mod saved;
-mod shared;
 mod watch;
+mod weak_cache;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::consul::ConsulCatalog;
-use self::file::Files;
+use self::file::FileCatalog;
 #[cfg(test)]
-pub use self::model::Model;
+pub use self::model::ModelCatalog;
 use self::nomad::NomadCatalog;
 use self::outages::Outages;
-use self::publisher::{Failure, Publisher};
+use self::publisher::{Publisher, ReadFailure};
 pub use self::saved::Saved;
 use self::watch::Readers;
 pub use self::watch::Watch;
@@ -42,7 +43,7 @@ use crate::task::{Query, Snapshot, Stale};
 pub struct Catalogs {
     by_name: Arc<BTreeMap<String, Catalog>>,
     readers: Readers,
-    /// Those that add host names to the answers of `readers`.
+    /// The readers that add resolved host names to the answers of `readers`.
     resolvers: Readers,
 }
 
@@ -54,11 +55,11 @@ struct Catalog {
 #[derive(Clone)]
 enum Source {
     Consul(ConsulCatalog),
-    File(Files),
+    File(FileCatalog),
     #[cfg(feature = "kubernetes")]
     Kubernetes(kubernetes::Kubernetes),
     #[cfg(test)]
-    Model(Arc<Model>),
+    Model(Arc<ModelCatalog>),
     Nomad(NomadCatalog),
     Saved(Arc<Saved>),
 }
@@ -76,7 +77,7 @@ pub struct Observation {
 #[error("catalog {catalog:?}: {}", .failure.reason())]
 pub struct CatalogError {
     catalog: String,
-    failure: Failure,
+    failure: ReadFailure,
 }
 
 impl Catalogs {
@@ -85,7 +86,7 @@ impl Catalogs {
         let mut by_name = BTreeMap::new();
         for (name, config) in configs {
             let source = Source::new(config)
-                .map_err(|reason| CatalogError::new(name, Failure::Catalog(reason)))?;
+                .map_err(|reason| CatalogError::new(name, ReadFailure::Catalog(reason)))?;
             by_name.insert(name.clone(), Catalog { source, outages: Outages::new(name) });
         }
         Ok(Self::of(by_name))
@@ -97,7 +98,7 @@ impl Catalogs {
     }
 
     #[cfg(test)]
-    pub fn model<'a>(names: impl Iterator<Item = &'a String>, model: Arc<Model>) -> Self {
+    pub fn model<'a>(names: impl Iterator<Item = &'a String>, model: Arc<ModelCatalog>) -> Self {
         Self::all_from(names, Source::Model(model))
     }
 
@@ -145,7 +146,7 @@ impl Source {
     fn new(config: &CatalogConfig) -> Result<Self, String> {
         match config {
             CatalogConfig::Consul(config) => ConsulCatalog::new(config).map(Self::Consul),
-            CatalogConfig::File { path } => Files::new(path.clone()).map(Self::File),
+            CatalogConfig::File { path } => FileCatalog::new(path.clone()).map(Self::File),
             #[cfg(feature = "kubernetes")]
             CatalogConfig::Kubernetes(config) => {
                 Ok(Self::Kubernetes(kubernetes::Kubernetes::new(config)))
@@ -174,12 +175,12 @@ impl Source {
 }
 
 impl CatalogError {
-    fn new(catalog: &str, failure: Failure) -> Self {
+    fn new(catalog: &str, failure: ReadFailure) -> Self {
         Self { catalog: catalog.to_owned(), failure }
     }
 
     /// Whether the whole catalog is lost, as against refusing this query.
     pub fn is_outage(&self) -> bool {
-        matches!(self.failure, Failure::Catalog(_))
+        matches!(self.failure, ReadFailure::Catalog(_))
     }
 }

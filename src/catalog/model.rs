@@ -6,25 +6,25 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::publisher::{Failure, Publisher};
+use super::publisher::{Publisher, ReadFailure};
 use crate::task::{Data, Instance, Query, Selector, Subject};
 
 /// How old an answer is when it arrives.
 const LATENCY: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub struct Model {
-    contents: Mutex<Contents>,
+pub struct ModelCatalog {
+    contents: Mutex<ModelContents>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Contents {
+struct ModelContents {
     services: BTreeMap<String, Vec<Arc<Instance>>>,
     is_down: bool,
 }
 
-impl Model {
+impl ModelCatalog {
     pub fn key(service: &str, id: &str) -> String {
         format!("{service}-{id}")
     }
@@ -55,7 +55,7 @@ impl Model {
             tokio::time::sleep(LATENCY).await;
             match answer {
                 Some(data) => publisher.publish(read, data),
-                None => publisher.fail(read, Failure::Catalog("it is down".to_owned())),
+                None => publisher.fail(read, ReadFailure::Catalog("it is down".to_owned())),
             }
             tokio::select! {
                 biased;
@@ -66,7 +66,7 @@ impl Model {
     }
 
     fn answer(&self, names: &[String]) -> Option<Data> {
-        let Contents { services, is_down } = &*self.contents.lock().unwrap();
+        let ModelContents { services, is_down } = &*self.contents.lock().unwrap();
         let instances = names.iter().filter_map(|name| services.get(name)).flatten();
         (!is_down).then(|| Data::Services(instances.map(|it| (it.key(), it.clone())).collect()))
     }

@@ -4,22 +4,22 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::publisher::Failure;
+use super::publisher::ReadFailure;
 
 /// What is failing in one catalog, and for how many queries.
 pub(super) struct Outages {
     catalog: String,
-    open: Mutex<HashMap<Cause, usize>>,
+    open: Mutex<HashMap<OutageCause, usize>>,
 }
 
 /// One query's share in them.
 pub(super) struct Outage {
     outages: Arc<Outages>,
-    cause: Option<Cause>,
+    cause: Option<OutageCause>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Cause {
+enum OutageCause {
     Catalog,
     Query(String),
 }
@@ -30,7 +30,7 @@ impl Outages {
     }
 
     /// Returns whether this is the first query with that cause.
-    fn enter(&self, cause: &Cause) -> bool {
+    fn enter(&self, cause: &OutageCause) -> bool {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let queries = open.entry(cause.clone()).or_default();
         *queries += 1;
@@ -38,7 +38,7 @@ impl Outages {
     }
 
     /// Returns whether this was the last query with that cause.
-    fn leave(&self, cause: &Cause) -> bool {
+    fn leave(&self, cause: &OutageCause) -> bool {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let queries = open.remove(cause).unwrap_or_default();
         if queries > 1 {
@@ -53,29 +53,29 @@ impl Outage {
         Self { outages, cause: None }
     }
 
-    pub fn set(&mut self, failure: Option<&Failure>) {
+    pub fn set(&mut self, failure: Option<&ReadFailure>) {
         let cause = match failure {
-            Some(Failure::Catalog(_)) => Some(Cause::Catalog),
-            Some(Failure::Query(reason)) => Some(Cause::Query(reason.clone())),
-            Some(Failure::Part(_)) | None => None,
+            Some(ReadFailure::Catalog(_)) => Some(OutageCause::Catalog),
+            Some(ReadFailure::Query(reason)) => Some(OutageCause::Query(reason.clone())),
+            Some(ReadFailure::Part(_)) | None => None,
         };
         if cause == self.cause {
             return;
         }
         let catalog = self.outages.catalog.as_str();
         match self.cause.take().filter(|old| self.outages.leave(old)) {
-            Some(Cause::Catalog) => tracing::info!(catalog, "the catalog is back"),
-            Some(Cause::Query(was)) if failure.is_none() => {
+            Some(OutageCause::Catalog) => tracing::info!(catalog, "the catalog is back"),
+            Some(OutageCause::Query(was)) if failure.is_none() => {
                 tracing::info!(catalog, was, "the catalog answers the query again");
             }
             _ => {}
         }
-        let reason = failure.map(Failure::reason);
+        let reason = failure.map(ReadFailure::reason);
         match cause.as_ref().filter(|new| self.outages.enter(new)) {
-            Some(Cause::Catalog) => {
+            Some(OutageCause::Catalog) => {
                 tracing::warn!(catalog, reason, "the catalog is lost; keeping its last answers");
             }
-            Some(Cause::Query(_)) => {
+            Some(OutageCause::Query(_)) => {
                 tracing::warn!(catalog, reason, "a query failed; keeping its last answer");
             }
             None => {}

@@ -13,7 +13,7 @@ use crate::task::{Data, Snapshot, Stale};
 
 /// Why a read gave no answer. The text says what went wrong and what to do, but not in which catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Failure {
+pub(super) enum ReadFailure {
     /// The whole catalog is lost. Logged once, however many queries say so.
     Catalog(String),
     /// The catalog is there, but does not answer this query. Logged once for each text.
@@ -46,12 +46,12 @@ pub(super) struct Channels {
 struct Refreshes {
     asked: u64,
     answered: u64,
-    /// Of the read that answered last.
-    failure: Option<Failure>,
+    /// Why the read that answered the latest refresh failed, if it did.
+    failure: Option<ReadFailure>,
 }
 
-impl Failure {
-    /// That of a query which is made of others, from their refresh and their staleness.
+impl ReadFailure {
+    /// The failure of a query that is made of others, given their refresh and their staleness.
     pub fn of_parts(refreshed: Result<(), Self>, stale: Option<&Stale>) -> Option<Self> {
         match refreshed {
             Err(Self::Query(reason)) => Some(Self::Part(reason)),
@@ -102,30 +102,34 @@ impl Publisher {
     }
 
     /// Keeps the last good answer, and marks it stale.
-    pub fn fail(&mut self, read: Read, failure: Failure) {
+    pub fn fail(&mut self, read: Read, failure: ReadFailure) {
         self.report(read, None, Some(failure));
     }
 
     /// Fails every read, for a query that can never be answered.
     pub async fn refuse(mut self, reason: &str) {
         loop {
-            self.fail(self.begin(), Failure::Query(reason.to_owned()));
+            self.fail(self.begin(), ReadFailure::Query(reason.to_owned()));
             self.refresh_wanted().await;
         }
     }
 
-    /// The general form. With both, `snapshot` holds the last good answer of the part that failed.
-    pub fn report(&mut self, read: Read, snapshot: Option<Snapshot>, failure: Option<Failure>) {
+    /// Gives an answer, a failure or both. With both, `snapshot` includes the last good answer of
+    /// the part that failed.
+    pub fn report(&mut self, read: Read, snapshot: Option<Snapshot>, failure: Option<ReadFailure>) {
         self.outage.set(failure.as_ref());
-        let reason = failure.as_ref().map(Failure::reason);
+        let reason = failure.as_ref().map(ReadFailure::reason);
+        let before = self.channels.observed.borrow().snapshot.clone();
+        let changed = snapshot.filter(|snapshot| Some(snapshot) != before.as_deref()).map(Arc::new);
+        // The selection and its digest are made here, so that the daemon's loop finds them ready.
+        changed.iter().for_each(|snapshot| _ = snapshot.selected().digest());
         self.channels.observed.send_if_modified(|observed| {
-            let news = snapshot.filter(|snapshot| Some(snapshot) != observed.snapshot.as_deref());
             let stale = reason.map(|reason| Stale {
                 since: observed.stale.as_ref().map_or_else(Timestamp::now, |stale| stale.since),
                 reason: redact_urls(reason).into_owned(),
             });
-            let modified = news.is_some() || stale != observed.stale;
-            observed.snapshot = news.map(Arc::new).or(observed.snapshot.take());
+            let modified = changed.is_some() || stale != observed.stale;
+            observed.snapshot = changed.or(observed.snapshot.take());
             observed.stale = stale;
             modified
         });
@@ -151,7 +155,7 @@ impl Channels {
         observed
     }
 
-    pub(super) async fn refresh(&self) -> Result<(), Failure> {
+    pub(super) async fn refresh(&self) -> Result<(), ReadFailure> {
         let mut number = 0;
         self.refreshes.send_modify(|refreshes| {
             refreshes.asked += 1;

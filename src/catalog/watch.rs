@@ -8,11 +8,11 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::outages::Outages;
-use super::publisher::{Channels, Failure, Publisher};
+use super::publisher::{Channels, Publisher, ReadFailure};
 use super::{CatalogError, Observation};
 use crate::task::Query;
 
-/// A backstop. Sources give up sooner, with a better reason.
+/// The longest that a refresh can take. Sources normally time out sooner, with a better reason.
 const REFRESH_LIMIT: Duration = Duration::from_secs(60);
 
 /// A subscription to one query. Reading stops when the last watch of a query is dropped.
@@ -51,10 +51,10 @@ impl Watch {
             .map_err(|failure| CatalogError::new(&self.reader.query.catalog, failure))
     }
 
-    /// As `refresh`, with the bare reason.
-    pub(super) async fn try_refresh(&self) -> Result<(), Failure> {
+    /// As `refresh`, but the error does not name the catalog.
+    pub(super) async fn try_refresh(&self) -> Result<(), ReadFailure> {
         tokio::time::timeout(REFRESH_LIMIT, self.reader.channels.refresh()).await.unwrap_or_else(
-            |_| Err(Failure::Catalog(format!("no answer within {REFRESH_LIMIT:?}"))),
+            |_| Err(ReadFailure::Catalog(format!("no answer within {REFRESH_LIMIT:?}"))),
         )
     }
 }
@@ -106,7 +106,7 @@ mod tests {
     use tokio::sync::oneshot;
 
     use super::*;
-    use crate::catalog::publisher::Failure;
+    use crate::catalog::publisher::ReadFailure;
     use crate::task::{Data, Subject};
 
     fn query() -> Query {
@@ -167,9 +167,9 @@ mod tests {
         let (watch, mut publisher) = pair(&Readers::default());
         let read = publisher.begin();
         publisher.publish(read, data("a"));
-        publisher.fail(read, Failure::Catalog("down".into()));
+        publisher.fail(read, ReadFailure::Catalog("down".into()));
         let since = watch.current().stale.unwrap().since;
-        publisher.fail(read, Failure::Catalog("no leader".into()));
+        publisher.fail(read, ReadFailure::Catalog("no leader".into()));
         let Observation { snapshot, stale } = watch.current();
         assert_eq!(snapshot.unwrap().data(), &data("a"));
         assert_eq!(stale.map(|s| (s.since, s.reason)), Some((since, "no leader".into())));
@@ -189,7 +189,7 @@ mod tests {
         publisher.refresh_wanted().await;
         let late = publisher.begin();
         assert!(late.is_refresh() && !early.is_refresh());
-        publisher.fail(late, Failure::Query("denied".into()));
+        publisher.fail(late, ReadFailure::Query("denied".into()));
         assert_eq!(refresh.await.unwrap_err().to_string(), "catalog \"c\": denied");
         assert!(publisher.refresh_wanted().now_or_never().is_none());
     }

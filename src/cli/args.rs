@@ -1,9 +1,10 @@
 //! The commands and their flags; those of `tfsync task` and `machine` are in their own modules.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
+use super::flags::{GoSwitch, Ignored, program};
 use super::machine::MachineCommand;
 use super::starter::ModuleCommand;
 use super::task::TaskCommand;
@@ -33,7 +34,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Watch the catalog, and apply each change
-    Start(Start),
+    Start(StartArgs),
     /// Apply each task once, and exit
     Run(Batch),
     /// Print each task's plan, change nothing, and exit
@@ -67,7 +68,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Start {
+pub struct StartArgs {
     #[command(flatten)]
     pub config: ConfigFlags,
     /// The same as `tfsync run`
@@ -113,7 +114,7 @@ pub struct Inspect {
 pub struct ReviewFlags {
     /// How an inspection prints its report [default: text]
     #[arg(long)]
-    pub format: Option<Format>,
+    pub format: Option<ReportFormat>,
     /// End an inspection with 2 if there are changes, and 3 if a guard would hold one
     #[arg(long, switch = false)]
     pub detailed_exitcode: bool,
@@ -122,7 +123,7 @@ pub struct ReviewFlags {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
+pub enum ReportFormat {
     Text,
     Json,
     Markdown,
@@ -158,55 +159,6 @@ pub struct ConfigFlags {
     /// [default: tfsync.hcl]
     #[arg(long = "config-file", visible_alias = "config-dir", value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-}
-
-// As in CTS, flags end at the first other word, and the rest has no effect.
-#[derive(Args)]
-pub struct Ignored {
-    #[arg(hide = true, trailing_var_arg = true)]
-    words: Vec<String>,
-}
-
-impl Ignored {
-    pub fn warn(&self) {
-        if let Some(first) = self.words.first() {
-            super::output::complain(&format!("warning: `{first}` and all after it are ignored"));
-        }
-    }
-}
-
-/// Lets `#[arg(switch = DEFAULT)]` declare one of Go's boolean flags: `-x` or `-x=false`.
-pub trait Switch {
-    fn switch(self, default: bool) -> Self;
-}
-
-impl Switch for Arg {
-    fn switch(self, default: bool) -> Self {
-        self.action(ArgAction::Set)
-            .required(false)
-            .num_args(0..=1)
-            .require_equals(true)
-            .default_value(default.to_string())
-            .default_missing_value("true")
-            .hide_default_value(true)
-            .value_name("BOOL")
-            .value_parser(go_bool)
-    }
-}
-
-pub fn go_bool(text: &str) -> Result<bool, &'static str> {
-    match text {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
-        _ => Err("write `true` or `false`"),
-    }
-}
-
-/// CTS's name if the program was started under it.
-pub fn program() -> &'static str {
-    const CTS: &str = "consul-terraform-sync";
-    let started_as = std::env::args_os().next().unwrap_or_default();
-    if Path::new(&started_as).ends_with(CTS) { CTS } else { "tfsync" }
 }
 
 /// Every command, with CTS's usage lines for those that it has.

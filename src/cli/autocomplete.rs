@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::args::program;
 use super::exit::Code;
+use super::flags::program;
 use crate::files;
 
 const BASH_FILES: &[&str] = match cfg!(target_os = "macos") {
@@ -16,7 +16,7 @@ const BASH_FILES: &[&str] = match cfg!(target_os = "macos") {
 };
 const ZSH_PRELUDE: &str = "autoload -U +X bashcompinit && bashcompinit";
 
-struct Hook {
+struct ShellHook {
     file: PathBuf,
     line: String,
     /// A line that must come before, and that other programs' hooks may share.
@@ -58,7 +58,7 @@ pub fn uninstall() -> Result<Code, String> {
 /// `change` says whether it had anything to do. It is an error if no hook had.
 fn each_hook(
     state: &str,
-    change: impl Fn(&Hook, &[u8]) -> io::Result<bool>,
+    change: impl Fn(&ShellHook, &[u8]) -> io::Result<bool>,
 ) -> Result<Code, String> {
     let mut changed = false;
     for hook in hooks()? {
@@ -69,7 +69,7 @@ fn each_hook(
     changed.then_some(Code::Success).ok_or_else(|| format!("completion {state}"))
 }
 
-fn hooks() -> Result<Vec<Hook>, String> {
+fn hooks() -> Result<Vec<ShellHook>, String> {
     let home = std::env::home_dir().ok_or("cannot find the home directory")?;
     let binary = std::env::current_exe().map_err(|error| format!("cannot find myself: {error}"))?;
     let (name, binary) = (program(), quoted(&binary.to_string_lossy()));
@@ -77,11 +77,15 @@ fn hooks() -> Result<Vec<Hook>, String> {
     let command = quoted(&binary);
     let mut hooks = Vec::new();
     if let Some(file) = BASH_FILES.iter().map(|file| home.join(file)).find(|file| file.exists()) {
-        hooks.push(Hook { file, line: format!("complete -C {command} {name}"), prelude: None });
+        hooks.push(ShellHook {
+            file,
+            line: format!("complete -C {command} {name}"),
+            prelude: None,
+        });
     }
     if home.join(".zshrc").exists() {
         let line = format!("complete -o nospace -C {command} {name}");
-        hooks.push(Hook { file: home.join(".zshrc"), line, prelude: Some(ZSH_PRELUDE) });
+        hooks.push(ShellHook { file: home.join(".zshrc"), line, prelude: Some(ZSH_PRELUDE) });
     }
     let config = std::env::var_os("XDG_CONFIG_HOME").filter(|dir| Path::new(dir).is_absolute());
     let fish = config.map_or_else(|| home.join(".config"), PathBuf::from).join("fish");
@@ -89,7 +93,7 @@ fn hooks() -> Result<Vec<Hook>, String> {
         let ask = quoted(&format!("(env COMP_LINE=(commandline -cp) {binary})"));
         let line = format!("complete -f -c {name} -a {ask}");
         let file = fish.join(format!("completions/{name}.fish"));
-        hooks.push(Hook { file, line, prelude: None });
+        hooks.push(ShellHook { file, line, prelude: None });
     }
     if hooks.is_empty() {
         return Err(format!("found no start-up file of bash, zsh or fish in {}", home.display()));

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use indicatif::MultiProgress;
 
 use super::args::Batch;
-use super::exit::{Code, Failure, OrExit};
+use super::exit::{Code, ExitError, OrExit};
 use super::progress::Board;
 use super::setup;
 use crate::cluster;
 use crate::consul::kv::Kv;
-use crate::engine::batch::{self, Attempt, Setback};
-use crate::engine::daemon::Tenure;
+use crate::engine::batch::{self, Attempt, TaskFailure};
+use crate::engine::daemon::Ownership;
 use crate::engine::registry::RegisteredTask;
 use crate::machines;
 use crate::store::Store;
 use crate::task::Task;
 
-pub async fn run(args: &Batch) -> Result<Code, Failure> {
+pub async fn run(args: &Batch) -> Result<Code, ExitError> {
     let progress = MultiProgress::new();
     let loaded = setup::configure(&args.config, &progress)?;
     let local = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    let (store, members) = setup::roster(&loaded, local).await.or_exit(Code::Failed)?;
+    let (store, members) = setup::registered_tasks(&loaded, local).await.or_exit(Code::Failed)?;
     let (tasks, disabled) = select(members, &args.tasks)?;
     if let (Some(task), false) = (disabled.first(), args.tasks.is_empty()) {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
@@ -35,22 +35,23 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
         let borrowed = cluster::borrow(config, &kv, &tasks, &stop).await.or_exit(Code::Failed)?;
         store.set_session(Some(session.insert(borrowed).id.clone()));
     }
-    let tenure = session.as_ref().map_or_else(|| Tenure::alone(&stop), |it| it.tenure.clone());
+    let ownership =
+        session.as_ref().map_or_else(|| Ownership::alone(&stop), |it| it.ownership.clone());
 
     // First, so that the tasks see as much as can be seen of the new machines.
     let machines = match args.tasks.is_empty() {
-        true => machines::batch::once(&engine, tenure.clone()).await,
+        true => machines::batch::once(&engine, ownership.clone()).await,
         false => Ok(Vec::new()),
     };
     let board = Board::new(&progress, "applying", tasks.len());
-    let results = batch::once(&engine, &tasks, &tenure.lease, |event| board.show(event)).await;
+    let results = batch::once(&engine, &tasks, &ownership.lease, |event| board.show(event)).await;
     if let Some(session) = session {
         session.end().await;
     }
     let rows = tasks.iter().zip(&results).map(|(task, result)| match result {
         Ok(changes) => (&task.name, "applied", changes.to_string()),
-        Err(Setback::Held(reason)) => (&task.name, "held", reason.clone()),
-        Err(Setback::Failed(_)) => (&task.name, "failed", String::new()),
+        Err(TaskFailure::Held(reason)) => (&task.name, "held", reason.clone()),
+        Err(TaskFailure::Failed(_)) => (&task.name, "failed", String::new()),
     });
     board.close(rows.chain(disabled.iter().map(|task| (&task.name, "disabled", String::new()))));
     let troubles = machines.unwrap_or_else(|error| vec![error.to_string()]);
@@ -65,11 +66,11 @@ pub async fn run(args: &Batch) -> Result<Code, Failure> {
 type Tasks = Vec<Arc<Task>>;
 
 /// The named tasks, or all: the enabled ones, and the others.
-pub fn select(all: Vec<RegisteredTask>, names: &[String]) -> Result<(Tasks, Tasks), Failure> {
+pub fn select(all: Vec<RegisteredTask>, names: &[String]) -> Result<(Tasks, Tasks), ExitError> {
     let all: Tasks = all.into_iter().map(|member| member.task).collect();
     let known = || all.iter().map(|task| task.name.as_str());
     if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {
-        let nearest = known().min_by_key(|known| strsim::damerau_levenshtein(known, name));
+        let nearest = crate::words::nearest(name, known());
         let hint = nearest.map(|near| format!("; the nearest is '{near}'")).unwrap_or_default();
         return Err(Code::BadConfiguration.because(format!("task '{name}' does not exist{hint}")));
     }
@@ -78,11 +79,11 @@ pub fn select(all: Vec<RegisteredTask>, names: &[String]) -> Result<(Tasks, Task
     Ok(all.into_iter().filter(named).partition(|task| task.enabled))
 }
 
-pub fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, Failure> {
+pub fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, ExitError> {
     let failed =
         tasks.iter().zip(results).filter_map(|(task, result)| match result.as_ref().err()? {
-            held @ Setback::Held(_) => Some(format!("{} ({held})", task.name)),
-            Setback::Failed(_) => Some(task.name.to_string()),
+            held @ TaskFailure::Held(_) => Some(format!("{} ({held})", task.name)),
+            TaskFailure::Failed(_) => Some(task.name.to_string()),
         });
     let failed: Vec<String> = failed.collect();
     if failed.is_empty() {

@@ -8,8 +8,9 @@ use clap::Args;
 use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
-use super::args::{Switch, go_bool};
+use super::flags::{GoSwitch, go_bool};
 use super::output::complain;
+use crate::api::{ErrorCode, ErrorDetail, ErrorReply};
 use crate::config::{ClientTls, Endpoint, Identity, Transport};
 use crate::net::{self, NetError, Server};
 use crate::task::Secret;
@@ -27,7 +28,7 @@ const TRANSPORT: Transport = Transport {
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Connection")]
-pub struct Connection {
+pub struct ConnectionFlags {
     /// The daemon's address [env: CTS_ADDRESS] [default: http://localhost:8558]
     #[arg(long, value_name = "URL")]
     http_addr: Option<String>,
@@ -54,7 +55,7 @@ pub struct Connection {
     ssl_verify: Option<bool>,
 }
 
-pub struct Client {
+pub struct ApiClient {
     server: Server,
     url: Url,
     token: Option<Secret>,
@@ -63,9 +64,20 @@ pub struct Client {
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("{status}: {message}")]
-    Refused { status: StatusCode, message: String },
+    Refused { status: StatusCode, code: ErrorCode, message: String },
     #[error("{0}")]
     Other(String),
+}
+
+impl ClientError {
+    /// For `-json`. The code is `unknown` if the daemon gave none.
+    pub fn detail(&self) -> ErrorDetail {
+        let code = match self {
+            Self::Refused { code, .. } => *code,
+            Self::Other(_) => ErrorCode::Unknown,
+        };
+        ErrorDetail { message: self.to_string(), code }
+    }
 }
 
 impl From<NetError> for ClientError {
@@ -78,9 +90,9 @@ fn var(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-impl Connection {
+impl ConnectionFlags {
     /// Reads the certificates and the token, and makes no request.
-    pub fn open(&self) -> Result<Client, ClientError> {
+    pub fn open(&self) -> Result<ApiClient, ClientError> {
         let url = self.url()?;
         let server = Server::new(&Endpoint::Url(url.to_string()), &self.tls()?, &TRANSPORT)?;
         let token = match &self.token_file {
@@ -90,7 +102,7 @@ impl Connection {
         if token.as_ref().is_some_and(|text| text.is_empty() || text.contains(char::is_control)) {
             return Err(ClientError::Other("the token must be one line of text".to_owned()));
         }
-        Ok(Client { server, url, token: token.map(Secret::new) })
+        Ok(ApiClient { server, url, token: token.map(Secret::new) })
     }
 
     fn url(&self) -> Result<Url, ClientError> {
@@ -131,7 +143,7 @@ impl Connection {
     }
 }
 
-impl Client {
+impl ApiClient {
     pub async fn get(&self, path: &str) -> Result<Value, ClientError> {
         self.call(Method::GET, path, None).await
     }
@@ -153,18 +165,21 @@ impl Client {
         let response = request.send().await.map_err(|error| self.explain(error))?;
         let status = response.status();
         let body = net::read_body(response, MAX_ANSWER).await?;
-        let json = serde_json::from_slice::<Value>(&body);
         if status.is_success() {
+            let json = serde_json::from_slice(&body);
             return json.map_err(|error| ClientError::Other(format!("not a JSON answer: {error}")));
         }
-        let mut message = match json.unwrap_or_default()["error"]["message"].as_str() {
-            Some(message) => message.to_owned(),
-            None => String::from_utf8_lossy(&body).trim().chars().take(500).collect(),
+        let (code, mut message) = match serde_json::from_slice(&body) {
+            Ok(ErrorReply { error }) => (error.code, error.message),
+            Err(_) => (
+                ErrorCode::Unknown,
+                String::from_utf8_lossy(&body).trim().chars().take(500).collect(),
+            ),
         };
         if status == StatusCode::UNAUTHORIZED {
             message += "\nGive the daemon's token with -token-file or TFSYNC_TOKEN.";
         }
-        Err(ClientError::Refused { status, message })
+        Err(ClientError::Refused { status, code, message })
     }
 
     /// Says what to do, in the words that Go's TLS errors have taught CTS's users.

@@ -7,14 +7,14 @@ use std::time::Duration;
 use clap::{Arg, Command, ValueHint};
 
 use super::args;
-use super::client::Connection;
-use super::exit::{Code, Failure};
+use super::client::ConnectionFlags;
+use super::exit::{Code, ExitError};
 use super::output::say;
 
-/// A person is waiting at the keyboard.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long the daemon may take to give its names. It is short, since a person waits at the keyboard.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub async fn answer(line: &str) -> Result<Code, Failure> {
+pub async fn answer(line: &str) -> Result<Code, ExitError> {
     let point = std::env::var("COMP_POINT").ok().and_then(|point| point.parse().ok());
     let line: String = line.chars().take(point.unwrap_or(usize::MAX)).collect();
     let (before, word) = line.rsplit_once(char::is_whitespace).unwrap_or_default();
@@ -103,8 +103,8 @@ async fn known_names(command: &Command, arg: &Arg) -> Option<Vec<String>> {
         "ID" => ("/v1/machines", "machines", "id"),
         _ => return None,
     };
-    let client = Connection::default().open().ok()?;
-    let answer = tokio::time::timeout(PATIENCE, client.get(path)).await.ok()?.ok()?;
+    let client = ConnectionFlags::default().open().ok()?;
+    let answer = tokio::time::timeout(LOOKUP_TIMEOUT, client.get(path)).await.ok()?.ok()?;
     let fitting = answer[list].as_array()?.iter().filter(|it| match (list, command.get_name()) {
         ("tasks", "enable") => it["enabled"] == false,
         ("tasks", "disable" | "run" | "sync" | "approve") => it["enabled"] == true,

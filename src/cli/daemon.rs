@@ -7,33 +7,35 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::args::ConfigFlags;
-use super::exit::{Code, Failure, OrExit};
+use super::exit::{Code, ExitError, OrExit};
 use super::setup;
-use crate::api::Server;
+use crate::api::ApiServer;
 use crate::cluster::Cluster;
 use crate::config::Loaded;
 use crate::consul::kv::Kv;
-use crate::engine::daemon::{Daemon, Handle, Tenure};
+use crate::engine::daemon::{Daemon, Handle, Ownership};
 use crate::engine::registry::RegisteredTask;
 use crate::machines::Fleet;
 use crate::registration::Registration;
 use crate::store::{Store, StoreError};
 use crate::systemd;
 
-pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
-    // First, or an early SIGHUP would end the process. It is acted on once the daemon runs.
+pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
+    // This comes first, or an early SIGHUP would end the process. The reload waits for the daemon.
     let hangups = signal(SignalKind::hangup()).or_exit(Code::Failed)?;
     let progress = MultiProgress::new();
     let loaded = setup::configure(flags, &progress)?;
     let config = &loaded.config;
     let local = Store::open(&config.working_dir).or_exit(Code::Failed)?;
-    let server = Server::bind(&config.api).await.or_exit(Code::Failed)?;
+    let server = ApiServer::bind(&config.api).await.or_exit(Code::Failed)?;
     let stop = setup::stop_on_signals().or_exit(Code::Failed)?;
     let kv = config.cluster.as_ref().map(Kv::new).transpose().or_exit(Code::BadConfiguration)?;
-    let Some(roster) = stop.drain.run_until_cancelled(wait_for_roster(&loaded, local)).await else {
+    let Some(registered_tasks) =
+        stop.drain.run_until_cancelled(wait_for_tasks(&loaded, local)).await
+    else {
         return Ok(Code::Success);
     };
-    let (store, tasks) = roster.or_exit(Code::Failed)?;
+    let (store, tasks) = registered_tasks.or_exit(Code::Failed)?;
     let catalogs = setup::catalogs(&loaded, None)?;
     let engine = setup::engine(&loaded, catalogs, store.clone(), stop.clone(), &progress).await?;
 
@@ -45,7 +47,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
         cluster = Some(Cluster::join(config, kv, daemon, fleet, store, stop.clone()));
         drop(engine);
     } else {
-        let kept = fleet.keep(engine, Tenure::alone(&stop), stop.drain.child_token()).await;
+        let kept = fleet.keep(engine, Ownership::alone(&stop), stop.drain.child_token()).await;
         keeping = Some(tokio::spawn(kept.or_exit(Code::Failed)?));
     }
     let serving = server.serve(daemon.handle(), fleet, cluster.as_ref().map(|it| it.view.clone()));
@@ -72,13 +74,13 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, Failure> {
 }
 
 /// A cluster's store is in Consul, and the daemon waits for an absent Consul.
-async fn wait_for_roster(
+async fn wait_for_tasks(
     loaded: &Loaded,
     local: Store,
 ) -> Result<(Store, Vec<RegisteredTask>), StoreError> {
     let mut said = String::new();
     loop {
-        match setup::roster(loaded, local.clone()).await {
+        match setup::registered_tasks(loaded, local.clone()).await {
             Err(StoreError::Unavailable(reason)) if reason != said => {
                 tracing::warn!(reason, "waiting for the cluster's store");
                 said = reason;

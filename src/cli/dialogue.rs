@@ -7,15 +7,15 @@ use std::io::{self, BufRead, Read};
 use clap::Args;
 use serde_json::Value;
 
-use super::args::Switch;
-use super::client::{Client, Connection};
+use super::client::{ApiClient, ConnectionFlags};
 use super::exit::Code;
+use super::flags::GoSwitch;
 use super::output::{self, complain, emit, say};
 
 const MAX_ANSWER: u64 = 4096;
 
 #[derive(Args, Clone, Copy)]
-pub struct Approval {
+pub struct ApprovalFlags {
     /// Do not ask before going on
     #[arg(long, switch = false)]
     pub auto_approve: bool,
@@ -28,10 +28,10 @@ pub struct Viewer {
     #[arg(long, switch = false)]
     pub json: bool,
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionFlags,
 }
 
-pub fn connect(connection: &Connection) -> Result<Client, Problem> {
+pub fn connect(connection: &ConnectionFlags) -> Result<ApiClient, Problem> {
     connection.open().unable_to("create client")
 }
 
@@ -48,7 +48,7 @@ fn indented(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-impl Approval {
+impl ApprovalFlags {
     /// Whether to go on. `consequence` is the heading of the question.
     pub fn ask(self, consequence: &str, question: &str) -> Result<bool, Problem> {
         if self.auto_approve {

@@ -22,23 +22,23 @@ pub enum Code {
 
 /// A message for standard error, and the code to exit with.
 #[derive(Debug)]
-pub struct Failure {
+pub struct ExitError {
     pub code: Code,
     pub message: String,
 }
 
 impl Code {
-    pub fn because(self, reason: impl Display) -> Failure {
-        Failure { code: self, message: reason.to_string() }
+    pub fn because(self, reason: impl Display) -> ExitError {
+        ExitError { code: self, message: reason.to_string() }
     }
 }
 
 pub trait OrExit<T> {
-    fn or_exit(self, code: Code) -> Result<T, Failure>;
+    fn or_exit(self, code: Code) -> Result<T, ExitError>;
 }
 
 impl<T, E: Display> OrExit<T> for Result<T, E> {
-    fn or_exit(self, code: Code) -> Result<T, Failure> {
+    fn or_exit(self, code: Code) -> Result<T, ExitError> {
         self.map_err(|error| code.because(error))
     }
 }

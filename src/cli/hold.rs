@@ -1,32 +1,33 @@
 //! Approving what a guard holds, of a task or of a machine set. A hold is approved by the id that
 //! was shown, so one that replaces it never goes ahead unseen.
 
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use serde_json::json;
 
-use super::client::{Client, ClientError};
-use super::dialogue::{Approval, Problem, UnableTo, Viewer, connect, detail, heading};
+use super::client::{ApiClient, ClientError};
+use super::dialogue::{ApprovalFlags, Problem, UnableTo, Viewer, connect, detail, heading};
+use crate::api::ErrorCode;
 use crate::task::TaskName;
 
-pub trait Hold: Sized {
-    /// What is held, as it starts a sentence.
+pub trait Approvable: Sized {
+    /// The kind of thing that is held, capitalised to start a sentence.
     const SUBJECT: &str;
     /// The route of all such subjects.
     const ROUTE: &str;
     /// What has become of a hold when the daemon answers its approval.
     const OUTCOME: &str;
 
-    async fn current(client: &Client, name: &TaskName, action: &str) -> Result<Self, Problem>;
+    async fn current(client: &ApiClient, name: &TaskName, action: &str) -> Result<Self, Problem>;
     fn id(&self) -> &str;
     fn reason(&self) -> &str;
     /// All that a person must see to decide.
     fn details(&self) -> String;
 }
 
-pub async fn approve<H: Hold>(
+pub async fn approve<H: Approvable>(
     name: &TaskName,
     id: Option<&str>,
-    approval: Approval,
+    approval: ApprovalFlags,
     viewer: &Viewer,
 ) -> Result<(), Problem> {
     if viewer.json && !approval.auto_approve {
@@ -34,7 +35,7 @@ pub async fn approve<H: Hold>(
     }
     let (client, action) = (connect(&viewer.connection)?, format!("approve '{name}'"));
     let path = format!("{}/{name}/approve", H::ROUTE);
-    // A script, or a person who names a hold, means that one alone.
+    // With `-auto-approve` or `-id`, a hold that replaces the first one is not offered.
     let may_go_on = id.is_none() && !approval.auto_approve;
     let mut hold = H::current(&client, name, &action).await?;
     let mut meant = id.unwrap_or(hold.id()).to_owned();
@@ -59,7 +60,12 @@ pub async fn approve<H: Hold>(
         }
         meant = hold.id().to_owned();
         match client.call(Method::POST, &path, Some(&json!({"id": meant}))).await {
-            Err(refusal @ ClientError::Refused { status: StatusCode::CONFLICT, .. }) => {
+            Err(
+                refusal @ ClientError::Refused {
+                    code: ErrorCode::Conflict | ErrorCode::RunHeld,
+                    ..
+                },
+            ) => {
                 hold = H::current(&client, name, &action).await?;
                 if hold.id() == meant {
                     return Err(refusal).unable_to(&action);

@@ -9,6 +9,7 @@ mod complete;
 mod daemon;
 mod dialogue;
 mod exit;
+mod flags;
 mod hold;
 mod machine;
 mod output;
@@ -23,14 +24,16 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use self::args::{Batch, CatalogCommand, Cli, Command, ConfigFlags, ReviewFlags, Start};
-use self::exit::{Code, Failure, OrExit};
+use self::args::{Batch, CatalogCommand, Cli, Command, ConfigFlags, ReviewFlags, StartArgs};
+use self::exit::{Code, ExitError, OrExit};
+use self::flags::program;
 use self::output::{complain, emit, say};
 use crate::config;
 use crate::words::count;
 
-/// A read that never ends, of a pipe or a lost mount, must not keep the process alive.
-const LAST_WRITES: Duration = Duration::from_secs(10);
+/// How long background work may delay the exit. A read that never ends, of a pipe or a lost
+/// mount, must not keep the process alive.
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 pub fn main() -> ExitCode {
     let result = match std::env::var("COMP_LINE") {
@@ -40,7 +43,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(result.unwrap_or_else(|failure| report(&failure)) as u8)
 }
 
-fn execute(cli: Cli) -> Result<Code, Failure> {
+fn execute(cli: Cli) -> Result<Code, ExitError> {
     if let Some(dir) = &cli.chdir {
         let refusal = |error| Code::BadFlag.because(format!("-chdir={}: {error}", dir.display()));
         std::env::set_current_dir(dir).map_err(refusal)?;
@@ -58,13 +61,13 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
         Some(Command::Module(command)) => command.execute(),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut args::tree(), args::program(), &mut script);
+            clap_complete::generate(shell, &mut args::tree(), program(), &mut script);
             emit(&script);
             Ok(Code::Success)
         }
         Some(Command::Man { out }) => man(out.as_deref()).or_exit(Code::Failed),
         None if cli.version => {
-            say(&format!("{} {}", args::program(), env!("CARGO_PKG_VERSION")));
+            say(&format!("{} {}", program(), env!("CARGO_PKG_VERSION")));
             say("Compatible with Terraform >= 0.13.0, and with OpenTofu");
             Ok(Code::Success)
         }
@@ -77,16 +80,16 @@ fn execute(cli: Cli) -> Result<Code, Failure> {
     }
 }
 
-fn block_on(work: impl Future<Output = Result<Code, Failure>>) -> Result<Code, Failure> {
+fn block_on(work: impl Future<Output = Result<Code, ExitError>>) -> Result<Code, ExitError> {
     let runtime = tokio::runtime::Runtime::new().or_exit(Code::Failed)?;
     let result = runtime.block_on(work);
-    runtime.shutdown_timeout(LAST_WRITES);
+    runtime.shutdown_timeout(GRACE_PERIOD);
     result
 }
 
-async fn start(args: Start) -> Result<Code, Failure> {
+async fn start(args: StartArgs) -> Result<Code, ExitError> {
     if args.deprecated_start_up {
-        let name = args::program();
+        let name = program();
         complain(&format!("warning: starting without a command is deprecated; use `{name} start`"));
     }
     if args.client_type.is_some_and(|kind| !kind.is_empty()) {
@@ -102,7 +105,7 @@ async fn start(args: Start) -> Result<Code, Failure> {
     if args.inspect || !batch.tasks.is_empty() {
         review::inspect(&batch, &args.review).await
     } else if args.review != ReviewFlags::default() {
-        // Whoever wrote these meant to look, and must not get an apply.
+        // These flags show that the user wants an inspection, so nothing may be applied.
         Err(Code::BadFlag
             .because("-format, -detailed-exitcode and -catalog-snapshot need -inspect"))
     } else if args.once {
@@ -112,7 +115,7 @@ async fn start(args: Start) -> Result<Code, Failure> {
     }
 }
 
-fn validate(flags: &ConfigFlags) -> Result<Code, Failure> {
+fn validate(flags: &ConfigFlags) -> Result<Code, ExitError> {
     let loaded = config::load(&setup::paths(flags)?).or_exit(Code::BadConfiguration)?;
     for warning in &loaded.warnings {
         complain(&format!("{warning}\n"));
@@ -140,8 +143,8 @@ fn man(dir: Option<&Path>) -> std::io::Result<Code> {
     Ok(Code::Success)
 }
 
-/// Once there is a log, the last word goes there too, so that a JSON log stays JSON.
-fn report(failure: &Failure) -> Code {
+/// Once there is a log, the final error goes there too, so that a JSON log stays JSON.
+fn report(failure: &ExitError) -> Code {
     if tracing::dispatcher::has_been_set() {
         tracing::error!("{}", failure.message);
     } else if failure.message.starts_with("error") {

@@ -1,10 +1,11 @@
-//! Printing. A reader that has gone (`| head`) is no error, and users' text stays text.
+//! Printing. A closed pipe (`| head`) is no error, and control characters in users' text are escaped.
 
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 use serde_json::Value;
 
+use crate::api::{ConditionType, StatusCondition};
 use crate::logging::printable;
 use crate::secrets::mask;
 
@@ -67,4 +68,16 @@ pub fn note(text: &str) -> String {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,
     }
+}
+
+/// A condition as a table's note.
+pub fn condition_note(StatusCondition { kind, message, .. }: &StatusCondition) -> String {
+    let label = match kind {
+        ConditionType::Held => "held: ",
+        ConditionType::Failing => "failed: ",
+        ConditionType::Stale => "stale: ",
+        // The other messages name their condition themselves.
+        _ => "",
+    };
+    format!("{label}{}", note(message))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::output;
-use crate::engine::batch::Progress;
+use crate::engine::batch::BatchProgress;
 use crate::task::TaskName;
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -35,9 +35,9 @@ impl Board {
         Self { screen: screen.clone(), verb, total, running, took }
     }
 
-    pub fn show(&self, progress: Progress) {
+    pub fn show(&self, progress: BatchProgress) {
         match progress {
-            Progress::Started(task) => {
+            BatchProgress::Started(task) => {
                 let line = self.screen.insert_before(&self.total, ProgressBar::new_spinner());
                 line.set_style(style("{spinner:.cyan} {msg} {elapsed:.dim}"));
                 line.set_message(format!("{} {task}", self.verb));
@@ -46,7 +46,7 @@ impl Board {
                 }
                 self.running.borrow_mut().insert(task.clone(), line);
             }
-            Progress::Ended(task) => {
+            BatchProgress::Ended(task) => {
                 if let Some(line) = self.running.borrow_mut().remove(task) {
                     self.took.borrow_mut().insert(task.clone(), line.elapsed());
                     line.finish_and_clear();

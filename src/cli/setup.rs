@@ -6,7 +6,7 @@ use indicatif::MultiProgress;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::ConfigFlags;
-use super::exit::{Code, Failure, OrExit};
+use super::exit::{Code, ExitError, OrExit};
 use crate::catalog::{Catalogs, Saved};
 use crate::config::{self, Loaded};
 use crate::consul::kv::Kv;
@@ -19,14 +19,14 @@ use crate::store::{Store, StoreError};
 const DEFAULT_FILE: &str = "tfsync.hcl";
 
 /// Reads the configuration, and starts to log as it says.
-pub fn configure(flags: &ConfigFlags, progress: &MultiProgress) -> Result<Loaded, Failure> {
+pub fn configure(flags: &ConfigFlags, progress: &MultiProgress) -> Result<Loaded, ExitError> {
     let loaded = config::load(&paths(flags)?).or_exit(Code::BadConfiguration)?;
     logging::start(&loaded.config.log, progress).or_exit(Code::BadConfiguration)?;
     loaded.log_warnings();
     Ok(loaded)
 }
 
-pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
+pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, ExitError> {
     if !flags.paths.is_empty() {
         Ok(flags.paths.clone())
     } else if Path::new(DEFAULT_FILE).exists() {
@@ -40,7 +40,7 @@ pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, Failure> {
 }
 
 /// The store, with its tasks: the cluster's if there is one, and else `local`.
-pub async fn roster(
+pub async fn registered_tasks(
     loaded: &Loaded,
     local: Store,
 ) -> Result<(Store, Vec<RegisteredTask>), StoreError> {
@@ -56,13 +56,13 @@ pub async fn roster(
     Ok((store, members))
 }
 
-/// The same, for a command that only reads. With a snapshot, a cluster's Consul may be out of reach.
+/// Like `registered_tasks`, for a command that only reads. With a snapshot, a cluster's Consul may be out of reach.
 pub async fn visit(
     loaded: &Loaded,
     has_snapshot: bool,
-) -> Result<(Store, Vec<RegisteredTask>), Failure> {
+) -> Result<(Store, Vec<RegisteredTask>), ExitError> {
     let local = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    match roster(loaded, local.clone()).await {
+    match registered_tasks(loaded, local.clone()).await {
         Err(error @ StoreError::Unavailable(_)) if has_snapshot => {
             tracing::warn!(%error, "going on without the cluster's store");
             let members = registry::load(&loaded.config.tasks, &loaded.rules, &local).await;
@@ -73,7 +73,7 @@ pub async fn visit(
 }
 
 /// The configured catalogs, or a snapshot in their place.
-pub fn catalogs(loaded: &Loaded, snapshot: Option<&Path>) -> Result<Catalogs, Failure> {
+pub fn catalogs(loaded: &Loaded, snapshot: Option<&Path>) -> Result<Catalogs, ExitError> {
     let configured = &loaded.config.catalogs;
     match snapshot {
         Some(path) => Ok(Catalogs::saved(
@@ -90,7 +90,7 @@ pub async fn engine(
     store: Store,
     stop: Stop,
     progress: &MultiProgress,
-) -> Result<Engine, Failure> {
+) -> Result<Engine, ExitError> {
     let engine = Engine::new(loaded, catalogs, store, stop.clone(), progress);
     match stop.drain.run_until_cancelled(engine).await {
         Some(Err(AssemblyError::Driver(SetupError::Install(error)))) => {
@@ -102,7 +102,7 @@ pub async fn engine(
 }
 
 /// A terminal that closes may hang up twice, so that never interrupts an apply.
-pub fn stop_on_signals_or_hangup() -> Result<Stop, Failure> {
+pub fn stop_on_signals_or_hangup() -> Result<Stop, ExitError> {
     let stop = stop_on_signals().or_exit(Code::Failed)?;
     let (mut hangup, drain) =
         (signal(SignalKind::hangup()).or_exit(Code::Failed)?, stop.drain.clone());

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 
-use super::args::program;
-use super::exit::{Code, Failure, OrExit};
+use super::exit::{Code, ExitError, OrExit};
+use super::flags::program;
 use super::output::{complain, say};
 use crate::files::{self, FileError, cannot};
 
 /// A file's path, and its text.
-type Source = (&'static str, &'static str);
+type StarterFile = (&'static str, &'static str);
 
 macro_rules! sources {
     ($dir:literal, $($name:literal),+) => {
@@ -20,10 +20,10 @@ macro_rules! sources {
     };
 }
 
-const PROJECT: &[Source] =
+const PROJECT: &[StarterFile] =
     sources!("examples/quickstart", "tfsync.hcl", "catalog/services.hcl", "module/main.tf");
-const IGNORED: &[Source] = sources!("examples/quickstart", ".gitignore");
-const MODULE: &[Source] = sources!("templates/module", "main.tf", "variables.tf");
+const IGNORED: &[StarterFile] = sources!("examples/quickstart", ".gitignore");
+const MODULE: &[StarterFile] = sources!("templates/module", "main.tf", "variables.tf");
 
 #[derive(Subcommand)]
 pub enum ModuleCommand {
@@ -35,7 +35,7 @@ pub enum ModuleCommand {
     },
 }
 
-pub fn init() -> Result<Code, Failure> {
+pub fn init() -> Result<Code, ExitError> {
     // A directory counts too, since whatever is in it would become part of the project.
     let mut tops = PROJECT.iter().filter_map(|(name, _)| name.split('/').next());
     if let Some(name) = tops.find(|name| fs::symlink_metadata(name).is_ok()) {
@@ -58,7 +58,7 @@ pub fn init() -> Result<Code, Failure> {
 }
 
 impl ModuleCommand {
-    pub fn execute(self) -> Result<Code, Failure> {
+    pub fn execute(self) -> Result<Code, ExitError> {
         let Self::New { dir } = self;
         files::create_dir(&dir, 0o777).or_exit(Code::Failed)?;
         let mut entries = fs::read_dir(&dir).map_err(cannot("list", &dir)).or_exit(Code::Failed)?;
@@ -78,7 +78,7 @@ impl ModuleCommand {
     }
 }
 
-fn write(dir: &Path, sources: &[Source]) -> Result<(), FileError> {
+fn write(dir: &Path, sources: &[StarterFile]) -> Result<(), FileError> {
     for (name, text) in sources {
         let path = dir.join(name);
         files::create_dir(path.parent().unwrap_or(dir), 0o777)?;

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::digest;
 use super::machines::ALL_SETS;
 use super::newest::Configuration;
 use crate::config::Config;
@@ -21,7 +22,7 @@ pub struct Group {
 }
 
 /// Remembers each task's digest, which takes reading its module.
-pub struct Definitions {
+pub struct TaskDigests {
     key: Secret,
     pub config: Arc<Config>,
     pub configuration: Configuration,
@@ -34,7 +35,7 @@ pub fn keys(task: &Task) -> impl Iterator<Item = String> {
     std::iter::once(Kv::lock_key(task.name.as_str())).chain(named)
 }
 
-impl Definitions {
+impl TaskDigests {
     /// Reads every module.
     pub fn new(key: Secret, config: Arc<Config>) -> Self {
         let mut tasks = Vec::from_iter(config.tasks.iter().cloned().map(Arc::new));
@@ -70,22 +71,13 @@ impl Definitions {
     }
 
     fn of_set(&self, set: &MachineSet) -> Digest {
-        let anywhere =
-            MachineSet { template: set.template.anywhere(), ca_cert: None, ..set.clone() };
-        Digest::of(&(self.digest(&set.template), format!("{anywhere:?}")))
+        digest::of_set(set, self.digest(&set.template))
     }
 
     fn digest(&self, task: &Task) -> Digest {
-        // `Debug` hides these.
-        let env = task.providers.iter().flat_map(|provider| provider.env.values());
-        Digest::of(&(
-            // Keyed, since all of it may hold secrets.
-            self.key.expose(),
-            format!("{:?}", task.anywhere()),
-            Vec::from_iter(env.map(Secret::expose)),
-            local_module_digest(task, &self.config),
-            self.config.driver.state_place(),
-        ))
+        let (module, state) =
+            (local_module_digest(task, &self.config), self.config.driver.state_place());
+        Digest::of(&(digest::of_task(task, &self.key), module, state))
     }
 }
 

@@ -9,22 +9,22 @@ use serde_json::Value;
 
 use super::newest::{self, Newest};
 use super::placement::Record;
-use super::{FORMAT, Member, View};
+use super::{ClusterView, FORMAT, Member};
 use crate::consul::Error;
-use crate::consul::kv::{Entry, Kv};
+use crate::consul::kv::{Kv, KvPair};
 
 const MEMBERS: &str = "live/members/";
 /// How long a blocking query lasts, and so how long one that was cut silently can hide a change.
 pub const WAIT: Duration = Duration::from_secs(5);
 
-pub struct Live {
+pub struct LiveKeys {
     pub index: u64,
-    /// With its session; the longest-standing first.
+    /// Each member's session id and record, the longest-standing first.
     pub members: Vec<(String, Record)>,
     /// By key: the session, and the id of its member.
     pub locks: BTreeMap<String, (String, String)>,
     pub newest: Newest,
-    /// Of that key; 0 if there is none.
+    /// The modify index of the key that holds `newest`; 0 if the key does not exist.
     pub newest_index: u64,
 }
 
@@ -32,7 +32,7 @@ pub fn member_key(id: &str) -> String {
     format!("{MEMBERS}{}", utf8_percent_encode(id, NON_ALPHANUMERIC))
 }
 
-impl Live {
+impl LiveKeys {
     /// Waits for a change since `index`, unless that is 0.
     pub async fn read(kv: &Kv, index: u64) -> Result<Self, Error> {
         let (index, mut entries) = kv.watch("live/", index, WAIT).await?;
@@ -57,12 +57,19 @@ impl Live {
         Ok(live)
     }
 
-    pub fn show_in(&self, view: &mut View) {
+    pub fn show_in(&self, view: &mut ClusterView) {
         let member = |(_, record): &(String, Record)| {
             let Record { id, service_name, url, configuration, leaving, .. } = record;
             let [id, service_name, url, configuration] =
                 [id, service_name, url, configuration].map(String::clone);
-            Member { id, service_name, url, configuration, leaving: *leaving }
+            Member {
+                id,
+                service_name,
+                url,
+                configuration,
+                leaving: *leaving,
+                key_digest: record.key_digest,
+            }
         };
         let tasks = Kv::lock_key("");
         let owners = self
@@ -74,7 +81,7 @@ impl Live {
     }
 }
 
-fn parse<T: DeserializeOwned>(Entry { key, value, .. }: &Entry) -> Result<T, Error> {
+fn parse<T: DeserializeOwned>(KvPair { key, value, .. }: &KvPair) -> Result<T, Error> {
     let value: Value = serde_json::from_slice(value).unwrap_or_default();
     if value["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
         return Err(Error::Invalid(format!(

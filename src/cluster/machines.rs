@@ -4,7 +4,7 @@
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::daemon::{Handle, Tenure};
+use crate::engine::daemon::{Handle, Ownership};
 use crate::machines::Fleet;
 
 /// The sets' place among the tasks of a configuration. No task can have this name.
@@ -12,17 +12,22 @@ pub const ALL_SETS: &str = "machine sets";
 const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// It lasts from when this member has the lock until its last run for a machine has ended.
-pub struct Keeping {
+pub struct MachineDuty {
     leave: CancellationToken,
     task: JoinHandle<()>,
 }
 
-impl Keeping {
-    pub fn begin(fleet: Fleet, daemon: Handle, tenure: Tenure, leave: CancellationToken) -> Self {
+impl MachineDuty {
+    pub fn begin(
+        fleet: Fleet,
+        daemon: Handle,
+        ownership: Ownership,
+        leave: CancellationToken,
+    ) -> Self {
         let told = leave.clone();
         let task = tokio::spawn(async move {
             let Ok(engine) = daemon.engine().await else { return };
-            match fleet.keep(engine, tenure, told).await {
+            match fleet.keep(engine, ownership, told).await {
                 Ok(keeping) => keeping.await,
                 Err(error) => {
                     tracing::warn!(%error, "cannot take the machines over yet");

@@ -6,44 +6,46 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::sleep;
+use uuid::Uuid;
 
-use super::groups::{Definitions, Group};
-use super::live::Live;
-use super::machines::Keeping;
+use super::groups::{Group, TaskDigests};
+use super::live::LiveKeys;
+use super::machines::MachineDuty;
 use super::newest::{Configuration, Occasion};
 use super::placement::Record;
-use super::session::{self, Session};
+use super::session::{self, ConsulSession};
 use super::term::Term;
-use super::{FORMAT, RETRY, View};
+use super::{ClusterView, FORMAT, RETRY};
 use crate::config::{ClusterConfig, Config};
 use crate::consul::Error;
 use crate::consul::kv::Kv;
 use crate::engine::Stop;
-use crate::engine::daemon::{Handle, Share, Stopped};
+use crate::engine::daemon::{Handle, Stopped, TaskOwnership};
 use crate::files::blocking;
 use crate::machines::Fleet;
 use crate::store::Store;
+use crate::task::{Digest, Secret};
 
 pub struct Membership {
     config: ClusterConfig,
     pub kv: Kv,
     pub daemon: Handle,
     pub fleet: Fleet,
-    pub keeping: Option<Keeping>,
+    pub keeping: Option<MachineDuty>,
     store: Store,
     pub stop: Stop,
-    definitions: Arc<Mutex<Option<Definitions>>>,
+    definitions: Arc<Mutex<Option<TaskDigests>>>,
     /// What `configuration` was made from.
     loaded: Option<Arc<Config>>,
     pub configuration: Configuration,
-    /// Until the cluster has been told of that.
+    /// Why `configuration` was made; `None` once the cluster has been told of it.
     pub occasion: Option<Occasion>,
     /// How many tasks it leaves to a newer configuration.
     overruled: usize,
-    /// Its last session, until Consul has surely heard that it is over.
+    /// The id of its last session, until Consul has confirmed that the session is destroyed.
     unended: Option<String>,
     pub record: Record,
-    pub view: watch::Sender<Arc<View>>,
+    pub view: watch::Sender<Arc<ClusterView>>,
 }
 
 impl Membership {
@@ -57,9 +59,13 @@ impl Membership {
     ) -> Self {
         let ClusterConfig { name, member_id: id, service_name, url, .. } = config.clone();
         let trouble = Some("it has not joined yet".to_owned());
+        let key = Secret::new(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()));
+        let key_digest = Some(Digest::of(key.expose()));
         let view =
-            watch::Sender::new(Arc::new(View { name, me: id.clone(), trouble, ..View::default() }));
-        let record = Record { format: FORMAT, id, service_name, url, ..Record::default() };
+            ClusterView { name, me: id.clone(), key: Some(key), trouble, ..ClusterView::default() };
+        let view = watch::Sender::new(Arc::new(view));
+        let record =
+            Record { format: FORMAT, id, service_name, url, key_digest, ..Record::default() };
         Self {
             config: config.clone(),
             kv,
@@ -95,7 +101,7 @@ impl Membership {
                 }
             };
             self.store.set_session(Some(session.id.clone()));
-            let lost = session.tenure.lost.clone();
+            let lost = session.ownership.lost.clone();
             tokio::select! {
                 Stopped = Term::new(&mut self, &session, live).serve() => {}
                 () = daemon.stopped() => {}
@@ -105,7 +111,7 @@ impl Membership {
                     }
                 }
             }
-            self.keeping.iter().for_each(Keeping::leave);
+            self.keeping.iter().for_each(MachineDuty::leave);
             let stood_down = self.stand_down().await;
             if let Some(mut keeping) = self.keeping.take() {
                 keeping.ended().await;
@@ -119,14 +125,14 @@ impl Membership {
         }
     }
 
-    async fn join(&mut self) -> Result<(Session, Live), Error> {
+    async fn join(&mut self) -> Result<(ConsulSession, LiveKeys), Error> {
         // After an outage Consul gives every session its whole TTL again, and the locks would wait.
         if let Some(id) = &self.unended {
             session::destroy(&self.kv, id).await?;
             self.unended = None;
         }
-        let live = Live::read(&self.kv, 0).await?;
-        // As at the start of a daemon that is alone.
+        let live = LiveKeys::read(&self.kv, 0).await?;
+        // The first member restores deleted tasks, as a daemon without a cluster does at its start.
         if self.loaded.is_none() && live.members.is_empty() {
             self.store
                 .restore_deleted()
@@ -134,18 +140,18 @@ impl Membership {
                 .map_err(|error| Error::Invalid(error.to_string()))?;
         }
         let lost = self.stop.interrupt.child_token();
-        Ok((Session::create(&self.kv, &self.config, lost).await?, live))
+        Ok((ConsulSession::create(&self.kv, &self.config, lost).await?, live))
     }
 
     /// Returns once no task is this member's, and none runs here.
     async fn stand_down(&self) -> Result<(), Stopped> {
         loop {
-            let (_, shares) = self.daemon.shares().await?;
-            if shares.iter().all(|share| !share.is_own && !share.is_busy) {
+            let (_, ownerships) = self.daemon.ownerships().await?;
+            if ownerships.iter().all(|share| !share.is_own && !share.is_busy) {
                 return Ok(());
             }
             self.daemon
-                .give_up(shares.iter().map(|share| share.task.name.clone()).collect())
+                .give_up(ownerships.iter().map(|share| share.task.name.clone()).collect())
                 .await?;
             sleep(Duration::from_millis(50)).await;
         }
@@ -155,17 +161,17 @@ impl Membership {
     pub async fn describe(
         &mut self,
         config: Arc<Config>,
-        shares: &[Share],
-        live: &Live,
+        ownerships: &[TaskOwnership],
+        live: &LiveKeys,
     ) -> Vec<Group> {
-        let staying = shares.iter().filter(|share| !share.is_leaving);
+        let staying = ownerships.iter().filter(|share| !share.is_leaving);
         let tasks = Vec::from_iter(staying.map(|share| share.task.clone()));
         let (key, known) = (self.store.key().clone(), self.definitions.clone());
         let (mut groups, loaded) = blocking(move || {
             let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
             let current = known.take().filter(|it| Arc::ptr_eq(&it.config, &config));
             let definitions =
-                known.insert(current.unwrap_or_else(|| Definitions::new(key, config.clone())));
+                known.insert(current.unwrap_or_else(|| TaskDigests::new(key, config.clone())));
             (definitions.group(&tasks), (config, definitions.configuration.clone()))
         })
         .await;
@@ -200,7 +206,7 @@ impl Membership {
         record.tasks.clear();
         record.claims.clear();
         let arriving =
-            Vec::from_iter(shares.iter().filter(|it| it.is_arriving).map(|it| &it.task.name));
+            Vec::from_iter(ownerships.iter().filter(|it| it.is_arriving).map(|it| &it.task.name));
         for Group { tasks, digest, .. } in &groups {
             let names = tasks.iter().map(|task| task.name.to_string());
             record.tasks.extend(names.clone().map(|name| (name, *digest)));
@@ -211,9 +217,14 @@ impl Membership {
         groups
     }
 
-    pub fn show(&self, live: &Live) {
+    pub fn show(&self, live: &LiveKeys) {
         let before = self.view.borrow().clone();
-        let mut view = View { name: before.name.clone(), me: before.me.clone(), ..View::default() };
+        let mut view = ClusterView {
+            name: before.name.clone(),
+            me: before.me.clone(),
+            key: before.key.clone(),
+            ..ClusterView::default()
+        };
         live.show_in(&mut view);
         self.fleet.set_peers(view.members.iter().map(|member| member.url.clone()).collect());
         if before.trouble.is_some() {
@@ -232,10 +243,10 @@ impl Membership {
     }
 
     pub fn report(&self, trouble: String) {
-        let before = View::clone(&self.view.borrow());
+        let before = ClusterView::clone(&self.view.borrow());
         if before.trouble.as_ref() != Some(&trouble) {
             tracing::warn!(reason = trouble, "this member is out of touch with the cluster");
-            self.view.send_replace(Arc::new(View { trouble: Some(trouble), ..before }));
+            self.view.send_replace(Arc::new(ClusterView { trouble: Some(trouble), ..before }));
         }
     }
 }

@@ -3,6 +3,7 @@
 //! `placement` says who should own each of the `groups`; a `term` takes and hands over tasks to
 //! match; and the `session`'s lease says for how long this member may go on running them.
 
+mod digest;
 mod groups;
 mod live;
 mod machines;
@@ -21,10 +22,10 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::live::Live;
+use self::live::LiveKeys;
 use self::membership::Membership;
-pub use self::session::Session;
-pub use self::view::{Member, View};
+pub use self::session::ConsulSession;
+pub use self::view::{ClusterView, Member};
 use crate::config::ClusterConfig;
 use crate::consul::Error;
 use crate::consul::kv::Kv;
@@ -34,15 +35,15 @@ use crate::machines::Fleet;
 use crate::store::Store;
 use crate::task::Task;
 
-/// Of the keys under `live/`.
-const FORMAT: u32 = 1;
+/// The version of the format of the keys under `live/`.
+const FORMAT: u32 = 2;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// This daemon's part in a cluster.
 pub struct Cluster {
-    pub view: watch::Receiver<Arc<View>>,
+    pub view: watch::Receiver<Arc<ClusterView>>,
     member: JoinHandle<()>,
-    _roster: AbortOnDropHandle<()>,
+    _edits: AbortOnDropHandle<()>,
 }
 
 impl Cluster {
@@ -55,16 +56,16 @@ impl Cluster {
         store: Store,
         stop: Stop,
     ) -> Self {
-        let roster = tokio::spawn(follow_roster(kv.clone(), daemon.clone()));
+        let edits = tokio::spawn(follow_edits(kv.clone(), daemon.clone()));
         let member = Membership::new(config, kv, daemon, fleet, store, stop);
         Self {
             view: member.view.subscribe(),
             member: tokio::spawn(member.run()),
-            _roster: AbortOnDropHandle::new(roster),
+            _edits: AbortOnDropHandle::new(edits),
         }
     }
 
-    /// Once the daemon has stopped: frees the last locks.
+    /// Frees the last locks. It is called after the daemon has stopped.
     pub async fn leave(self) {
         _ = self.member.await;
     }
@@ -77,11 +78,11 @@ pub async fn borrow(
     kv: &Kv,
     tasks: &[Arc<Task>],
     stop: &Stop,
-) -> Result<Session, Error> {
-    let session = Session::create(kv, config, stop.interrupt.clone()).await?;
+) -> Result<ConsulSession, Error> {
+    let session = ConsulSession::create(kv, config, stop.interrupt.clone()).await?;
     let keys = tasks.iter().flat_map(|task| groups::keys(task));
     let keys = Vec::from_iter(keys.chain([Kv::MACHINES_LOCK.to_owned()]));
-    let is_alone = Live::read(kv, 0).await?.members.is_empty();
+    let is_alone = LiveKeys::read(kv, 0).await?.members.is_empty();
     if is_alone && session.lock(&Vec::from_iter(&keys), config.member_id.as_bytes()).await? {
         return Ok(session);
     }
@@ -93,7 +94,7 @@ pub async fn borrow(
 }
 
 /// Has the daemon hear of the tasks that other members create, enable, disable and delete.
-async fn follow_roster(kv: Kv, daemon: Handle) {
+async fn follow_edits(kv: Kv, daemon: Handle) {
     let (mut index, mut known) = (0, None);
     loop {
         let Ok((next, entries)) = kv.watch("roster/", index, live::WAIT).await else {
@@ -102,7 +103,7 @@ async fn follow_roster(kv: Kv, daemon: Handle) {
         };
         let versions =
             Some(Vec::from_iter(entries.into_iter().map(|it| (it.key, it.modify_index))));
-        if versions == known || daemon.follow_roster().await.is_ok() {
+        if versions == known || daemon.follow_edits().await.is_ok() {
             (index, known) = (if next < index { 0 } else { next }, versions);
         } else {
             sleep(RETRY).await;

@@ -18,7 +18,7 @@ pub struct Configuration(pub BTreeMap<String, u32>);
 pub struct Newest {
     pub format: u32,
     pub tasks: Configuration,
-    /// The ids of those before it, the latest first.
+    /// The ids of the earlier configurations, the latest first.
     past: Vec<String>,
 }
 
@@ -42,11 +42,11 @@ impl Newest {
         self.tasks.0.get(task).is_some_and(|newest| own.0.get(task) != Some(newest))
     }
 
-    /// What takes its place now that a member has `own`. An old member that restarts in the middle
-    /// of a rolling change displaces nothing; but once no member has it, that is a way back.
+    /// The next newest, if a member with `own` changes it. An old member that restarts in the middle
+    /// of a rolling change displaces nothing, unless no member has the newest: that is a rollback.
     pub fn after(&self, own: &Configuration, occasion: Occasion, is_in_use: bool) -> Option<Self> {
-        let is_news = occasion == Occasion::Changed || !self.past.contains(&own.id());
-        (*own != self.tasks && (is_news || !is_in_use)).then(|| {
+        let is_new = occasion == Occasion::Changed || !self.past.contains(&own.id());
+        (*own != self.tasks && (is_new || !is_in_use)).then(|| {
             let past = [self.tasks.id()].into_iter().chain(self.past.iter().cloned());
             Self {
                 format: super::FORMAT,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::task::Digest;
 
-/// In groups for each member.
+/// From this many groups for each member, the size of a share is capped.
 const LARGE_SHARE: usize = 32;
 
 /// What a member says of itself.
@@ -19,9 +19,11 @@ pub struct Record {
     pub url: String,
     pub configuration: String,
     pub leaving: bool,
+    /// The digest of the key that it sends with forwarded requests. The key itself stays out of Consul.
+    pub key_digest: Option<Digest>,
     /// For each task that it has and may own, the digest of that task's group.
     pub tasks: BTreeMap<String, u32>,
-    /// Those that it needs for now, because it is creating one of them.
+    /// The tasks that it must own for now, because it is creating one of them.
     pub claims: BTreeSet<String>,
 }
 
@@ -35,7 +37,7 @@ struct Offer<'a> {
 /// The id of the member that should own each group, by the group's digest.
 ///
 /// It is rendezvous hashing: each group goes to the member with which it weighs most, so a member
-/// that comes or goes changes the winner only where it is that. But chance leaves some shares a
+/// that comes or goes moves only the groups that it wins. But chance leaves some shares a
 /// seventh too large, and the largest sets the time of a change that wakes every task. So large
 /// shares are capped, at the price of a few more moves.
 pub fn owners<'a>(members: &[&'a Record]) -> BTreeMap<u32, &'a str> {

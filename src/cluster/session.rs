@@ -17,20 +17,20 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::ClusterConfig;
 use crate::consul::Error;
 use crate::consul::kv::{Kv, Op};
-use crate::engine::daemon::Tenure;
+use crate::engine::daemon::Ownership;
 use crate::task::Lease;
 
 /// How long an absent Consul may delay the exit.
-const FAREWELL: Duration = Duration::from_secs(3);
+const END_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Session {
+pub struct ConsulSession {
     pub id: String,
-    pub tenure: Tenure,
+    pub ownership: Ownership,
     kv: Kv,
-    _keeper: AbortOnDropHandle<()>,
+    _renewer: AbortOnDropHandle<()>,
 }
 
-impl Session {
+impl ConsulSession {
     /// `lost` is cancelled when the lease runs out.
     pub async fn create(
         kv: &Kv,
@@ -38,7 +38,7 @@ impl Session {
         lost: CancellationToken,
     ) -> Result<Self, Error> {
         #[derive(Default, Deserialize)]
-        struct Created {
+        struct NewSession {
             #[serde(rename = "ID")]
             id: String,
         }
@@ -51,15 +51,15 @@ impl Session {
             "TTL": format!("{}ms", ttl.as_millis()), "Behavior": "delete", "LockDelay": "0s",
             "Checks": [], "NodeChecks": [],
         });
-        let Created { id } = kv.put("session/create", settings).await?.json()?;
-        let tenure = Tenure { lease: Lease::until(sent + ttl * 2 / 3), lost };
+        let NewSession { id } = kv.put("session/create", settings).await?.json()?;
+        let ownership = Ownership { lease: Lease::until(sent + ttl * 2 / 3), lost };
         let (renewing, watching) =
-            (renew(kv.clone(), id.clone(), ttl, tenure.clone()), watch(tenure.clone()));
-        let keeper = tokio::spawn(async { _ = tokio::join!(renewing, watching) });
-        Ok(Self { id, tenure, kv: kv.clone(), _keeper: AbortOnDropHandle::new(keeper) })
+            (renew(kv.clone(), id.clone(), ttl, ownership.clone()), watch(ownership.clone()));
+        let renewer = tokio::spawn(async { _ = tokio::join!(renewing, watching) });
+        Ok(Self { id, ownership, kv: kv.clone(), _renewer: AbortOnDropHandle::new(renewer) })
     }
 
-    /// Whether it got them all. It may have got some.
+    /// Returns whether every key was locked. Even if not, some of them may have been.
     pub async fn lock(&self, keys: &[&String], value: &[u8]) -> Result<bool, Error> {
         let lock = |key: &&String| Op::Lock((*key).clone(), value.to_vec(), self.id.clone());
         let mut all = true;
@@ -79,9 +79,9 @@ impl Session {
         Ok(())
     }
 
-    /// Frees its locks at once. If Consul does not hear of it, the TTL does.
+    /// Frees its locks at once. If Consul cannot be reached, they are freed when the TTL runs out.
     pub async fn end(self) {
-        _ = timeout(FAREWELL, destroy(&self.kv, &self.id)).await;
+        _ = timeout(END_TIMEOUT, destroy(&self.kv, &self.id)).await;
     }
 }
 
@@ -90,19 +90,19 @@ pub async fn destroy(kv: &Kv, id: &str) -> Result<(), Error> {
 }
 
 /// Goes on after the lease has run out: the longer the locks stay, the longer a run has to end.
-async fn renew(kv: Kv, id: String, ttl: Duration, tenure: Tenure) {
+async fn renew(kv: Kv, id: String, ttl: Duration, ownership: Ownership) {
     let (path, mut pause) = (format!("session/renew/{id}"), ttl / 8);
     loop {
         sleep(pause).await;
         let sent = Instant::now();
         pause = match timeout(ttl / 3, kv.put(&path, Value::Null)).await {
             Ok(Ok(_)) => {
-                tenure.lease.extend_to(sent + ttl * 2 / 3);
+                ownership.lease.extend_to(sent + ttl * 2 / 3);
                 ttl / 8
             }
             Ok(Err(Error::Refused { status: StatusCode::NOT_FOUND, .. })) => {
-                tenure.lease.extend_to(sent);
-                return tenure.lost.cancel();
+                ownership.lease.extend_to(sent);
+                return ownership.lost.cancel();
             }
             _ => {
                 kv.reconnect();
@@ -112,7 +112,7 @@ async fn renew(kv: Kv, id: String, ttl: Duration, tenure: Tenure) {
     }
 }
 
-async fn watch(Tenure { lease, lost }: Tenure) {
+async fn watch(Ownership { lease, lost }: Ownership) {
     while let Some(end) = lease.end().filter(|_| lease.holds()) {
         sleep_until(end.into()).await;
     }

@@ -16,32 +16,32 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::groups::Group;
-use super::live::{Live, member_key};
-use super::machines::{ALL_SETS, Keeping};
-use super::session::Session;
+use super::live::{LiveKeys, member_key};
+use super::machines::{ALL_SETS, MachineDuty};
+use super::session::ConsulSession;
 use super::{Membership, newest, placement};
 use crate::consul::Error;
 use crate::consul::kv::{Kv, Op};
-use crate::engine::daemon::{Handle, Share, Stopped, Tenure};
+use crate::engine::daemon::{Handle, Ownership, Stopped, TaskOwnership};
 use crate::task::{Task, TaskName};
 
-/// Between two passes, however busy the daemon is.
+/// The least time between two passes, however busy the daemon is.
 const THROTTLE: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Term<'a> {
     member: &'a mut Membership,
-    session: &'a Session,
-    live: Live,
+    session: &'a ConsulSession,
+    live: LiveKeys,
     /// For each task that has been taken and may still run, the locks that it was taken under.
     taken: BTreeMap<TaskName, Arc<[String]>>,
-    /// Each gives back the tasks that it was taking.
+    /// The takeovers in progress. Each returns the names of the tasks that it was taking.
     takings: JoinSet<Vec<TaskName>>,
     taking: BTreeSet<TaskName>,
 }
 
 impl<'a> Term<'a> {
-    pub fn new(member: &'a mut Membership, session: &'a Session, live: Live) -> Self {
+    pub fn new(member: &'a mut Membership, session: &'a ConsulSession, live: LiveKeys) -> Self {
         let (taken, takings, taking) = Default::default();
         Self { member, session, live, taken, takings, taking }
     }
@@ -53,15 +53,17 @@ impl<'a> Term<'a> {
         let mut activity = self.member.daemon.activity();
         loop {
             activity.mark_unchanged();
-            let Ok((config, shares)) = self.member.daemon.shares().await else { return Stopped };
-            let groups = self.member.describe(config, &shares, &self.live).await;
+            let Ok((config, ownerships)) = self.member.daemon.ownerships().await else {
+                return Stopped;
+            };
+            let groups = self.member.describe(config, &ownerships, &self.live).await;
             let index = self.live.index;
-            if let Err(error) = self.pass(&shares, &groups).await {
+            if let Err(error) = self.pass(&ownerships, &groups).await {
                 self.member.report(error.to_string());
                 sleep(RETRY).await;
                 continue;
             }
-            // The groups were judged by what was known before.
+            // `groups` was worked out from older keys, so the pass starts again.
             if self.live.index != index {
                 continue;
             }
@@ -71,7 +73,7 @@ impl<'a> Term<'a> {
                 Some(ended) = self.takings.join_next() => {
                     ended.iter().flatten().for_each(|name| _ = self.taking.remove(name));
                 }
-                Some(()) = OptionFuture::from(self.member.keeping.as_mut().map(Keeping::ended)) => {
+                Some(()) = OptionFuture::from(self.member.keeping.as_mut().map(MachineDuty::ended)) => {
                     self.member.keeping = None;
                 }
                 _ = activity.changed() => {}
@@ -82,15 +84,15 @@ impl<'a> Term<'a> {
         }
     }
 
-    fn see(&mut self, live: Live) {
+    fn see(&mut self, live: LiveKeys) {
         if live.index >= self.live.index {
             self.live = live;
         }
     }
 
-    /// After this member's own writes.
+    /// Reads the keys again, so that this member sees its own writes.
     async fn read_again(&mut self) -> Result<(), Error> {
-        let live = Live::read(&self.member.kv, 0).await?;
+        let live = LiveKeys::read(&self.member.kv, 0).await?;
         self.see(live);
         Ok(())
     }
@@ -99,7 +101,7 @@ impl<'a> Term<'a> {
         self.live.locks.get(key).is_some_and(|(session, _)| *session == self.session.id)
     }
 
-    async fn pass(&mut self, shares: &[Share], groups: &[Group]) -> Result<(), Error> {
+    async fn pass(&mut self, ownerships: &[TaskOwnership], groups: &[Group]) -> Result<(), Error> {
         let judged_by = self.live.newest_index;
         self.announce().await?;
         self.offer_configuration().await?;
@@ -125,10 +127,12 @@ impl<'a> Term<'a> {
         let ready = Vec::from_iter(
             mine.into_iter().filter(|group| group.keys.iter().all(|key| self.holds(key))),
         );
-        let shares = BTreeMap::from_iter(shares.iter().map(|share| (&share.task.name, share)));
+        let ownerships =
+            BTreeMap::from_iter(ownerships.iter().map(|share| (&share.task.name, share)));
         let kept =
             BTreeSet::from_iter(ready.iter().flat_map(|group| &group.tasks).map(|task| &task.name));
-        let unwanted = shares.iter().filter(|(name, share)| share.is_own && !kept.contains(*name));
+        let unwanted =
+            ownerships.iter().filter(|(name, share)| share.is_own && !kept.contains(*name));
         let unwanted = Vec::from_iter(unwanted.map(|(name, _)| (*name).clone()));
         if !unwanted.is_empty() {
             tracing::info!(tasks = unwanted.len(), "handing tasks over");
@@ -136,9 +140,10 @@ impl<'a> Term<'a> {
             _ = self.member.daemon.give_up(unwanted).await;
         }
         self.taken.retain(|name, _| {
-            self.taking.contains(name) || shares.get(name).is_some_and(|it| it.is_own || it.is_busy)
+            self.taking.contains(name)
+                || ownerships.get(name).is_some_and(|it| it.is_own || it.is_busy)
         });
-        self.take(&ready, &shares);
+        self.take(&ready, &ownerships);
 
         self.keep_machines(may_keep && self.holds(&machines));
 
@@ -160,8 +165,9 @@ impl<'a> Term<'a> {
         match keeping {
             Some(keeping) if !should => keeping.leave(),
             None if should => {
-                let (tenure, leave) = (self.session.tenure.clone(), stop.drain.child_token());
-                *keeping = Some(Keeping::begin(fleet.clone(), daemon.clone(), tenure, leave));
+                let (ownership, leave) = (self.session.ownership.clone(), stop.drain.child_token());
+                *keeping =
+                    Some(MachineDuty::begin(fleet.clone(), daemon.clone(), ownership, leave));
             }
             _ => {}
         }
@@ -186,7 +192,7 @@ impl<'a> Term<'a> {
 
     async fn offer_configuration(&mut self) -> Result<(), Error> {
         while let Some(occasion) = self.member.occasion {
-            let Live { newest, newest_index, members, .. } = &self.live;
+            let LiveKeys { newest, newest_index, members, .. } = &self.live;
             let id = newest.tasks.id();
             let is_in_use = members.iter().any(|(_, member)| member.configuration == id);
             let Some(next) = newest.after(&self.member.configuration, occasion, is_in_use) else {
@@ -203,15 +209,15 @@ impl<'a> Term<'a> {
         Ok(())
     }
 
-    fn take(&mut self, ready: &[&Group], shares: &BTreeMap<&TaskName, &Share>) {
+    fn take(&mut self, ready: &[&Group], ownerships: &BTreeMap<&TaskName, &TaskOwnership>) {
         let mut batch = Vec::new();
         for group in ready {
             let new = Vec::from_iter(
-                group.tasks.iter().filter(|task| !shares[&task.name].is_own).cloned(),
+                group.tasks.iter().filter(|task| !ownerships[&task.name].is_own).cloned(),
             );
             let may_go = new.iter().all(|task| !self.taken.contains_key(&task.name));
             let keys: Arc<[String]> = group.keys.as_slice().into();
-            for task in group.tasks.iter().filter(|task| may_go || shares[&task.name].is_own) {
+            for task in group.tasks.iter().filter(|task| may_go || ownerships[&task.name].is_own) {
                 self.taken.insert(task.name.clone(), keys.clone());
             }
             if may_go && !new.is_empty() {
@@ -223,20 +229,21 @@ impl<'a> Term<'a> {
             self.takings.spawn(take(
                 self.member.daemon.clone(),
                 batch,
-                self.session.tenure.clone(),
+                self.session.ownership.clone(),
             ));
         }
     }
 }
 
 /// A group that fails waits for no other, and is tried again by a later pass.
-async fn take(daemon: Handle, groups: Vec<Vec<Arc<Task>>>, tenure: Tenure) -> Vec<TaskName> {
+async fn take(daemon: Handle, groups: Vec<Vec<Arc<Task>>>, ownership: Ownership) -> Vec<TaskName> {
     let names = Vec::from_iter(groups.iter().flatten().map(|task| task.name.clone()));
     tracing::info!(tasks = names.len(), "taking tasks over");
     // Their last owner may have disabled or deleted one a moment ago.
-    let failure = match daemon.follow_roster().await {
+    let failure = match daemon.follow_edits().await {
         Ok(()) => {
-            let results = join_all(groups.iter().map(|tasks| daemon.take(tasks, tenure.clone())));
+            let results =
+                join_all(groups.iter().map(|tasks| daemon.take(tasks, ownership.clone())));
             results.await.into_iter().find_map(Result::err)
         }
         Err(error) => Some(error),
@@ -248,10 +255,10 @@ async fn take(daemon: Handle, groups: Vec<Vec<Arc<Task>>>, tenure: Tenure) -> Ve
     names
 }
 
-async fn follow(kv: Kv, news: mpsc::Sender<Live>) {
+async fn follow(kv: Kv, news: mpsc::Sender<LiveKeys>) {
     let mut index = 0;
     loop {
-        match Live::read(&kv, index).await {
+        match LiveKeys::read(&kv, index).await {
             Ok(live) => {
                 index = live.index;
                 _ = news.send(live).await;

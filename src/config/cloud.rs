@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 
-use super::decode::{Block, Keyword, Spanned};
+use super::decode::Block;
+use super::spec::Location;
 use super::{ClientTls, Host, Transport, consul};
-use crate::task::{AgentPool, Secret, Workspace};
+use crate::task::spec::ExecutionMode;
+use crate::task::{AgentPool, Secret, TaskSpec, Workspace};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CloudConfig {
@@ -24,18 +26,6 @@ pub struct CloudConfig {
     pub transport: Transport,
     /// The working directory and the configuration, which no upload may hold.
     pub own_paths: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum ExecutionMode {
-    Remote,
-    Agent,
-}
-
-impl Keyword for ExecutionMode {
-    const WHAT: &str = "execution mode";
-    const WORDS: &[(&str, Self)] =
-        &[("remote", Self::Remote), ("agent", Self::Agent), ("", Self::Remote)];
 }
 
 pub fn driver(block: &mut Block, working_dir: PathBuf, host: &Host) -> CloudConfig {
@@ -85,24 +75,21 @@ pub fn driver(block: &mut Block, working_dir: PathBuf, host: &Host) -> CloudConf
 }
 
 /// CTS accepts these settings with any driver, as long as they are empty.
-pub fn workspace(task: &mut Block, is_cloud: bool) -> Workspace {
-    let old = task.renamed("terraform_version", "terraform_cloud_workspace.terraform_version");
-    let mut block = task.block("terraform_cloud_workspace");
-    let mode = block.get("execution_mode");
-    let name = block.text("agent_pool_name").map(AgentPool::Name);
-    let agent_pool = block.text("agent_pool_id").map(AgentPool::Id).or(name);
-    match (mode == Some(ExecutionMode::Agent), &agent_pool) {
-        (true, None) => block.lacks("`agent_pool_id` or `agent_pool_name`"),
-        (false, Some(_)) => block.lacks("`execution_mode = \"agent\"` to use an agent pool"),
+pub fn workspace(spec: &TaskSpec, task: &Location, is_cloud: bool) -> Workspace {
+    let advice = "write `terraform_cloud_workspace.terraform_version` instead";
+    task.warn_deprecated("terraform_version", advice);
+    let (block, at) = (&spec.terraform_cloud_workspace, task.at("terraform_cloud_workspace"));
+    let name = block.agent_pool_name.clone().map(AgentPool::Name);
+    let agent_pool = block.agent_pool_id.clone().map(AgentPool::Id).or(name);
+    match (block.execution_mode, &agent_pool) {
+        (ExecutionMode::Agent, None) => at.lacks("`agent_pool_id` or `agent_pool_name`"),
+        (ExecutionMode::Remote, Some(_)) => {
+            at.lacks("`execution_mode = \"agent\"` to use an agent pool");
+        }
         _ => {}
     }
-    let versions = [block.get::<Spanned<String>>("terraform_version"), old];
-    let version = versions.into_iter().flatten().find(|version| !version.value.is_empty());
-    if let Some(version) = version.as_ref().filter(|it| semver::Version::parse(&it.value).is_err())
-    {
-        task.report.add(version.span.error("expected a whole version, such as \"1.14.3\""));
-    }
-    let workspace = Workspace { agent_pool, terraform_version: version.map(|it| it.value) };
+    let terraform_version = block.terraform_version.clone().or(spec.terraform_version.clone());
+    let workspace = Workspace { agent_pool, terraform_version };
     if !is_cloud && workspace != Workspace::default() {
         task.lacks(
             "`driver \"terraform-cloud\"`: a pool or a `terraform_version` applies only to HCP Terraform",

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::catalog::Catalogs;
+use super::catalog::CatalogBlocks;
 use super::consul::Consul;
 use super::decode::{self, Block, Keyword, Spanned, unknown};
 use super::{Backend, Distribution, Host, InstallConfig, InstallSource, TerraformConfig};
@@ -50,7 +50,7 @@ impl DriverConfig {
     }
 }
 
-pub struct Driver {
+pub struct DriverBlock {
     pub config: DriverConfig,
     pub required_providers: Values,
 }
@@ -68,10 +68,10 @@ impl Keyword for InstallSource {
 pub fn decode(
     root: &mut Block,
     consul: &Consul,
-    catalogs: &Catalogs,
+    catalogs: &CatalogBlocks,
     working_dir: &Path,
     host: &Host,
-) -> Driver {
+) -> DriverBlock {
     let (report, drivers) = (root.report, root.once("driver"));
     let (labels, others): (Vec<_>, Vec<_>) = root
         .labels(drivers)
@@ -101,7 +101,7 @@ pub fn decode(
         requirements.iter().map(|entry| (entry.key.clone(), entry.node.to_json())).collect();
     if is_cloud {
         let config = DriverConfig::Cloud(cloud::driver(&mut block, working_dir.to_owned(), host));
-        return Driver { config, required_providers };
+        return DriverBlock { config, required_providers };
     }
     let terraform = TerraformConfig {
         install: install(&mut block, host),
@@ -112,7 +112,7 @@ pub fn decode(
         backend: backend(&mut block, consul, catalogs),
         consul: consul.config.clone().into(),
     };
-    Driver { config: DriverConfig::Terraform(terraform), required_providers }
+    DriverBlock { config: DriverConfig::Terraform(terraform), required_providers }
 }
 
 fn install(block: &mut Block, host: &Host) -> InstallConfig {
@@ -138,7 +138,7 @@ fn install(block: &mut Block, host: &Host) -> InstallConfig {
 }
 
 /// Of several files, the last names the backend, and those that name the same one merge.
-fn backend(block: &mut Block, consul: &Consul, catalogs: &Catalogs) -> Backend {
+fn backend(block: &mut Block, consul: &Consul, catalogs: &CatalogBlocks) -> Backend {
     let (report, blocks) = (block.report, block.once("backend"));
     let labels = block.labels(blocks);
     let default = if catalogs.has_consul() { "consul" } else { "local" };

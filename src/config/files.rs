@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::syntax::{self, Diagnostic, Format, Node};
+use super::syntax::{self, Diagnostic, Format, SyntaxNode};
 use super::{Host, Report};
 use crate::text;
 
@@ -12,7 +12,7 @@ const MAX_TOTAL_BYTES: u64 = 64 << 20;
 /// In one directory.
 const MAX_FILES: usize = 10_000;
 
-pub fn read(host: &Host, paths: &[PathBuf], report: &Report) -> Vec<Node> {
+pub fn read(host: &Host, paths: &[PathBuf], report: &Report) -> Vec<SyntaxNode> {
     let mut files = Vec::new();
     for path in paths {
         let found = expand(host, path, report)
@@ -74,7 +74,7 @@ fn is_litter(file: &Path) -> bool {
     name.starts_with("._") || name.starts_with(".#")
 }
 
-fn parse(host: &Host, file: &Path, report: &Report) -> Result<Option<Node>, Diagnostic> {
+fn parse(host: &Host, file: &Path, report: &Report) -> Result<Option<SyntaxNode>, Diagnostic> {
     let Some(format) = Format::of(file) else {
         report.add(skipped(file));
         return Ok(None);

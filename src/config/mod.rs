@@ -2,7 +2,8 @@
 //! It reads files and the environment, and never the network.
 //!
 //! `files` finds the text, `syntax` makes trees of it, `decode` reads typed values from the trees,
-//! and each other module decodes one block. A fault stops nothing, so one load reports them all.
+//! `spec` reads a task's keys, and each other module decodes one block. A fault stops nothing, so
+//! one load reports them all.
 
 mod api;
 mod buffer;
@@ -19,6 +20,7 @@ mod registration;
 mod report;
 mod root;
 mod settings;
+mod spec;
 pub mod syntax;
 mod syslog;
 mod task;
@@ -40,7 +42,10 @@ pub use report::ConfigError;
 use report::Report;
 pub use settings::*;
 pub use syntax::Diagnostic;
+use task::VariableFiles;
 pub use template::Template;
+#[cfg(test)]
+pub use tests::test_task;
 pub use vault::{SecretsConfig, VaultConfig};
 
 use crate::task::{Task, TaskName};
@@ -48,7 +53,7 @@ use crate::task::{Task, TaskName};
 pub struct Loaded {
     pub config: Config,
     pub rules: TaskRules,
-    /// As they were given.
+    /// The files and directories as the command line gave them.
     pub paths: Vec<PathBuf>,
     /// What works but is deprecated or probably a slip, in the order of the files' lines.
     pub warnings: Vec<Diagnostic>,
@@ -81,16 +86,18 @@ impl Loaded {
 
 /// The defaults, providers and catalogs of a configuration, for tasks that come from elsewhere.
 #[derive(Clone)]
-pub struct TaskRules(Arc<task::Context>);
+pub struct TaskRules(Arc<task::TaskContext>);
 
 impl TaskRules {
     /// Reads a `task` block in JSON as if the configuration held it. Its warnings and errors
     /// give no line, since nobody wrote it as text.
     pub fn decode(&self, block: &serde_json::Value) -> Result<(Task, Vec<String>), String> {
-        from_json(block, |tree, report| Some(task::decode(tree, &self.0, report)?.value))
+        from_json(block, |tree, report| {
+            Some(task::decode(tree, &self.0, &VariableFiles::default(), report)?.value)
+        })
     }
 
-    /// The same for the recipe of a machine of `set`.
+    /// As `decode`, for the recipe of a machine of `set`.
     pub fn decode_recipe(
         &self,
         set: &TaskName,
@@ -98,14 +105,14 @@ impl TaskRules {
     ) -> Result<(Task, Vec<String>), String> {
         from_json(recipe, |tree, report| {
             let mut block = decode::Block::new("`machine_set`", [tree], report);
-            task::machine_set::template(&mut block, set, &self.0)
+            Some(task::machine_set::template(&mut block, set, &self.0, &VariableFiles::default()))
         })
     }
 }
 
 fn from_json(
     block: &serde_json::Value,
-    decode: impl FnOnce(&syntax::Node, &Report) -> Option<Task>,
+    decode: impl FnOnce(&syntax::SyntaxNode, &Report) -> Option<Task>,
 ) -> Result<(Task, Vec<String>), String> {
     let tree = syntax::parse(syntax::Format::Json, "task", &format!("{block:#}"));
     let tree = tree.map_err(|error| error.brief())?;

@@ -4,17 +4,18 @@
 use std::collections::BTreeMap;
 
 use super::decode::{self, Block, Spanned};
-use super::syntax::{Entry, Node, Span, Value};
+use super::spec::Location;
+use super::syntax::{Entry, Span, SyntaxNode, Value};
 use super::{Host, Report, Template, VaultConfig};
 use crate::task::{Provider, Secret, Task, Values};
 
-pub struct Providers {
+pub struct ProviderBlocks {
     /// In the order written.
     blocks: Vec<Provider>,
     requirements: Values,
 }
 
-impl Providers {
+impl ProviderBlocks {
     pub fn decode(root: &mut Block, requirements: Values) -> Self {
         let mut blocks: Vec<Provider> = Vec::new();
         for label in root.labelled("terraform_provider") {
@@ -30,10 +31,11 @@ impl Providers {
     }
 
     /// The providers that a task lists. A bare name takes the first block of that name.
-    pub fn select(&self, task: &mut Block) -> Vec<Provider> {
-        let report = task.report;
+    pub fn select(&self, ids: &[String], at: &Location) -> Vec<Provider> {
+        let report = at.report;
         let mut chosen: Vec<Provider> = Vec::new();
-        for Spanned { value: id, span } in task.few("providers") {
+        for id in ids.iter().cloned() {
+            let span = at.at(&id).span();
             let name = id.split_once('.').map_or(&*id, |(name, _)| name).to_owned();
             report.ok(decode::identifier(&name, &span));
             if chosen.iter().any(|other| other.name == name) {
@@ -137,7 +139,7 @@ fn task_env(mut block: Block) -> BTreeMap<String, Secret> {
 
 /// Checks the templates of all the files. Gives Vault's settings if any template needs them.
 pub fn check_templates(
-    files: &[Node],
+    files: &[SyntaxNode],
     vault: Option<VaultConfig>,
     report: &Report,
 ) -> Option<VaultConfig> {
@@ -175,7 +177,7 @@ fn check_literal(section: &str, key: &str, text: &str, span: &Span, report: &Rep
     }
 }
 
-fn each_string(key: &str, node: &Node, visit: &mut impl FnMut(&str, &str, &Span)) {
+fn each_string(key: &str, node: &SyntaxNode, visit: &mut impl FnMut(&str, &str, &Span)) {
     match &node.value {
         Value::String(text) => visit(key, text, &node.span),
         Value::List(items) => items.iter().for_each(|item| each_string(key, item, visit)),

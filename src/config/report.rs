@@ -35,6 +35,10 @@ impl Report {
         !self.errors.borrow().is_empty()
     }
 
+    pub fn error_count(&self) -> usize {
+        self.errors.borrow().len()
+    }
+
     /// Whether further errors are dropped, so that a costly check may as well stop.
     pub fn is_full(&self) -> bool {
         self.errors.borrow().len() == MAX_ERRORS

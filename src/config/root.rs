@@ -6,10 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use tracing::Level;
 
-use super::catalog::Catalogs;
+use super::catalog::CatalogBlocks;
 use super::decode::{Block, Keyword, Spanned, unknown};
-use super::provider::{self, Providers};
-use super::syntax::Node;
+use super::provider::{self, ProviderBlocks};
+use super::syntax::SyntaxNode;
 use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
 use super::{DriverConfig, syslog};
@@ -36,7 +36,7 @@ impl Keyword for LogFormat {
     const WORDS: &[(&str, Self)] = &[("text", Self::Text), ("json", Self::Json)];
 }
 
-pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Context) {
+pub fn decode(files: &[SyntaxNode], host: &Host, report: &Report) -> (Config, task::TaskContext) {
     let mut root = Block::new("the configuration", files, report);
     root.ignore("client_type");
     root.refuse("provider", "write `terraform_provider` instead");
@@ -53,22 +53,24 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
         root.get("max_parallel_tasks").map_or((2 * host.cores).max(4), NonZeroUsize::get);
 
     let consul = consul::decode(root.block("consul"), root.text("id"), host);
-    let catalogs = Catalogs::decode(&mut root, &consul, host);
+    let catalogs = CatalogBlocks::decode(&mut root, &consul, host);
     let driver = driver::decode(&mut root, &consul, &catalogs, &working_dir, host);
     let cluster = cluster::decode(&mut root, &consul, &api, driver.config.backend());
-    let context = task::Context {
+    let context = task::TaskContext {
         host: host.clone(),
         working_dir,
         buffer: buffer::top_level(root.block("buffer_period")),
-        providers: Providers::decode(&mut root, driver.required_providers),
+        providers: ProviderBlocks::decode(&mut root, driver.required_providers),
         services: task::ServiceBlocks::decode(&mut root),
         catalogs,
         is_cloud: matches!(driver.config, DriverConfig::Cloud(_)),
     };
-    let trees = root.repeated("task").into_iter();
-    let tasks: Vec<_> = trees.filter_map(|tree| task::decode(tree, &context, report)).collect();
+    let (trees, variable_files) =
+        (root.repeated("task").into_iter(), task::VariableFiles::default());
+    let tasks: Vec<_> =
+        trees.filter_map(|tree| task::decode(tree, &context, &variable_files, report)).collect();
     check_distinct(&tasks, report);
-    let machine_sets = task::machine_set::decode_all(&mut root, &context);
+    let machine_sets = task::machine_set::decode_all(&mut root, &context, &variable_files);
     context.providers.check_commits(&tasks, host, report);
     let vault = provider::check_templates(files, vault::decode(root.block("vault"), host), report);
     check_dependencies(&tasks, report);
@@ -97,7 +99,7 @@ pub fn decode(files: &[Node], host: &Host, report: &Report) -> (Config, task::Co
     (config, context)
 }
 
-/// CTS Enterprise needs one.
+/// Accepts the license settings of CTS Enterprise, which have no effect here.
 fn ignore_license(root: &mut Block) {
     root.ignore("license_path");
     let mut license = root.block("license");
@@ -123,13 +125,15 @@ fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
 fn check_dependencies(tasks: &[Spanned<Task>], report: &Report) {
     let graph = Graph::from_iter(tasks.iter().map(|it| (&it.value.name, &it.value.depends_on[..])));
     let names: Vec<&str> = graph.keys().map(|name| name.as_str()).collect();
-    for Spanned { value: Task { name, depends_on, .. }, span } in tasks {
+    for Spanned { value: task, span } in tasks {
+        let (name, depends_on) = (&task.name, &task.depends_on);
         let missing = depends_on.iter().filter(|other| !graph.contains_key(other));
         for missing in missing.take_while(|_| !report.is_full()) {
             let message = format!("task `{name}` depends on `{missing}`, which does not exist");
             report.add(unknown(span, message, missing.as_str(), &names));
         }
-        // What an earlier entry reached did not lead back, so no later one need go there again.
+        // The entries share one set: a task that an earlier entry reached is not part of a cycle
+        // through this task, and need not be visited again.
         let mut upstream = HashSet::new();
         let back = depends_on.iter().find(|next| {
             reach(&graph, next, &mut upstream);

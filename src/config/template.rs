@@ -95,7 +95,7 @@ impl Template {
 }
 
 #[derive(PartialEq)]
-enum Token<'a> {
+enum TemplateToken<'a> {
     Text(String),
     Word(&'a str),
     Open,
@@ -105,7 +105,7 @@ enum Token<'a> {
     Assign,
 }
 
-type Tokens<'a> = Peekable<std::vec::IntoIter<Token<'a>>>;
+type Tokens<'a> = Peekable<std::vec::IntoIter<TemplateToken<'a>>>;
 
 struct Parser<'a> {
     rest: &'a str,
@@ -125,9 +125,9 @@ impl<'a> Parser<'a> {
             let tokens = self.action()?;
             match tokens[..] {
                 [] => {}
-                [Token::Word("end")] if depth > 0 => return Ok(parts),
-                [Token::Word("end")] => return Err("`end` has no `with`".into()),
-                [Token::Word("with"), ..] => parts.push(self.with(tokens, depth)?),
+                [TemplateToken::Word("end")] if depth > 0 => return Ok(parts),
+                [TemplateToken::Word("end")] => return Err("`end` has no `with`".into()),
+                [TemplateToken::Word("with"), ..] => parts.push(self.with(tokens, depth)?),
                 _ => parts.push(Part::Print(self.whole(tokens)?)),
             }
         }
@@ -138,12 +138,14 @@ impl<'a> Parser<'a> {
         Ok(parts)
     }
 
-    fn with(&mut self, mut tokens: Vec<Token<'a>>, depth: usize) -> Result<Part, String> {
+    fn with(&mut self, mut tokens: Vec<TemplateToken<'a>>, depth: usize) -> Result<Part, String> {
         if depth == MAX_DEPTH {
             return Err(format!("`with` is nested more than {MAX_DEPTH} deep"));
         }
         let (variable, used) = match tokens[1..] {
-            [Token::Word(name), Token::Assign, ..] if name.starts_with('$') => (Some(name), 3),
+            [TemplateToken::Word(name), TemplateToken::Assign, ..] if name.starts_with('$') => {
+                (Some(name), 3)
+            }
             _ => (None, 1),
         };
         let value = self.whole(tokens.split_off(used))?;
@@ -155,7 +157,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads up to and including `}}`.
-    fn action(&mut self) -> Result<Vec<Token<'a>>, String> {
+    fn action(&mut self) -> Result<Vec<TemplateToken<'a>>, String> {
         static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
                 r#"(?s)^(?:-\}\}[ \t\r\n]*|\}\}|/\*.*?\*/|"(?:[^"\\]|\\.)*"|`[^`]*`|:=|[(|]|\)[\w.]*|[\w.$]+)"#,
@@ -173,21 +175,21 @@ impl<'a> Parser<'a> {
             tokens.push(match token.as_bytes()[0] {
                 b'-' | b'}' => return Ok(tokens),
                 b'/' => continue,
-                b'"' => Token::Text(serde_json::from_str(token).map_err(
+                b'"' => TemplateToken::Text(serde_json::from_str(token).map_err(
                     |_| "a quoted string has a line break or an unknown escape; use back quotes",
                 )?),
-                b'`' => Token::Text(token.trim_matches('`').to_owned()),
-                b':' => Token::Assign,
-                b'(' => Token::Open,
-                b')' => Token::Close(&token[1..]),
-                b'|' => Token::Pipe,
-                _ => Token::Word(token),
+                b'`' => TemplateToken::Text(token.trim_matches('`').to_owned()),
+                b':' => TemplateToken::Assign,
+                b'(' => TemplateToken::Open,
+                b')' => TemplateToken::Close(&token[1..]),
+                b'|' => TemplateToken::Pipe,
+                _ => TemplateToken::Word(token),
             });
         }
         Err(format!("an action has more than {MAX_ACTION_TOKENS} words"))
     }
 
-    fn whole(&mut self, tokens: Vec<Token<'a>>) -> Result<Expr, String> {
+    fn whole(&mut self, tokens: Vec<TemplateToken<'a>>) -> Result<Expr, String> {
         let mut tokens = tokens.into_iter().peekable();
         let value = self.pipeline(&mut tokens)?;
         tokens.next().map_or(Ok(value), |_| Err("expected `|` or `}}` after a value".into()))
@@ -195,15 +197,15 @@ impl<'a> Parser<'a> {
 
     fn pipeline(&mut self, tokens: &mut Tokens<'a>) -> Result<Expr, String> {
         let mut value = self.command(tokens, None)?;
-        while tokens.next_if_eq(&Token::Pipe).is_some() {
+        while tokens.next_if_eq(&TemplateToken::Pipe).is_some() {
             value = self.command(tokens, Some(value))?;
         }
         Ok(value)
     }
 
     fn command(&mut self, tokens: &mut Tokens<'a>, piped: Option<Expr>) -> Result<Expr, String> {
-        let is_name = |t: &Token| matches!(t, Token::Word(w) if w.starts_with(char::is_alphabetic));
-        let Some(Token::Word(name)) = tokens.next_if(is_name) else {
+        let is_name = |t: &TemplateToken| matches!(t, TemplateToken::Word(w) if w.starts_with(char::is_alphabetic));
+        let Some(TemplateToken::Word(name)) = tokens.next_if(is_name) else {
             return match piped {
                 Some(_) => Err("expected a function after `|`".into()),
                 None => self.operand(tokens),
@@ -214,7 +216,7 @@ impl<'a> Parser<'a> {
             return Err(format!("`{name}` is not supported; there are: with, {known}"));
         };
         let mut arguments = Vec::new();
-        while !matches!(tokens.peek(), None | Some(Token::Pipe | Token::Close(_))) {
+        while !matches!(tokens.peek(), None | Some(TemplateToken::Pipe | TemplateToken::Close(_))) {
             arguments.push(self.operand(tokens)?);
         }
         arguments.extend(piped);
@@ -229,9 +231,11 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self, tokens: &mut Tokens<'a>) -> Result<Expr, String> {
         match tokens.next() {
-            Some(Token::Text(text)) => Ok(Expr::Text(text)),
-            Some(Token::Word(word)) if word.parse::<u64>().is_ok() => Ok(Expr::Text(word.into())),
-            Some(Token::Word(word)) if word.starts_with(['.', '$']) => {
+            Some(TemplateToken::Text(text)) => Ok(Expr::Text(text)),
+            Some(TemplateToken::Word(word)) if word.parse::<u64>().is_ok() => {
+                Ok(Expr::Text(word.into()))
+            }
+            Some(TemplateToken::Word(word)) if word.starts_with(['.', '$']) => {
                 let (name, path) = word.split_once('.').unwrap_or((word, ""));
                 let name = if name.is_empty() { "." } else { name };
                 match self.names.contains(&name) {
@@ -239,8 +243,8 @@ impl<'a> Parser<'a> {
                     false => Err(format!("`{word}` is outside any `with` that defines it")),
                 }
             }
-            Some(Token::Open) => match (self.pipeline(tokens)?, tokens.next()) {
-                (value, Some(Token::Close(path))) => Ok(fields(value, path)),
+            Some(TemplateToken::Open) => match (self.pipeline(tokens)?, tokens.next()) {
+                (value, Some(TemplateToken::Close(path))) => Ok(fields(value, path)),
                 _ => Err("`(` has no `)`".into()),
             },
             _ => Err("expected a quoted string, a field or `(`".into()),

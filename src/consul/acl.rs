@@ -13,7 +13,7 @@ const DENIED: &str = "Permission denied";
 
 /// The right to read one thing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Permission {
+pub enum AclPermission {
     Service(String),
     Node(String),
     Key(String),
@@ -34,18 +34,18 @@ struct FailedOp {
 }
 
 #[derive(Deserialize)]
-struct Decision {
+struct Authorization {
     #[serde(rename = "Allow")]
     allow: bool,
 }
 
 impl Client {
     /// Asks the servers about up to [`super::MAX_TXN_OPS`] permissions, in a read-only transaction.
-    /// That cannot tell of a service, or of a node that does not exist; those are `None`.
+    /// A transaction cannot test a service, or a node that does not exist, so those give `None`.
     pub async fn may_read_each(
         &self,
         scope: &Scope,
-        wanted: &[Permission],
+        wanted: &[AclPermission],
     ) -> Result<Vec<Option<bool>>, Error> {
         let mut verdicts = vec![None; wanted.len()];
         let operation = |(i, permission)| Some((i, self.operation(scope, permission)?));
@@ -73,19 +73,21 @@ impl Client {
     pub async fn may_read(
         &self,
         scope: &Scope,
-        wanted: &Permission,
+        wanted: &AclPermission,
     ) -> Result<Option<bool>, Error> {
         let path = match wanted {
-            Permission::Service(name) => format!("config/service-defaults/{name}"),
-            Permission::Node(name) => format!("coordinate/node/{name}"),
-            Permission::Key(name) => format!("kv/{name}"),
+            AclPermission::Service(name) => format!("config/service-defaults/{name}"),
+            AclPermission::Node(name) => format!("coordinate/node/{name}"),
+            AclPermission::Key(name) => format!("kv/{name}"),
         };
         match self.send(&Request::get(path).within(scope).consistent()).await {
             Ok(_) => Ok(Some(true)),
             Err(Error::Refused { status, text }) => match (status, wanted) {
                 (StatusCode::FORBIDDEN, _) if text.contains(DENIED) => Ok(Some(false)),
-                // Of a node without coordinates, Consul sends neither an index nor a body.
-                (StatusCode::NOT_FOUND, Permission::Node(_)) if text.is_empty() => Ok(Some(true)),
+                // For a node without coordinates, Consul sends neither an index nor a body.
+                (StatusCode::NOT_FOUND, AclPermission::Node(_)) if text.is_empty() => {
+                    Ok(Some(true))
+                }
                 _ if text.contains("Coordinate support disabled") => Ok(None),
                 _ => Err(Error::Refused { status, text }),
             },
@@ -99,38 +101,38 @@ impl Client {
     pub async fn may_read_by_cache(
         &self,
         scope: &Scope,
-        wanted: &Permission,
+        wanted: &AclPermission,
     ) -> Result<Option<bool>, Error> {
         let (resource, name) = wanted.parts();
         let question = json!({ "Resource": resource, "Segment": name, "Access": "read" });
         let body = json!([self.placed(scope, wanted, question)]);
         let request = Request::with_body(Method::POST, "internal/acl/authorize", body);
         match self.send(&request.within(scope)).await {
-            Ok(reply) => Ok(Some(reply.json::<Vec<Decision>>()?.iter().any(|it| it.allow))),
+            Ok(reply) => Ok(Some(reply.json::<Vec<Authorization>>()?.iter().any(|it| it.allow))),
             Err(Error::Refused { text, .. }) if text.contains("ACL support disabled") => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    fn operation(&self, scope: &Scope, wanted: &Permission) -> Option<Value> {
+    fn operation(&self, scope: &Scope, wanted: &AclPermission) -> Option<Value> {
         let placed = |fields| self.placed(scope, wanted, fields);
         match wanted {
-            Permission::Service(_) => None,
-            Permission::Node(name) => {
+            AclPermission::Service(_) => None,
+            AclPermission::Node(name) => {
                 Some(json!({ "Node": { "Verb": "get", "Node": placed(json!({ "Node": name })) } }))
             }
             // Unlike `get`, this is refused without the permission, and returns no value.
-            Permission::Key(name) => {
+            AclPermission::Key(name) => {
                 Some(json!({ "KV": placed(json!({ "Verb": "check-index", "Key": name })) }))
             }
         }
     }
 
     /// Adds the namespace and partition, if any: community Consul refuses even empty ones.
-    fn placed(&self, scope: &Scope, wanted: &Permission, mut fields: Value) -> Value {
+    fn placed(&self, scope: &Scope, wanted: &AclPermission, mut fields: Value) -> Value {
         // A node is in no namespace.
         if let Some(namespace) = scope.namespace.as_ref().or(self.config.namespace.as_ref())
-            && !matches!(wanted, Permission::Node(_))
+            && !matches!(wanted, AclPermission::Node(_))
         {
             fields["Namespace"] = json!(namespace);
         }
@@ -143,18 +145,18 @@ impl Client {
 
 impl Transaction {
     /// What the operation at `position` shows. `None` if it must be sent again.
-    fn verdict(&self, position: usize, wanted: &Permission) -> Option<Option<bool>> {
+    fn verdict(&self, position: usize, wanted: &AclPermission) -> Option<Option<bool>> {
         let errors = self.errors.as_deref().unwrap_or_default();
         match (errors.iter().find(|error| error.op_index == position), wanted) {
             (Some(error), _) if error.what.starts_with(DENIED) => Some(Some(false)),
             // The index is compared only once the permission has been checked.
-            (Some(error), Permission::Key(_)) if error.what.starts_with("failed") => {
+            (Some(error), AclPermission::Key(_)) if error.what.starts_with("failed") => {
                 Some(Some(true))
             }
             (Some(_), _) => Some(None),
             (None, _) if !errors.is_empty() => None,
             // Every node exists, so one that is left out is hidden.
-            (None, Permission::Node(name)) => {
+            (None, AclPermission::Node(name)) => {
                 let mut shown = self.results.iter().flatten().map(|it| it["Node"]["Node"].as_str());
                 Some(Some(shown.any(|it| it.is_some_and(|it| it.eq_ignore_ascii_case(name)))))
             }
@@ -163,7 +165,7 @@ impl Transaction {
     }
 }
 
-impl Permission {
+impl AclPermission {
     /// A name that no service or node has, so that only a rule for all names covers it.
     pub const ANY: &str = "~any";
 
@@ -176,7 +178,7 @@ impl Permission {
     }
 }
 
-impl fmt::Display for Permission {
+impl fmt::Display for AclPermission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.parts() {
             (resource, Self::ANY) => write!(f, "{resource}:read on all {resource}s"),

@@ -23,11 +23,11 @@ pub struct Kv {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Entry {
+pub struct KvPair {
     pub key: String,
     #[serde(default, deserialize_with = "bytes")]
     pub value: Vec<u8>,
-    /// That holds its lock.
+    /// The session that holds the key's lock.
     pub session: Option<String>,
     pub create_index: u64,
     pub modify_index: u64,
@@ -35,15 +35,17 @@ pub struct Entry {
 
 pub enum Op {
     Set(String, Vec<u8>),
-    /// Only if the key's `modify_index` is this; 0 if it must not exist.
+    /// Sets the key only if its `modify_index` is this one. With 0, the key must not exist.
     Swap(String, Vec<u8>, u64),
     Delete(String),
-    /// Every key that starts so.
+    /// Deletes every key with this prefix.
     DeleteTree(String),
     /// Sets the key, and locks it for the session.
     Lock(String, Vec<u8>, String),
-    /// Only if the session holds the key's lock.
+    /// Fails the transaction unless the session holds the key's lock.
     CheckSession(String, String),
+    /// Only if the key's `modify_index` is this.
+    CheckIndex(String, u64),
 }
 
 impl Kv {
@@ -55,7 +57,7 @@ impl Kv {
         Ok(Self { client: Arc::new(Client::new(&config.consul)?), scope, prefix })
     }
 
-    /// The key whose lock makes a member the keeper of all machines.
+    /// The key whose lock makes a member the owner of all machines.
     pub const MACHINES_LOCK: &str = "live/machines";
 
     /// The key whose lock makes a member the task's owner.
@@ -63,12 +65,12 @@ impl Kv {
         format!("live/locks/{task}")
     }
 
-    pub async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
+    pub async fn get(&self, key: &str) -> Result<Option<KvPair>, Error> {
         Ok(self.read(self.request(key)).await?.1.pop())
     }
 
     /// Every key that starts with `path`, in order.
-    pub async fn list(&self, path: &str) -> Result<Vec<Entry>, Error> {
+    pub async fn list(&self, path: &str) -> Result<Vec<KvPair>, Error> {
         Ok(self.read(self.request(path).param("recurse", "")).await?.1)
     }
 
@@ -78,7 +80,7 @@ impl Kv {
         path: &str,
         index: u64,
         wait: Duration,
-    ) -> Result<(u64, Vec<Entry>), Error> {
+    ) -> Result<(u64, Vec<KvPair>), Error> {
         self.read(self.request(path).param("recurse", "").blocking(index, wait)).await
     }
 
@@ -86,7 +88,7 @@ impl Kv {
     pub async fn txn(&self, ops: Vec<Op>) -> Result<bool, Error> {
         let ops = ops.into_iter().map(|op| json!({ "KV": self.spell(op) })).collect();
         match self.put("txn", ops).await {
-            // A missing permission is a conflict too.
+            // Consul reports a missing permission as a conflict too.
             Err(Error::Refused { status: StatusCode::CONFLICT, text })
                 if !text.contains("Permission denied") =>
             {
@@ -101,7 +103,7 @@ impl Kv {
         self.client.send(&Request::with_body(Method::PUT, path, body).within(&self.scope)).await
     }
 
-    /// After a failure, which may have been that of an idle connection.
+    /// Replaces the connections after a failure, which an idle connection may have caused.
     pub fn reconnect(&self) {
         self.client.reconnect();
     }
@@ -110,9 +112,9 @@ impl Kv {
         Request::get(format!("kv/{}{key}", self.prefix)).within(&self.scope).consistent()
     }
 
-    async fn read(&self, request: Request) -> Result<(u64, Vec<Entry>), Error> {
+    async fn read(&self, request: Request) -> Result<(u64, Vec<KvPair>), Error> {
         let reply = self.client.send(&request).await?;
-        let mut entries: Vec<Entry> = reply.json()?;
+        let mut entries: Vec<KvPair> = reply.json()?;
         for entry in &mut entries {
             entry.key = entry.key.strip_prefix(&*self.prefix).unwrap_or(&entry.key).to_owned();
         }
@@ -132,6 +134,7 @@ impl Kv {
                 ("lock", key, json!({ "Value": text(value), "Session": session }))
             }
             Op::CheckSession(key, session) => ("check-session", key, json!({ "Session": session })),
+            Op::CheckIndex(key, index) => ("check-index", key, json!({ "Index": index })),
         };
         (op["Verb"], op["Key"]) = (verb.into(), format!("{}{key}", self.prefix).into());
         if let Some(namespace) = &self.scope.namespace {

@@ -10,18 +10,18 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde::de::DeserializeOwned;
 
-pub use self::acl::Permission;
+pub use self::acl::AclPermission;
 pub use self::request::{Request, Scope};
 use crate::config::ConsulConfig;
 use crate::net::NetError;
-use crate::net::upstream::{Answer, Product, Upstream};
+use crate::net::upstream::{Product, Upstream, UpstreamResponse};
 use crate::task::Secret;
 
 /// The most operations in one transaction, on the oldest Consul.
 pub const MAX_TXN_OPS: usize = 64;
 
 /// Consul holds a request for 7 s while it looks for a leader, and its own error is the better one.
-const PATIENCE: Duration = Duration::from_secs(8);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 const CONSUL: Product =
     Product { name: "Consul", token_header: "X-Consul-Token", max_answer: 256 << 20 };
 
@@ -35,7 +35,7 @@ pub enum Error {
     /// No request can succeed for now: the network, the cluster or the credentials are at fault.
     #[error("{0}")]
     Unavailable(String),
-    /// In the words of Consul's own client, which people search for and alerts match.
+    /// A refusal, worded as Consul's own client words it, since people and alerts search for that.
     #[error("Consul refused the request: Unexpected response code: {} ({text})", status.as_u16())]
     Refused { status: StatusCode, text: String },
     /// The request cannot be made, or its answer cannot be read.
@@ -43,9 +43,9 @@ pub enum Error {
     Invalid(String),
 }
 
-/// A success, or Consul's own word that there is no such key.
+/// A successful answer, or Consul's own answer that there is no such key.
 pub struct Reply {
-    /// For the next blocking query. Never 0, which would not block.
+    /// The index for the next blocking query. It is never 0, which would not block.
     pub index: u64,
     pub filtering: Filtering,
     body: Option<Vec<u8>>,
@@ -56,7 +56,7 @@ pub struct Reply {
 pub enum Filtering {
     Filtered,
     Complete,
-    /// This Consul does not say.
+    /// This version of Consul does not report filtering.
     Unknown,
 }
 
@@ -67,7 +67,8 @@ impl Client {
         Ok(Self { config: config.clone(), upstream })
     }
 
-    /// After a failure, which may have been that of an idle connection or an old certificate.
+    /// Replaces the connections after a failure, which an idle connection or an old certificate may
+    /// have caused.
     pub fn reconnect(&self) {
         self.upstream.reconnect();
     }
@@ -78,10 +79,10 @@ impl Client {
         if let Some(auth) = &self.config.auth {
             http = http.basic_auth(&auth.username, Some(auth.password.expose()));
         }
-        let patience = PATIENCE + request.longest_wait();
-        let answer = self.upstream.send(http, token.as_ref(), patience).await?;
+        let timeout = REQUEST_TIMEOUT + request.longest_wait();
+        let answer = self.upstream.send(http, token.as_ref(), timeout).await?;
         if request.reports_conflicts && answer.status == StatusCode::CONFLICT {
-            // Its headers mean nothing: a recent Consul denies having a leader when it refuses.
+            // A refusal's headers are ignored, since a recent Consul denies having a leader in them.
             return Ok(Reply { index: 1, filtering: Filtering::Unknown, body: Some(answer.body) });
         }
         interpret(answer, token.as_ref())
@@ -105,7 +106,7 @@ impl From<NetError> for Error {
 }
 
 impl Reply {
-    /// Empty for a missing key.
+    /// The body, which is empty for a missing key.
     pub fn bytes(&self) -> &[u8] {
         self.body.as_deref().unwrap_or_default()
     }
@@ -124,7 +125,7 @@ fn leaderless() -> Error {
     Error::Unavailable("Consul has no leader".into())
 }
 
-fn interpret(answer: Answer, token: Option<&Secret>) -> Result<Reply, Error> {
+fn interpret(answer: UpstreamResponse, token: Option<&Secret>) -> Result<Reply, Error> {
     let index = answer.header("X-Consul-Index").and_then(|index| index.parse::<u64>().ok());
     // A proxy's 404 has no index, and says nothing about the key.
     let missing = answer.status == StatusCode::NOT_FOUND && index.is_some();
@@ -143,7 +144,7 @@ fn interpret(answer: Answer, token: Option<&Secret>) -> Result<Reply, Error> {
     })
 }
 
-fn filtering(answer: &Answer, has_token: bool) -> Filtering {
+fn filtering(answer: &UpstreamResponse, has_token: bool) -> Filtering {
     if answer.header("X-Consul-Results-Filtered-By-ACLs") == Some("true") {
         return Filtering::Filtered;
     }
@@ -178,7 +179,7 @@ mod tests {
     use super::*;
 
     fn answer(status: u16, headers: &[(&str, &str)], body: &str) -> Result<Reply, Error> {
-        interpret(Answer::sample(status, headers, body), Some(&Secret::new("s3cret")))
+        interpret(UpstreamResponse::sample(status, headers, body), Some(&Secret::new("s3cret")))
     }
 
     #[test]
@@ -218,7 +219,7 @@ mod tests {
             (policy("allow"), false, Filtering::Complete),
             (("X-Consul-Index", "7"), true, Filtering::Unknown),
         ] {
-            let answer = Answer::sample(200, &[header], "[]");
+            let answer = UpstreamResponse::sample(200, &[header], "[]");
             assert_eq!(filtering(&answer, has_token), expected, "{header:?}");
         }
     }

@@ -57,19 +57,20 @@ impl Request {
         self
     }
 
-    /// Answered by a leader that has just made sure that it is one.
+    /// Asks for a consistent read, which the leader answers after confirming that it still leads.
     pub fn consistent(self) -> Self {
         self.param("consistent", "")
     }
 
-    /// Answered when the data has moved past `index`, or after about `wait`.
+    /// Makes this a blocking query, answered when the data has moved past `index` or after about
+    /// `wait`.
     pub fn blocking(self, index: u64, wait: Duration) -> Self {
         Self { wait, ..self }
             .param("index", index.to_string())
             .param("wait", format!("{}s", wait.as_secs()))
     }
 
-    /// For a transaction whose failed operations are an answer, rather than an error.
+    /// Makes a transaction's failed operations an answer, rather than an error.
     pub(super) fn reporting_conflicts(self) -> Self {
         Self { reports_conflicts: true, ..self }
     }
@@ -79,7 +80,8 @@ impl Request {
         self.params.iter().any(|(known, _)| *known == name)
     }
 
-    /// Consul adds up to a sixteenth, to spread its clients.
+    /// How long Consul may hold the request. It adds up to a sixteenth to `wait`, to spread its
+    /// clients.
     pub(super) fn longest_wait(&self) -> Duration {
         self.wait + self.wait / 16
     }

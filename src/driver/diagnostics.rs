@@ -26,7 +26,7 @@ pub fn errors(output: &str) -> String {
         }
     };
     let mut text = Clipped::new(MAX_DIAGNOSTIC_BYTES);
-    // Before they are cut, which could leave half of a secret.
+    // The errors are masked before they are clipped, since a clip could leave half of a secret.
     text.push(&mask(&errors));
     for hint in hints(&errors) {
         text.push(&format!("\n\nHint: {hint}"));
@@ -51,7 +51,8 @@ fn hints(errors: &str) -> Vec<String> {
             name = &found[1]
         )
     });
-    // The Consul backend says the latter, since it locks as soon as it opens a workspace.
+    // The Consul backend prints the second of these, since it locks as soon as it opens a
+    // workspace.
     let locked = ["Error acquiring the state lock", "failed to lock state"];
     let locked = locked.iter().any(|words| errors.contains(words)).then_some(
         "tfsync never forces a lock. It tries again until the holder lets go, or until you run \

@@ -21,7 +21,7 @@ use crate::files::FileError;
 use crate::net::NetError;
 use crate::render::{RootModule, Site};
 use crate::secrets::Secrets;
-use crate::task::{Changes, Digest, Lease, Outputs, Plan, Task};
+use crate::task::{Changes, Digest, Lease, Outputs, Plan, StateSummary, Task};
 
 /// Where Terraform runs. A task has at most one saved plan, which `plan` makes.
 ///
@@ -45,15 +45,15 @@ pub trait Driver: Send + Sync {
     async fn apply_plan(&self, job: &Job, consent: Consent) -> Result<Changes, DriverError>;
 
     /// Returns once there is no saved plan, and none is being applied.
-    async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError>;
+    async fn discard_plan(&self, task: &Task) -> Result<DiscardResult, DriverError>;
 
     /// Waits until somebody approves or rejects the saved plan elsewhere than in tfsync.
-    async fn decision(&self, _task: &Task) -> Decision {
+    async fn decision(&self, _task: &Task) -> RemoteDecision {
         std::future::pending().await
     }
 
     /// A plan in the background, by the task's owner. It is only read, and can be cut short.
-    async fn look(&self, job: &Job) -> Result<Plan, DriverError>;
+    async fn background_plan(&self, job: &Job) -> Result<Plan, DriverError>;
 
     /// A plan that changes nothing, and may be made beside a run.
     async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError>;
@@ -61,16 +61,19 @@ pub trait Driver: Send + Sync {
     /// Checks what can be checked of a new task without an apply.
     async fn validate(&self, job: &Job) -> Result<(), DriverError>;
 
-    /// Of a task that exports them, as the root output `tfsync`, and has just been applied.
+    /// The outputs of a task that has just been applied, and exports them as the root output
+    /// `tfsync`.
     async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError>;
 
-    /// The same at any time, if it has any. It changes nothing.
+    /// The outputs in the task's state, if it has any. It changes nothing, so it is safe at any
+    /// time.
     async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError>;
 
-    /// Whether anything has ever been applied to the task's state; `None` if there is no cheap telling.
+    /// Whether anything has ever been applied to the task's state; `None` if that cannot be found
+    /// out cheaply.
     async fn sees_state(&self, task: &Task) -> Option<bool>;
 
-    /// The same, after fetching any state that the driver knows of elsewhere.
+    /// As `sees_state`, but after fetching any state that the driver knows of elsewhere.
     async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
         Ok(self.sees_state(&job.task).await)
     }
@@ -78,6 +81,15 @@ pub trait Driver: Send + Sync {
     /// Whether `has_state` would say no. It changes nothing.
     async fn lacks_state(&self, job: &Job) -> Result<bool, DriverError> {
         Ok(self.sees_state(&job.task).await == Some(false))
+    }
+
+    /// The task's state as it is now, which the runner asks for after each apply or destroy. It
+    /// changes nothing and starts no Terraform. It is `None` if nothing has been applied to the
+    /// state, or if the state cannot be read that cheaply, so `None` is always a right answer.
+    /// Any other answer means that `has_state` would say yes. The lineage stays the same for the
+    /// life of a state, and the serial grows with each change to it.
+    async fn read_state(&self, _task: &Task) -> Option<StateSummary> {
+        None
     }
 
     /// Brings whatever it keeps for people to look at in line with `job`.
@@ -92,7 +104,7 @@ pub trait Driver: Send + Sync {
 }
 
 /// Who lets a saved plan be applied.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Consent {
     /// No guard or hook objects. A person may still have to agree.
     Guards,
@@ -101,15 +113,15 @@ pub enum Consent {
 
 /// What became of a saved plan that was to be discarded.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    /// Or there was none.
+pub enum DiscardResult {
+    /// The plan was discarded, or there was no saved plan.
     Discarded,
     /// Somebody had it applied meanwhile, in whole or in part.
     Applied,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Decision {
+pub enum RemoteDecision {
     Approved,
     Rejected,
 }
@@ -140,14 +152,15 @@ pub async fn new(
 pub struct Job {
     pub task: Arc<Task>,
     pub root: Arc<RootModule>,
-    /// Of all that the run depends on. It gives no secret away.
+    /// A digest of all that the run depends on. It reveals no secret.
     pub digest: Digest,
     /// Interrupts Terraform. The call still returns only once Terraform has ended.
     pub cancel: CancellationToken,
-    /// No command starts once it has run out.
+    /// No command starts after this lease has expired.
     pub lease: Lease,
     pub transcript: Transcript,
-    /// Its output may have secrets that are not known or marked yet, and stays out of the log.
+    /// A trial plan's output may have secrets that are not known or marked yet, so it stays out of
+    /// the log.
     pub is_trial: bool,
 }
 
@@ -165,7 +178,7 @@ pub enum DriverError {
     Failed { command: String, diagnostics: String },
     #[error("the saved plan is gone, or the state has changed since it was made")]
     StalePlan,
-    /// For a person or a policy, outside tfsync.
+    /// The run waits for a person or a policy, outside tfsync.
     #[error("{reason}")]
     Waiting { reason: String, plan: Plan },
     /// What went wrong with a service that runs Terraform, and what to do. It holds no secret.

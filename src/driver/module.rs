@@ -34,11 +34,12 @@ pub fn module_source(task: &Task) -> String {
     }
 }
 
-/// Covers the files of a local module, but for hidden ones, logs and tfsync's own. Nor is a README
-/// or an editor's backup worth a new machine. What cannot be read counts as absent: Terraform says why, if it needs it.
+/// A digest of a local module's files, except hidden ones, logs and tfsync's own. For a machine it
+/// also leaves out READMEs and editors' backups. An unreadable file counts as absent; Terraform
+/// reports it if it needs it.
 pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
-    // Each member of a cluster has a copy of its own, with another time. And a file that was only
-    // checked out again is worth an apply, but not a new machine.
+    // Modification times differ between the members of a cluster, so they are left out there. They
+    // are also left out for machines, which a fresh checkout must not replace.
     let counts_time = config.cluster.is_none() && task.purpose == Purpose::Catalog;
     let root = local_path(task)?;
     let belongs = |entry: &DirEntry| {
@@ -54,7 +55,7 @@ pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
         .filter_map(|file| {
             let metadata = file.metadata().ok()?;
             let content = if metadata.len() > MAX_HASHED_BYTES {
-                format!("{} {:?}", metadata.len(), metadata.modified().ok().filter(|_| counts_time))
+                size_and_time(metadata.len(), metadata.modified().ok().filter(|_| counts_time))
             } else {
                 hex::encode(Sha256::digest(std::fs::read(file.path()).ok()?))
             };
@@ -62,4 +63,28 @@ pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
         })
         .collect();
     Some(Digest::of(&contents))
+}
+
+/// Stands for the content of a file that is too large to hash. Stored digests cover this exact text.
+fn size_and_time(size: u64, modified: Option<std::time::SystemTime>) -> String {
+    let Some(time) = modified.and_then(|time| jiff::Timestamp::try_from(time).ok()) else {
+        return format!("{size} None");
+    };
+    let nanos = time.as_nanosecond();
+    let (seconds, nanos) = (nanos.div_euclid(1_000_000_000), nanos.rem_euclid(1_000_000_000));
+    format!("{size} Some(SystemTime {{ tv_sec: {seconds}, tv_nsec: {nanos} }})")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    #[test]
+    fn a_large_file_is_described_as_stored_digests_have_it() {
+        let time = UNIX_EPOCH + Duration::new(12, 34);
+        assert_eq!(size_and_time(7, Some(time)), "7 Some(SystemTime { tv_sec: 12, tv_nsec: 34 })");
+        assert_eq!(size_and_time(7, None), "7 None");
+    }
 }

@@ -15,7 +15,7 @@ fn line(line: &str) -> String {
     static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
     let event: Value = serde_json::from_str(line).unwrap_or_default();
     let line = match event["@message"].as_str() {
-        // A state that could be saved nowhere is in its event alone.
+        // An emergency dump of the state exists only in its event, so that event is kept whole.
         Some(message) if event["state"].is_null() => &with_details(message, &event["diagnostic"]),
         _ => line,
     };

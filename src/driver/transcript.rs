@@ -29,7 +29,8 @@ impl Transcript {
     }
 }
 
-/// Text that loses its middle when it outgrows a limit: a plan opens it, and errors close it.
+/// Text that loses its middle when it outgrows a limit. The start has the plan, and the end has the
+/// errors.
 pub struct Clipped {
     half: usize,
     head: String,

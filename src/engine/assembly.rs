@@ -64,7 +64,7 @@ impl Engine {
         Ok(Self { config: next.runner.config.clone(), rules: rules.clone(), ..next })
     }
 
-    /// Waits for the hooks that are still telling of the last runs.
+    /// Waits for the hooks that are still reporting the last runs.
     pub(super) async fn wind_down(&self) {
         self.runner.notifications.close();
         self.stop.interrupt.run_until_cancelled(self.runner.notifications.wait()).await;

@@ -11,24 +11,24 @@ use futures_util::stream::FuturesUnordered;
 
 use super::Engine;
 use super::pipeline::Pipeline;
-use super::runner::{Order, Review};
+use super::runner::{Review, RunRequest};
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
 use crate::driver::Intent;
 use crate::task::{Changes, Digest, Lease, Outcome, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
-pub type Attempt<T> = Result<T, Setback>;
+pub type Attempt<T> = Result<T, TaskFailure>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Setback {
+pub enum TaskFailure {
     #[error("held: {0}")]
     Held(String),
     #[error("{0}")]
     Failed(String),
 }
 
-/// Told as it happens, for a person who is watching.
-pub enum Progress<'a> {
+/// What a batch reports as it goes, for a person who is watching.
+pub enum BatchProgress<'a> {
     Started(&'a TaskName),
     Ended(&'a TaskName),
 }
@@ -38,18 +38,18 @@ pub async fn once(
     engine: &Engine,
     tasks: &[Arc<Task>],
     lease: &Lease,
-    watch: impl Fn(Progress),
+    watch: impl Fn(BatchProgress),
 ) -> Vec<Attempt<Changes>> {
     let apply = async |task: &Arc<Task>, pipeline: &Pipeline| {
         let inputs = pipeline.inputs_from_store(&engine.runner.store, async |_| Ok(None)).await;
         let inputs = inputs.map_err(|error| failed(&task.name, &error))?;
-        let order = Order::new(task.clone(), inputs, &engine.stop.interrupt);
-        let order = Order { lease: lease.clone(), ..order };
-        let run = engine.runner.converge(&order, Trigger::Once, true).await.run;
+        let request = RunRequest::new(task.clone(), inputs, &engine.stop.interrupt);
+        let request = RunRequest { lease: lease.clone(), ..request };
+        let run = engine.runner.converge(&request, Trigger::Once, true).await.run;
         match run.outcome {
             Outcome::Applied { changes } => Ok(changes),
-            Outcome::Held { reason, .. } => Err(Setback::Held(reason)),
-            _ => Err(Setback::Failed(run.error().unwrap_or_default())),
+            Outcome::Held { reason, .. } => Err(TaskFailure::Held(reason)),
+            _ => Err(TaskFailure::Failed(run.error().unwrap_or_default())),
         }
     };
     let policy = |task: &Task| Policy {
@@ -66,7 +66,7 @@ pub async fn once(
 pub async fn inspect(
     engine: &Engine,
     tasks: &[Arc<Task>],
-    watch: impl Fn(Progress),
+    watch: impl Fn(BatchProgress),
 ) -> Vec<Attempt<Review>> {
     // A fresh checkout has no store, but reaches the same backend.
     let from_state = async |source: &TaskName| {
@@ -80,16 +80,16 @@ pub async fn inspect(
         tracing::info!(task_name = %task.name, "inspecting task");
         let inputs = pipeline.inputs_from_store(&engine.runner.store, &from_state).await;
         let inputs = inputs.map_err(|error| failed(&task.name, &error))?;
-        let order = Order::new(task.clone(), inputs, &engine.stop.interrupt);
-        let inspection = engine.runner.inspect(&order, Intent::Converge).await;
+        let request = RunRequest::new(task.clone(), inputs, &engine.stop.interrupt);
+        let inspection = engine.runner.inspect(&request, Intent::Converge).await;
         inspection.map(|it| it.review).map_err(|error| failed(&task.name, &error))
     };
     each_task(engine, tasks, |_| Policy::default(), plan, watch).await
 }
 
-pub(super) fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> Setback {
+pub(super) fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> TaskFailure {
     tracing::error!(%task_name, %error, "task failed");
-    Setback::Failed(error.to_string())
+    TaskFailure::Failed(error.to_string())
 }
 
 async fn each_task<T>(
@@ -97,7 +97,7 @@ async fn each_task<T>(
     tasks: &[Arc<Task>],
     policy: impl Fn(&Task) -> Policy,
     work: impl AsyncFn(&Arc<Task>, &Pipeline) -> Attempt<T>,
-    watch: impl Fn(Progress),
+    watch: impl Fn(BatchProgress),
 ) -> Vec<Attempt<T>> {
     let pipelines = Vec::from_iter(tasks.iter().map(|task| engine.pipeline(task)));
     let reads = join_all(pipelines.iter().map(Pipeline::refresh));
@@ -117,7 +117,7 @@ async fn each_task<T>(
         events.push(Event::Enabled(name.clone(), Begin::Now(Trigger::Once)));
         if let Err(error) = &read {
             results.insert(name.clone(), Err(failed(name, error)));
-            watch(Progress::Ended(name));
+            watch(BatchProgress::Ended(name));
         } else {
             // Nothing runs again for a change, so any digest will do.
             observations.push(Event::Observed(name.clone(), Some(Digest::of(name))));
@@ -135,11 +135,11 @@ async fn each_task<T>(
         }
         for start in events.drain(..).flat_map(|event| scheduler.handle(event, Instant::now())) {
             let (work, (task, pipeline)) = (&work, readable[&start.task]);
-            watch(Progress::Started(&start.task));
+            watch(BatchProgress::Started(&start.task));
             running.push(async move { (start.task, work(task, pipeline).await) });
         }
         let Some((name, result)) = running.next().await else { break };
-        watch(Progress::Ended(&name));
+        watch(BatchProgress::Ended(&name));
         let verdict = if result.is_ok() { Verdict::Applied } else { Verdict::Failed };
         events.push(Event::Finished(name.clone(), verdict));
         results.insert(name, result);
@@ -148,7 +148,7 @@ async fn each_task<T>(
         Some(other) if !engine.stop.drain.is_cancelled() => {
             Err(failed(name, &format!("not run, because task '{other}' did not succeed")))
         }
-        _ => Err(Setback::Failed("not run, because tfsync was stopped".to_owned())),
+        _ => Err(TaskFailure::Failed("not run, because tfsync was stopped".to_owned())),
     };
     tasks
         .iter()

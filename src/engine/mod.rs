@@ -3,6 +3,7 @@
 //! `scheduler` makes the decisions and `runner` does the work. `daemon` and `batch` (once and
 //! inspect) are the two loops that join them to the catalogs.
 
+mod admission;
 mod assembly;
 pub mod batch;
 pub mod daemon;
@@ -21,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
 use self::pipeline::Pipeline;
-pub use self::runner::{Order, Report, Review, Runner, hooks};
+pub use self::runner::{Review, RunReport, RunRequest, Runner, hooks};
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;
@@ -32,7 +33,7 @@ use crate::task::{Outcome, Run, Task};
 #[derive(Clone)]
 pub struct Engine {
     pub config: Arc<Config>,
-    /// Where that came from.
+    /// The files and directories that `config` was read from.
     paths: Arc<[PathBuf]>,
     pub catalogs: Catalogs,
     pub runner: Runner,

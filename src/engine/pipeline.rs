@@ -65,7 +65,7 @@ impl Pipeline {
         Self { task_name, subscriptions: subscriptions.collect(), sources }
     }
 
-    /// From the watches' newest answers. `last` is called only if an entry is odd.
+    /// Assembles the inputs from the watches' newest answers. `last` is called only if an entry is odd.
     pub fn inputs(
         &self,
         last: impl FnOnce() -> LastApply,
@@ -111,10 +111,11 @@ impl Pipeline {
         let inputs = self.inputs(|| last.unpack(), |source| outputs.get(source).cloned());
         let inputs = inputs.map_err(|missing| missing.to_string())?;
         log_skipped(&self.task_name, &inputs, &[]);
+        log_left_out(&self.task_name, &inputs, None);
         Ok(inputs)
     }
 
-    /// Of the watch that has been stale the longest.
+    /// The staleness of whichever watch has been stale the longest.
     pub fn stale(&self) -> Option<Stale> {
         self.subscriptions
             .iter()
@@ -154,5 +155,20 @@ pub fn log_skipped(task_name: &TaskName, inputs: &Inputs, logged: &[Skipped]) {
         let [service, namespace, key] =
             [service, namespace, key].map(|text| Some(text).filter(|text| !text.is_empty()));
         tracing::warn!(%task_name, service, namespace, key, field, reason, kept, "entry skipped");
+    }
+}
+
+/// Logs each instance that `inputs` leave out, unless those `before` did for the same reason.
+pub fn log_left_out(task_name: &TaskName, inputs: &Inputs, before: Option<&Inputs>) {
+    if !tracing::enabled!(tracing::Level::DEBUG) {
+        return;
+    }
+    let logged = BTreeMap::from_iter(before.into_iter().flat_map(Inputs::left_out));
+    for (key, one) in inputs.left_out() {
+        if logged.get(&key).is_none_or(|logged| logged.reason != one.reason) {
+            let (service, address) = (&one.instance.name, &one.instance.address);
+            let reason = one.reason.to_string();
+            tracing::debug!(%task_name, service, key, address, reason, "instance left out");
+        }
     }
 }

@@ -7,29 +7,29 @@ use jiff::Timestamp;
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::ledger::Ledger;
-use super::reconcile::Step;
-use super::state::{Mode, State};
+use super::reconcile::MachineStep;
+use super::state::{ControllerMode, FleetState};
+use super::store::MachineStore;
 use super::view::Proposal;
 use super::{Fleet, MachineError};
-use crate::engine::daemon::{Daemon, Tenure};
+use crate::engine::daemon::{Daemon, Ownership};
 use crate::engine::{Engine, Review};
 use crate::task::{Changes, Plan, TaskName};
 use crate::words;
 
 /// Does all that is due, and tries nothing twice. It does not wait for a node to join, so a
 /// replacement takes two runs. Gives what went wrong or is held.
-pub async fn once(engine: &Engine, tenure: Tenure) -> Result<Vec<String>, MachineError> {
-    // With no tasks, it only hands out slots.
+pub async fn once(engine: &Engine, ownership: Ownership) -> Result<Vec<String>, MachineError> {
+    // This daemon has no tasks, and only hands out slots.
     let daemon = Daemon::new(engine.clone(), Vec::new()).await?;
     let fleet = Fleet::new(daemon.handle());
     let _loop = AbortOnDropHandle::new(tokio::spawn(daemon.run()));
-    let (mode, leave) = (Mode::Once(Timestamp::now()), engine.stop.drain.child_token());
-    let keeper = fleet.open(engine.clone(), mode, tenure, leave).await?;
-    let unanswered = refresh(&*keeper.state.lock().await).await;
-    keeper.clone().run().await;
+    let (mode, leave) = (ControllerMode::Once(Timestamp::now()), engine.stop.drain.child_token());
+    let controller = fleet.open(engine.clone(), mode, ownership, leave).await?;
+    let unanswered = refresh(&*controller.state.lock().await).await;
+    controller.clone().run().await;
 
-    let mut state = keeper.state.lock().await;
+    let mut state = controller.state.lock().await;
     let plan = state.plan().await?;
     let view = state.view(&plan);
     let of_sets = view.sets.into_iter().zip(&plan.sets).filter_map(|(set, (name, plan))| {
@@ -39,7 +39,7 @@ pub async fn once(engine: &Engine, tenure: Tenure) -> Result<Vec<String>, Machin
         let why = set.error.or(held).or(stale).or(left)?;
         Some(format!("machine set '{}' ({why})", set.name))
     });
-    let failed = state.ledger.machines().values().filter_map(|machine| {
+    let failed = state.store.machines().values().filter_map(|machine| {
         Some(format!("machine {} ({})", machine.id, machine.failure.as_ref()?.message))
     });
     Ok(of_sets.chain(failed).collect())
@@ -49,10 +49,11 @@ pub async fn once(engine: &Engine, tenure: Tenure) -> Result<Vec<String>, Machin
 pub async fn inspect(
     engine: &Engine,
 ) -> Result<Vec<(TaskName, Result<Review, MachineError>)>, MachineError> {
-    let ledger = Ledger::read(&engine.runner.store, broadcast::Sender::new(1)).await?.in_memory();
-    let mode = Mode::Once(Timestamp::now());
-    let mut state = State::new(engine.clone(), ledger, mode, Arc::default()).await;
-    // That opens whatever else the plan wants to know.
+    let store =
+        MachineStore::read(&engine.runner.store, broadcast::Sender::new(1)).await?.in_memory();
+    let mode = ControllerMode::Once(Timestamp::now());
+    let mut state = FleetState::new(engine.clone(), store, mode, Arc::default()).await;
+    // The first plan opens any further watch that planning needs.
     state.plan().await?;
     let mut unanswered = refresh(&state).await;
     let reviews = state.plan().await?.sets.into_iter().map(|(name, plan)| {
@@ -70,10 +71,10 @@ pub async fn inspect(
         lines.extend(retire.iter().map(|it| format!("- retire {}: {}", it.id, it.reason)));
         for step in &plan.steps {
             let (count, line) = match step {
-                Step::Place(id, _) | Step::Provision(id) => {
+                MachineStep::Place(id, _) | MachineStep::Provision(id) => {
                     (&mut changes.add, format!("+ provision {id}"))
                 }
-                Step::Destroy(id) => (&mut changes.destroy, format!("- destroy {id}")),
+                MachineStep::Destroy(id) => (&mut changes.destroy, format!("- destroy {id}")),
             };
             *count += 1;
             lines.push(line);
@@ -95,9 +96,9 @@ pub async fn inspect(
 }
 
 /// Gives the sets whose catalog does not answer.
-async fn refresh(state: &State) -> BTreeMap<TaskName, MachineError> {
+async fn refresh(state: &FleetState) -> BTreeMap<TaskName, MachineError> {
     let reads = state.sets.iter().map(async |(name, tracked)| {
-        Some((name.clone(), tracked.census.as_ref()?.refresh().await.err()?.into()))
+        Some((name.clone(), tracked.node_watch.as_ref()?.refresh().await.err()?.into()))
     });
     futures_util::future::join_all(reads).await.into_iter().flatten().collect()
 }

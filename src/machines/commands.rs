@@ -1,6 +1,8 @@
-//! What people, and the machines themselves, can ask of the keeper.
+//! What people, and the machines themselves, can ask of the controller.
 
-use super::state::State;
+use std::sync::Arc;
+
+use super::state::FleetState;
 use super::{Fleet, MachineError};
 use crate::secrets::mask;
 use crate::sensitive::MASK;
@@ -10,8 +12,8 @@ const MAX_STATUS_BYTES: usize = 32;
 const MAX_REPORT_BYTES: usize = 4096;
 
 impl Fleet {
-    /// It holds until the set's `replicas` is edited. A set that is no longer configured can only
-    /// be scaled to 0, which retires all its machines.
+    /// Sets a set's size, which holds until the set's `replicas` is edited. A set that is no longer
+    /// configured can only be scaled to 0, which retires all its machines.
     pub async fn scale(&self, set: String, replicas: usize) -> Result<(), MachineError> {
         self.command(move |state| Box::pin(async move {
             let name = known_set(state, &set)?;
@@ -22,14 +24,14 @@ impl Fleet {
                 ))),
                 Some(tracked) => {
                     tracing::info!(%set, replicas, "machine set scaled");
-                    Ok(state.ledger.scale(&tracked.set, replicas).await?)
+                    Ok(state.store.scale(&tracked.set, replicas).await?)
                 }
                 None if replicas > 0 => Err(MachineError::Conflict(format!(
                     "machine set '{set}' is no longer in the configuration; put it back, or scale it to 0"
                 ))),
                 None => {
-                    for id in Vec::from_iter(state.ledger.of_set(&name).map(|it| it.id.clone())) {
-                        state.ledger.update(&id, |it| it.retire(Reason::Removed)).await?;
+                    for id in Vec::from_iter(state.store.of_set(&name).map(|it| it.id.clone())) {
+                        state.store.update(&id, |it| it.retire(Reason::Removed)).await?;
                     }
                     Ok(())
                 }
@@ -43,7 +45,7 @@ impl Fleet {
         self.command(move |state| {
             Box::pin(async move {
                 let name = known_set(state, &set)?;
-                match (state.plan_of(&name).await?.hold, state.sets.get_mut(&name)) {
+                match (state.plan().await?.take(&name).hold, state.sets.get_mut(&name)) {
                     (Some(hold), Some(tracked)) if hold.id == id => {
                         tracing::info!(%set, hold_id = id, "hold approved");
                         tracked.approved = Some(id);
@@ -62,13 +64,13 @@ impl Fleet {
         .await
     }
 
-    /// Retires a machine. Whoever asks for that has the last word, so no guard applies. Its set
-    /// keeps its size, and so makes another.
+    /// Retires a machine. No guard applies to this explicit request. Its set keeps its size, and so
+    /// makes another.
     pub async fn remove(&self, id: String) -> Result<(), MachineError> {
         self.command(move |state| {
             Box::pin(async move {
                 let id = known_machine(state, &id)?.id.clone();
-                state.ledger.update(&id, |machine| machine.retire(Reason::Removed)).await
+                state.store.update(&id, |machine| machine.retire(Reason::Removed)).await
             })
         })
         .await
@@ -82,19 +84,20 @@ impl Fleet {
             let obstacles = [
                 (life == Life::Alive, "is alive; remove it first"),
                 (is_busy, "has a run in progress; try again"),
-                (state.ledger.machines().values().any(is_guest), "still has containers; remove or abandon them first"),
+                (state.store.machines().values().any(is_guest), "still has containers; remove or abandon them first"),
             ];
             if let Some((_, advice)) = obstacles.iter().find(|(applies, _)| *applies) {
                 return Err(MachineError::Conflict(format!("machine '{id}' {advice}")));
             }
             tracing::warn!(machine = %id, nonce, "machine abandoned; its instance may still exist");
-            state.ledger.update(&id, |machine| machine.life = Life::Dead).await?;
-            Ok(state.ledger.forget(&id).await?)
+            state.store.update(&id, |machine| machine.life = Life::Dead).await?;
+            Ok(state.store.forget(&id).await?)
         }))
         .await
     }
 
-    /// A machine's own word on how it is. `instance_id` is only checked, since it is set once.
+    /// Records the status that a machine reports of itself. `instance_id` is only checked, since it
+    /// is set once.
     pub async fn report(
         &self,
         id: String,
@@ -102,10 +105,12 @@ impl Fleet {
         mut report: OwnReport,
         instance_id: Option<String>,
     ) -> Result<(), MachineError> {
-        // A boot log may well quote it.
+        // The message may be a boot log that quotes the password.
         let message = report.message.replace(password, MASK);
         let password = Some(Digest::of(password));
-        self.command(move |state| {
+        // Every machine reports, so a report must not cost a plan for them all.
+        let shown = id.parse().map_or(Shown::Fleet, Shown::Machine);
+        self.command_showing(shown, move |state| {
             Box::pin(async move {
                 let machine = known_machine(state, &id).ok().filter(|it| it.password == password);
                 let machine = machine.ok_or(MachineError::WrongPassword)?;
@@ -119,7 +124,7 @@ impl Fleet {
                     )));
                 }
                 let id = machine.id.clone();
-                state.ledger.update(&id, |machine| machine.own_report = Some(report)).await
+                state.store.update(&id, |machine| machine.own_report = Some(report)).await
             })
         })
         .await
@@ -127,43 +132,65 @@ impl Fleet {
 
     /// Returns once the sets are as the daemon's configuration has them.
     pub async fn follow_reload(&self) {
-        let Some(keeper) = self.keeper.borrow().clone() else { return };
-        keeper.follow_reload().await;
+        let Some(controller) = self.controller.borrow().clone() else { return };
+        controller.follow_reload().await;
         _ = self.command(|_| Box::pin(async { Ok(()) })).await;
     }
 
-    /// It runs apart from its caller, so that a client which hangs up cannot part the store from
-    /// the ledger. The view shows its result when it returns.
     async fn command(
         &self,
-        command: impl FnOnce(&mut State) -> Command<'_> + Send + 'static,
+        command: impl FnOnce(&mut FleetState) -> CommandFuture<'_> + Send + 'static,
     ) -> Result<(), MachineError> {
-        let keeper = self.keeper.borrow().clone().ok_or(MachineError::Elsewhere)?;
+        self.command_showing(Shown::Fleet, command).await
+    }
+
+    /// The command runs apart from its caller, so that a client which hangs up cannot leave the
+    /// stored records different from those in memory. The view shows its result when it returns.
+    async fn command_showing(
+        &self,
+        shown: Shown,
+        command: impl FnOnce(&mut FleetState) -> CommandFuture<'_> + Send + 'static,
+    ) -> Result<(), MachineError> {
+        let controller = self.controller.borrow().clone().ok_or(MachineError::Elsewhere)?;
         let carried_out = tokio::spawn(async move {
-            let mut state = keeper.state.lock().await;
-            if keeper.view.borrow().is_none() {
+            let mut state = controller.state.lock().await;
+            if controller.view.borrow().is_none() {
                 return Err(MachineError::Elsewhere);
             }
             command(&mut state).await?;
-            keeper.wake.notify_one();
-            // The command stands even so, and the keeper's next pass reports what is wrong.
-            _ = keeper.replan(&mut state).await;
+            controller.wake.notify_one();
+            match shown {
+                // If planning fails, the command stands, and the next pass reports the error.
+                Shown::Fleet => _ = controller.replan(&mut state).await,
+                Shown::Machine(id) => {
+                    let machine = state.store.get(&id)?;
+                    controller.view.send_modify(|view| {
+                        view.iter_mut().for_each(|view| Arc::make_mut(view).update(machine));
+                    });
+                }
+            }
             Ok(())
         });
         carried_out.await.map_err(|error| MachineError::Failed(error.to_string()))?
     }
 }
 
-type Command<'a> = futures_util::future::BoxFuture<'a, Result<(), MachineError>>;
+/// How much of the view a command brings up to date. The controller's next pass does the rest.
+enum Shown {
+    Fleet,
+    Machine(TaskName),
+}
 
-fn known_set(state: &State, name: &str) -> Result<TaskName, MachineError> {
+type CommandFuture<'a> = futures_util::future::BoxFuture<'a, Result<(), MachineError>>;
+
+fn known_set(state: &FleetState, name: &str) -> Result<TaskName, MachineError> {
     let exists =
-        |it: &TaskName| state.sets.contains_key(it) || state.ledger.of_set(it).next().is_some();
+        |it: &TaskName| state.sets.contains_key(it) || state.store.of_set(it).next().is_some();
     name.parse().ok().filter(exists).ok_or_else(|| MachineError::NoSuchSet(name.to_owned()))
 }
 
-fn known_machine<'a>(state: &'a State, id: &str) -> Result<&'a Machine, MachineError> {
-    state.ledger.get(&id.parse().map_err(|_| MachineError::NoSuchMachine(id.to_owned()))?)
+fn known_machine<'a>(state: &'a FleetState, id: &str) -> Result<&'a Machine, MachineError> {
+    state.store.get(&id.parse().map_err(|_| MachineError::NoSuchMachine(id.to_owned()))?)
 }
 
 fn check(OwnReport { status, message }: &OwnReport) -> Result<(), MachineError> {

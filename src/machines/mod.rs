@@ -1,18 +1,19 @@
 //! Keeps each machine set at its size, and replaces its machines as they age or idle.
 //!
-//! `reconcile` makes the decisions, from what `state` gathers out of the `ledger` and each set's
-//! `census`. The `keeper` has them carried out as `work` for the engine's runner. One process keeps
+//! `reconcile` makes the decisions, from what `state` gathers out of the `store` and each set's
+//! `node_watch`. The `controller` has them carried out as `work` for the engine's runner. One process keeps
 //! all the machines: in a cluster, the member that holds their lock.
 
 pub mod batch;
-mod briefing;
-mod census;
 mod commands;
-mod keeper;
-mod ledger;
+mod controller;
+mod grouped;
+mod module_inputs;
+mod node_watch;
 mod recipe;
 mod reconcile;
 mod state;
+mod store;
 mod view;
 mod work;
 
@@ -21,24 +22,24 @@ use std::sync::Arc;
 use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use self::keeper::Keeper;
-use self::ledger::Ledger;
-use self::state::{Mode, State};
-pub use self::view::{MachineStatus, NodeCondition, SetStatus, View};
+use self::controller::Controller;
+use self::state::{ControllerMode, FleetState};
+use self::store::MachineStore;
+pub use self::view::{FleetView, HoldStatus, MachineStatus, NodeCondition, SetStatus};
 use crate::catalog::CatalogError;
 use crate::engine::Engine;
-use crate::engine::daemon::{Handle, Tenure};
+use crate::engine::daemon::{Handle, Ownership};
 use crate::store::StoreError;
 
 /// How far a listener may fall behind before it misses changes.
 const LIFE_CHANGES: usize = 4096;
 
-/// The way to the machines from outside.
+/// The handle through which the API reads and commands the machines.
 #[derive(Clone)]
 pub struct Fleet {
     daemon: Handle,
-    keeper: watch::Sender<Option<Arc<Keeper>>>,
-    view: watch::Sender<Option<Arc<View>>>,
+    controller: watch::Sender<Option<Arc<Controller>>>,
+    view: watch::Sender<Option<Arc<FleetView>>>,
     lives: broadcast::Sender<MachineStatus>,
     peers: watch::Sender<Vec<String>>,
 }
@@ -49,14 +50,15 @@ pub enum MachineError {
     NoSuchMachine(String),
     #[error("machine set '{0}' does not exist")]
     NoSuchSet(String),
-    /// It is the same for a machine that does not exist, so that it tells nothing.
+    /// A machine that does not exist gets this error too, so that it reveals no ids.
     #[error("that is not this machine's password")]
     WrongPassword,
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
     Conflict(String),
-    /// Nothing has been changed, so it can be asked again of their keeper.
+    /// Nothing has been changed, so the request can be repeated to the member that owns the
+    /// machines.
     #[error("the machines are not with this tfsync now; try again")]
     Elsewhere,
     #[error(transparent)]
@@ -69,27 +71,32 @@ pub enum MachineError {
 
 impl Fleet {
     pub fn new(daemon: Handle) -> Self {
-        let (keeper, view, peers) = Default::default();
-        Self { daemon, keeper, view, lives: broadcast::Sender::new(LIFE_CHANGES), peers }
+        let (controller, view, peers) = Default::default();
+        Self { daemon, controller, view, lives: broadcast::Sender::new(LIFE_CHANGES), peers }
     }
 
-    /// Takes the machines on. What it gives keeps them until `leave`, and ends when its runs have.
+    /// Takes ownership of the machines. The future runs their controller until `leave` is cancelled
+    /// and the runs in progress have ended.
     pub async fn keep(
         &self,
         engine: Engine,
-        tenure: Tenure,
+        ownership: Ownership,
         leave: CancellationToken,
     ) -> Result<impl Future<Output = ()> + use<>, MachineError> {
-        let keeper = self.open(engine, Mode::Daemon, tenure, leave).await?;
-        self.keeper.send_replace(Some(keeper.clone()));
+        let controller = self.open(engine, ControllerMode::Daemon, ownership, leave).await?;
+        self.controller.send_replace(Some(controller.clone()));
         let fleet = self.clone();
         Ok(async move {
-            keeper.clone().run().await;
-            fleet.keeper.send_replace(None);
+            controller.clone().run().await;
+            fleet.controller.send_replace(None);
             // A command in progress ends first.
-            let _state = keeper.state.lock().await;
+            let _state = controller.state.lock().await;
             fleet.view.send_replace(None);
         })
+    }
+
+    pub fn on_behalf_of(&self, caller: crate::task::Caller) -> Self {
+        Self { daemon: self.daemon.on_behalf_of(caller), ..self.clone() }
     }
 
     /// The addresses of a cluster's members, for new machines to report to.
@@ -98,16 +105,16 @@ impl Fleet {
     }
 
     /// It fails only while this process does not keep the machines.
-    pub fn view(&self) -> Result<Arc<View>, MachineError> {
+    pub fn view(&self) -> Result<Arc<FleetView>, MachineError> {
         self.view.borrow().clone().ok_or(MachineError::Elsewhere)
     }
 
     /// Wakes whenever `view` or `lives` may have something new.
-    pub fn activity(&self) -> watch::Receiver<Option<Arc<View>>> {
+    pub fn activity(&self) -> watch::Receiver<Option<Arc<FleetView>>> {
         self.view.subscribe()
     }
 
-    /// Each machine as it is recorded, and as its life changes.
+    /// Gives a machine's status when it is first recorded, and whenever its `life` changes.
     pub fn lives(&self) -> broadcast::Receiver<MachineStatus> {
         self.lives.subscribe()
     }
@@ -115,25 +122,28 @@ impl Fleet {
     async fn open(
         &self,
         engine: Engine,
-        mode: Mode,
-        tenure: Tenure,
+        mode: ControllerMode,
+        ownership: Ownership,
         leave: CancellationToken,
-    ) -> Result<Arc<Keeper>, MachineError> {
-        let ledger = Ledger::read(&engine.runner.store.for_machines(), self.lives.clone()).await?;
+    ) -> Result<Arc<Controller>, MachineError> {
+        let store =
+            MachineStore::read(&engine.runner.store.for_machines(), self.lives.clone()).await?;
         let wake = Arc::new(Notify::new());
-        let keeper = Keeper {
-            state: State::new(engine, ledger, mode, wake.clone()).await.into(),
+        let controller = Controller {
+            state: FleetState::new(engine, store, mode, wake.clone()).await.into(),
             daemon: self.daemon.clone(),
-            tenure,
+            ownership,
             leave,
             wake,
             peers: self.peers.subscribe(),
             view: self.view.clone(),
             deciding: Default::default(),
+            plan_requests: Default::default(),
+            commit_requests: Default::default(),
         };
-        if mode == Mode::Daemon {
-            keeper.replan(&mut *keeper.state.lock().await).await?;
+        if mode == ControllerMode::Daemon {
+            controller.replan(&mut *controller.state.lock().await).await?;
         }
-        Ok(Arc::new(keeper))
+        Ok(Arc::new(controller))
     }
 }

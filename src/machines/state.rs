@@ -10,10 +10,13 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::MachineError;
-use super::census::Census;
-use super::ledger::Ledger;
-use super::reconcile::{self, Decision, Plan, SetPlan, Step, Target};
-use super::view::{MachineStatus, SetStatus, View};
+use super::grouped::{BySet, SetResults};
+use super::node_watch::NodeWatch;
+use super::reconcile::{
+    self, DesiredSet, FleetPlan, HostLoads, MachineDecision, MachineStep, SetPlan,
+};
+use super::store::MachineStore;
+use super::view::{FleetView, MachineStatus, SetStatus};
 use crate::driver::local_module_digest;
 use crate::engine::Engine;
 use crate::files::blocking;
@@ -21,41 +24,46 @@ use crate::task::{
     Backoff, Design, Digest, Failure, Life, Machine, MachineSet, Presence, Reason, TaskName,
 };
 
-pub struct State {
+pub struct FleetState {
     pub engine: Engine,
-    pub ledger: Ledger,
-    pub sets: BTreeMap<TaskName, Tracked>,
+    pub store: MachineStore,
+    pub sets: BTreeMap<TaskName, ConfiguredSet>,
     /// Why a set's last reconciliation could not begin.
-    pub setbacks: BTreeMap<TaskName, Failure>,
-    pub mode: Mode,
+    pub failures: BTreeMap<TaskName, Failure>,
+    pub mode: ControllerMode,
     wake: Arc<Notify>,
     planned_in: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+pub enum ControllerMode {
     Daemon,
-    /// Time stands still at this, so nothing is tried twice and nothing new can expire. Since it
-    /// never watches, it goes by the clocks that earlier runs started.
+    /// One pass, with the time fixed at this value, so nothing is retried and nothing new expires.
+    /// Timeouts count from when an earlier run first saw the condition.
     Once(Timestamp),
 }
 
 /// A set that is in the configuration.
-pub struct Tracked {
+pub struct ConfiguredSet {
     pub set: Arc<MachineSet>,
-    pub census: Option<Census>,
-    /// The id of a hold.
+    pub node_watch: Option<NodeWatch>,
+    /// The id of the hold that a person has approved.
     pub approved: Option<String>,
     edition: Digest,
     /// The catalog had no fresh answer when it was last looked at.
     is_blind: bool,
 }
 
-impl State {
-    pub async fn new(engine: Engine, ledger: Ledger, mode: Mode, wake: Arc<Notify>) -> Self {
-        let (sets, setbacks, planned_in) = Default::default();
+impl FleetState {
+    pub async fn new(
+        engine: Engine,
+        store: MachineStore,
+        mode: ControllerMode,
+        wake: Arc<Notify>,
+    ) -> Self {
+        let (sets, failures, planned_in) = Default::default();
         let mut state =
-            Self { engine: engine.clone(), ledger, sets, setbacks, mode, wake, planned_in };
+            Self { engine: engine.clone(), store, sets, failures, mode, wake, planned_in };
         state.configure(engine).await;
         state
     }
@@ -74,10 +82,11 @@ impl State {
         });
         let mut sets = BTreeMap::new();
         for (set, edition) in engine.config.machine_sets.iter().zip(editions.await) {
-            let open = |it| Census::open(it, set.empty_ttl.is_some(), &engine.catalogs, &self.wake);
+            let open =
+                |it| NodeWatch::open(it, set.empty_ttl.is_some(), &engine.catalogs, &self.wake);
             let before = self.sets.get(&set.name);
-            let tracked = Tracked {
-                census: set.lookup.as_ref().map(open),
+            let tracked = ConfiguredSet {
+                node_watch: set.lookup.as_ref().map(open),
                 approved: before.and_then(|it| it.approved.clone()),
                 is_blind: before.is_none_or(|it| it.is_blind),
                 set: Arc::new(set.clone()),
@@ -86,13 +95,13 @@ impl State {
             sets.insert(set.name.clone(), tracked);
         }
         (self.engine, self.sets) = (engine, sets);
-        self.setbacks.clear();
+        self.failures.clear();
     }
 
     pub fn now(&self) -> Timestamp {
         match self.mode {
-            Mode::Daemon => Timestamp::now(),
-            Mode::Once(now) => now,
+            ControllerMode::Daemon => Timestamp::now(),
+            ControllerMode::Once(now) => now,
         }
     }
 
@@ -101,20 +110,19 @@ impl State {
     }
 
     /// Records what the catalogs say of each machine, and plans by that.
-    pub async fn plan(&mut self) -> Result<Plan, MachineError> {
-        self.ledger.tidy(&self.engine.config.machine_sets).await?;
-        let (now, mut spent) = (self.now(), Duration::ZERO);
-        for (name, tracked) in &mut self.sets {
-            let began = Instant::now();
-            let changes = tracked.observe(&self.ledger, self.mode, now);
-            spent += began.elapsed();
+    pub async fn plan(&mut self) -> Result<FleetPlan, MachineError> {
+        self.store.tidy(|name| self.sets.get(name).map(|it| &*it.set)).await?;
+        let (now, began) = (self.now(), Instant::now());
+        let observed = self.observe(now);
+        let spent = began.elapsed();
+        for ((name, tracked), changes) in self.sets.iter_mut().zip(observed) {
             let is_blind = changes.is_none();
             for (id, presence) in changes.into_iter().flatten() {
                 let see = |machine: &mut Machine| {
                     machine.has_joined |= !presence.nodes().is_empty();
                     machine.presence = presence;
                 };
-                self.ledger.update(&id, see).await?;
+                self.store.update(&id, see).await?;
             }
             if is_blind && !tracked.is_blind {
                 tracing::debug!(set = %name, "the catalog is stale, so nothing is retired");
@@ -123,148 +131,192 @@ impl State {
         }
 
         let began = Instant::now();
-        let targets = Vec::from_iter(self.sets.values().map(|tracked| Target {
+        let targets = Vec::from_iter(self.sets.values().map(|tracked| DesiredSet {
             set: &tracked.set,
-            replicas: self.ledger.replicas(&tracked.set),
+            replicas: self.store.replicas(&tracked.set),
             edition: tracked.edition,
             is_fresh: !tracked.is_blind,
             approved: tracked.approved.as_deref(),
         }));
-        let plan = reconcile::plan(&targets, self.ledger.machines(), now);
+        let plan = reconcile::plan(&targets, self.store.machines(), now);
         self.planned_in = spent + began.elapsed();
-        // An approval is for the plan as it stood, not for the same one on another day.
+        // An approval lapses when its plan does, so it cannot apply to an equal plan later.
         for (name, tracked) in &mut self.sets {
             tracked.approved.take_if(|_| !plan.sets[name].is_approved);
         }
         Ok(plan)
     }
 
-    pub async fn plan_of(&mut self, set: &TaskName) -> Result<SetPlan, MachineError> {
-        Ok(self.plan().await?.sets.remove(set).unwrap_or_default())
+    /// What the catalog has changed for each configured set, in the order of their names.
+    fn observe(&mut self, now: Timestamp) -> Vec<Option<Vec<(TaskName, Presence)>>> {
+        let machines = self.store.machines();
+        let (by_set, hosts) = (reconcile::by_set(machines), HostLoads::new(machines));
+        let observed = self.sets.iter_mut().map(|(name, tracked)| {
+            let own = by_set.get(name).map_or(&[][..], Vec::as_slice);
+            tracked.observe(own, &hosts, &self.store, self.mode, now)
+        });
+        observed.collect()
     }
 
-    /// Records those of the `agreed` decisions that still stand, and gives the runs that are due.
-    /// Their machines count as busy from here on.
+    /// Records those of each set's `agreed` decisions that still stand, and gives the set's runs
+    /// that are due. Their machines count as busy from here on.
     pub async fn commit(
         &mut self,
-        name: &TaskName,
-        mut agreed: Vec<Decision>,
-    ) -> Result<Vec<Step>, MachineError> {
-        for decision in self.plan_of(name).await?.decisions {
-            if let Some(at) = agreed.iter().position(|one| *one == decision) {
-                self.decide(name, agreed.remove(at)).await?;
+        agreed: BySet<Vec<MachineDecision>>,
+    ) -> Result<SetResults<Vec<MachineStep>>, MachineError> {
+        let mut results = SetResults::new();
+        let mut plan = self.plan().await?;
+        for (name, agreed) in agreed {
+            let decided = self.decide_agreed(&name, plan.take(&name).decisions, agreed).await;
+            results.insert(name, decided.map(|()| Vec::new()));
+        }
+
+        let mut plan = self.plan().await?;
+        for (name, result) in &mut results {
+            if result.is_ok() {
+                *result = self.place(plan.take(name).steps).await.map(|()| Vec::new());
             }
         }
-        for step in self.plan_of(name).await?.steps {
-            if let Step::Place(id, host) = step {
-                self.ledger.update(&id, |machine| machine.host = Some(host)).await?;
+
+        let mut plan = self.plan().await?;
+        for (name, result) in &mut results {
+            let Ok(due) = result else { continue };
+            for step in plan.take(name).steps {
+                if let MachineStep::Provision(id) | MachineStep::Destroy(id) = &step {
+                    self.store.note(id, |machine| machine.is_busy = true);
+                    due.push(step);
+                }
             }
         }
-        let mut steps = self.plan_of(name).await?.steps;
-        steps.retain(|step| match step {
-            Step::Provision(id) | Step::Destroy(id) => {
-                self.ledger.note(id, |machine| machine.is_busy = true);
-                true
-            }
-            Step::Place(..) => false,
-        });
-        Ok(steps)
+        Ok(results)
     }
 
-    async fn decide(&mut self, name: &TaskName, decision: Decision) -> Result<(), MachineError> {
-        let Some(Tracked { set, edition, approved, .. }) = self.sets.get_mut(name) else {
+    async fn decide_agreed(
+        &mut self,
+        name: &TaskName,
+        planned: Vec<MachineDecision>,
+        agreed: Vec<MachineDecision>,
+    ) -> Result<(), MachineError> {
+        let mut unused = BTreeMap::<_, usize>::new();
+        agreed.into_iter().for_each(|decision| *unused.entry(decision).or_default() += 1);
+        for decision in planned {
+            if let Some(count @ 1..) = unused.get_mut(&decision) {
+                *count -= 1;
+                self.decide(name, decision).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records the host of each container that `steps` place.
+    async fn place(&mut self, steps: Vec<MachineStep>) -> Result<(), MachineError> {
+        for step in steps {
+            if let MachineStep::Place(id, host) = step {
+                self.store.update(&id, |machine| machine.host = Some(host)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn decide(
+        &mut self,
+        name: &TaskName,
+        decision: MachineDecision,
+    ) -> Result<(), MachineError> {
+        let Some(ConfiguredSet { set, edition, approved, .. }) = self.sets.get_mut(name) else {
             return Ok(());
         };
         *approved = None;
         match decision {
-            Decision::Create { replaces } => {
+            MachineDecision::Create { replaces } => {
                 let draw =
                     || Machine::new(name, nonce(), set.design.clone(), *edition, Timestamp::now());
                 let mut machine = draw();
-                while self.ledger.machines().contains_key(&machine.id) {
+                while self.store.machines().contains_key(&machine.id) {
                     machine = draw();
                 }
-                Ok(self.ledger.put(Machine { replaces, ..machine }).await?)
+                Ok(self.store.put(Machine { replaces, ..machine }).await?)
             }
-            Decision::Retire { id, reason } => {
-                // First, so that a kill in between leaves a surplus, and not a machine to rebuild.
+            MachineDecision::Retire { id, reason } => {
+                // The size is lowered first, so that a kill in between leaves a surplus and not a
+                // missing machine.
                 if reason == Reason::Empty {
-                    self.ledger.scale(set, self.ledger.replicas(set).saturating_sub(1)).await?;
+                    self.store.scale(set, self.store.replicas(set).saturating_sub(1)).await?;
                 }
-                self.ledger.update(&id, |machine| machine.retire(reason)).await
+                self.store.update(&id, |machine| machine.retire(reason)).await
             }
         }
     }
 
-    pub fn view(&self, plan: &Plan) -> View {
+    pub fn view(&self, plan: &FleetPlan) -> FleetView {
+        let by_set = reconcile::by_set(self.store.machines());
         let status = |(name, plan): (&TaskName, &SetPlan)| {
+            let own = by_set.get(name).into_iter().flatten();
             let tracked = self.sets.get(name);
             let host_set = tracked.and_then(|it| it.set.design.host_set.as_ref());
             SetStatus {
                 name: name.to_string(),
                 configured: tracked.is_some(),
-                replicas: tracked.map(|it| self.ledger.replicas(&it.set)),
-                alive: alive(&self.ledger, name),
+                replicas: tracked.map(|it| self.store.replicas(&it.set)),
+                alive: own.filter(|machine| machine.life == Life::Alive).count(),
                 host_set: host_set.map(ToString::to_string),
                 hold: plan.hold.as_ref().map(Into::into),
-                stale: tracked.and_then(|it| it.census.as_ref()?.stale()),
-                error: self.setbacks.get(name).map(|it| it.message.clone()),
+                stale: tracked.and_then(|it| it.node_watch.as_ref()?.stale()),
+                error: self.failures.get(name).map(|it| it.message.clone()),
             }
         };
-        let mut machines = Vec::from_iter(self.ledger.machines().values());
-        machines.sort_by_key(|machine| (&machine.set, machine.created));
-        let show = |it: &Machine| MachineStatus::new(it, plan.sets[&it.set].waits.get(&it.id));
-        View {
+        let show = |it: &&Machine| MachineStatus::new(it, plan.sets[&it.set].waits.get(&it.id));
+        FleetView {
             sets: plan.sets.iter().map(status).collect(),
-            machines: machines.into_iter().map(show).collect(),
+            machines: by_set.values().flatten().map(show).collect(),
+            waits: plan.sets.values().flat_map(|it| it.waits.clone()).collect(),
             planned_in: self.planned_in,
         }
     }
 }
 
-impl Tracked {
+impl ConfiguredSet {
     /// The machines whose presence has changed; `None` if the catalog has no fresh answer.
     fn observe(
         &mut self,
-        ledger: &Ledger,
-        mode: Mode,
+        own: &[&Machine],
+        hosts: &HostLoads,
+        store: &MachineStore,
+        mode: ControllerMode,
         now: Timestamp,
     ) -> Option<Vec<(TaskName, Presence)>> {
-        let name = &self.set.name;
-        let Some(census) = &mut self.census else {
-            let seen = ledger.of_set(name).filter(|it| it.presence != Presence::Unknown);
+        let Some(node_watch) = &mut self.node_watch else {
+            let seen = own.iter().filter(|it| it.presence != Presence::Unknown);
             return Some(seen.map(|machine| (machine.id.clone(), Presence::Unknown)).collect());
         };
         let is_member = |machine: &&Machine| {
-            let old = machine.replaces.as_ref().and_then(|old| ledger.machines().get(old));
+            let old = machine.replaces.as_ref().and_then(|old| store.machines().get(old));
             machine.life == Life::Alive && old.is_none_or(|old| old.life != Life::Alive)
         };
-        census.want_occupancy(
-            ledger.of_set(name).filter(is_member).count() > ledger.replicas(&self.set),
+        node_watch.want_occupancy(
+            own.iter().copied().filter(is_member).count() > store.replicas(&self.set),
         );
-        let (count, was_blind) = (census.count()?, self.is_blind && mode == Mode::Daemon);
-        Some(reconcile::observe(name, ledger.machines(), &count.nodes()?, was_blind, now))
+        let (snapshot, was_blind) =
+            (node_watch.snapshot()?, self.is_blind && mode == ControllerMode::Daemon);
+        Some(reconcile::observe(own, hosts, &snapshot.nodes()?, was_blind, now))
     }
 }
 
-fn alive(ledger: &Ledger, set: &TaskName) -> usize {
-    ledger.of_set(set).filter(|machine| machine.life == Life::Alive).count()
-}
-
-/// A change in this replaces every machine, in every installation: it is part of the store's format.
+/// A digest of all that makes a machine outdated. It is part of the store's format: a change to
+/// this function replaces every machine in every installation.
 fn edition(design: &Design, module: &impl serde::Serialize) -> Digest {
     let Design { series, constraints, host_set, container_type, recipe: _ } = design;
     Digest::of(&(module, series, sorted(constraints), host_set, container_type))
 }
 
-/// So that the order in which keys are written replaces no machine.
+/// Sorts the keys, so that reordering them in the configuration replaces no machine.
 fn sorted(values: &crate::task::Values) -> serde_json::Value {
     let mut value = serde_json::Value::from(values.clone());
     value.sort_all_objects();
     value
 }
 
-/// Short enough to go into a host name.
+/// A random name that is short enough to go into a host name.
 fn nonce() -> String {
     let mut nonce = Digest::of(&Uuid::new_v4()).to_string();
     nonce.truncate(16);

@@ -1,5 +1,6 @@
 //! Machines and sets as they are shown.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,25 +8,37 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::reconcile::{Decision, Hold};
-use crate::task::{Life, Machine, Presence, Reason, Stale, Trace};
+use super::reconcile::{HeldDecisions, MachineDecision};
+use crate::task::{Life, Machine, Presence, Reason, Stale, TaskName, Trace};
 
-pub struct View {
+#[derive(Clone)]
+pub struct FleetView {
     /// By name.
     pub sets: Vec<SetStatus>,
     /// By set, and then oldest first.
     pub machines: Vec<MachineStatus>,
     /// How long it took to match the nodes and to plan.
     pub planned_in: Duration,
+    /// What machines are waiting for, by the plan that this view shows.
+    pub(super) waits: BTreeMap<TaskName, String>,
 }
 
-impl View {
+impl FleetView {
     pub fn set(&self, name: &str) -> Option<SetStatus> {
         self.sets.iter().find(|set| set.name == name).cloned()
     }
+
+    /// Shows a change in one machine without planning anew.
+    pub(super) fn update(&mut self, machine: &Machine) {
+        let key = (machine.set.as_str(), machine.created, machine.id.as_str());
+        let found = self.machines.binary_search_by(|it| (&*it.set, it.created, &*it.id).cmp(&key));
+        if let Ok(place) = found {
+            self.machines[place] = MachineStatus::new(machine, self.waits.get(&machine.id));
+        }
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SetStatus {
     pub name: String,
     /// False once it has been removed from the configuration and still has machines.
@@ -42,7 +55,7 @@ pub struct SetStatus {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct HoldStatus {
     pub id: String,
     pub reason: String,
@@ -51,7 +64,7 @@ pub struct HoldStatus {
 }
 
 /// What a set would gain and lose.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Proposal {
     /// Successors included.
     pub create: usize,
@@ -60,7 +73,7 @@ pub struct Proposal {
     pub retire: Vec<Retirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Retirement {
     pub id: String,
     pub reason: Reason,
@@ -170,22 +183,22 @@ impl From<&Presence> for NodeCondition {
     }
 }
 
-impl From<&Hold> for HoldStatus {
-    fn from(Hold { id, reason, decisions }: &Hold) -> Self {
+impl From<&HeldDecisions> for HoldStatus {
+    fn from(HeldDecisions { id, reason, decisions }: &HeldDecisions) -> Self {
         Self { id: id.clone(), reason: reason.clone(), proposal: decisions.iter().collect() }
     }
 }
 
-impl<'a> FromIterator<&'a Decision> for Proposal {
-    fn from_iter<T: IntoIterator<Item = &'a Decision>>(decisions: T) -> Self {
+impl<'a> FromIterator<&'a MachineDecision> for Proposal {
+    fn from_iter<T: IntoIterator<Item = &'a MachineDecision>>(decisions: T) -> Self {
         let mut proposal = Self::default();
         for decision in decisions {
             match decision {
-                Decision::Create { replaces } => {
+                MachineDecision::Create { replaces } => {
                     proposal.create += 1;
                     proposal.replace.extend(replaces.as_ref().map(ToString::to_string));
                 }
-                Decision::Retire { id, reason } => {
+                MachineDecision::Retire { id, reason } => {
                     proposal.retire.push(Retirement { id: id.to_string(), reason: *reason });
                 }
             }

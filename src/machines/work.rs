@@ -7,73 +7,77 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::keeper::Keeper;
-use super::reconcile::Step;
-use super::{MachineError, briefing};
-use crate::engine::{Order, Report, Runner};
+use super::controller::Controller;
+use super::reconcile::MachineStep;
+use super::{MachineError, module_inputs};
+use crate::engine::{RunReport, RunRequest, Runner};
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::task::{
     Backoff, Digest, Failure, Inputs, Life, Machine, Provision, Task, TaskName, Trace, Trigger,
 };
 
-/// A failure is in every listing of machines. The log has all of it.
+/// A failure's message is in every listing of machines, so it is cut. The log has the whole text.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// A machine as it was when its run began.
-struct Run {
+struct MachineRun {
     machine: Machine,
     runner: Runner,
-    order: Order,
+    request: RunRequest,
 }
 
-impl Keeper {
-    /// The machine has been marked as busy. A failure is recorded, and tried again in its time.
-    pub(super) async fn carry_out(&self, step: Step) -> Result<(), String> {
-        let (Step::Provision(id) | Step::Destroy(id) | Step::Place(id, _)) = &step;
+impl Controller {
+    /// Runs a step for a machine that is already marked as busy. A failure is recorded, and retried
+    /// after its back-off.
+    pub(super) async fn carry_out(&self, step: MachineStep) -> Result<(), String> {
+        let (MachineStep::Provision(id) | MachineStep::Destroy(id) | MachineStep::Place(id, _)) =
+            &step;
         let slot = self.leave.run_until_cancelled(self.daemon.slot()).await.and_then(Result::ok);
+        // Boxed, so that a machine which only waits for a slot does not take the memory of a run.
         let result = match step {
             _ if slot.is_none() => Ok(()),
-            Step::Provision(_) => self.provision(id).await,
-            _ => self.destroy(id).await,
+            MachineStep::Provision(_) => Box::pin(self.provision(id)).await,
+            _ => Box::pin(self.destroy(id)).await,
         };
         let mut state = self.state.lock().await;
-        // A run that tfsync interrupts says nothing of the machine, and the next keeper begins it anew.
-        if let (Err(error), Ok(machine)) = (&result, state.ledger.get(id))
-            && !self.tenure.lost.is_cancelled()
+        // A run that tfsync interrupts is not the machine's failure. The next controller repeats
+        // it.
+        if let (Err(error), Ok(machine)) = (&result, state.store.get(id))
+            && !self.ownership.lost.is_cancelled()
         {
             // A machine that was retired meanwhile has no provision to try again.
-            let counts = matches!(step, Step::Destroy(_)) || machine.life == Life::Alive;
+            let counts = matches!(step, MachineStep::Destroy(_)) || machine.life == Life::Alive;
             let backoff = state.backoff(&machine.set);
             let failure = counts.then(|| failure(error, machine.failure.as_ref(), backoff));
-            if state.ledger.update(id, |it| it.failure = failure.clone()).await.is_err() {
-                state.ledger.note(id, |it| it.failure = failure);
+            if state.store.update(id, |it| it.failure = failure.clone()).await.is_err() {
+                state.store.note(id, |it| it.failure = failure);
             }
         }
-        state.ledger.note(id, |machine| machine.is_busy = false);
+        state.store.note(id, |machine| machine.is_busy = false);
         self.wake.notify_one();
         result.map_err(|error| format!("machine {id}: {error}"))
     }
 
     async fn provision(&self, id: &TaskName) -> Result<(), MachineError> {
-        let Run { machine, runner, order } = self.begin(id).await?;
-        let password = Digest::of(briefing::password(&machine, runner.store.key()).expose());
+        let MachineRun { machine, runner, request } = self.begin(id).await?;
+        let password = Digest::of(module_inputs::password(&machine, runner.store.key()).expose());
         {
             let mut state = self.state.lock().await;
-            if state.ledger.get(id)?.life != Life::Alive {
+            if state.store.get(id)?.life != Life::Alive {
                 return Ok(());
             }
             let begin = |it: &mut Machine| {
                 (it.trace, it.password) = (Trace::Unsure, Some(password));
                 it.design = machine.design.clone();
             };
-            state.ledger.update(id, begin).await?;
+            state.store.update(id, begin).await?;
         }
         self.wake.notify_one();
 
-        let trigger = if machine.failure.is_some() { Trigger::Retry } else { Trigger::Request };
-        let report = runner.converge(&order, trigger, true).await;
-        let is_in_doubt = machine.trace == Trace::Unsure || self.tenure.lost.is_cancelled();
+        let trigger = if machine.failure.is_some() { Trigger::Retry } else { Trigger::Provision };
+        let report = runner.converge(&request, trigger, true).await;
+        let is_in_doubt = machine.trace == Trace::Unsure || self.ownership.lost.is_cancelled();
         let trace = match &report.outputs {
             Some(_) => Trace::InState,
             None if is_in_doubt => Trace::Unsure,
@@ -81,54 +85,57 @@ impl Keeper {
         };
         let provision = provision_of(report);
         let mut state = self.state.lock().await;
-        state.ledger.update(id, |machine| record(machine, trace, &provision)).await?;
+        state.store.update(id, |machine| record(machine, trace, &provision)).await?;
         let provision = provision.map_err(MachineError::Failed)?;
         let instance_id = &provision.instance_id;
-        if let Some(twin) = state.ledger.twin_of(id) {
+        if let Some(twin) = state.store.twin_of(id) {
             return Err(MachineError::Failed(format!(
                 "the module gave the instance id {instance_id:?}, which machine {twin} has; \
                  it must name its instance by `var.machine.nonce`"
             )));
         }
         tracing::info!(machine = %id, instance_id, "machine provisioned");
-        let is_unlisted = state.sets.get(&machine.set).is_some_and(|it| it.census.is_none());
+        let is_unlisted = state.sets.get(&machine.set).is_some_and(|it| it.node_watch.is_none());
         let finish = |it: &mut Machine| {
             (it.provision, it.failure, it.has_joined) = (Some(provision), None, is_unlisted);
         };
-        state.ledger.update(id, finish).await
+        state.store.update(id, finish).await
     }
 
     async fn destroy(&self, id: &TaskName) -> Result<(), MachineError> {
-        let machine = self.state.lock().await.ledger.get(id)?.clone();
+        let machine = self.state.lock().await.store.get(id)?.clone();
         if machine.life == Life::Dying && machine.trace != Trace::Nothing {
             let run = self.begin(id).await?;
             if machine.trace != Trace::InState {
                 self.settle(&run).await?;
             }
-            if let Some(twin) = self.state.lock().await.ledger.twin_of(id) {
+            if let Some(twin) = self.state.lock().await.store.twin_of(id) {
                 return Err(MachineError::Failed(format!(
                     "its instance is that of machine {twin}, and would be destroyed with it; \
                      run `tfsync machine remove -abandon {id}`"
                 )));
             }
             run.take_down().await?;
-            blocking(move || clear(&run.order.task)).await;
+            blocking(move || clear(&run.request.task)).await;
         }
         let mut state = self.state.lock().await;
-        state.ledger.update(id, |it| (it.life, it.failure) = (Life::Dead, None)).await?;
-        Ok(state.ledger.forget(id).await?)
+        state.store.update(id, |it| (it.life, it.failure) = (Life::Dead, None)).await?;
+        Ok(state.store.forget(id).await?)
     }
 
     /// An apply brings into the state what an unfinished one may have left out. It also replaces a
     /// tainted resource, whose destroy-time provisioners Terraform would skip.
-    async fn settle(&self, Run { machine, runner, order }: &Run) -> Result<(), MachineError> {
+    async fn settle(
+        &self,
+        MachineRun { machine, runner, request }: &MachineRun,
+    ) -> Result<(), MachineError> {
         let Machine { id, nonce, trace, .. } = machine;
-        let attempt = Order { cancel: order.cancel.child_token(), ..order.clone() };
-        let report = runner.converge(&attempt, Trigger::Request, true).await;
+        let attempt = RunRequest { cancel: request.cancel.child_token(), ..request.clone() };
+        let report = runner.converge(&attempt, Trigger::Retire, true).await;
         let is_applied = report.outputs.is_some();
         let provision = provision_of(report);
         if let (false, Err(error)) = (is_applied, &provision) {
-            if *trace == Trace::Unsure || order.cancel.is_cancelled() {
+            if *trace == Trace::Unsure || request.cancel.is_cancelled() {
                 return Err(MachineError::Failed(format!(
                     "its provision was cut short and cannot be finished, so an instance with the \
                      nonce {nonce} may exist that Terraform does not know; remove that by hand, or \
@@ -141,49 +148,50 @@ impl Keeper {
             );
         }
         let mut state = self.state.lock().await;
-        state.ledger.update(id, |machine| record(machine, Trace::InState, &provision)).await
+        state.store.update(id, |machine| record(machine, Trace::InState, &provision)).await
     }
 
-    async fn begin(&self, id: &TaskName) -> Result<Run, MachineError> {
+    async fn begin(&self, id: &TaskName) -> Result<MachineRun, MachineError> {
         let state = self.state.lock().await;
-        let mut machine = state.ledger.get(id)?.clone();
-        // A provision goes by the set as it is now, so that is what must take it down one day.
+        let mut machine = state.store.get(id)?.clone();
+        // A provision uses the set's present recipe, which is recorded for the machine's later
+        // destroy.
         if let Some(tracked) = state.sets.get(&machine.set).filter(|_| machine.life == Life::Alive)
         {
             Arc::make_mut(&mut machine.design).recipe = tracked.set.design.recipe.clone();
         }
         let peers = self.peers.borrow().clone();
-        let task = briefing::task(&machine, &state, &peers).map_err(MachineError::Failed)?;
-        let order = Order::new(Arc::new(task), Inputs::default(), &self.tenure.lost);
-        let order = Order { lease: self.tenure.lease.clone(), ..order };
-        Ok(Run { machine, runner: state.engine.runner.clone(), order })
+        let task = module_inputs::task(&machine, &state, &peers).map_err(MachineError::Failed)?;
+        let request = RunRequest::new(Arc::new(task), Inputs::default(), &self.ownership.lost);
+        let request = RunRequest { lease: self.ownership.lease.clone(), ..request };
+        Ok(MachineRun { machine, runner: state.engine.runner.clone(), request })
     }
 }
 
-impl Run {
+impl MachineRun {
     async fn take_down(&self) -> Result<(), MachineError> {
-        let Self { machine, runner, order } = self;
+        let Self { machine, runner, request } = self;
         // After an apply that succeeded, no state means a lost one, and the runner refuses that.
         let is_applied =
             machine.provision.is_some() || runner.store.applied(&machine.id).await?.is_some();
-        if !is_applied && runner.driver.sees_state(&order.task).await == Some(false) {
-            // Its module may be too broken even to destroy nothing.
+        if !is_applied && runner.driver.sees_state(&request.task).await == Some(false) {
+            // There is nothing to destroy, and a broken module would fail even that run.
             return Ok(());
         }
-        match runner.destroy(order).await.run.error() {
+        match runner.destroy(request).await.run.error() {
             Some(error) => Err(MachineError::Failed(error)),
             None => Ok(()),
         }
     }
 }
 
-fn provision_of(report: Report) -> Result<Provision, String> {
+fn provision_of(report: RunReport) -> Result<Provision, String> {
     let held = report.hold.map(|hold| hold.reason.clone());
     let outputs = report.outputs.ok_or_else(|| report.run.error().or(held).unwrap_or_default());
-    briefing::provision(&*outputs?, Timestamp::now())
+    module_inputs::provision(&*outputs?, Timestamp::now())
 }
 
-/// What an apply has shown.
+/// Records the result of an apply in the machine's record.
 fn record(machine: &mut Machine, trace: Trace, provision: &Result<Provision, String>) {
     machine.trace = trace;
     if let Ok(provision) = provision {
@@ -191,7 +199,7 @@ fn record(machine: &mut Machine, trace: Trace, provision: &Result<Provision, Str
     }
 }
 
-/// One more after `before`.
+/// The failure that follows `before`, with its count and the time of its retry.
 pub fn failure(error: &MachineError, before: Option<&Failure>, backoff: Backoff) -> Failure {
     let mut message = mask(&error.to_string()).into_owned();
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
@@ -210,4 +218,24 @@ fn clear(task: &Task) {
         }
     }
     _ = std::fs::remove_dir(&task.working_dir);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_triggers_in_stored_history_keep_their_names() {
+        // Earlier versions recorded a provision as a `request`.
+        for (name, trigger) in [
+            ("request", Trigger::Request),
+            ("provision", Trigger::Provision),
+            ("retry", Trigger::Retry),
+            ("retire", Trigger::Retire),
+            ("destroy", Trigger::Destroy),
+        ] {
+            assert_eq!(serde_json::from_value::<Trigger>(name.into()).unwrap(), trigger);
+            assert_eq!(trigger.to_string(), name);
+        }
+    }
 }

@@ -21,7 +21,7 @@ pub use server::{Server, read_body};
 use crate::config::ClientTls;
 use crate::text;
 
-/// Room for a bundle of every public authority.
+/// Large enough for a bundle of the certificates of every public authority.
 const MAX_CREDENTIAL: u64 = 8 << 20;
 
 /// Says what could not be set up or read. It holds no secret.
@@ -48,10 +48,10 @@ pub fn webhook_client() -> Result<reqwest::Client, NetError> {
     Ok(trusting_the_system()?.redirect(reqwest::redirect::Policy::none()).build()?)
 }
 
-/// For libraries that use the process-wide provider of cryptography.
+/// Installs the process-wide provider of cryptography, for the libraries that use it.
 #[cfg(feature = "kubernetes")]
 pub fn install_provider() {
-    // It fails only if that has been done already.
+    // This fails only if a provider is installed already.
     let _ = tls::provider().install_default();
 }
 

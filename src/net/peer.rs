@@ -7,9 +7,9 @@ use crate::config::{ClientTls, ServerTls};
 
 const CONNECT: Duration = Duration::from_secs(2);
 
-/// It shows the API's own certificate, and trusts the API's authority or else that certificate.
-/// It uses no proxy and no connection twice, so a member that is down always fails to connect,
-/// which tells the caller that nothing was sent.
+/// A client that presents the API's own certificate, and trusts the API's authority or else that
+/// certificate. It uses no proxy and no connection twice, so a member that is down always fails to
+/// connect, which tells the caller that nothing was sent.
 pub fn peer_client(own: Option<&ServerTls>) -> Result<reqwest::Client, NetError> {
     let ca = own.map(|own| own.ca.as_ref().unwrap_or(&own.identity.cert).clone());
     let identity = own.map(|own| own.identity.clone());

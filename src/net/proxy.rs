@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::Url;
 
-/// From `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`, in either letter case. Never for loopback.
+/// The proxy is read from `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`, in either letter case. A
+/// loopback address never has one.
 pub fn for_url(url: &Url) -> Option<String> {
     if is_loopback(url) {
         return None;

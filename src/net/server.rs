@@ -13,7 +13,8 @@ use crate::config::{ClientTls, Endpoint, Transport};
 /// How long a body may make no progress.
 const STALL: Duration = Duration::from_secs(10);
 
-/// It follows no redirect, so credentials go to this server only. Clones share their connections.
+/// A client that follows no redirect, so credentials go to this server only. Clones share their
+/// connections.
 #[derive(Clone)]
 pub struct Server {
     client: reqwest::Client,

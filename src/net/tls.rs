@@ -1,4 +1,4 @@
-//! TLS settings to a rustls configuration.
+//! Makes a rustls configuration from TLS settings.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -52,7 +52,7 @@ fn server_name(name: &str) -> Result<ServerName<'static>, NetError> {
         .map_err(|_| NetError(format!("server_name {name:?} is not a host name or address")))
 }
 
-/// For a client that speaks no TLS, and so need not load any roots.
+/// A configuration without roots, for a client that speaks no TLS.
 pub fn trusting_nobody() -> Result<ClientConfig, NetError> {
     build(Trust::roots(Vec::new()), None, None)
 }

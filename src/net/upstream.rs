@@ -14,7 +14,7 @@ use crate::task::Secret;
 
 /// Idle connections count towards a server's limit for each client address too.
 const MAX_IDLE: usize = 16;
-/// In characters.
+/// The most characters of a refusal's body that an error quotes.
 const MAX_COMPLAINT: usize = 300;
 
 pub struct Upstream {
@@ -28,12 +28,12 @@ pub struct Upstream {
 pub struct Product {
     pub name: &'static str,
     pub token_header: &'static str,
-    /// In bytes.
+    /// The most bytes that an answer may have.
     pub max_answer: usize,
 }
 
 /// Of any status.
-pub struct Answer {
+pub struct UpstreamResponse {
     pub status: StatusCode,
     pub body: Vec<u8>,
     headers: HeaderMap,
@@ -61,14 +61,14 @@ impl Upstream {
         }
     }
 
-    /// The token as it is now.
+    /// Returns the current token, which is read again if it is in a file.
     pub fn token(&self, token: &Token) -> Result<Secret, NetError> {
         let path = match token {
             Token::Value(token) => return Ok(token.clone()),
             Token::File(path) => path,
         };
         match read_text(path).as_deref().map(str::trim) {
-            // It is being rewritten. Without a token, much would seem to be gone.
+            // An empty file is being rewritten. A read without a token would make much seem to be gone.
             Ok("") => Err(NetError(format!("the token file {} is empty", path.display()))),
             Ok(token) => Ok(Secret::new(token)),
             Err(error) => Err(NetError(format!("no {} token: {error}", self.product.name))),
@@ -80,13 +80,13 @@ impl Upstream {
         self.server.read().unwrap_or_else(PoisonError::into_inner).request(method, path)
     }
 
-    /// The answer must begin within `patience`.
+    /// The answer must begin within `timeout`.
     pub async fn send(
         &self,
         mut request: RequestBuilder,
         token: Option<&Secret>,
-        patience: Duration,
-    ) -> Result<Answer, NetError> {
+        timeout: Duration,
+    ) -> Result<UpstreamResponse, NetError> {
         let Product { name, token_header, max_answer } = self.product;
         if let Some(token) = token {
             let mut value = HeaderValue::from_str(token.expose()).map_err(|_| {
@@ -95,18 +95,18 @@ impl Upstream {
             value.set_sensitive(true);
             request = request.header(token_header, value);
         }
-        let response = tokio::time::timeout(patience, request.send())
+        let response = tokio::time::timeout(timeout, request.send())
             .await
-            .map_err(|_| self.unreachable(format!("no answer within {} s", patience.as_secs())))?
+            .map_err(|_| self.unreachable(format!("no answer within {} s", timeout.as_secs())))?
             .map_err(|error| self.unreachable(NetError::from(error)))?;
         let (status, headers) = (response.status(), response.headers().clone());
         let body = read_body(response, max_answer).await.map_err(|e| self.unreachable(e))?;
-        Ok(Answer { status, body, headers })
+        Ok(UpstreamResponse { status, body, headers })
     }
 
     fn unreachable(&self, why: impl Display) -> NetError {
         let address = match &self.endpoint {
-            // Without the user name and password that a URL can hold.
+            // The error leaves out the user name and password that a URL can hold.
             Endpoint::Url(url) => url.rsplit('@').next().unwrap_or_default().to_owned(),
             Endpoint::Unix(path) => path.display().to_string(),
         };
@@ -114,7 +114,7 @@ impl Upstream {
     }
 }
 
-impl Answer {
+impl UpstreamResponse {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_complaint_is_one_line_without_the_token() {
-        let answer = Answer::sample(400, &[], "bad\ns3cret\n");
+        let answer = UpstreamResponse::sample(400, &[], "bad\ns3cret\n");
         assert_eq!(answer.complaint(Some(&Secret::new("s3cret"))), "bad (token)");
     }
 }

@@ -2,17 +2,17 @@
 
 use roxmltree::{Document, Node};
 
-/// The XML parser recurses, so this bounds its depth too.
+/// The most XML nodes in an answer. The parser recurses, so this bounds its depth too.
 const MAX_NODES: u32 = 2000;
 const REPEATED_CODE: &str = "13";
 
-/// What comes of asking for a commit.
+/// The firewall's answer to a request for a commit.
 #[derive(Debug, PartialEq)]
 pub enum Commit {
     Job(String),
     /// There are no changes.
     Needless,
-    /// There are none since the previous commit, which may have failed or may still be running.
+    /// There are no changes since the previous commit, which may have failed or may still be running.
     Repeated,
 }
 

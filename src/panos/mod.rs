@@ -22,14 +22,15 @@ const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_millis(500);
 const LONGEST_COMMIT: Duration = Duration::from_secs(30 * 60);
-/// Room for the list of all jobs, with their warnings.
+/// Large enough for the list of all jobs, with their warnings.
 const MAX_ANSWER: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the PAN-OS commit failed: {0}")]
 pub struct CommitError(String);
 
-/// Commits, if the task has a `panos` provider with `auto_commit`. Its templates are evaluated.
+/// Commits, if the task has a `panos` provider with `auto_commit`. The task's templates must
+/// have been evaluated.
 pub async fn commit(task: &Task, cancel: &CancellationToken) -> Result<(), CommitError> {
     let Some(provider) = task.providers.iter().find(|p| p.auto_commit && p.name == "panos") else {
         return Ok(());

@@ -23,7 +23,8 @@ pub enum Login {
 }
 
 impl Settings {
-    /// Each comes from the block, else `task_env`, else the environment, else `json_config_file`.
+    /// Each setting comes from the block, else `task_env`, else the environment, else
+    /// `json_config_file`.
     pub fn of(provider: &Provider, task: &Task) -> Result<Self, String> {
         let given = |key: &str| {
             let variable = format!("PANOS_{}", key.to_ascii_uppercase());

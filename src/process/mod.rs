@@ -6,28 +6,25 @@
 //! - It prints to a file. With a pipe it would die of SIGPIPE along with tfsync, and leave its state
 //!   locked. The file is locked for as long as the child lives, so the next tfsync waits for it.
 
+mod output;
 mod tether;
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group, setpriority_pgrp};
 use tokio::process::Command;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub use self::output::{OutputFile, Printed};
 use self::tether::Tether;
 
-/// Not the lowest, or on a busy machine a process would hardly get to obey an interrupt.
+/// The priority of dispensable work. At the lowest priority, a process on a busy machine would
+/// hardly get to obey an interrupt.
 const NICENESS: i32 = 10;
-/// How often a file that gives no notice is looked at.
-const LOOK: Duration = Duration::from_millis(100);
-/// A line is passed on in pieces past this length.
-const MAX_LINE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Work {
@@ -38,7 +35,7 @@ pub enum Work {
 
 impl Work {
     /// How long an interrupted process has to save its state.
-    fn grace(self) -> Duration {
+    fn grace_period(self) -> Duration {
         Duration::from_secs(if self == Self::Vital { 30 } else { 2 })
     }
 }
@@ -48,88 +45,15 @@ pub enum Ended {
     Interrupted,
 }
 
-/// The file that a child prints to.
-pub struct OutputFile {
-    file: File,
-    read_up_to: u64,
-    unfinished_line: Vec<u8>,
-}
-
-impl OutputFile {
-    /// One that no other process knows of.
-    pub fn anonymous() -> io::Result<Self> {
-        tempfile::tempfile().map(Self::new)
-    }
-
-    /// Waits for any process that still prints to `path`. `None` if cancelled meanwhile.
-    pub async fn claim(path: &Path, cancel: &CancellationToken) -> io::Result<Option<Self>> {
-        let file =
-            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
-        let mut told = false;
-        loop {
-            match file.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(TryLockError::WouldBlock) if !std::mem::replace(&mut told, true) => {
-                    let output = path.display();
-                    tracing::warn!(%output, "waiting for a Terraform that an earlier tfsync started");
-                }
-                Err(TryLockError::WouldBlock) => {}
-            }
-            if cancel.run_until_cancelled(sleep(LOOK)).await.is_none() {
-                return Ok(None);
-            }
-        }
-        file.set_len(0)?;
-        Ok(Some(Self::new(file)))
-    }
-
-    fn new(file: File) -> Self {
-        Self { file, read_up_to: 0, unfinished_line: Vec::new() }
-    }
-
-    /// Passes on the whole lines that were printed since the last call.
-    fn follow(&mut self, sink: &mut impl FnMut(&str)) {
-        let mut chunk = vec![0; 64 << 10];
-        while let Ok(length @ 1..) = self.file.read_at(&mut chunk, self.read_up_to) {
-            self.read_up_to += length as u64;
-            let pending = &mut self.unfinished_line;
-            pending.extend_from_slice(&chunk[..length]);
-            let whole = match pending.iter().rposition(|byte| *byte == b'\n') {
-                Some(last) => last + 1,
-                None if pending.len() > MAX_LINE_BYTES => pending.len(),
-                None => continue,
-            };
-            sink(&String::from_utf8_lossy(&pending[..whole]));
-            pending.drain(..whole);
-        }
-    }
-
-    fn finish(mut self, sink: &mut impl FnMut(&str)) {
-        self.follow(sink);
-        if !self.unfinished_line.is_empty() {
-            sink(&format!("{}\n", String::from_utf8_lossy(&self.unfinished_line)));
-        }
-        self.release();
-    }
-
-    pub fn release(self) {
-        // The text may hold secrets. And a process that the child left running, with its output
-        // inherited, must not keep the lock.
-        let _ = self.file.set_len(0);
-        let _ = self.file.unlock();
-    }
-}
-
-/// Runs `command` to its end, and gives `sink` its output as it comes. With `stdout`, only the
-/// standard error is output.
+/// Runs `command` to its end, and gives `sink` its output, without the middle if it is very long.
+/// With `stdout`, only the standard error is output.
 pub async fn run(
     mut command: Command,
     work: Work,
     mut output: OutputFile,
     stdout: Option<&File>,
     cancel: &CancellationToken,
-    mut sink: impl FnMut(&str),
+    mut sink: impl FnMut(Printed),
 ) -> io::Result<Ended> {
     if cancel.is_cancelled() {
         return Ok(Ended::Interrupted);
@@ -148,16 +72,17 @@ pub async fn run(
     let mut interrupted = false;
     let status = loop {
         tokio::select! {
+            biased;
             status = child.wait() => break status?,
             () = cancel.cancelled(), if !interrupted => {
                 signal_group(Signal::INT);
-                (interrupted, kill_at) = (true, Some(Instant::now() + work.grace()));
+                (interrupted, kill_at) = (true, Some(Instant::now() + work.grace_period()));
             }
             () = sleep_until(kill_at.unwrap_or_else(Instant::now)), if kill_at.is_some() => {
                 signal_group(Signal::KILL);
                 kill_at = None;
             }
-            () = sleep(LOOK) => output.follow(&mut sink),
+            () = output.follow(&mut sink) => {}
         }
     };
     tether.release();
@@ -165,7 +90,7 @@ pub async fn run(
     if interrupted || status.code().is_none() {
         signal_group(Signal::KILL);
     }
-    output.finish(&mut sink);
+    output.finish(&mut sink).await;
     Ok(if interrupted && !status.success() { Ended::Interrupted } else { Ended::Exited(status) })
 }
 
@@ -173,5 +98,88 @@ pub async fn run(
 pub fn hide_systemd(command: &mut Command) {
     for name in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"] {
         command.env_remove(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+    use std::io::Write;
+
+    use tokio::sync::Notify;
+
+    use super::output::{CHUNK_BYTES, KEPT_BYTES};
+    use super::*;
+
+    const LINE: &str = "a line of output\n";
+
+    /// As if the child had printed this much before it was first read.
+    fn flooded(bytes: u64) -> (OutputFile, u64) {
+        let (mut output, flood) =
+            (OutputFile::anonymous().unwrap(), LINE.repeat(bytes as usize / LINE.len()));
+        output.file.write_all(flood.as_bytes()).unwrap();
+        (output, flood.len() as u64)
+    }
+
+    #[tokio::test]
+    async fn a_cancel_does_not_wait_until_a_flood_of_output_is_read() {
+        let (output, _) = flooded(3 * KEPT_BYTES);
+        let (cancel, began, read) = (CancellationToken::new(), Notify::new(), Cell::new(0));
+        let sink = |printed: Printed| {
+            if let Printed::Lines(lines) = printed {
+                read.set(read.get() + lines.len() as u64);
+            }
+            began.notify_one();
+        };
+        // It runs until it is stopped, or until this test drops its input.
+        let (mut cat, (input, _open)) = (Command::new("cat"), io::pipe().unwrap());
+        cat.stdin(input);
+        // A task's timeout is polled in the same way: by the task that reads the output.
+        let timeout = async {
+            began.notified().await;
+            cancel.cancel();
+            read.get()
+        };
+        let (ended, read_by_then) =
+            tokio::join!(run(cat, Work::Dispensable, output, None, &cancel, sink), timeout);
+        assert!(matches!(ended, Ok(Ended::Interrupted)));
+        assert!(read_by_then <= 2 * CHUNK_BYTES, "{read_by_then}");
+        assert!(read.get() <= 2 * KEPT_BYTES);
+    }
+
+    #[tokio::test]
+    async fn a_very_long_line_is_cut_between_characters() {
+        let (mut output, line) = (OutputFile::anonymous().unwrap(), "€".repeat(1 << 20) + "\n");
+        output.file.write_all(line.as_bytes()).unwrap();
+        let mut pieces = Vec::new();
+        let mut sink = |printed: Printed| {
+            if let Printed::Lines(piece) = printed {
+                pieces.push(piece.to_owned());
+            }
+        };
+        output.finish(&mut sink).await;
+        assert!(pieces.len() > 1 && pieces.concat() == line);
+    }
+
+    #[tokio::test]
+    async fn only_the_middle_of_a_very_long_output_is_skipped() {
+        for (bytes, has_gap) in [(2 * KEPT_BYTES - 4, false), (3 * KEPT_BYTES, true)] {
+            let (output, flood) = flooded(bytes);
+            let (text, skipped) = (RefCell::new(String::new()), Cell::new(0));
+            let sink = |printed: Printed| match printed {
+                Printed::Lines(lines) => text.borrow_mut().push_str(lines),
+                Printed::Gap(bytes) => skipped.set(bytes),
+            };
+            let mut echo = Command::new("echo");
+            echo.arg("end");
+            run(echo, Work::Vital, output, None, &CancellationToken::new(), sink).await.unwrap();
+            let text = text.into_inner();
+            assert!(text.starts_with(LINE) && text.ends_with("output\nend\n"));
+            assert!(text.len() as u64 <= 2 * KEPT_BYTES);
+            assert_eq!(
+                (text.len() as u64 + skipped.get(), skipped.get() > 0),
+                (flood + 4, has_gap)
+            );
+        }
     }
 }

@@ -21,7 +21,7 @@ pub struct Tether {
 impl Tether {
     /// `command` must be set to lead a process group.
     pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
-        // So that a child inherits no other's pipe.
+        // Children are spawned one at a time, so that none inherits another child's pipe.
         static SPAWNING: Mutex<()> = Mutex::new(());
         let _one_at_a_time = SPAWNING.lock().unwrap_or_else(PoisonError::into_inner);
         let (inherited, _held) = io::pipe()?;
@@ -35,7 +35,7 @@ impl Tether {
         Ok((child, Self { _held, inherited }))
     }
 
-    /// Lets go of whatever is left of the group.
+    /// Unties the group, so that its remaining processes are not interrupted.
     pub fn release(self) {
         _ = fcntl_setfl(&self.inherited, OFlags::empty());
     }

@@ -15,20 +15,20 @@ use crate::task::Values;
 
 /// A valid HCL identifier.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Name(String);
+pub struct Identifier(String);
 
 /// A constant HCL expression.
 #[derive(Debug, Serialize)]
-pub struct Literal(String);
+pub struct Constant(String);
 
 /// `name = value`, ready for a template.
 #[derive(Debug, Serialize)]
 pub struct Attribute {
-    name: Name,
-    value: Literal,
+    name: Identifier,
+    value: Constant,
 }
 
-impl Name {
+impl Identifier {
     pub fn new(text: &str) -> Result<Self, RenderError> {
         match hcl::Identifier::new(text) {
             Ok(_) => Ok(Self(text.to_owned())),
@@ -45,7 +45,7 @@ impl Attribute {
     /// `depth` is that of the blocks around it, for indentation.
     pub fn new(name: &str, value: &Value, depth: usize) -> Result<Self, RenderError> {
         let text = expression(name, value, depth)?;
-        Ok(Self { name: Name::new(name)?, value: Literal(text) })
+        Ok(Self { name: Identifier::new(name)?, value: Constant(text) })
     }
 
     pub fn all(values: &Values, depth: usize) -> Result<Vec<Self>, RenderError> {
@@ -76,7 +76,7 @@ fn write_value(out: &mut String, value: &Value, depth: usize) -> Result<(), Rend
         }
         Value::Object(entries) if entries.is_empty() => out.push_str("{}"),
         Value::Object(entries) => {
-            refuse_twin_keys(entries)?;
+            refuse_twin_keys(entries.keys().map(String::as_str))?;
             out.push('{');
             for (key, value) in entries {
                 new_line(out, depth + 1);
@@ -119,38 +119,41 @@ fn write_string(out: &mut String, text: &str) {
     out.push('"');
 }
 
-/// `value` in Terraform's JSON syntax, for a place where that has no templates, such as a variable's
-/// default. It is all ASCII: Terraform scans by graphemes, and some characters join a closing quote.
-pub fn json(value: &Value) -> String {
-    let mut text = String::new();
-    for c in value.to_string().chars() {
+/// Appends `value` in Terraform's JSON syntax, for a place where that has no templates, such as a
+/// variable's default. It is all ASCII: Terraform scans by graphemes, and some characters join a
+/// closing quote.
+pub fn write_json(out: &mut String, value: &Value) {
+    let text = value.to_string();
+    if text.is_ascii() {
+        return out.push_str(&text);
+    }
+    for c in text.chars() {
         match c {
-            _ if c.is_ascii() => text.push(c),
-            _ => c
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .for_each(|unit| _ = write!(text, "\\u{unit:04x}")),
+            _ if c.is_ascii() => out.push(c),
+            _ => {
+                c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(out, "\\u{unit:04x}"))
+            }
         }
     }
-    text + "\n"
 }
 
-/// As `refuse_twin_keys`, at any depth.
+/// Refuses keys that Terraform would take as equal, at any depth.
 pub fn refuse_colliding_keys(entries: &Values) -> Result<(), RenderError> {
-    refuse_twin_keys(entries)?;
+    refuse_twin_keys(entries.keys().map(String::as_str))?;
     let mut maps = entries.iter().filter_map(|(key, value)| Some((key, value.as_object()?)));
     maps.try_for_each(|(key, map)| refuse_colliding_keys(map).map_err(|error| error.within(key)))
 }
 
 /// Terraform would keep one of two such keys and drop the other without a word.
-fn refuse_twin_keys(entries: &Values) -> Result<(), RenderError> {
-    if entries.keys().all(|key| key.is_ascii()) {
+pub fn refuse_twin_keys<'a>(keys: impl Iterator<Item = &'a str>) -> Result<(), RenderError> {
+    let keys = Vec::from_iter(keys);
+    if keys.iter().all(|key| key.is_ascii()) {
         return Ok(());
     }
-    let mut seen: HashMap<String, &String> = HashMap::new();
-    for key in entries.keys() {
+    let mut seen: HashMap<String, &str> = HashMap::new();
+    for key in keys {
         if let Some(other) = seen.insert(key.nfc().collect(), key) {
-            let (first, second) = (other.clone(), key.clone());
+            let (first, second) = (other.to_owned(), key.to_owned());
             return Err(RenderError::KeysCollide { path: Vec::new(), first, second });
         }
     }

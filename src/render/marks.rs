@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::RenderError;
-use super::literal::{self, Name};
+use super::literal::{self, Identifier};
 use super::task_variables::OUTPUTS;
 use crate::sensitive::Place;
 use crate::task::{Inputs, Purpose, Task};
@@ -30,7 +30,7 @@ pub type Marks = BTreeSet<Mark>;
 /// An argument of the module block, ready for a template.
 #[derive(serde::Serialize)]
 pub struct MarkedArgument {
-    name: Name,
+    name: Identifier,
     value: String,
 }
 
@@ -76,7 +76,7 @@ fn guess<'a>(place: Place, path: &mut Vec<&'a str>, value: &'a Value, marks: &mu
 pub fn arguments(marks: &Marks) -> Result<Vec<MarkedArgument>, RenderError> {
     let paths = Vec::from_iter(marks.iter().map(|mark| &mark.path[..]));
     let argument = |(name, paths): (&str, Vec<&[String]>)| {
-        let name = Name::new(name)?;
+        let name = Identifier::new(name)?;
         Ok(MarkedArgument { value: marked(&format!("var.{}", name.as_str()), &paths)?, name })
     };
     by_first_key(&paths).into_iter().map(argument).collect()

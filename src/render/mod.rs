@@ -18,7 +18,7 @@ use tera::{Context, Tera};
 
 pub use self::error::RenderError;
 pub use self::literal::expression;
-use self::literal::{Attribute, Name};
+use self::literal::{Attribute, Identifier};
 pub use self::marks::{Mark, Marks};
 use self::providers::ProviderBlock;
 use self::variables::FedVariable;
@@ -79,19 +79,19 @@ pub struct Site<'a> {
 
 #[derive(Clone)]
 pub struct RootModule {
-    pub files: Vec<File>,
+    pub files: Vec<RootFile>,
     /// What the private files of values hold, for a driver that must keep them out of its files.
     pub private_values: Values,
     /// For Terraform's environment; never written to disk.
     pub env: BTreeMap<String, Secret>,
-    /// Those that the module is given, and that can so end up in the state.
+    /// The secrets that the module is given, which can therefore end up in the state.
     pub secrets: BTreeSet<String>,
     /// What Terraform is told is sensitive.
     pub marks: Marks,
 }
 
 #[derive(Clone)]
-pub struct File {
+pub struct RootFile {
     /// Its path from the root.
     pub name: &'static str,
     pub text: String,
@@ -111,7 +111,7 @@ impl RootModule {
         if !marks.is_empty() {
             let context = json!({ "task": task.name, "arguments": marks::arguments(&marks)? });
             let text = TEMPLATES.render(MARKS, &Context::from_serialize(&context)?)?;
-            self.files.push(File { name: MARKS, text, secrecy: Secrecy::Private });
+            self.files.push(RootFile { name: MARKS, text, secrecy: Secrecy::Private });
         }
         Ok(Self { marks, ..self })
     }
@@ -134,7 +134,7 @@ impl RootModule {
     }
 }
 
-impl File {
+impl RootFile {
     /// Whether it gives variables their values, as against being configuration.
     pub fn is_values(&self) -> bool {
         self.name.ends_with(".tfvars")
@@ -166,13 +166,13 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     let task_values = task_variables::task_values(task, inputs)?;
     let context = context(task, site, &fed.variables, &task_values, &providers)?;
 
-    let configuration = |name: &'static str, secrecy: Secrecy| -> Result<File, RenderError> {
-        Ok(File { name, text: TEMPLATES.render(name, &context)?, secrecy })
+    let configuration = |name: &'static str, secrecy: Secrecy| -> Result<RootFile, RenderError> {
+        Ok(RootFile { name, text: TEMPLATES.render(name, &context)?, secrecy })
     };
-    let values = |name: &'static str, values: &Values, secrecy| -> Result<File, RenderError> {
+    let values = |name: &'static str, values: &Values, secrecy| -> Result<RootFile, RenderError> {
         let mut context = context.clone();
         context.insert("values", &Attribute::all(values, 0)?);
-        Ok(File { name, text: TEMPLATES.render("tfvars", &context)?, secrecy })
+        Ok(RootFile { name, text: TEMPLATES.render("tfvars", &context)?, secrecy })
     };
     let provider_values: Values = providers.iter().map(ProviderBlock::setting).collect();
     let mut files = vec![
@@ -183,19 +183,17 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
         values(PROVIDER_VALUES, &provider_values, Secrecy::Private)?,
     ];
     if !fed.in_parts.is_empty() {
-        let file = Values::from_iter([("variable".to_owned(), fed.in_parts.into())]);
-        let text = literal::json(&file.into());
-        files.push(File { name: CATALOG_PARTS, text, secrecy: Secrecy::Public });
+        files.push(RootFile { name: CATALOG_PARTS, text: fed.in_parts, secrecy: Secrecy::Public });
     }
     if let Some(text) = providers::nested_arguments(&providers) {
-        files.push(File { name: NESTED_PROVIDER_ARGUMENTS, text, secrecy: Secrecy::Public });
+        files.push(RootFile { name: NESTED_PROVIDER_ARGUMENTS, text, secrecy: Secrecy::Public });
     }
     if !task_values.is_empty() {
         files.push(configuration(TASK_VARIABLES, Secrecy::Public)?);
         files.push(values(TASK_VALUES, &task_values, Secrecy::Private)?);
     }
     for &(name, text) in builtin::find(&task.module).iter().flat_map(|module| module.files) {
-        files.push(File { name, text: text.to_owned(), secrecy: Secrecy::Public });
+        files.push(RootFile { name, text: text.to_owned(), secrecy: Secrecy::Public });
     }
     let env = task.providers.iter().flat_map(|provider| provider.env.clone()).collect();
     let private_values = provider_values.into_iter().chain(task_values).collect();
@@ -205,8 +203,8 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     root.with_marks(task, marks::of(task, inputs))
 }
 
-/// All that the templates see. Each piece is a [`Name`], an [`Attribute`] or a comment line, so a
-/// template cannot paste a user's text as code.
+/// All that the templates see. Each piece is an [`Identifier`], an [`Attribute`] or a comment line,
+/// so a template cannot paste a user's text as code.
 fn context(
     task: &Task,
     site: &Site,
@@ -214,8 +212,8 @@ fn context(
     task_values: &Values,
     providers: &[ProviderBlock],
 ) -> Result<Context, RenderError> {
-    let task_variables = task_values.keys().map(|name| Name::new(name));
-    let task_variables: Vec<Name> = task_variables.collect::<Result<_, _>>()?;
+    let task_variables = task_values.keys().map(|name| Identifier::new(name));
+    let task_variables: Vec<Identifier> = task_variables.collect::<Result<_, _>>()?;
     let requirements = task.providers.iter();
     let requirements: Values =
         requirements.filter_map(|one| Some((one.name.clone(), one.requirement.clone()?))).collect();
@@ -229,7 +227,7 @@ fn context(
     let description = task.description.split(char::is_control).filter(|line| !line.is_empty());
 
     let backend = |Backend { kind, arguments }: &Backend| -> Result<Value, RenderError> {
-        Ok(json!({ "kind": Name::new(kind)?, "arguments": Attribute::all(arguments, 2)? }))
+        Ok(json!({ "kind": Identifier::new(kind)?, "arguments": Attribute::all(arguments, 2)? }))
     };
 
     Ok(Context::from_serialize(&json!({

@@ -8,15 +8,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::RenderError;
-use super::literal::Name;
+use super::literal::Identifier;
 use crate::task::{Provider, Task, Values};
 
 #[derive(Serialize)]
 pub struct ProviderBlock<'a> {
-    name: Name,
+    name: Identifier,
     /// The root variable that holds its settings.
-    variable: Name,
-    plain_arguments: Vec<Name>,
+    variable: Identifier,
+    plain_arguments: Vec<Identifier>,
     #[serde(skip)]
     provider: &'a Provider,
 }
@@ -26,14 +26,16 @@ impl<'a> ProviderBlock<'a> {
         let suffix = if task.variables.contains_key(&provider.name) { "_provider" } else { "" };
         let plain = provider.arguments.iter().filter(|(_, value)| !is_nested(value));
         Ok(Self {
-            name: Name::new(&provider.name)?,
-            variable: Name::new(&format!("{}{suffix}", provider.name))?,
-            plain_arguments: plain.map(|(name, _)| Name::new(name)).collect::<Result<_, _>>()?,
+            name: Identifier::new(&provider.name)?,
+            variable: Identifier::new(&format!("{}{suffix}", provider.name))?,
+            plain_arguments: plain
+                .map(|(name, _)| Identifier::new(name))
+                .collect::<Result<_, _>>()?,
             provider,
         })
     }
 
-    /// Its variable, with the value.
+    /// The name and value of the root variable that holds the provider's settings.
     pub fn setting(&self) -> (String, Value) {
         (self.variable.as_str().to_owned(), self.provider.arguments.clone().into())
     }
@@ -65,7 +67,7 @@ fn is_nested(value: &Value) -> bool {
 fn references(value: &Value, path: &str) -> Value {
     match value {
         // An object with a key that is no identifier can only be a map, which may go whole.
-        Value::Object(entries) if entries.keys().all(|key| Name::new(key).is_ok()) => {
+        Value::Object(entries) if entries.keys().all(|key| Identifier::new(key).is_ok()) => {
             let entry = |(key, value): (&String, &Value)| {
                 (key.clone(), references(value, &format!("{path}.{key}")))
             };

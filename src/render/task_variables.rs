@@ -7,7 +7,7 @@ pub const OUTPUTS: &str = "outputs";
 
 /// The task's own variables, and the outputs of other tasks. Either may hold secrets.
 pub fn task_values(task: &Task, inputs: &Inputs) -> Result<Values, RenderError> {
-    let mut values = task.variables.clone();
+    let mut values = task.variables.to_values();
     if task.takes_outputs {
         if values.contains_key(OUTPUTS) || task.arguments.contains_key(OUTPUTS) {
             return Err(RenderError::OutputsTaken);

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::vault::Vault;
-use super::{PATIENCE, remember, remember_all};
+use super::{READ_TIMEOUT, remember, remember_all};
 use crate::config::template::{Expr, Function, Part};
 use crate::config::{ConsulConfig, Template};
 use crate::consul::{Client, Request, Scope};
@@ -31,12 +31,12 @@ impl<'a> Evaluator<'a> {
         Self { consul, vault, keys: HashMap::new(), secrets: HashMap::new(), names: Vec::new() }
     }
 
-    /// Text that is no template comes back as it is.
+    /// Evaluates a template. Text that is not a template is returned unchanged.
     pub async fn text(&mut self, text: &str, deadline: Instant) -> Result<String, String> {
         if !Template::is_in(text) {
             return Ok(text.to_owned());
         }
-        let late = |_| format!("the task's secrets were not read within {PATIENCE:?}");
+        let late = |_| format!("the task's secrets were not read within {READ_TIMEOUT:?}");
         timeout_at(deadline, self.print(&Template::parse(text)?.parts)).await.map_err(late)?
     }
 
@@ -174,7 +174,7 @@ fn scalar(value: &Value) -> Result<String, String> {
     }
 }
 
-/// What Go's `with` skips.
+/// Whether Go's `with` would take the value for empty, and skip its body.
 fn is_empty(value: &Value) -> bool {
     match value {
         Value::Null => true,

@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use self::evaluate::Evaluator;
-pub use self::mask::{MaskedStream, mask, remember, remember_all};
+pub use self::mask::{MaskedStream, Segmenter, mask, remember, remember_all};
 use self::vault::Vault;
 use crate::config::{CatalogConfig, Config, Template, Token};
 use crate::net::{self, NetError};
@@ -22,18 +22,18 @@ use crate::sensitive::secrets_in;
 use crate::task::{Hook, HookAction, Provider, Secret, Task};
 
 /// For all the reads of one run.
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Clones share their leases, which are renewed until the last one is dropped.
 #[derive(Clone)]
-pub struct Secrets(Arc<Sources>);
+pub struct Secrets(Arc<SecretSources>);
 
-struct Sources {
+struct SecretSources {
     config: Config,
     vault: Option<Arc<Vault>>,
 }
 
-/// Holds no secret.
+/// Why a secret could not be read. The message holds no secret.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SecretError(String);
@@ -54,7 +54,7 @@ impl Secrets {
     }
 
     fn with(config: &Config, vault: Option<Arc<Vault>>) -> Self {
-        let secrets = Self(Arc::new(Sources { config: config.clone(), vault }));
+        let secrets = Self(Arc::new(SecretSources { config: config.clone(), vault }));
         secrets.remember_own();
         secrets
     }
@@ -72,7 +72,7 @@ impl Secrets {
         }
         let mut task = Task::clone(task);
         let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_deref());
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let deadline = tokio::time::Instant::now() + READ_TIMEOUT;
         for Provider { id, arguments, env, .. } in &mut task.providers {
             let failed = |name: &str, why: String| {
                 SecretError(format!("cannot evaluate `{name}` of provider `{id}`: {}", mask(&why)))
@@ -100,7 +100,7 @@ impl Secrets {
     pub async fn evaluate(&self, credential: &Secret) -> Result<Secret, SecretError> {
         let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_deref());
         let text =
-            evaluator.text(credential.expose(), tokio::time::Instant::now() + PATIENCE).await;
+            evaluator.text(credential.expose(), tokio::time::Instant::now() + READ_TIMEOUT).await;
         let text = text.map_err(|why| {
             SecretError(format!("cannot evaluate the driver's `token`: {}", mask(&why)))
         })?;
@@ -132,7 +132,7 @@ impl Secrets {
     }
 }
 
-/// Terraform and hooks inherit the environment, and may print it.
+/// The environment's secrets are masked too, since Terraform and hooks inherit it and may print it.
 static OF_ENVIRONMENT: LazyLock<Vec<String>> = LazyLock::new(|| {
     let variables = std::env::vars_os().filter(|(name, _)| name != "PWD");
     let secrets = |(name, value): (OsString, OsString)| {
@@ -153,7 +153,7 @@ fn of_hook(hook: &Hook) -> Vec<String> {
         HookAction::Command { args, .. } => {
             let (mut secrets, mut option) = (Vec::new(), "");
             for arg in args {
-                // As in `curl -u NAME:PASSWORD`.
+                // The password can follow a user's name, as in `curl -u NAME:PASSWORD`.
                 let login = arg.split_once(':').filter(|_| matches!(option, "-u" | "--user"));
                 secrets.extend(login.map(|(_, password)| password.to_owned()));
                 secrets.extend(secrets_in(option, &arg.as_str().into()));

@@ -2,12 +2,13 @@
 //! the disk before it returns.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fact, Store, StoreError};
-use crate::consul::kv::Kv;
+use super::Store;
+use super::error::StoreError;
+use super::fact::Fact;
+use super::key::KeyKind;
 use crate::task::{Machine, TaskName};
 
 /// A set was scaled through the API, or lost an empty machine.
@@ -20,29 +21,26 @@ pub struct Scale {
 }
 
 impl Store {
-    /// The same store. In a cluster, its writes depend on the one lock of all machines.
+    /// The same store, in which a name with revisions, a hold and runs is a machine's id.
     pub fn for_machines(&self) -> Self {
-        let mut store = self.clone();
-        if let Some(shared) = &mut store.shared {
-            Arc::make_mut(shared).lock = Some(Kv::MACHINES_LOCK);
-        }
-        store
+        Self { kind: KeyKind::Machine, ..self.clone() }
     }
 
     pub async fn machines(&self) -> Result<Vec<Machine>, StoreError> {
-        Ok(self.of_every_task(Fact::Machine).await?.into_values().collect())
+        Ok(self.storage().get_all(KeyKind::Machine, Fact::Machine).await?.into_values().collect())
     }
 
     pub async fn set_machine(&self, machine: &Machine) -> Result<(), StoreError> {
-        self.backend().write(&machine.id, vec![Fact::Machine.is(Some(machine))]).await
+        let key = KeyKind::Machine.key(&machine.id);
+        self.storage().write(&key, vec![Fact::Machine.set(Some(machine))]).await
     }
 
     pub async fn scales(&self) -> Result<BTreeMap<TaskName, Scale>, StoreError> {
-        let scales = self.of_every_task(Fact::Scale).await?.into_iter();
+        let scales = self.storage().get_all(KeyKind::Set, Fact::Scale).await?.into_iter();
         Ok(scales.filter_map(|(set, scale)| Some((set.parse().ok()?, scale))).collect())
     }
 
     pub async fn set_scale(&self, set: &TaskName, scale: Option<Scale>) -> Result<(), StoreError> {
-        self.backend().write(set, vec![Fact::Scale.is(scale)]).await
+        self.storage().write(&KeyKind::Set.key(set), vec![Fact::Scale.set(scale)]).await
     }
 }

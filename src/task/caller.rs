@@ -1,9 +1,11 @@
 //! Who asked for a command.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+/// `address` is the client's, also when another member of the cluster forwarded its request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Caller {
@@ -11,23 +13,23 @@ pub enum Caller {
     #[default]
     Tfsync,
     /// A client of the API that has shown no identity.
-    Anonymous,
+    Anonymous { address: IpAddr },
     /// A user of the daemon's machine.
-    User { uid: u32 },
+    User { uid: u32, address: IpAddr },
     /// A client that has the API's token.
-    Token,
+    Token { address: IpAddr },
     /// A client with a certificate that the API trusts.
-    Certificate,
+    Certificate { address: IpAddr },
 }
 
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tfsync => f.write_str("tfsync"),
-            Self::Anonymous => f.write_str("anonymous"),
-            Self::User { uid } => write!(f, "user {uid}"),
-            Self::Token => f.write_str("token"),
-            Self::Certificate => f.write_str("certificate"),
+            Self::Anonymous { address } => write!(f, "anonymous at {address}"),
+            Self::User { uid, address } => write!(f, "user {uid} at {address}"),
+            Self::Token { address } => write!(f, "token at {address}"),
+            Self::Certificate { address } => write!(f, "certificate at {address}"),
         }
     }
 }

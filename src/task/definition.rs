@@ -1,35 +1,29 @@
-//! A task, validated and fully defaulted. It refers to nothing else in the configuration, so two
-//! tasks that compare equal do the same thing.
+//! A task that is ready to run: its spec, and what that resolves to in a configuration. It refers to
+//! nothing else, so two tasks that compare equal do the same thing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
+use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
 
+use super::spec::{ServiceSpec, TaskSpec};
 use super::{
-    Backoff, DriftPolicy, Guard, Hook, Links, Query, Schedule, Secret, StringMap, TaskName, Values,
-    Variable,
+    Backoff, Hook, Links, Query, Schedule, Secret, StringMap, TaskName, Values, Variable, Variables,
 };
 use crate::sensitive;
 
+/// It dereferences to its spec, so a key that is used as written, such as `task.timeout`, has no
+/// field here. Where a field has the name of a key, it is that key resolved.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
-    pub name: TaskName,
+    pub spec: TaskSpec,
     pub purpose: Purpose,
-    pub description: String,
-    pub enabled: bool,
-    /// A Terraform module source, as written.
-    pub module: String,
-    pub version: Option<String>,
     pub providers: Vec<Provider>,
     /// Module arguments from `variables` and `variable_files`. They may hold secrets.
-    pub variables: Values,
-    /// The names of those that are declared to be secret.
-    pub sensitive_variables: BTreeSet<String>,
-    /// Module arguments from `arguments`. No name is also in `variables`.
-    pub arguments: Values,
+    pub variables: Variables,
     /// The task's own directory; absolute.
     pub working_dir: PathBuf,
     /// `None`: a change runs the task at once.
@@ -38,36 +32,44 @@ pub struct Task {
     pub schedule: Option<Schedule>,
     /// At most one for each variable.
     pub inputs: Vec<Input>,
-    pub depends_on: Vec<TaskName>,
+    /// The top-level `service` blocks that its `services` list refers to.
+    pub service_blocks: Vec<ServiceSpec>,
     /// Whether the module gets the outputs of `depends_on`, and a change in them runs the task.
     pub takes_outputs: bool,
     /// Filled in once all the tasks are known.
     pub links: Links,
-    /// Tasks with the same lock never overlap.
-    pub lock: Option<String>,
-    /// For one run, its hooks included.
-    pub timeout: Duration,
     pub retry: Backoff,
-    pub drift: Option<DriftPolicy>,
-    pub guard: Guard,
     pub hooks: Vec<Hook>,
     pub workspace: Workspace,
-    pub written: Written,
 }
 
-/// What its module is given, besides its own variables.
+impl Deref for Task {
+    type Target = TaskSpec;
+
+    fn deref(&self) -> &TaskSpec {
+        &self.spec
+    }
+}
+
+impl DerefMut for Task {
+    fn deref_mut(&mut self) -> &mut TaskSpec {
+        &mut self.spec
+    }
+}
+
+/// What a task is for, which decides what its module is given besides the task's own variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// `services`, and whatever else its inputs feed.
+    /// The module gets `services`, and whatever else the task's inputs feed.
     Catalog,
-    /// Nothing: it is the task of one machine.
+    /// The task makes one machine, and its module gets no catalog data.
     Machine,
 }
 
 /// How the task's workspace is set up, where a service runs Terraform.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Workspace {
-    /// `None`: on the service's own machines.
+    /// `None`: Terraform runs on the service's own machines.
     pub agent_pool: Option<AgentPool>,
     pub terraform_version: Option<String>,
 }
@@ -76,24 +78,6 @@ pub struct Workspace {
 pub enum AgentPool {
     Id(String),
     Name(String),
-}
-
-/// What the API shows as it was written. No run depends on it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Written {
-    /// The text of the inline variables that may be shown. Any other variable is hidden.
-    pub variables: StringMap,
-    /// The task's own `buffer_period` block.
-    pub buffer: Option<OwnBuffer>,
-    /// The deprecated `services` list.
-    pub services: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OwnBuffer {
-    pub enabled: bool,
-    pub min: Option<Duration>,
-    pub max: Option<Duration>,
 }
 
 /// A run starts after `min` of quiet, and at most `max` after the first change. `min <= max`.
@@ -151,12 +135,23 @@ pub struct Provider {
 }
 
 impl Task {
-    /// Without what may differ between the members of a cluster that agree on the task.
+    /// The task without what may differ between the members of a cluster that agree on it: whether
+    /// it is enabled, its paths and its links.
     pub fn anywhere(&self) -> Self {
-        Self { enabled: true, working_dir: PathBuf::new(), links: Links::default(), ..self.clone() }
+        let mut task =
+            Self { working_dir: PathBuf::new(), links: Links::default(), ..self.clone() };
+        (task.spec.enabled, task.spec.working_dir) = (true, None);
+        task.spec.variable_files.clear();
+        task
     }
 
-    /// Those among its variables and arguments, declared or recognised.
+    /// The entries of the deprecated `services` list, each once.
+    pub fn listed_services(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        self.spec.services.iter().filter(|id| seen.insert(*id)).cloned().collect()
+    }
+
+    /// The secrets among its variables and arguments, declared or recognised.
     pub fn secrets(&self) -> impl Iterator<Item = String> {
         let declared = self.sensitive_variables.iter().filter_map(|name| self.variables.get(name));
         let all = self.variables.iter().chain(&self.arguments);

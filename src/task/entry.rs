@@ -11,7 +11,7 @@ use super::{Data, Instance, Labels, LastApply, Node, Variable};
 
 pub type Entries<V> = BTreeMap<String, V>;
 
-/// In the key under which a snapshot holds each of several entries that have one key.
+/// When several entries have one key, a snapshot holds each under the key, this, and its identity.
 const CONTESTED: char = '\0';
 
 /// The key that a snapshot holds an entry under, for people to read.
@@ -25,7 +25,7 @@ pub struct Flaw {
     pub reason: String,
 }
 
-pub trait Entry: Clone + Eq + Serialize {
+pub trait CatalogEntry: Clone + Eq + Serialize {
     const VARIABLE: Variable;
 
     fn within(data: &Data) -> Option<&Entries<Self>>;
@@ -54,7 +54,11 @@ pub trait Entry: Clone + Eq + Serialize {
         None
     }
 
-    /// Where it takes traffic.
+    fn as_instance(&self) -> Option<&Arc<Instance>> {
+        None
+    }
+
+    /// The address at which the entry takes traffic.
     fn address(&self) -> Option<&str> {
         None
     }
@@ -66,7 +70,7 @@ pub trait Entry: Clone + Eq + Serialize {
 
 /// Instances or nodes as a snapshot holds them. Keys are joined with dots, which names can hold too,
 /// so two can have one key. All those are kept under longer keys, and each task chooses among them.
-pub fn by_key<V: Entry>(all: impl IntoIterator<Item = V>) -> Entries<V> {
+pub fn by_key<V: CatalogEntry>(all: impl IntoIterator<Item = V>) -> Entries<V> {
     let (mut entries, mut contested) = (Entries::<V>::new(), BTreeSet::new());
     let longer = |key: &str, one: &V| format!("{key}{CONTESTED}{:?}", one.identity());
     for one in all {
@@ -83,7 +87,7 @@ pub fn by_key<V: Entry>(all: impl IntoIterator<Item = V>) -> Entries<V> {
 }
 
 /// Whether a module can be given all of them as they are, which is quick to tell.
-pub fn are_plain<V: Entry>(entries: &Entries<V>) -> bool {
+pub fn are_plain<V: CatalogEntry>(entries: &Entries<V>) -> bool {
     entries
         .iter()
         .all(|(key, one)| key.is_ascii() && !key.contains(CONTESTED) && one.flaw().is_none())
@@ -109,7 +113,7 @@ fn twin_keys((field, labels): (&'static str, &Labels)) -> Option<Flaw> {
     })
 }
 
-impl Entry for Arc<Instance> {
+impl CatalogEntry for Arc<Instance> {
     const VARIABLE: Variable = Variable::Services;
 
     fn within(data: &Data) -> Option<&Entries<Self>> {
@@ -141,6 +145,10 @@ impl Entry for Arc<Instance> {
         maps.into_iter().find_map(twin_keys)
     }
 
+    fn as_instance(&self) -> Option<&Arc<Instance>> {
+        Some(self)
+    }
+
     fn address(&self) -> Option<&str> {
         Some(&self.address)
     }
@@ -150,7 +158,7 @@ impl Entry for Arc<Instance> {
     }
 }
 
-impl Entry for Arc<Node> {
+impl CatalogEntry for Arc<Node> {
     const VARIABLE: Variable = Variable::Nodes;
 
     fn within(data: &Data) -> Option<&Entries<Self>> {
@@ -176,7 +184,7 @@ impl Entry for Arc<Node> {
 }
 
 /// The tags of a service.
-impl Entry for Vec<String> {
+impl CatalogEntry for Vec<String> {
     const VARIABLE: Variable = Variable::CatalogServices;
 
     fn within(data: &Data) -> Option<&Entries<Self>> {
@@ -197,7 +205,7 @@ impl Entry for Vec<String> {
 }
 
 /// The value of a key.
-impl Entry for Vec<u8> {
+impl CatalogEntry for Vec<u8> {
     const VARIABLE: Variable = Variable::ConsulKv;
 
     fn within(data: &Data) -> Option<&Entries<Self>> {

@@ -1,7 +1,7 @@
 //! All that the catalogs say to one task at one moment, and how that differs from another moment.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,19 +9,26 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::entry::shown_key;
+use super::screen::{Screened, screen};
 use super::{
-    Data, Digest, Instance, Node, Outputs, Role, Skipped, Snapshot, StringMap, TaskName, Variable,
+    Data, Digest, Instance, LastApply, LeftOut, Node, Outputs, Role, Skipped, Snapshot, StringMap,
+    TaskName, Variable,
 };
 
-/// An answer to each of a task's queries, made fit for its module by `screened`. Cheap to clone:
-/// the snapshots are shared.
+/// What a task takes of the answer to each of its queries, made fit for its module. It is cheap to
+/// clone, since the snapshots are shared.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
     pub(super) answers: Vec<Answer>,
+    /// For each of `answers`, the snapshot as the catalog delivered it, with failing instances.
+    delivered: Vec<Arc<Snapshot>>,
+    /// The instances that screening dropped, each with the position of its answer.
+    unfit: Arc<[(usize, LeftOut)]>,
     pub(super) skipped: Arc<[Skipped]>,
     pub(super) outputs: BTreeMap<TaskName, Arc<Outputs>>,
 }
 
+/// A catalog's answer to one query of a task, with what the task does with it.
 #[derive(Clone, Debug)]
 pub struct Answer {
     pub variable: Variable,
@@ -57,6 +64,18 @@ pub struct Keys {
 const MAX_LISTED_KEYS: usize = 100;
 
 impl Inputs {
+    /// Takes what the catalogs delivered through the pure stages: `select`, and then `screen`.
+    /// `last` is called only if an entry is odd.
+    pub fn screened(mut answers: Vec<Answer>, last: impl FnOnce() -> LastApply) -> Self {
+        let delivered = answers.iter().map(|answer| answer.snapshot.clone()).collect();
+        for answer in &mut answers {
+            answer.snapshot = answer.snapshot.selected().clone();
+        }
+        let Screened { skipped, unfit } = screen(&mut answers, last);
+        let (skipped, unfit) = (skipped.into(), unfit.into());
+        Self { answers, delivered, unfit, skipped, outputs: BTreeMap::new() }
+    }
+
     /// Changes exactly when the task's condition calls for a run.
     pub fn trigger(&self) -> Digest {
         let triggering = self.answers.iter().filter(|answer| answer.role.triggers());
@@ -80,7 +99,7 @@ impl Inputs {
         Self { outputs, ..self }
     }
 
-    /// Of the tasks that this one takes outputs from.
+    /// The outputs of the tasks that this one takes outputs from.
     pub fn outputs(&self) -> &BTreeMap<TaskName, Arc<Outputs>> {
         &self.outputs
     }
@@ -90,8 +109,36 @@ impl Inputs {
         &self.skipped
     }
 
+    /// Each instance that is left out, with the key that it would have in `var.services`, in the
+    /// order of the keys. An instance that one query leaves out and another takes is not listed.
+    pub fn left_out(&self) -> Vec<(String, &LeftOut)> {
+        let unfit = self.unfit.iter().map(|(position, one)| (*position, one));
+        let unselected = self.delivered.iter().enumerate().flat_map(|(position, snapshot)| {
+            snapshot.unselected().iter().map(move |one| (position, one))
+        });
+        let mut candidates = unfit.chain(unselected).peekable();
+        if candidates.peek().is_none() {
+            return Vec::new();
+        }
+        let mut seen = HashSet::new();
+        for answer in &self.answers {
+            if let Data::Services(taken) = answer.snapshot.data() {
+                seen.extend(taken.values().map(|one| (&answer.key_suffix, one.key_parts())));
+            }
+        }
+        let mut all = Vec::new();
+        for (position, one) in candidates {
+            let suffix = &self.answers[position].key_suffix;
+            if seen.insert((suffix, one.instance.key_parts())) {
+                all.push((format!("{}{suffix}", one.instance.key()), one));
+            }
+        }
+        all.sort_by(|(first, _), (second, _)| first.cmp(second));
+        all
+    }
+
     /// A skipped entry that leaves the module without a value, or without any instance of a service.
-    /// An odd name or key is none such, since it can never have been applied.
+    /// An entry with an odd name or key does not count, since it can never have been applied.
     pub fn lost_by_skipping(&self) -> Option<&Skipped> {
         let mut lost =
             self.skipped.iter().filter(|it| !matches!(&*it.field, "name" | "key")).peekable();
@@ -101,7 +148,7 @@ impl Inputs {
         lost.find(|entry| !left.contains(&(&entry.service, &entry.namespace)))
     }
 
-    /// Whether or not the module is given them.
+    /// How many instances the task takes, counting those that only trigger it.
     pub fn instance_count(&self) -> usize {
         let count = |answer: &Answer| match answer.snapshot.data() {
             Data::Services(instances) => instances.len(),
@@ -168,7 +215,7 @@ impl Inputs {
         joined
     }
 
-    /// Covers triggers that the module is not given too, since they explain a run.
+    /// The index also has the entries that only trigger the task, since they explain a run.
     pub fn index(&self) -> InputIndex {
         let mut index = InputIndex::default();
         for answer in &self.answers {
@@ -177,7 +224,7 @@ impl Inputs {
                 Data::CatalogServices(entries) => answer.shortened(entries),
                 Data::Kv(entries) => answer.shortened(entries),
                 Data::Nodes(entries) => answer.shortened(entries),
-                // No task asks this.
+                // Only machine sets ask which nodes are occupied.
                 Data::Occupied(_) => continue,
             };
             index.0.entry(answer.variable.name().to_owned()).or_default().extend(entries);

@@ -11,7 +11,7 @@ use super::StringMap;
 pub struct Labels {
     /// Each key and then its value, in the order of the keys.
     text: Box<str>,
-    /// Of each key and its value.
+    /// The length of each key and of its value.
     lengths: Box<[(usize, usize)]>,
 }
 

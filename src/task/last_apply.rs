@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entries, Entry};
+use super::entry::{CatalogEntry, Entries};
 use super::{Answer, Digest, InputIndex, Inputs, Instance, Node, Variable};
 use crate::sensitive::holds_secret;
 
-/// Its keys are those of the `InputIndex`.
+/// The entries of an apply's inputs, under the same keys as in its `InputIndex`.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LastApply {
@@ -34,7 +34,7 @@ pub(super) enum Before<V> {
 
 impl LastApply {
     pub fn of(inputs: &Inputs) -> Self {
-        fn all<V: Entry>(inputs: &Inputs) -> Entries<V> {
+        fn all<V: CatalogEntry>(inputs: &Inputs) -> Entries<V> {
             let of = |answer: &Answer| {
                 let entries = V::within(answer.snapshot.data())?;
                 Some(Vec::from_iter(answer.keyed(entries).map(|(key, one)| (key, one.clone()))))
@@ -60,9 +60,10 @@ impl LastApply {
         self
     }
 
-    /// Only what `index` confirms. An older tfsync keeps the index up to date, but not the entries.
+    /// Keeps the entries that `index` confirms. The index also tells which applied keys have no
+    /// entry: those that look secret, and all of an apply that was recorded in format 1.
     pub fn confirmed_by(mut self, index: InputIndex) -> Self {
-        fn confirm<V: Entry>(entries: &mut Entries<V>, index: &InputIndex) -> bool {
+        fn confirm<V: CatalogEntry>(entries: &mut Entries<V>, index: &InputIndex) -> bool {
             let count = entries.len();
             entries.retain(|key, one| index.get(V::VARIABLE, key) == Some(Digest::of(one).short()));
             entries.len() == count
@@ -77,7 +78,7 @@ impl LastApply {
     }
 
     /// What was applied for the entry that is `now` under `key`.
-    pub(super) fn before<V: Entry>(&self, key: &str, now: &V) -> Before<V> {
+    pub(super) fn before<V: CatalogEntry>(&self, key: &str, now: &V) -> Before<V> {
         match (V::applied(self).get(key), self.index.get(V::VARIABLE, key)) {
             (Some(old), _) if old.identity() == now.identity() => Before::Known(old.clone()),
             (None, Some(short)) if short == Digest::of(now).short() => Before::Known(now.clone()),
@@ -87,7 +88,7 @@ impl LastApply {
     }
 
     /// The keys that were applied, and whose entries are not known.
-    pub(super) fn unrecorded<V: Entry>(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn unrecorded<V: CatalogEntry>(&self) -> impl Iterator<Item = &String> {
         self.index.keys(V::VARIABLE).filter(|key| !V::applied(self).contains_key(*key))
     }
 }

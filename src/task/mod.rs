@@ -8,24 +8,29 @@ mod inputs;
 mod labels;
 mod last_apply;
 mod lease;
+mod left_out;
 mod links;
 mod machine;
 mod machine_set;
 mod name;
 mod outputs;
 mod query;
+mod revision;
 mod run;
+mod run_result;
 mod safety;
 mod schedule;
 mod screen;
 mod secret;
+mod select;
 mod skipped;
 mod snapshot;
+pub mod spec;
+mod variables;
 
 pub use caller::Caller;
 pub use definition::{
-    AgentPool, BufferPeriod, Feed, Input, OwnBuffer, Provider, Purpose, Role, Task, Workspace,
-    Written, is_local_source,
+    AgentPool, BufferPeriod, Feed, Input, Provider, Purpose, Role, Task, Workspace, is_local_source,
 };
 pub use digest::Digest;
 pub use entry::by_key;
@@ -33,6 +38,7 @@ pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use labels::Labels;
 pub use last_apply::LastApply;
 pub use lease::Lease;
+pub use left_out::{Exclusion, LeftOut};
 pub use links::Links;
 pub use machine::{
     Failure, Life, Machine, OwnReport, Placement, Presence, Provision, Reason, Trace,
@@ -40,15 +46,22 @@ pub use machine::{
 pub use machine_set::{Design, Lookup, MachineSet};
 pub use name::TaskName;
 pub use outputs::Outputs;
-pub use query::{Addresses, Objects, Pattern, Query, Selector, Subject, Variable};
-pub use run::{Applied, Changes, Hold, Marking, Outcome, Plan, Run, Trigger};
-pub use safety::{
-    Approval, Backoff, DEFAULT_TIMEOUT, DriftPolicy, Guard, Hook, HookAction, HookEvent,
+pub use query::{
+    Addresses, Objects, Pattern, Query, Selector, Subject, Variable, filters_by_health,
 };
+pub use revision::{
+    Applied, ApplyResult, Completion, InputObjects, Marking, Revision, RevisionContent, Revisions,
+    StateRecord, StateSummary,
+};
+pub use run::{Changes, Hold, Outcome, Plan, Run, Trigger};
+pub use run_result::RunResult;
+pub use safety::{Backoff, Hook, HookAction, HookEvent};
 pub use schedule::Schedule;
 pub use secret::Secret;
 pub use skipped::Skipped;
 pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
+pub use spec::{Approval, Guard, TaskSpec};
+pub use variables::Variables;
 
 /// A map of strings, in the order of its keys.
 pub type StringMap = std::collections::BTreeMap<String, String>;

@@ -25,7 +25,7 @@ pub struct Query {
 pub struct Objects {
     pub label_selector: Option<String>,
     pub field_selector: Option<String>,
-    /// `None`: a service's first port.
+    /// `None` stands for a service's first port.
     pub port_name: Option<String>,
     pub addresses: Addresses,
 }
@@ -44,7 +44,7 @@ pub enum Addresses {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
-    /// Instances of services: the passing ones, unless `filter` speaks of `Checks.Status`.
+    /// The instances of services that match `filter`, whatever their health.
     Services { select: Selector, filter: Option<String> },
     /// Names of services and their tags, whatever their health.
     CatalogServices { regexp: Pattern, node_meta: StringMap },
@@ -73,11 +73,17 @@ pub enum Variable {
 }
 
 impl Query {
-    /// In the catalog's own datacenter and namespace.
+    /// Makes a query in the catalog's own datacenter and namespace.
     pub fn new(catalog: &str, subject: Subject) -> Self {
         let (datacenter, namespace, objects) = Default::default();
         Self { catalog: catalog.to_owned(), datacenter, namespace, objects, subject }
     }
+}
+
+/// Whether a Consul `filter` selects by health. A task then takes every instance that matches it,
+/// and otherwise only the passing ones.
+pub fn filters_by_health(filter: Option<&str>) -> bool {
+    filter.is_some_and(|filter| filter.contains("Checks.Status"))
 }
 
 impl Variable {

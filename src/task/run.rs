@@ -1,8 +1,6 @@
 //! Runs and plans, as they are reported and remembered.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Digest, InputDiff, Outputs};
+use super::{Digest, InputDiff};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -23,7 +21,7 @@ pub struct Run {
     pub end_time: Timestamp,
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// Against the last successful apply.
+    /// How its inputs differed from those of the last successful apply.
     pub inputs: InputDiff,
 }
 
@@ -55,8 +53,12 @@ pub enum Trigger {
     Approval,
     /// The periodic plan.
     Drift,
-    /// The task is being deleted with its resources.
+    /// The task is being deleted with its resources, or the machine was retired.
     Destroy,
+    /// A machine is being made.
+    Provision,
+    /// A machine was retired before its provision had succeeded, so that is applied once more.
+    Retire,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -103,7 +105,7 @@ pub struct Plan {
     /// How many resources there are before it, if the driver can tell. A hold has no use for it.
     #[serde(skip)]
     pub resources: Option<usize>,
-    /// Where a service that made it shows it.
+    /// The page that shows it, if a service such as HCP Terraform made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
 }
@@ -115,35 +117,10 @@ pub struct Hold {
     pub reason: String,
     pub since: Timestamp,
     pub plan: Plan,
-    /// Of all that the plan was made from, and of the guard.
+    /// The digest of all that the plan was made from, and of the guard.
     pub digest: Digest,
-    /// Then it waits no more, and is kept so that the same inputs are not held again.
+    /// A rejected hold waits no more. It is kept so that the same inputs are not held again.
     pub rejected: bool,
-}
-
-/// The last apply that Terraform completed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Applied {
-    pub time: Timestamp,
-    pub module: String,
-    pub version: Option<String>,
-    pub instances: usize,
-    /// Whether its state was seen to exist afterwards.
-    pub has_state: bool,
-    /// If another task takes them.
-    pub outputs: Option<Arc<Outputs>>,
-    /// `None` if it applied a plan that an earlier run had made.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub marking: Option<Marking>,
-}
-
-/// How an apply marked its sensitive values. A run that would do the same needs no trial plans.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marking {
-    /// Of the secrets and their marks.
-    pub digest: Digest,
-    /// The values that the module could not take as sensitive.
-    pub unmarked: BTreeSet<String>,
 }
 
 impl Run {
@@ -163,12 +140,18 @@ impl Run {
 }
 
 impl Trigger {
-    /// Whether a person or a script is waiting for this run.
+    /// Whether a person, a script or the machines' controller is waiting for this run.
     pub fn is_asked_for(self) -> bool {
-        matches!(self, Self::Request | Self::Sync | Self::Once)
+        matches!(self, Self::Request | Self::Sync | Self::Once | Self::Provision | Self::Retire)
     }
 
-    /// Whether the run only looks, unless it finds something, and so can give way to any other.
+    /// Whether a held task is planned again, although nothing that it depends on has changed.
+    pub fn replans_hold(self) -> bool {
+        matches!(self, Self::Request | Self::Once | Self::Handover | Self::Provision | Self::Retire)
+    }
+
+    /// Whether the run is a background plan, which applies only if it finds a change. Any other run
+    /// preempts it.
     pub fn is_background(self) -> bool {
         matches!(self, Self::Check | Self::Drift)
     }

@@ -4,40 +4,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Changes, Plan, Secret};
-
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+use super::{Approval, Changes, Guard, Plan, Secret};
 
 /// The wait doubles with each failure, from `min` up to `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
     pub min: Duration,
     pub max: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DriftPolicy {
-    pub interval: Duration,
-    pub repair: bool,
-}
-
-/// What holds a run for a person to look at. The default holds nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Guard {
-    pub min_instances: Option<usize>,
-    pub max_shrink_percent: Option<usize>,
-    pub max_destroy: Option<usize>,
-    pub approval: Approval,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Approval {
-    #[default]
-    Never,
-    /// Of a plan that deletes or replaces anything.
-    Destroy,
-    Always,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,8 +43,8 @@ pub enum HookAction {
 impl Backoff {
     pub const DEFAULT: Self = Self { min: Duration::from_secs(1), max: Duration::from_secs(300) };
 
-    /// After this many failures in a row. It is up to a fifth shorter, so that those that fail
-    /// together do not all come back together.
+    /// The wait after this many failures in a row. It is shortened at random by up to a fifth, so
+    /// that tasks that fail together are not all retried together.
     pub fn wait(self, failures: u32, jitter: &mut fastrand::Rng) -> Duration {
         let full = self.min.saturating_mul(2u32.saturating_pow(failures - 1)).min(self.max);
         full.mul_f64(1.0 - jitter.f64() / 5.0).max(self.min)

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// What does not apply to the entry is empty. No field holds the value of a key.
+/// A skipped entry. Fields that do not apply to it are empty, and none holds the value of a key.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
 )]
@@ -20,7 +20,7 @@ pub struct Skipped {
     pub reason: String,
     /// How many entries of the last apply the module is given in its place.
     pub kept: usize,
-    /// It was applied, and what it had then is not on record. So a run, which would drop it, is held.
+    /// Whether runs are held for it: it was applied, but no record says how, so a run would drop it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub blocks: bool,
 }
@@ -33,7 +33,7 @@ impl Skipped {
         Self { service, namespace, field, reason, ..Self::default() }
     }
 
-    /// What stays the same while the fault lasts, whatever is kept. It sorts as the whole does.
+    /// The fields that stay the same while the fault lasts. They sort in the same order as `Skipped`.
     pub fn fault(&self) -> [&str; 5] {
         [&self.service, &self.namespace, &self.key, &self.field, &self.reason]
     }

@@ -1,25 +1,29 @@
-//! A catalog's whole answer to one query, cut down to what a module can see.
+//! A catalog's whole answer to one query: instances of any health, with the attributes that a
+//! module can see.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::entry::are_plain;
+use super::select::Selected;
 use super::{Digest, Labels, Skipped};
 
-/// Data with its digest, computed once however many tasks share it.
+/// Data with its digest and its selection, each computed at most once however many tasks share it.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     data: Data,
-    digest: Digest,
+    digest: OnceLock<Digest>,
     has_plain_entries: bool,
     /// The services whose instances are unknown, and so not in `data`.
     gaps: Vec<Skipped>,
     hosts: Hosts,
+    is_filtered_by_health: bool,
+    pub(super) selection: OnceLock<Option<Selected>>,
 }
 
 /// The host names that were looked up, each with its address if it has one.
@@ -39,7 +43,8 @@ pub enum Data {
     Occupied(BTreeSet<String>),
 }
 
-/// One instance of a service, with the attributes of `var.services` that come from the catalog.
+/// One instance of a service. It serialises to the attributes of `var.services` that come from the
+/// catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Instance {
@@ -47,7 +52,7 @@ pub struct Instance {
     pub name: String,
     pub kind: String,
     pub address: String,
-    /// As the catalog has it, which need not be a valid port.
+    /// The number that the catalog has, which need not be a valid port.
     pub port: i64,
     pub meta: Labels,
     /// Sorted by bytes, duplicates kept.
@@ -60,6 +65,10 @@ pub struct Instance {
     pub node_datacenter: String,
     pub node_tagged_addresses: Labels,
     pub node_meta: Labels,
+    /// The checks that are not passing, the worst first, if the catalog names them. They are in
+    /// no digest, store or variable.
+    #[serde(skip)]
+    pub failing_checks: Box<[String]>,
 }
 
 /// An entry of `var.nodes`.
@@ -72,7 +81,7 @@ pub struct Node {
     pub datacenter: String,
     pub meta: Labels,
     pub tagged_addresses: Labels,
-    /// What the machine is called by whatever made it; or empty.
+    /// The machine's id at the provider that made it, or empty if that is not known.
     pub provider_id: String,
 }
 
@@ -88,7 +97,7 @@ pub enum Health {
 }
 
 /// Why, and since when, the last good snapshot may be out of date.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize, ToSchema)]
 pub struct Stale {
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
@@ -97,7 +106,6 @@ pub struct Stale {
 
 impl Snapshot {
     pub fn new(data: Data) -> Self {
-        let digest = Digest::of(&data);
         let has_plain_entries = match &data {
             Data::Services(entries) => are_plain(entries),
             Data::CatalogServices(entries) => are_plain(entries),
@@ -105,15 +113,34 @@ impl Snapshot {
             Data::Nodes(entries) => are_plain(entries),
             Data::Occupied(_) => true,
         };
-        Self { data, digest, has_plain_entries, gaps: Vec::new(), hosts: Hosts::new() }
+        let (digest, gaps, hosts, selection) = Default::default();
+        Self {
+            data,
+            digest,
+            has_plain_entries,
+            gaps,
+            hosts,
+            is_filtered_by_health: false,
+            selection,
+        }
     }
 
     pub fn with_gaps(self, gaps: Vec<Skipped>) -> Self {
-        Self { gaps, ..self }
+        Self { gaps, selection: OnceLock::new(), ..self }
     }
 
     pub fn with_hosts(self, hosts: Hosts) -> Self {
-        Self { hosts, ..self }
+        Self { hosts, selection: OnceLock::new(), ..self }
+    }
+
+    /// Says whether the query's own filter has selected by health, so that a task takes every
+    /// instance here. See `filters_by_health`.
+    pub fn filtered_by_health(self, is_filtered_by_health: bool) -> Self {
+        Self { is_filtered_by_health, selection: OnceLock::new(), ..self }
+    }
+
+    pub(super) fn is_filtered_by_health(&self) -> bool {
+        self.is_filtered_by_health
     }
 
     pub fn gaps(&self) -> &[Skipped] {
@@ -133,15 +160,16 @@ impl Snapshot {
         &self.data
     }
 
-    /// Of its data alone.
+    /// The digest of the data, without the gaps and the hosts.
     pub fn digest(&self) -> Digest {
-        self.digest
+        *self.digest.get_or_init(|| Digest::of(&self.data))
     }
 }
 
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Self) -> bool {
-        (self.digest, &self.gaps, &self.hosts) == (other.digest, &other.gaps, &other.hosts)
+        (&self.data, &self.gaps, &self.hosts, self.is_filtered_by_health)
+            == (&other.data, &other.gaps, &other.hosts, other.is_filtered_by_health)
     }
 }
 
@@ -151,9 +179,20 @@ impl Instance {
         key(&self.key_parts())
     }
 
-    /// What tells it from any other instance, as its key may not.
+    /// The parts of the key. They identify the instance even where two keys are the same.
     pub fn key_parts(&self) -> [&str; 4] {
         [&self.id, &self.node, &self.namespace, &self.node_datacenter]
+    }
+}
+
+impl Health {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passing => "passing",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+            Self::Maintenance => "maintenance",
+        }
     }
 }
 
@@ -166,7 +205,7 @@ impl Node {
         key(&self.key_parts())
     }
 
-    /// What tells it from any other node, as its key may not.
+    /// The parts of the key. They identify the node even where two keys are the same.
     pub fn key_parts(&self) -> [&str; 2] {
         [&self.name, &self.datacenter]
     }

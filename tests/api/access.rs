@@ -9,7 +9,7 @@ use reqwest::{Certificate, Identity};
 use serde_json::{Value, json};
 
 use super::{config, create, posted, switch};
-use crate::support::{Daemon, PATIENCE, Reply, World, machine_set, task};
+use crate::support::{Daemon, Reply, TIMEOUT, World, machine_set, task};
 
 #[test]
 fn an_address_beyond_loopback_needs_a_guard_or_a_waiver() {
@@ -26,7 +26,7 @@ fn an_address_beyond_loopback_needs_a_guard_or_a_waiver() {
 }
 
 #[test]
-fn with_a_token_only_health_answers_without_it() {
+fn with_a_token_only_the_public_routes_answer_without_it() {
     let world = World::new();
     world.set_env("TFSYNC_TOKEN", "open-sesame");
     config(&world).text("log_level = \"trace\"").write();
@@ -37,13 +37,44 @@ fn with_a_token_only_health_answers_without_it() {
         daemon.http.with_header("Authorization", wrong).get("/v1/status").expect(401);
     }
     let client = daemon.http.with_header("Authorization", "bearer open-sesame");
+
+    let document = client.get("/v1/openapi.json").expect(200);
+    for (route, operations) in document["paths"].as_object().unwrap() {
+        let path = route.replace("{name}", "lb").replace("{id}", "m");
+        for (method, operation) in operations.as_object().unwrap() {
+            let reply = daemon.call(&method.to_uppercase(), &path, Value::Null);
+            let expected = match operation["x-permission"].as_str().unwrap() {
+                "public" => (200, None),
+                "machine_password" => (401, Some("wrong_password")),
+                _ => (401, Some("unauthenticated")),
+            };
+            assert_eq!((reply.status, reply.json["error"]["code"].as_str()), expected, "{path}");
+        }
+    }
+    for (method, path, status) in [
+        ("OPTIONS", "/v1/health", 200),
+        ("HEAD", "/v1/health", 405),
+        ("GET", "/ui/app.js", 200),
+        ("GET", "/v1/status/", 401),
+        ("GET", "/v1/not-yet-a-route", 401),
+        ("PUT", "/v1/tasks", 401),
+    ] {
+        assert_eq!(daemon.call(method, path, Value::Null).status, status, "{method} {path}");
+    }
+    client.call("POST", "/v1/reload", Value::Null).expect(200);
+    daemon
+        .expect_log(r#"command allowed: caller="token at 127.0.0.1" method=POST path=/v1/reload"#);
+    daemon.expect_log(
+        r#"command refused: caller="anonymous at 127.0.0.1" method=POST path=/v1/reload"#,
+    );
+
     client.with_header("Host", "sync.example").get("/v1/tasks").expect(200);
     client.with_header("Origin", "https://other.example").get("/v1/tasks").expect(403);
     assert!(!daemon.log().contains("open-sesam"));
 }
 
 #[test]
-fn without_a_token_a_stranger_may_read_every_route_and_use_no_other_but_a_machines_report() {
+fn without_a_token_another_user_may_read_every_route_and_use_no_other_but_a_machines_report() {
     let world = World::new();
     world.write_machine_module("vm");
     let configure = |more: &str| {
@@ -76,7 +107,7 @@ fn without_a_token_a_stranger_may_read_every_route_and_use_no_other_but_a_machin
     for path in ["/v1/not-yet-a-route", "/v1/health", "/ui/app.js", &report] {
         daemon.call("POST", path, Value::Null).expect(403);
     }
-    let password = world.briefing(&machine)["password"].as_str().unwrap().to_owned();
+    let password = world.module_inputs(&machine)["password"].as_str().unwrap().to_owned();
     let guest = daemon.http.with_header("Authorization", &format!("Bearer {password}"));
     guest.call("PUT", &report, json!({ "status": "up" })).expect(200);
 
@@ -134,7 +165,7 @@ fn a_large_body_is_refused_and_a_stalled_client_is_cut_off() {
     ]
     .map(|(sent, answer)| {
         let mut client = TcpStream::connect(("127.0.0.1", world.port("tfsync.hcl"))).unwrap();
-        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.set_read_timeout(Some(TIMEOUT)).unwrap();
         client.write_all(sent.as_bytes()).unwrap();
         (client, answer)
     });
@@ -195,7 +226,7 @@ fn tls_without_client_certificates_goes_by_the_user_too() {
 
 fn reload_over_tls(daemon: &Daemon, authority: &str, identity: Option<&str>) -> u16 {
     let roots = Certificate::from_pem_bundle(authority.as_bytes()).unwrap();
-    let mut client = Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only(roots);
+    let mut client = Client::builder().no_proxy().timeout(TIMEOUT).tls_certs_only(roots);
     if let Some(pem) = identity {
         client = client.identity(Identity::from_pem(pem.as_bytes()).unwrap());
     }

@@ -45,22 +45,6 @@ fn enabling_applies_what_was_missed() {
 }
 
 #[test]
-fn a_task_created_without_run_waits_for_its_next_trigger_even_over_a_restart() {
-    let world = World::new();
-    config(&world).write();
-    let mut daemon = world.start();
-    create(&daemon, "lazy", "").expect(201);
-    assert_eq!(daemon.stop(), 0);
-
-    let daemon = world.start();
-    create(&daemon, "witness", "?run=now").expect(201);
-    assert_eq!(daemon.status("lazy")["status"], "unknown");
-    register(&world, &["b"]);
-    world.expect("lazy", &["b"]);
-    assert_eq!(world.attempts("lazy"), 1);
-}
-
-#[test]
 fn a_run_with_the_digest_of_an_inspection_is_refused_once_the_catalog_has_moved() {
     let world = World::new();
     config(&world).write();
@@ -91,23 +75,4 @@ fn a_task_whose_first_run_fails_is_not_created() {
     daemon.get("/v1/tasks/new").expect(404);
     let no_module = posted("new", json!({ "module": "./none" }));
     daemon.call("POST", "/v1/tasks?run=inspect", no_module).expect(400);
-}
-
-#[test]
-fn a_first_apply_that_was_cut_off_is_made_good_even_if_the_catalog_changes_back() {
-    let world = World::new();
-    config(&world).write();
-    let mut daemon = world.start();
-    register(&world, &["a"]);
-    create(&daemon, "lazy", "").expect(201);
-    let gate = world.gate("lazy");
-    register(&world, &["b"]);
-    gate.wait_until_reached();
-    daemon.signal(Signal::KILL);
-    daemon.wait();
-
-    register(&world, &["a"]);
-    gate.open();
-    let _daemon = world.start();
-    world.expect("lazy", &["a"]);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{config, create, posted};
-use crate::support::{Reply, Signal, World, task};
+use crate::support::{Reply, Signal, World, task, until_eq};
 
 #[test]
 fn requests_off_the_routes_get_the_errors_that_cts_gives() {
@@ -136,6 +136,7 @@ fn a_requested_run_shows_in_the_history_and_the_status() {
     assert!(one["run"]["output"].as_str().unwrap().contains("Apply complete"), "{one}");
     daemon.get("/v1/tasks/lb/runs/none").expect(404);
     assert!(daemon.status("lb")["events"][0]["end_time"].as_str().unwrap().ends_with("+03:00"));
+    assert_eq!(daemon.status("lb")["conditions"], json!([]));
     let status = json!({ "successful": 1, "errored": 0, "critical": 0, "unknown": 0 });
     let counts = json!({ "status": status, "enabled": { "true": 1, "false": 0 } });
     assert_eq!(daemon.get("/v1/status").expect(200), json!({ "task_summary": counts }));
@@ -144,6 +145,10 @@ fn a_requested_run_shows_in_the_history_and_the_status() {
     let failed = daemon.call("POST", "/v1/tasks/lb/run", Value::Null).expect(500);
     assert_eq!(failed["run"]["result"], "failed");
     assert!(failed["error"]["message"].as_str().unwrap().contains("broken.tf"), "{failed}");
+    assert_eq!(failed["error"]["code"], "run_failed");
+    until_eq("its first condition", json!("failing"), || {
+        daemon.status("lb")["conditions"][0]["type"].take()
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use super::{config, create, posted, switch};
-use crate::support::{PATIENCE, Signal, World, task, until_eq};
+use crate::support::{Signal, TIMEOUT, World, task, until_eq};
 
 #[test]
 fn a_running_task_can_be_disabled_and_its_deletion_waits_for_the_run() {
@@ -46,7 +46,7 @@ fn a_creation_holds_up_no_other_request_and_outlives_its_client() {
     daemon.call("DELETE", "/v1/tasks/quick", Value::Null).expect(202);
 
     client.shutdown(Shutdown::Write).unwrap();
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!(client.read(&mut [0]).unwrap(), 0, "the daemon has seen the client go");
     gate.open();
     daemon.settle("slow");

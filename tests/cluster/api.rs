@@ -1,5 +1,6 @@
 //! Any member answers any request.
 
+use std::net::IpAddr;
 use std::thread;
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
@@ -8,7 +9,7 @@ use reqwest::{Certificate, Identity};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Consul, Daemon, Http, PATIENCE, Reply, SESSION_TTL, Signal, World, task, until, until_eq,
+    Consul, Daemon, Http, Reply, SESSION_TTL, Signal, TIMEOUT, World, task, until, until_eq,
 };
 
 const TASKS: [&str; 4] = ["t0", "t1", "t2", "t3"];
@@ -112,7 +113,14 @@ fn a_member_answers_for_the_tasks_of_another() {
     gate.open();
     assert!(stream.any(|(kind, data)| kind == "run" && data["task_name"] == *of_b));
 
-    a.call("POST", &format!("{path}/run"), Value::Null).expect(200);
+    // The client's address is not a member's, so the owner can have it only from the forwarded request.
+    let client = Client::builder().no_proxy().timeout(TIMEOUT);
+    let client = client.local_address(IpAddr::from([127, 0, 0, 9])).build().unwrap();
+    Reply::to(client.post(a.http.url(&format!("{path}/run"))).bearer_auth(TOKEN)).expect(200);
+    b.expect_log(&format!(r#"caller="token at 127.0.0.9" method=POST path={path}/run"#));
+    let claim = b.http.with_header("tfsync-caller", r#"{"kind":"tfsync"}"#);
+    let refused = claim.call("POST", &format!("{path}/run"), Value::Null).expect(403);
+    assert_eq!(refused["error"]["code"], "unknown_member");
     a.call("POST", &format!("{path}/approve"), json!({ "id": "none" })).expect(409);
     a.call("PATCH", &path, json!({ "enabled": false })).expect(200);
     assert_eq!(b.status(of_b)["enabled"], false);
@@ -120,8 +128,8 @@ fn a_member_answers_for_the_tasks_of_another() {
 
     // The marker stops a second hop, and is no credential.
     a.http.with_header("tfsync-forwarded", "1").get(&path).expect(421);
-    let stranger = Http::new(world.port("b.hcl"));
-    stranger.with_header("tfsync-forwarded", "1").get(&path).expect(401);
+    let anonymous = Http::new(world.port("b.hcl"));
+    anonymous.with_header("tfsync-forwarded", "1").get(&path).expect(401);
 }
 
 #[test]
@@ -201,7 +209,7 @@ fn members_show_each_other_their_certificates() {
     });
     let client = Client::builder()
         .no_proxy()
-        .timeout(PATIENCE)
+        .timeout(TIMEOUT)
         .tls_certs_only(Certificate::from_pem_bundle(authority.as_bytes()).unwrap())
         .identity(Identity::from_pem(certify().as_bytes()).unwrap());
     let (client, base) = (client.build().unwrap(), a.http.url("").replace("http:", "https:"));

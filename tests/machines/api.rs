@@ -56,7 +56,7 @@ fn a_password_lets_its_machine_report_and_do_nothing_else() {
     let world = World::new();
     let daemon = start(&world, &[machine_set("s", 2, "")]);
     let [own, other] = daemon.expect_machines("s", 2).try_into().unwrap();
-    let password = world.briefing(&own)["password"].as_str().unwrap().to_owned();
+    let password = world.module_inputs(&own)["password"].as_str().unwrap().to_owned();
     let anybody = Http::new(world.port("tfsync.hcl"));
     let machine = anybody.with_header("Authorization", &format!("Bearer {password}"));
     let report = json!({ "status": "error", "message": format!("<disk> {password}") });

@@ -7,7 +7,7 @@ use crate::support::{Consul, Http, Signal, World, machine_set, until, until_eq};
 const TOKEN: &str = "shared-by-the-members";
 
 #[test]
-fn any_member_answers_and_a_survivor_finishes_what_the_keeper_began() {
+fn any_member_answers_and_a_survivor_finishes_what_the_first_owner_began() {
     let world = World::new();
     let consul = Consul::for_cluster(&world);
     world.write_machine_module("vm");
@@ -19,8 +19,8 @@ fn any_member_answers_and_a_survivor_finishes_what_the_keeper_began() {
         member.expect_machines("s", 1);
         member
     });
-    let keeper = || b.get("/v1/status/cluster").json["machines_owner"].clone();
-    assert_eq!(keeper(), "a");
+    let owner = || b.get("/v1/status/cluster").json["machines_owner"].clone();
+    assert_eq!(owner(), "a");
     assert!(!b.get("/metrics").text.contains("tfsync_machines"));
 
     let first = b.machines("s").remove(0);
@@ -30,7 +30,7 @@ fn any_member_answers_and_a_survivor_finishes_what_the_keeper_began() {
         let machine = Http::new(world.port("b.hcl")).with_header("Authorization", &bearer);
         machine.call("PUT", &path, json!({ "status": "up" })).status
     };
-    let password = &world.briefing(&first)["password"];
+    let password = &world.module_inputs(&first)["password"];
     assert_eq!(
         [report(password), report(&json!("0".repeat(64))), report(&json!(TOKEN))],
         [200, 401, 401]
@@ -45,11 +45,14 @@ fn any_member_answers_and_a_survivor_finishes_what_the_keeper_began() {
     until("the second instance is being made", || {
         !world.read(format!("vms/vm-{}", second["nonce"].as_str().unwrap())).is_empty()
     });
-    assert_eq!(world.briefing(&second)["api_addresses"], json!([a.http.url(""), b.http.url("")]));
+    assert_eq!(
+        world.module_inputs(&second)["api_addresses"],
+        json!([a.http.url(""), b.http.url("")])
+    );
     a.signal(Signal::KILL);
     std::fs::remove_file(world.path("gate")).unwrap();
 
-    until_eq("the keeper", json!("b"), keeper);
+    until_eq("the machines' owner", json!("b"), owner);
     let machines = b.expect_machines("s", 2);
     assert_eq!([&machines[0]["id"], &machines[1]["id"]], [&first["id"], &second["id"]]);
     assert_eq!(machines[0]["status"], "up");

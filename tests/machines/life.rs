@@ -34,6 +34,14 @@ fn text<'a>(value: &'a Value, key: &str) -> &'a str {
     value[key].as_str().unwrap_or_default()
 }
 
+/// Why this daemon has applied the machine, each time, by its log.
+fn triggers(daemon: &Daemon, machine: &Value) -> Vec<String> {
+    let log = daemon.log();
+    let own = log.lines().filter(|line| line.contains(text(machine, "id")));
+    let triggers = own.filter_map(|line| line.split_once("trigger=")?.1.split(' ').next());
+    triggers.map(str::to_owned).collect()
+}
+
 fn instances(machines: &[Value]) -> BTreeSet<String> {
     machines.iter().map(|machine| format!("vm-{}", text(machine, "nonce"))).collect()
 }
@@ -90,16 +98,17 @@ fn a_set_follows_the_last_word_on_its_size_and_tells_the_module_of_each_machine(
     assert_eq!(world.instances(), instances(&first));
     assert_eq!(first[0]["hardware"], json!({ "cores": 2 }));
 
-    let mut briefing = world.briefing(&first[0]);
-    let password = briefing.as_object_mut().unwrap().remove("password").unwrap();
+    let mut inputs = world.module_inputs(&first[0]);
+    let password = inputs.as_object_mut().unwrap().remove("password").unwrap();
     let expected = json!({
         "id": first[0]["id"], "set": "web", "nonce": first[0]["nonce"], "series": "noble ${x}",
         "constraints": { "cores": 2 }, "host": "", "host_id": "", "container_type": "",
         "api_addresses": [daemon.http.url("")], "ca_cert": certificate,
     });
-    assert_eq!(briefing, expected);
-    assert_ne!(password, world.briefing(&first[1])["password"]);
+    assert_eq!(inputs, expected);
+    assert_ne!(password, world.module_inputs(&first[1])["password"]);
     assert!(!daemon.log().contains(password.as_str().unwrap()));
+    assert_eq!(triggers(&daemon, &first[0]), ["provision"]);
 
     assert_eq!(scale(&daemon, "web", 1), 200);
     assert_eq!(daemon.expect_machines("web", 1), first[1..]);
@@ -158,6 +167,7 @@ fn a_kill_in_mid_provision_leaks_no_instance_and_makes_none_twice() {
     expect(&daemon, &dropped[0], "life", "dying");
     world.remove("gate");
     daemon.expect_machines("dropped", 0);
+    assert_eq!(triggers(&daemon, &dropped[0]), ["retire"]);
     assert_eq!(daemon.expect_machines("kept", 1)[0]["id"], kept[0]["id"]);
     assert_eq!(world.instances(), instances(&kept));
 }
@@ -403,11 +413,8 @@ fn a_container_waits_for_a_host_and_its_host_dies_only_after_it_has_moved() {
     reload(&world, &daemon, config(1));
     let host = daemon.expect_machines("metal", 1).remove(0);
     assert_eq!(daemon.expect_machines("pods", 1)[0]["host"], host["id"]);
-    let briefing = world.briefing(&container);
-    assert_eq!(
-        (&briefing["host"], text(&briefing, "container_type")),
-        (&host["instance_id"], "lxd")
-    );
+    let inputs = world.module_inputs(&container);
+    assert_eq!((&inputs["host"], text(&inputs, "container_type")), (&host["instance_id"], "lxd"));
 
     world.write("gate", "");
     assert!(remove(&daemon, &host, ""));

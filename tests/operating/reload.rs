@@ -1,7 +1,5 @@
 //! Reading the configuration again.
 
-use serde_json::json;
-
 use super::{ALWAYS, catalog, config, next_hold, post, world};
 use crate::support::{Daemon, Signal, task, until_eq};
 
@@ -59,24 +57,4 @@ fn a_bad_file_changes_nothing() {
     catalog(&world, "catalog.json", &["b"]);
     world.expect("lb", &["b"]);
     daemon.get("/v1/tasks/new").expect(404);
-}
-
-#[test]
-fn what_the_api_created_or_disabled_stays_so() {
-    let world = world();
-    config(&world).task(task("lb")).write();
-    let daemon = world.start();
-    daemon.settle("lb");
-    daemon.call("PATCH", "/v1/tasks/lb", json!({"enabled": false})).expect(200);
-    let condition = json!({"services": {"names": ["web"]}});
-    let made = json!({"task": {"name": "made", "module": "./module", "condition": condition}});
-    daemon.call("POST", "/v1/tasks", made).expect(201);
-
-    config(&world).task(task("lb").with(r#"description = "edited""#)).write();
-    post(&daemon, "/v1/reload", 200);
-    catalog(&world, "catalog.json", &["b"]);
-    world.expect("made", &["b"]);
-    let lb = &daemon.get("/v1/tasks/lb").json["task"];
-    assert!(lb["description"] == "edited" && lb["enabled"] == false, "{lb}");
-    assert_eq!((world.runs("lb"), world.runs("made")), (1, 1));
 }

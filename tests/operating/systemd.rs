@@ -6,13 +6,13 @@ use std::thread;
 use std::time::Instant;
 
 use super::{config, world};
-use crate::support::{PATIENCE, Signal, task};
+use crate::support::{Signal, TIMEOUT, task};
 
 #[test]
 fn systemd_hears_of_each_stage_and_no_child_can_speak_to_it() {
     let world = world();
     let socket = UnixDatagram::bind(world.path("notify")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let (sender, messages) = mpsc::channel();
     thread::spawn(move || {
         let mut buffer = [0; 1024];
@@ -20,10 +20,10 @@ fn systemd_hears_of_each_stage_and_no_child_can_speak_to_it() {
             _ = sender.send(String::from_utf8_lossy(&buffer[..length]).into_owned());
         }
     });
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let hear = |text: &str| loop {
         assert!(Instant::now() < deadline, "systemd was not told {text:?}");
-        if messages.recv_timeout(PATIENCE).unwrap().contains(text) {
+        if messages.recv_timeout(TIMEOUT).unwrap().contains(text) {
             break;
         }
     };

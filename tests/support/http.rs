@@ -4,7 +4,7 @@ use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 #[derive(Clone)]
 pub struct Http {
@@ -36,7 +36,7 @@ impl Http {
             .tls_certs_only([])
             // A pooled connection would outlive a server that the test restarts.
             .pool_max_idle_per_host(0)
-            .timeout(PATIENCE);
+            .timeout(TIMEOUT);
         let base = format!("http://127.0.0.1:{port}");
         Self { client: client.build().unwrap(), base, headers: Vec::new() }
     }

@@ -5,7 +5,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Map, Value, json};
 
-use super::{Http, PATIENCE, Process, Reply, World, tools, until};
+use super::{Http, Process, Reply, TIMEOUT, World, tools, until};
 
 const TOKEN: &str = "administrators-token";
 
@@ -49,7 +49,7 @@ impl Kubernetes {
         world.write("kube/client.key", key.serialize_pem());
 
         let client = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
-        let client = client.timeout(PATIENCE).build().unwrap();
+        let client = client.timeout(TIMEOUT).build().unwrap();
         let mut cluster = Self { server: None, _etcd: process, etcd, client, world: world.clone() };
         cluster.restart();
         cluster.write_kubeconfig("kubeconfig", cluster.port());

@@ -22,11 +22,11 @@ resource "terraform_data" "vm" {
     working_dir = "WORLD"
     command     = <<-SH
       [ ! -e broken ] || { echo "no capacity" >&2; exit 1; }
-      printf %s "$BRIEFING" >vms/${self.input}
+      printf %s "$INPUTS" >vms/${self.input}
       while [ -e gate ]; do sleep 0.05; done
     SH
     environment = {
-      BRIEFING = jsonencode(merge(var.machine, { password = nonsensitive(var.machine_password) }))
+      INPUTS = jsonencode(merge(var.machine, { password = nonsensitive(var.machine_password) }))
     }
   }
 

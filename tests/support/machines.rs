@@ -21,7 +21,7 @@ impl World {
     }
 
     /// What the module was given for this machine: `var.machine`, with `password`.
-    pub fn briefing(&self, machine: &Value) -> Value {
+    pub fn module_inputs(&self, machine: &Value) -> Value {
         let file = format!("vms/vm-{}", machine["nonce"].as_str().unwrap());
         serde_json::from_str(&self.read(file)).unwrap()
     }

@@ -50,5 +50,5 @@ pub use process::{Outcome, Process, Signal};
 pub use recorder::Gate;
 pub use relay::{Fault, Relay};
 pub use vault::Vault;
-pub use wait::{PATIENCE, until, until_eq, until_some};
+pub use wait::{TIMEOUT, until, until_eq, until_some};
 pub use world::World;

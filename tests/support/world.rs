@@ -20,6 +20,8 @@ struct Shared {
     dir: PathBuf,
     env: Mutex<BTreeMap<String, OsString>>,
     ports: Mutex<BTreeMap<String, Claim>>,
+    /// Keeps other test processes out of a directory that has a fixed name.
+    _lock: Option<File>,
 }
 
 impl Default for World {
@@ -32,8 +34,21 @@ impl World {
     /// Holds the recorder module in `module/`. Terraform can download no provider here.
     pub fn new() -> Self {
         let dir = tempfile::Builder::new().prefix("tfsync-test-").tempdir().unwrap().keep();
-        let dir = dir.canonicalize().unwrap();
-        let world = Self(Arc::new(Shared { dir, env: Mutex::default(), ports: Mutex::default() }));
+        Self::in_dir(dir.canonicalize().unwrap(), None)
+    }
+
+    /// As [`World::new`], in a directory of this name, which it empties first.
+    pub fn at(dir: &str) -> Self {
+        let lock = File::create(format!("{dir}.lock")).unwrap();
+        lock.lock().unwrap();
+        let _ = fs::remove_dir_all(dir);
+        fs::create_dir(dir).unwrap();
+        Self::in_dir(dir.into(), Some(lock))
+    }
+
+    fn in_dir(dir: PathBuf, _lock: Option<File>) -> Self {
+        let (env, ports) = Default::default();
+        let world = Self(Arc::new(Shared { dir, env, ports, _lock }));
         for dir in ["home", "no-providers"] {
             fs::create_dir(world.path(dir)).unwrap();
         }

@@ -6,9 +6,8 @@
 use std::time::Duration;
 use std::{fmt, io};
 
-use axum::Extension;
 use axum::body::{Body, Bytes};
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
@@ -18,66 +17,77 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::peers::{Failure, Sender};
-use super::{Cluster, READ_PATIENCE, Scope, Unheard, absence, others};
+use super::link::{ClusterLink, READ_TIMEOUT, absence, others};
+use super::peers::{Credential, PeerError};
+use super::scope::{OwnerUnreachable, TaskScope};
 use crate::api::error::ApiError;
-use crate::api::extract::{Name, read_body};
-use crate::api::guard::takes_password;
-use crate::cluster::{Member, View};
-use crate::engine::daemon::{Handle, Refusal, Stopped};
+use crate::api::error_code::ErrorCode;
+use crate::api::extract::{NamedTask, read_body};
+use crate::api::guard::{Permission, Permit};
+use crate::cluster::{ClusterView, Member};
+use crate::engine::daemon::{CommandError, Handle, Stopped};
 use crate::machines::Fleet;
 use crate::task::{Stale, TaskName};
 
-/// Outlasts the move of a dead member's tasks, at the default `session_ttl`.
+/// How long a command is tried again. It outlasts the move of a dead member's tasks, at the
+/// default `session_ttl`.
 const COMMANDS_WAIT: Duration = Duration::from_secs(45);
-/// Outlasts a clean handover.
+/// How long a read is tried again. It outlasts a clean handover.
 const READS_WAIT: Duration = Duration::from_secs(1);
 /// An owner can become able to answer without any change in the view.
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 
-pub async fn to_owner(
-    State(daemon): State<Handle>,
-    scope: Scope,
-    name: Result<Name, ApiError>,
+pub async fn to_task_owner(
+    daemon: Handle,
+    scope: TaskScope,
+    permit: Permit,
+    name: Result<NamedTask, ApiError>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
     match (scope, name) {
-        (Scope::Alone, _) | (_, Err(_)) => Ok(next.run(request).await),
-        (Scope::Own(_), Ok(Name(name))) => match daemon.status(name.clone()).await? {
-            Some(status) if !status.is_own => Err(Refusal::Elsewhere(name).into()),
+        (TaskScope::Alone, _) | (_, Err(_)) => Ok(next.run(request).await),
+        (TaskScope::Own(_), Ok(NamedTask(name))) => match daemon.status(name.clone()).await? {
+            Some(status) if !status.is_own => Err(CommandError::Elsewhere(name).into()),
             _ => Ok(next.run(request).await),
         },
-        (Scope::All(cluster), Ok(Name(name))) => {
-            Errand::new(cluster, Subject::Task(daemon, name), request, next).await?.run().await
+        (TaskScope::All(cluster), Ok(NamedTask(name))) => {
+            ForwardedRequest::new(cluster, Resource::Task(daemon, name), permit, request, next)
+                .await?
+                .run()
+                .await
         }
     }
 }
 
-pub async fn to_keeper(
-    Extension(fleet): Extension<Fleet>,
-    scope: Scope,
+pub async fn to_machines_owner(
+    fleet: Fleet,
+    scope: TaskScope,
+    permit: Permit,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
     match scope {
-        // A daemon that is alone lets its machines go only when it stops.
-        Scope::Alone if fleet.view().is_err() => Err(Stopped.into()),
-        Scope::Alone | Scope::Own(_) => Ok(next.run(request).await),
-        Scope::All(cluster) => {
-            Errand::new(cluster, Subject::Machines(fleet), request, next).await?.run().await
+        // Without a cluster, the machines are unavailable only while the daemon stops.
+        TaskScope::Alone if fleet.view().is_err() => Err(Stopped.into()),
+        TaskScope::Alone | TaskScope::Own(_) => Ok(next.run(request).await),
+        TaskScope::All(cluster) => {
+            ForwardedRequest::new(cluster, Resource::Machines(fleet), permit, request, next)
+                .await?
+                .run()
+                .await
         }
     }
 }
 
 /// What a request is about.
-enum Subject {
+enum Resource {
     Task(Handle, TaskName),
     Machines(Fleet),
 }
 
-impl Subject {
-    /// `None` if this member does not know of it.
+impl Resource {
+    /// Whether this member owns it; `None` if this member does not know of it.
     async fn is_own(&self) -> Result<Option<bool>, Stopped> {
         Ok(match self {
             Self::Task(daemon, name) => daemon.status(name.clone()).await?.map(|it| it.is_own),
@@ -85,20 +95,20 @@ impl Subject {
         })
     }
 
-    fn owner<'a>(&self, view: &'a View) -> Option<&'a String> {
+    fn owner<'a>(&self, view: &'a ClusterView) -> Option<&'a String> {
         match self {
             Self::Task(_, name) => view.owners.get(name.as_str()),
             Self::Machines(_) => view.machines.as_ref(),
         }
     }
 
-    fn absence(&self, view: &View) -> String {
+    fn absence(&self, view: &ClusterView) -> String {
         let what = if matches!(self, Self::Task(..)) { "the task" } else { "the machines" };
         absence(view, self.owner(view), what)
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Task(_, name) => write!(f, "task '{name}'"),
@@ -107,30 +117,32 @@ impl fmt::Display for Subject {
     }
 }
 
-/// A request, kept so that it can be made again.
-struct Errand {
-    cluster: Cluster,
-    subject: Subject,
+/// A request on its way to the owner. Its body is kept, so that it can be sent again.
+struct ForwardedRequest {
+    cluster: ClusterLink,
+    resource: Resource,
+    permit: Permit,
     parts: Parts,
     body: Bytes,
     next: Next,
 }
 
-impl Errand {
+impl ForwardedRequest {
     async fn new(
-        cluster: Cluster,
-        subject: Subject,
+        cluster: ClusterLink,
+        resource: Resource,
+        permit: Permit,
         request: Request,
         next: Next,
     ) -> Result<Self, ApiError> {
         let (parts, body) = request.into_parts();
-        Ok(Self { cluster, subject, parts, body: read_body(body).await?.into(), next })
+        Ok(Self { cluster, resource, permit, parts, body: read_body(body).await?.into(), next })
     }
 
     async fn run(self) -> Result<Response, ApiError> {
         let mut views = self.cluster.views.clone();
         let wait = if self.is_read() { READS_WAIT } else { COMMANDS_WAIT };
-        // It starts at the first failure, since a `sync` can wait long before its task moves.
+        // The wait starts at the first failure, since a `sync` can wait long before its task moves.
         let mut deadline = None;
         let failure = loop {
             views.mark_unchanged();
@@ -139,7 +151,7 @@ impl Errand {
                 Err(failure) => failure,
             };
             let is_late = Instant::now() >= *deadline.get_or_insert(Instant::now() + wait);
-            if is_late || !matches!(failure, Failure::Undelivered(_)) {
+            if is_late || !matches!(failure, PeerError::Undelivered(_)) {
                 break failure;
             }
             tokio::select! {
@@ -155,74 +167,75 @@ impl Errand {
         self.parts.method == Method::GET
     }
 
-    async fn attempt(&self) -> Result<Response, Failure> {
-        let is_own = match self.subject.is_own().await {
+    async fn attempt(&self) -> Result<Response, PeerError> {
+        let is_own = match self.resource.is_own().await {
             Ok(is_own) => is_own,
             Err(stopped) => return Ok(ApiError::from(stopped).into_response()),
         };
         let view = self.cluster.view();
-        let id = self.subject.owner(&view);
+        let id = self.resource.owner(&view);
         let owner = others(&view).find(|member| Some(&member.id) == id);
         let response = match (is_own, owner) {
             // Without the task or an owner, the handler says that it does not exist.
-            (Some(true), _) | (None, None) => self.here(self.parts.clone()).await,
-            (_, Some(owner)) => return self.there(owner).await,
+            (Some(true), _) | (None, None) => self.answer_locally(self.parts.clone()).await,
+            (_, Some(owner)) => return self.send_to(owner).await,
             (Some(false), None) => None,
         };
-        response.ok_or_else(|| Failure::Undelivered(self.subject.absence(&self.cluster.view())))
+        response.ok_or_else(|| PeerError::Undelivered(self.resource.absence(&self.cluster.view())))
     }
 
-    /// `None` if it takes the owner, which this member is not.
-    async fn here(&self, parts: Parts) -> Option<Response> {
+    /// Answers locally. `None` if only the owner can answer, and this member is not the owner.
+    async fn answer_locally(&self, parts: Parts) -> Option<Response> {
         let request = Request::from_parts(parts, self.body.clone().into());
         let response = self.next.clone().run(request).await;
         (response.status() != StatusCode::MISDIRECTED_REQUEST).then_some(response)
     }
 
-    async fn there(&self, owner: &Member) -> Result<Response, Failure> {
+    async fn send_to(&self, owner: &Member) -> Result<Response, PeerError> {
         let Parts { method, uri, headers, .. } = &self.parts;
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
-        let sender = match takes_password(method, uri.path()) {
-            true => Sender::Caller(headers.get(AUTHORIZATION)),
-            false => Sender::Member,
+        let credential = match self.permit.permission() {
+            Permission::MachinePassword => Credential::Client(headers.get(AUTHORIZATION)),
+            _ => Credential::Member,
         };
+        let (caller, body) = (Some(self.permit.caller()), self.body.clone());
         let sending =
-            self.cluster.peers.send(owner, sender, method.clone(), path, self.body.clone());
-        let patience = if self.is_read() { READ_PATIENCE } else { Duration::MAX };
+            self.cluster.peers.send(owner, credential, caller, method.clone(), path, body);
+        let time_limit = if self.is_read() { READ_TIMEOUT } else { Duration::MAX };
         let answer = tokio::select! {
-            answer = timeout(patience, sending) => answer.map_err(|_| Failure::late(owner))?,
+            answer = timeout(time_limit, sending) => answer.map_err(|_| PeerError::late(owner))?,
             () = self.cluster.loses(&owner.id) => {
-                Err(Failure::unanswered(owner, "it is no longer seen in the cluster"))
+                Err(PeerError::unanswered(owner, "it is no longer seen in the cluster"))
             }
         };
         Ok(pass_on(answer?, self.cluster.clone(), owner.id.clone()))
     }
 
-    async fn give_up(&self, failure: Failure) -> Result<Response, ApiError> {
-        let subject = &self.subject;
-        if self.is_read() && subject.is_own().await?.is_some() {
+    async fn give_up(&self, failure: PeerError) -> Result<Response, ApiError> {
+        let resource = &self.resource;
+        if self.is_read() && resource.is_own().await?.is_some() {
             let mut parts = self.parts.clone();
             let stale = Stale { since: Timestamp::now(), reason: failure.to_string() };
-            parts.extensions.insert(Unheard(stale));
-            if let Some(response) = self.here(parts).await {
+            parts.extensions.insert(OwnerUnreachable(stale));
+            if let Some(response) = self.answer_locally(parts).await {
                 return Ok(response);
             }
         }
         Err(match failure {
-            Failure::Unanswered(why) if !self.is_read() => ApiError::new(
-                StatusCode::BAD_GATEWAY,
-                format!("{why}; the request may have been carried out, so look at {subject}"),
+            PeerError::Unanswered(why) if !self.is_read() => ApiError::new(
+                ErrorCode::OutcomeUnknown,
+                format!("{why}; the request may have been carried out, so look at {resource}"),
             ),
             why => ApiError::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("{subject} is out of reach, and nothing was changed: {why}"),
+                ErrorCode::OwnerUnreachable,
+                format!("{resource} is out of reach, and nothing was changed: {why}"),
             ),
         })
     }
 }
 
 /// Streams the owner's answer, for as long as the owner is in the cluster.
-fn pass_on(answer: reqwest::Response, cluster: Cluster, owner: String) -> Response {
+fn pass_on(answer: reqwest::Response, cluster: ClusterLink, owner: String) -> Response {
     let mut response = Response::default();
     *response.status_mut() = answer.status();
     for name in ["content-type", "content-length", "x-accel-buffering"] {

@@ -1,80 +1,82 @@
-//! Lists of statuses, each from its task's owner. Another member's are passed on as JSON, so
-//! members of different versions can work together.
+//! Lists of statuses, in which each status comes from its task's owner.
 
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::peers::Failure;
-use super::{Cluster, READ_PATIENCE, Scope, Standing, others, speaks_for};
+use super::link::{ClusterLink, READ_TIMEOUT, others};
+use super::peers::{MAX_ANSWER, PeerError};
+use super::scope::{TaskScope, is_authoritative, owner_info};
+use crate::api::task_status::{OwnerInfo, Status};
 use crate::cluster::Member;
 use crate::engine::daemon::TaskStatus;
 use crate::net;
-
-pub(super) const MAX_ANSWER: usize = 64 << 20;
-
-/// By task name.
-type Statuses = Map<String, Value>;
+use crate::task::TaskName;
 
 /// By member id: the statuses of the tasks that it owns, or why it gives none.
-pub type Reports = BTreeMap<String, Result<Statuses, String>>;
+pub type Reports<T> = BTreeMap<String, Result<BTreeMap<TaskName, T>, String>>;
 
-impl Scope {
-    /// Asks the other members for a map of statuses, all at once.
-    pub async fn gather(&self, path: &str) -> Reports {
+impl TaskScope {
+    /// Asks all other members at once for the map of statuses at `path`.
+    pub async fn gather(&self, path: &str) -> Reports<Status> {
         let Self::All(cluster) = self else { return Reports::new() };
         let view = cluster.view();
         let reports = others(&view).map(|member| async move {
-            let report = timeout(READ_PATIENCE, report(cluster, member, path)).await;
-            let report = report.unwrap_or_else(|_| Err(Failure::late(member)));
+            let report = timeout(READ_TIMEOUT, report(cluster, member, path)).await;
+            let report = report.unwrap_or_else(|_| Err(PeerError::late(member)));
             (member.id.clone(), report.map_err(|failure| failure.to_string()))
         });
         join_all(reports).await.into_iter().collect()
     }
 
-    /// The best word on each task, in the order of `local`. Tasks that only others know come last.
-    pub fn merge(
+    /// Each task's status from its owner's report, or else from `describe`. They are in the order
+    /// of `local`, and tasks that only other members know come last.
+    pub fn merge<T: Clone>(
         &self,
         local: Vec<TaskStatus>,
-        reports: &Reports,
-        mut describe: impl FnMut(TaskStatus, Standing) -> Value,
-    ) -> Statuses {
+        reports: &Reports<T>,
+        mut describe: impl FnMut(TaskStatus, OwnerInfo) -> T,
+    ) -> Vec<(TaskName, T)> {
         let view = self.view();
-        let mut merged = Statuses::new();
-        let mut claimed: BTreeMap<&String, &Value> = BTreeMap::new();
+        let mut merged = Vec::new();
+        let mut claimed: BTreeMap<&TaskName, &T> = BTreeMap::new();
         for (id, report) in reports {
             for (name, status) in report.iter().flatten() {
-                // Two can claim a task that has just moved.
-                let is_owner = view.as_ref().is_some_and(|view| view.owners.get(name) == Some(id));
+                // Two members can both report a task that has just moved.
+                let is_owner =
+                    view.as_ref().and_then(|it| it.owners.get(name.as_str())) == Some(id);
                 if is_owner || !claimed.contains_key(name) {
                     claimed.insert(name, status);
                 }
             }
         }
         for status in local {
-            let name = status.task.name.to_string();
-            let word = match (&view, claimed.remove(&name)) {
-                (None, _) => describe(status, Standing::default()),
-                (Some(view), Some(theirs)) if !speaks_for(view, &status) => theirs.clone(),
+            let name = status.task.name.clone();
+            let shown = match (&view, claimed.remove(&name)) {
+                (None, _) => describe(status, OwnerInfo::default()),
+                (Some(view), Some(theirs)) if !is_authoritative(view, &status) => theirs.clone(),
                 (Some(_), _) if matches!(self, Self::Own(_)) && !status.is_own => continue,
                 (Some(view), _) => {
-                    let report = view.owners.get(&name).and_then(|id| reports.get(id));
+                    let report = view.owners.get(name.as_str()).and_then(|id| reports.get(id));
                     let failure = report.and_then(|report| report.as_ref().err());
-                    let standing = Standing::of(view, &status, failure);
-                    describe(status, standing)
+                    let owner = owner_info(view, &status, failure);
+                    describe(status, owner)
                 }
             };
-            merged.insert(name, word);
+            merged.push((name, shown));
         }
         merged.extend(claimed.into_iter().map(|(name, status)| (name.clone(), status.clone())));
         merged
     }
 }
 
-async fn report(cluster: &Cluster, member: &Member, path: &str) -> Result<Statuses, Failure> {
+async fn report(
+    cluster: &ClusterLink,
+    member: &Member,
+    path: &str,
+) -> Result<BTreeMap<TaskName, Status>, PeerError> {
     let body = net::read_body(cluster.peers.get(member, path).await?, MAX_ANSWER).await;
-    let body = body.map_err(|why| Failure::unanswered(member, why))?;
-    serde_json::from_slice(&body).map_err(|why| Failure::unanswered(member, why))
+    let body = body.map_err(|why| PeerError::unanswered(member, why))?;
+    serde_json::from_slice(&body).map_err(|why| PeerError::unreadable(member, why))
 }

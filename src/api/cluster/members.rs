@@ -1,25 +1,24 @@
 //! `/v1/status/cluster`: CTS Enterprise's answer, and who owns what.
 
 use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Scope;
+use super::scope::TaskScope;
 use crate::api::error::{ApiError, RequestId};
-use crate::cluster::View;
+use crate::api::error_code::ErrorCode;
+use crate::cluster::ClusterView;
 use crate::engine::daemon::{Handle, TaskStatus};
 
 #[derive(Serialize, ToSchema)]
 pub struct ClusterReply {
     request_id: RequestId,
     #[serde(flatten)]
-    membership: Membership,
+    cluster: ClusterStatus,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Membership {
+pub struct ClusterStatus {
     cluster_name: String,
     /// The id of the member that answers.
     answered_by: String,
@@ -44,7 +43,7 @@ struct MemberStatus {
     leader: bool,
     /// The URL of its API.
     address: String,
-    /// Those that it owns.
+    /// The tasks that it owns.
     tasks: Vec<String>,
     /// A digest of its tasks' definitions.
     configuration: String,
@@ -61,19 +60,16 @@ struct MemberStatus {
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn show(
-    State(daemon): State<Handle>,
-    scope: Scope,
-) -> Result<Json<ClusterReply>, ApiError> {
+pub async fn show(daemon: Handle, scope: TaskScope) -> Result<Json<ClusterReply>, ApiError> {
     let view = scope.view().ok_or_else(|| {
-        ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "high availability is not configured")
+        ApiError::new(ErrorCode::NoCluster, "high availability is not configured")
     })?;
-    let membership = Membership::of(&view, &daemon.statuses().await?);
-    Ok(Json(ClusterReply { request_id: RequestId::fresh(), membership }))
+    let cluster = ClusterStatus::of(&view, &daemon.statuses().await?);
+    Ok(Json(ClusterReply { request_id: RequestId::fresh(), cluster }))
 }
 
-impl Membership {
-    pub fn of(view: &View, tasks: &[TaskStatus]) -> Self {
+impl ClusterStatus {
+    pub fn of(view: &ClusterView, tasks: &[TaskStatus]) -> Self {
         let members = view.members.iter().enumerate().map(|(rank, member)| {
             let owned = view.owners.iter().filter(|(_, owner)| **owner == member.id);
             MemberStatus {

@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{THROTTLE, event};
+use super::sse::{THROTTLE, event};
 use crate::engine::daemon::Handle;
 use crate::task::TaskName;
 
 pub struct Tail {
     daemon: Handle,
     name: TaskName,
-    /// The start of the run of which the client has `text`.
+    /// When the run started whose output so far, `text`, the client has.
     since: Option<Timestamp>,
     text: String,
 }
@@ -32,13 +32,13 @@ impl Tail {
             let text = run.transcript.text();
             // Long output loses its middle, and is then no continuation of what was sent.
             let more = text.strip_prefix(&self.text).filter(|_| self.since == Some(run.since));
-            let news = match more {
+            let next = match more {
                 Some("") => continue,
                 Some(more) => event("append", &json!({ "text": more })),
                 None => event("output", &json!({ "since": run.since, "text": text })),
             };
             (self.since, self.text) = (Some(run.since), text);
-            return Some(news);
+            return Some(next);
         }
     }
 }

@@ -7,42 +7,43 @@ use std::sync::Arc;
 use axum::response::sse::Event;
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::{broadcast, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{HEARTBEAT, THROTTLE, event};
-use crate::api::cluster::{Membership, News, Relay, Reports, Scope, Standing};
-use crate::api::machines::Filter;
-use crate::api::task_status::{Plans, Status};
-use crate::engine::daemon::{EndedRun, Handle, TaskStatus};
-use crate::machines::{Fleet, MachineStatus, View};
-use crate::task::{Run, TaskName};
+use super::sse::{THROTTLE, encode, event};
+use crate::api::cluster::members::ClusterStatus;
+use crate::api::cluster::{Relay, Reports, TaskScope, Updates};
+use crate::api::event_data::{HEARTBEAT, RemovedEvent, RunEvent, TaskEvent};
+use crate::api::machines::MachineFilter;
+use crate::engine::daemon::{EndedRun, Handle};
+use crate::machines::{Fleet, FleetView, MachineStatus};
+use crate::task::TaskName;
 
 pub struct Watcher {
     daemon: Handle,
     activity: watch::Receiver<()>,
     ended_runs: broadcast::Receiver<EndedRun>,
-    fleet_activity: watch::Receiver<Option<Arc<View>>>,
+    fleet_activity: watch::Receiver<Option<Arc<FleetView>>>,
     lives: broadcast::Receiver<MachineStatus>,
     /// If it is given, the client wants machines and nothing else.
-    filter: Filter,
+    filter: MachineFilter,
     /// The client has had its first batch.
     is_ready: bool,
     hasher: RandomState,
     /// Hashes of what the client has.
-    tasks: BTreeMap<String, u64>,
+    tasks: BTreeMap<TaskName, u64>,
     catalogs: Option<Value>,
-    scope: Scope,
+    scope: TaskScope,
     relay: Option<Relay>,
     membership: Option<Value>,
-    /// Since when each task has lacked its owner's word.
-    doubted: BTreeMap<TaskName, Timestamp>,
+    /// Since when each task has had no status from its owner.
+    stale_since: BTreeMap<TaskName, Timestamp>,
 }
 
 impl Watcher {
-    pub fn new(daemon: Handle, fleet: &Fleet, scope: Scope, filter: Filter) -> Self {
+    pub fn new(daemon: Handle, fleet: &Fleet, scope: TaskScope, filter: MachineFilter) -> Self {
         Self {
             activity: daemon.activity(),
             ended_runs: daemon.ended_runs(),
@@ -57,7 +58,7 @@ impl Watcher {
             scope,
             relay: None,
             membership: None,
-            doubted: BTreeMap::new(),
+            stale_since: BTreeMap::new(),
         }
     }
 
@@ -71,13 +72,13 @@ impl Watcher {
         }
         self.activity.mark_unchanged();
         self.fleet_activity.mark_unchanged();
-        let News { reports, runs, machines, missed } = self.news();
+        let Updates { reports, runs, machines, missed } = self.updates();
         let about_tasks = self.statuses(&reports).await?;
 
         let machines = machines.iter().filter(|machine| self.filter.admits(machine));
-        let mut events = Vec::from_iter(machines.map(|it| event("machine", &json!(it))));
+        let mut events = Vec::from_iter(machines.map(|it| event("machine", it)));
         if missed != Default::default() {
-            events.push(event("missed", &json!(missed)));
+            events.push(event("missed", &missed));
         }
         if !self.filter.is_given() {
             events.extend(runs.iter().map(|run| event("run", run)).chain(about_tasks));
@@ -88,31 +89,33 @@ impl Watcher {
         Some(events)
     }
 
-    /// What has happened here and on the other members since the last look.
-    fn news(&mut self) -> News {
-        let mut news = self.relay.as_mut().map(Relay::take).unwrap_or_default();
-        let runs = drain(&mut self.ended_runs, &mut news.missed.runs);
-        news.runs.extend(runs.iter().map(|it| json!({ "task_name": it.task, "run": it.run })));
-        news.machines.extend(drain(&mut self.lives, &mut news.missed.machines));
-        news
+    /// What has happened here and on the other members since the last batch.
+    fn updates(&mut self) -> Updates {
+        let mut updates = self.relay.as_mut().map(Relay::take).unwrap_or_default();
+        let runs = drain(&mut self.ended_runs, &mut updates.missed.runs);
+        updates
+            .runs
+            .extend(runs.into_iter().map(|it| RunEvent { task_name: it.task, run: it.run }));
+        updates.machines.extend(drain(&mut self.lives, &mut updates.missed.machines));
+        updates
     }
 
     /// How the cluster, the tasks and the catalogs differ from what the client has.
-    async fn statuses(&mut self, reports: &Reports) -> Option<Vec<Event>> {
+    async fn statuses(&mut self, reports: &Reports<TaskEvent>) -> Option<Vec<Event>> {
         let mut events = Vec::new();
         let statuses = self.daemon.statuses().await.ok()?;
-        let membership = self.scope.view().map(|view| json!(Membership::of(&view, &statuses)));
+        let membership = self.scope.view().map(|view| json!(ClusterStatus::of(&view, &statuses)));
         if self.membership != membership {
             events.extend(membership.as_ref().map(|membership| event("cluster", membership)));
             self.membership = membership;
         }
-        let doubted = std::mem::take(&mut self.doubted);
-        let statuses = self.scope.merge(statuses, reports, |status, mut standing| {
-            if let Some(doubt) = &mut standing.doubt {
-                doubt.since = doubted.get(&status.task.name).copied().unwrap_or(doubt.since);
-                self.doubted.insert(status.task.name.clone(), doubt.since);
+        let stale_since = std::mem::take(&mut self.stale_since);
+        let statuses = self.scope.merge(statuses, reports, |status, mut owner| {
+            if let Some(stale) = &mut owner.stale {
+                stale.since = stale_since.get(&status.task.name).copied().unwrap_or(stale.since);
+                self.stale_since.insert(status.task.name.clone(), stale.since);
             }
-            describe(status, standing)
+            TaskEvent::new(status, owner)
         });
         events.extend(self.changes(statuses));
 
@@ -135,24 +138,25 @@ impl Watcher {
         }
     }
 
-    fn changes(&mut self, statuses: Map<String, Value>) -> Vec<Event> {
+    fn changes(&mut self, statuses: Vec<(TaskName, TaskEvent)>) -> Vec<Event> {
         let mut before = std::mem::take(&mut self.tasks);
         let mut events = Vec::new();
         for (name, status) in statuses {
-            let data = status.to_string();
+            let data = encode(&status);
             let hash = self.hasher.hash_one(&data);
             if before.remove(&name) != Some(hash) {
                 events.push(Event::default().event("task").data(data));
             }
             self.tasks.insert(name, hash);
         }
-        let removed = before.keys().map(|name| event("removed", &json!({ "task_name": name })));
+        let removed =
+            before.into_keys().map(|task_name| event("removed", &RemovedEvent { task_name }));
         events.extend(removed);
         events
     }
 }
 
-/// Takes what is waiting, and counts what came too long ago.
+/// Takes the waiting items, and adds to `missed` those that the channel has dropped.
 fn drain<T: Clone>(receiver: &mut broadcast::Receiver<T>, missed: &mut u64) -> Vec<T> {
     let mut taken = Vec::new();
     for _ in 0..receiver.len() {
@@ -163,22 +167,4 @@ fn drain<T: Clone>(receiver: &mut broadcast::Receiver<T>, missed: &mut u64) -> V
         }
     }
     taken
-}
-
-/// The task's status, and what an overview needs besides.
-fn describe(status: TaskStatus, standing: Standing) -> Value {
-    // Without the inputs and errors, which can be long.
-    let brief = |run: &Run| {
-        let result = json!(run.outcome)["result"].take();
-        json!({ "id": run.id, "trigger": run.trigger, "result": result, "end_time": run.end_time })
-    };
-    let runs = status.runs.iter().map(|run| brief(run)).collect();
-    let running =
-        status.progress.as_ref().map(|run| json!({ "trigger": run.trigger, "since": run.since }));
-    let instances = status.instances;
-    let mut task = json!(Status::new(status, standing, false, Plans::Counted));
-    task["instances"] = instances.into();
-    task["running"] = running.into();
-    task["runs"] = runs;
-    task
 }

@@ -1,20 +1,16 @@
 //! Which users of this machine may change anything while the API has no credential: those who could
 //! run code as the daemon anyway.
 
-use crate::net::Connection;
+use std::io;
 
 const ROOT: u32 = 0;
 
-/// An error says why not, and what to do.
-pub fn admit(connection: Option<&Connection>) -> Result<(), String> {
-    let caller = match connection {
-        Some(connection) => connection.peer_uid().map_err(|error| error.to_string()),
-        None => Err("it came over no connection".to_owned()),
-    };
-    judge(caller, rustix::process::geteuid().as_raw())
+/// `uid` is the client's. An error says why the client is refused, and what to do.
+pub fn admit(uid: &io::Result<u32>) -> Result<(), String> {
+    judge(uid.as_ref().copied(), rustix::process::geteuid().as_raw())
 }
 
-fn judge(caller: Result<u32, String>, own: u32) -> Result<(), String> {
+fn judge(caller: Result<u32, &io::Error>, own: u32) -> Result<(), String> {
     const RULE: &str = "without `api_token`, only root and the user that tfsync runs as may change \
                         anything or start a plan";
     const TOKEN: &str = "give the daemon and its clients a token, in TFSYNC_TOKEN";
@@ -42,6 +38,8 @@ mod tests {
             assert_eq!(judge(Ok(caller), own).is_ok(), is_admitted, "{caller} calls {own}");
         }
         assert!(judge(Ok(1000), 998).unwrap_err().contains("from uid 1000. Use sudo"));
-        assert!(admit(None).unwrap_err().contains("TFSYNC_TOKEN"));
+        assert!(
+            admit(&Err(io::Error::other("it has hung up"))).unwrap_err().contains("TFSYNC_TOKEN")
+        );
     }
 }

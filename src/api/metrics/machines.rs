@@ -3,8 +3,9 @@
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::gauges;
-use crate::machines::{MachineStatus, NodeCondition, SetStatus, View};
+use super::series::gauges;
+use crate::api::conditions::{self, ConditionType};
+use crate::machines::{FleetView, MachineStatus, NodeCondition, SetStatus};
 use crate::task::Life;
 
 const LIVES: [Life; 2] = [Life::Alive, Life::Dying];
@@ -16,7 +17,7 @@ const CONDITIONS: [(NodeCondition, &str); 5] = [
     (NodeCondition::Empty, "empty"),
 ];
 
-pub fn describe(registry: &mut Registry, view: &View) {
+pub fn describe(registry: &mut Registry, view: &FleetView) {
     let of = |set: &SetStatus| ("set", set.name.clone());
     let count = |set: &SetStatus, counts: &dyn Fn(&MachineStatus) -> bool| -> i64 {
         view.machines.iter().map(|it| i64::from(it.set == set.name && counts(it))).sum()
@@ -44,15 +45,17 @@ pub fn describe(registry: &mut Registry, view: &View) {
     each("machine_set_replicas", "How many machines it is to have", &|set| {
         set.replicas?.try_into().ok()
     });
-    each("machine_set_held", "1 if a change waits for a person", &|set| {
-        Some(set.hold.is_some().into())
-    });
-    each("machine_set_stale", "1 if its catalog cannot answer", &|set| {
-        Some(set.stale.is_some().into())
-    });
-    each("machine_set_failing", "1 if its last reconciliation could not begin", &|set| {
-        Some(set.error.is_some().into())
-    });
+    for (name, help, kind) in [
+        ("machine_set_held", "1 if a change waits for a person", ConditionType::Held),
+        ("machine_set_stale", "1 if its catalog cannot answer", ConditionType::Stale),
+        (
+            "machine_set_failing",
+            "1 if its last reconciliation could not begin",
+            ConditionType::Failing,
+        ),
+    ] {
+        each(name, help, &|set| Some(conditions::has(&conditions::of_set(set), kind).into()));
+    }
     registry.register(
         "machines_plan_duration_seconds",
         "How long it last took to match the nodes and plan for all sets",

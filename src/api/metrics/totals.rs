@@ -9,22 +9,21 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::{Labels, of, own_tasks};
+use super::series::{LabelSet, of, own_tasks};
 use crate::engine::daemon::{EndedRun, Handle, TaskStatus};
-use crate::task::{Outcome, TaskName};
+use crate::task::{RunResult, TaskName};
 
 const SECONDS: [f64; 11] = [0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
-const RESULTS: [&str; 6] = ["applied", "unchanged", "held", "rejected", "drifted", "failed"];
 
-type Histograms = Family<Labels<1>, Histogram, fn() -> Histogram>;
+type Histograms = Family<LabelSet<1>, Histogram, fn() -> Histogram>;
 
 /// What has been counted since the start.
 #[derive(Clone)]
 pub struct Totals {
-    runs: Family<Labels<2>, Counter>,
+    runs: Family<LabelSet<2>, Counter>,
     durations: Histograms,
     lags: Histograms,
-    /// Those that have series here.
+    /// The tasks that have series here.
     tasks: Arc<Mutex<BTreeSet<TaskName>>>,
 }
 
@@ -39,7 +38,7 @@ impl Totals {
             loop {
                 match ended.recv().await {
                     Ok(run) => {
-                        // Tasks that come and go must not pile up where nobody scrapes.
+                        // Without this, the series of deleted tasks would stay until a scrape.
                         if counting.count(&run)
                             && let Ok(tasks) = own_tasks(&daemon).await
                         {
@@ -54,18 +53,11 @@ impl Totals {
         totals
     }
 
-    /// Says whether the task is new here.
+    /// Returns whether this is the first run that is counted for the task.
     fn count(&self, EndedRun { task, run, lag }: &EndedRun) -> bool {
-        let result = match run.outcome {
-            Outcome::Applied { .. } => "applied",
-            Outcome::Unchanged => "unchanged",
-            Outcome::Held { .. } => "held",
-            Outcome::Rejected => "rejected",
-            Outcome::Drifted { .. } => "drifted",
-            Outcome::Failed { .. } => "failed",
-        };
+        let result = run.outcome.result();
         self.runs.get_or_create(&of_result(task, result)).inc();
-        if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Failed { .. }) {
+        if matches!(result, RunResult::Applied | RunResult::Failed) {
             self.durations.get_or_create(&of(task)).observe(run.duration().as_secs_f64());
         }
         if let Some(lag) = lag {
@@ -80,13 +72,15 @@ impl Totals {
             statuses.iter().map(|one| one.task.name.clone()).collect();
         let mut known = self.tasks();
         for gone in known.difference(&present) {
-            RESULTS.iter().for_each(|result| _ = self.runs.remove(&of_result(gone, result)));
+            RunResult::ALL
+                .into_iter()
+                .for_each(|result| _ = self.runs.remove(&of_result(gone, result)));
             self.durations.remove(&of(gone));
             self.lags.remove(&of(gone));
         }
         for task in &present {
-            RESULTS
-                .iter()
+            RunResult::ALL
+                .into_iter()
                 .for_each(|result| drop(self.runs.get_or_create(&of_result(task, result))));
         }
         *known = present;
@@ -107,6 +101,6 @@ impl Totals {
     }
 }
 
-fn of_result(task: &TaskName, result: &str) -> Labels<2> {
-    [("task", task.to_string()), ("result", result.to_owned())]
+fn of_result(task: &TaskName, result: RunResult) -> LabelSet<2> {
+    [("task", task.to_string()), ("result", result.to_string())]
 }

@@ -11,40 +11,39 @@ use tokio::sync::Mutex;
 use super::agent::Agent;
 use crate::consul::{Request, Scope};
 
-/// More would tell nobody anything new.
+/// Keeps a configuration with many absent services from flooding the log.
 const MAX_WARNINGS: usize = 100;
-/// The least similarity, from 0 to 1, of a name that is worth suggesting.
-const LIKENESS: f64 = 0.6;
 
 #[derive(Clone, Default)]
-pub struct Absences(Arc<Mutex<State>>);
+pub struct Absences(Arc<Mutex<KnownAbsences>>);
 
 #[derive(Default)]
-struct State {
+struct KnownAbsences {
     warned: HashSet<(Scope, String)>,
-    listing: Option<Listing>,
+    listing: Option<ServiceNames>,
 }
 
 /// The last list of services. It serves every question that was asked before it was begun.
-struct Listing {
+struct ServiceNames {
     scope: Scope,
     begun: Instant,
     names: BTreeMap<String, IgnoredAny>,
 }
 
 impl Absences {
-    /// For a service whose first answer was empty, as a filter can make it too. It is only advice,
-    /// so it runs beside the reader and a failure is left for the reader to report.
+    /// Warns if a service whose first answer was empty does not exist; a filter can also empty an
+    /// answer. The warning is only advice, so a failure is left for the reader to report.
     pub async fn check(self, agent: Arc<Agent>, scope: Scope, service: String) -> Option<()> {
         let asked = Instant::now();
-        let State { warned, listing } = &mut *self.0.lock().await;
+        let KnownAbsences { warned, listing } = &mut *self.0.lock().await;
         if warned.len() >= MAX_WARNINGS {
             return None;
         }
         if !listing.as_ref().is_some_and(|last| last.scope == scope && last.begun >= asked) {
             let begun = Instant::now();
             let reply = agent.read(Request::get("catalog/services").within(&scope)).await.ok()?;
-            *listing = Some(Listing { scope: scope.clone(), begun, names: reply.json().ok()? });
+            *listing =
+                Some(ServiceNames { scope: scope.clone(), begun, names: reply.json().ok()? });
         }
         let names = listing.as_ref()?.names.keys();
         let exists = names.clone().any(|name| name.eq_ignore_ascii_case(&service));
@@ -53,16 +52,10 @@ impl Absences {
                 service,
                 datacenter = scope.datacenter,
                 namespace = scope.namespace,
-                did_you_mean = nearest(&service, names),
+                did_you_mean = crate::words::nearest(&service, names.map(String::as_str)),
                 "this service does not exist in Consul, so it has no instances"
             );
         }
         Some(())
     }
-}
-
-fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a String>) -> Option<&'a str> {
-    let scored = names.map(|name| (strsim::normalized_damerau_levenshtein(wanted, name), name));
-    let (likeness, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (likeness >= LIKENESS).then_some(name)
 }

@@ -7,29 +7,33 @@
 use futures_util::future::try_join_all;
 
 use super::agent::Agent;
-use crate::consul::{Error, MAX_TXN_OPS, Permission, Scope};
+use crate::consul::{AclPermission, Error, MAX_TXN_OPS, Scope};
 
 /// How many permissions are asked for singly at a time.
 const AT_ONCE: usize = 8;
 
-/// For an error message, after a [`Verdict::Withheld`].
+/// The requests that a proxy must allow, for the error message after [`Access::Withheld`].
 pub const REQUESTS: &str = "PUT /v1/txn, GET /v1/config/service-defaults/* and \
                             GET /v1/coordinate/node/*";
 
-pub enum Verdict {
-    /// The token has them all, or there are no ACLs.
+pub enum Access {
+    /// The token has all the permissions, or there are no ACLs.
     Granted,
-    /// The first that it does not have.
-    Lacks(Permission),
+    /// The first permission that the token does not have.
+    Lacks(AclPermission),
     /// Something in front of Consul does not pass the question on.
     Withheld(Error),
 }
 
-pub async fn check(agent: &Agent, scope: &Scope, wanted: &[Permission]) -> Result<Verdict, Error> {
+pub async fn check(
+    agent: &Agent,
+    scope: &Scope,
+    wanted: &[AclPermission],
+) -> Result<Access, Error> {
     match first_lacking(agent, scope, wanted).await {
-        Ok(lacking) => Ok(lacking.cloned().map_or(Verdict::Granted, Verdict::Lacks)),
+        Ok(lacking) => Ok(lacking.cloned().map_or(Access::Granted, Access::Lacks)),
         Err(error @ Error::Refused { status, .. }) if status.is_client_error() => {
-            Ok(Verdict::Withheld(error))
+            Ok(Access::Withheld(error))
         }
         Err(error) => Err(error),
     }
@@ -37,15 +41,15 @@ pub async fn check(agent: &Agent, scope: &Scope, wanted: &[Permission]) -> Resul
 
 /// Only the agent's own word that ACLs are off counts. That is its configuration, and not cached.
 pub async fn are_acls_off(agent: &Agent, scope: &Scope) -> bool {
-    let anything = Permission::Service(Permission::ANY.into());
+    let anything = AclPermission::Service(AclPermission::ANY.into());
     matches!(agent.ask(|client| client.may_read_by_cache(scope, &anything)).await, Ok(None))
 }
 
 async fn first_lacking<'a>(
     agent: &Agent,
     scope: &Scope,
-    wanted: &'a [Permission],
-) -> Result<Option<&'a Permission>, Error> {
+    wanted: &'a [AclPermission],
+) -> Result<Option<&'a AclPermission>, Error> {
     for batch in wanted.chunks(MAX_TXN_OPS) {
         let verdicts = agent.ask(|client| client.may_read_each(scope, batch)).await?;
         let mut open = Vec::from_iter(batch.iter().zip(verdicts));
@@ -66,7 +70,7 @@ async fn first_lacking<'a>(
 async fn may_read(
     agent: &Agent,
     scope: &Scope,
-    wanted: &Permission,
+    wanted: &AclPermission,
     by_transaction: Option<bool>,
 ) -> Result<bool, Error> {
     match (agent.ask(|client| client.may_read(scope, wanted)).await, by_transaction) {

@@ -7,15 +7,15 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::catalog::publisher::Failure;
+use crate::catalog::publisher::ReadFailure;
 use crate::consul::{Client, Error, Reply, Request};
 
 // Consul allows 200 connections for each client address, and Terraform's backend needs some.
 const BLOCKING_READERS: usize = 64;
-const BLOCKING_LOOKOUTS: usize = 32;
+const BLOCKING_INDEX_WATCHERS: usize = 32;
 const SHORT_READS: usize = 16;
 
-/// With the client's own patience, a silent cut shows within 13 s.
+/// Together with the client's timeout, this finds a silently dropped connection within 13 s.
 const PROBE_WHILE_UP: Duration = Duration::from_secs(5);
 const PROBE_WHILE_DOWN: Duration = Duration::from_secs(1);
 
@@ -26,8 +26,8 @@ pub struct Agent {
     client: Client,
     /// A reader that holds one of these may make blocking queries.
     pub reader_slots: Semaphore,
-    pub lookout_slots: Semaphore,
-    /// Held besides for a read that is not urgent, so that such reads leave room for the others.
+    pub index_watcher_slots: Semaphore,
+    /// A read that is not urgent holds one of these too, which leaves room for urgent reads.
     pub background: Semaphore,
     short_reads: Semaphore,
     probe: Mutex<Weak<AbortOnDropHandle<()>>>,
@@ -36,7 +36,7 @@ pub struct Agent {
 }
 
 /// Keeps the probe running.
-pub struct Link {
+pub struct ProbeHandle {
     _probe: Arc<AbortOnDropHandle<()>>,
     trouble: watch::Receiver<Option<String>>,
 }
@@ -46,7 +46,7 @@ impl Agent {
         Self {
             client,
             reader_slots: Semaphore::new(BLOCKING_READERS),
-            lookout_slots: Semaphore::new(BLOCKING_LOOKOUTS),
+            index_watcher_slots: Semaphore::new(BLOCKING_INDEX_WATCHERS),
             background: Semaphore::new(SHORT_READS / 2),
             short_reads: Semaphore::new(SHORT_READS),
             probe: Mutex::default(),
@@ -79,14 +79,14 @@ impl Agent {
         self.client.has_token()
     }
 
-    pub fn link(self: &Arc<Self>) -> Link {
+    pub fn link(self: &Arc<Self>) -> ProbeHandle {
         let mut running = self.probe.lock().unwrap_or_else(PoisonError::into_inner);
         let probe = running.upgrade().unwrap_or_else(|| {
             self.trouble.send_replace(None);
             Arc::new(AbortOnDropHandle::new(tokio::spawn(self.clone().keep_probing())))
         });
         *running = Arc::downgrade(&probe);
-        Link { _probe: probe, trouble: self.trouble.subscribe() }
+        ProbeHandle { _probe: probe, trouble: self.trouble.subscribe() }
     }
 
     async fn keep_probing(self: Arc<Self>) {
@@ -106,15 +106,15 @@ impl Agent {
     }
 }
 
-impl Link {
+impl ProbeHandle {
     /// Waits for the next probe that fails.
-    pub async fn lost(&self) -> Failure {
+    pub async fn lost(&self) -> ReadFailure {
         let mut trouble = self.trouble.clone();
         trouble.mark_unchanged();
         loop {
             trouble.changed().await.expect("the probe keeps the sender alive");
             if let Some(reason) = trouble.borrow_and_update().clone() {
-                return Failure::Catalog(reason);
+                return ReadFailure::Catalog(reason);
             }
         }
     }

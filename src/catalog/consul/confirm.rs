@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::IgnoredAny;
 
-use super::access::{self, Verdict};
+use super::access::{self, Access};
 use super::agent::Agent;
-use super::topic::{Answer, Topic, UNPRINTABLE};
-use crate::catalog::publisher::Failure;
-use crate::consul::{Error, Filtering, Permission, Request, Scope};
+use super::topic::{Fetched, Topic, UNPRINTABLE};
+use crate::catalog::publisher::ReadFailure;
+use crate::consul::{AclPermission, Error, Filtering, Request, Scope};
 use crate::task::{Data, Instance, Pattern};
 
-/// Under constant churn each read misses something new. The last is checked but not repeated.
+/// Bounds the reads that confirm a removal, since under constant churn each read shows another.
 const REREADS: usize = 2;
 
 /// Reads one topic.
@@ -30,7 +30,7 @@ impl Inquiry<'_> {
         &self,
         after: Option<u64>,
         previous: Option<&Data>,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Fetched, ReadFailure> {
         let mut answer = self.fetch(after).await?;
         let Some(previous) = previous else {
             return self.confirm_first(answer).await;
@@ -42,7 +42,7 @@ impl Inquiry<'_> {
                 && is_empty(&answer.found)
                 && answer.filtering != Filtering::Complete
             {
-                self.require(&[Permission::Service(name.clone())], &answer).await?;
+                self.require(&[AclPermission::Service(name.clone())], &answer).await?;
             }
             return Ok(answer);
         }
@@ -51,7 +51,7 @@ impl Inquiry<'_> {
             if rereads == REREADS {
                 break;
             }
-            // After the check, as the permission may have come back only just before it.
+            // Reads again after the check, as the permission may have come back just before it.
             let checked = std::mem::replace(&mut answer, self.fetch(None).await?);
             needed = needs_of_missing(&checked.found, &answer.found);
             if needed.is_empty() {
@@ -62,42 +62,42 @@ impl Inquiry<'_> {
     }
 
     /// With nothing to compare it to, an empty answer must be shown to be one the token could fill.
-    async fn confirm_first(&self, answer: Answer) -> Result<Answer, Failure> {
+    async fn confirm_first(&self, answer: Fetched) -> Result<Fetched, ReadFailure> {
         if !is_empty(&answer.found) {
             return Ok(answer);
         }
         match self.topic {
             Topic::Service { name, .. } => {
-                self.require(&[Permission::Service(name.clone())], &answer).await?;
+                self.require(&[AclPermission::Service(name.clone())], &answer).await?;
                 if self.has_only_hidden_nodes(name).await? {
-                    return Err(Failure::Query(format!(
+                    return Err(ReadFailure::Query(format!(
                         "the token lacks node:read on every node of the service {name:?}; grant it"
                     )));
                 }
             }
             Topic::List { regexp, .. } => {
-                let service = |name: &str| Permission::Service(name.into());
+                let service = |name: &str| AclPermission::Service(name.into());
                 let matching = words(regexp).filter(|word| regexp.is_match(word));
                 let names = Vec::from_iter(matching.map(service));
                 if names.is_empty() {
                     let any_of =
-                        Vec::from_iter(words(regexp).chain([Permission::ANY]).map(service));
+                        Vec::from_iter(words(regexp).chain([AclPermission::ANY]).map(service));
                     self.require_any(&any_of, &answer).await?;
                 } else {
                     self.require(&names, &answer).await?;
                 }
             }
             Topic::Nodes { .. } => {
-                self.require(&[Permission::Node(Permission::ANY.into())], &answer).await?;
+                self.require(&[AclPermission::Node(AclPermission::ANY.into())], &answer).await?;
             }
             Topic::Kv { path, recurse } => {
-                let mut any_of = vec![Permission::Key(path.clone())];
+                let mut any_of = vec![AclPermission::Key(path.clone())];
                 if *recurse && !path.ends_with('/') {
-                    any_of.push(Permission::Key(format!("{path}/")));
+                    any_of.push(AclPermission::Key(format!("{path}/")));
                 }
                 self.require_any(&any_of, &answer).await?;
                 if answer.filtering == Filtering::Filtered {
-                    return Err(Failure::Query(format!(
+                    return Err(ReadFailure::Query(format!(
                         "the token lacks key:read on every key under {path:?}; grant it"
                     )));
                 }
@@ -116,11 +116,15 @@ impl Inquiry<'_> {
         Ok(read(format!("health/service/{name}")).await?.json::<Vec<IgnoredAny>>()?.is_empty())
     }
 
-    async fn require(&self, all_of: &[Permission], answer: &Answer) -> Result<(), Failure> {
+    async fn require(&self, all_of: &[AclPermission], answer: &Fetched) -> Result<(), ReadFailure> {
         self.lacking(all_of, answer).await?.map_or(Ok(()), |lacking| Err(denied(&lacking)))
     }
 
-    async fn require_any(&self, any_of: &[Permission], answer: &Answer) -> Result<(), Failure> {
+    async fn require_any(
+        &self,
+        any_of: &[AclPermission],
+        answer: &Fetched,
+    ) -> Result<(), ReadFailure> {
         for one in any_of.chunks(1) {
             if self.lacking(one, answer).await?.is_none() {
                 return Ok(());
@@ -132,23 +136,23 @@ impl Inquiry<'_> {
     /// The first of these whose lack may have hidden something from the answer.
     async fn lacking(
         &self,
-        wanted: &[Permission],
-        answer: &Answer,
-    ) -> Result<Option<Permission>, Failure> {
+        wanted: &[AclPermission],
+        answer: &Fetched,
+    ) -> Result<Option<AclPermission>, ReadFailure> {
         match (access::check(self.agent, self.scope, wanted).await?, answer.filtering) {
-            (Verdict::Lacks(permission), _) => Ok(Some(permission)),
-            (Verdict::Granted, _) | (Verdict::Withheld(_), Filtering::Complete) => Ok(None),
+            (Access::Lacks(permission), _) => Ok(Some(permission)),
+            (Access::Granted, _) | (Access::Withheld(_), Filtering::Complete) => Ok(None),
             (_, Filtering::Unknown) if access::are_acls_off(self.agent, self.scope).await => {
                 Ok(None)
             }
-            (Verdict::Withheld(error), _) => Err(Failure::Query(format!(
+            (Access::Withheld(error), _) => Err(ReadFailure::Query(format!(
                 "cannot tell what is gone from what ACLs hide; allow {} ({error})",
                 access::REQUESTS
             ))),
         }
     }
 
-    async fn fetch(&self, after: Option<u64>) -> Result<Answer, Failure> {
+    async fn fetch(&self, after: Option<u64>) -> Result<Fetched, ReadFailure> {
         let request = self.topic.request(self.scope);
         let reply = match after {
             Some(index) => self.agent.read_after(request, index).await,
@@ -160,16 +164,16 @@ impl Inquiry<'_> {
             {
                 // A prefix is refused only under `enable_key_list_policy`. Otherwise it is filtered.
                 Err(match recurse {
-                    true => {
-                        Failure::Query(format!("the token lacks key:list on {path:?}; grant it"))
-                    }
-                    false => denied(&Permission::Key(path.clone())),
+                    true => ReadFailure::Query(format!(
+                        "the token lacks key:list on {path:?}; grant it"
+                    )),
+                    false => denied(&AclPermission::Key(path.clone())),
                 })
             }
             (Err(Error::Refused { status, text }), Topic::Service { name, .. })
                 if status == 400 && text.is_empty() && !name.is_ascii() =>
             {
-                Err(Failure::Query(UNPRINTABLE.to_owned()))
+                Err(ReadFailure::Query(UNPRINTABLE.to_owned()))
             }
             (Err(error @ Error::Refused { .. }), topic) => {
                 // Without the service's name, so that a thousand services share one line of the log.
@@ -182,15 +186,15 @@ impl Inquiry<'_> {
                 {
                     reason += &format!(", for the filter `{filter}`");
                 }
-                Err(Failure::Query(reason))
+                Err(ReadFailure::Query(reason))
             }
             (reply, topic) => Ok(topic.parse(reply?)?),
         }
     }
 }
 
-fn denied(lacking: &Permission) -> Failure {
-    Failure::Query(format!("the token lacks {lacking}; grant it"))
+fn denied(lacking: &AclPermission) -> ReadFailure {
+    ReadFailure::Query(format!("the token lacks {lacking}; grant it"))
 }
 
 fn is_empty(data: &Data) -> bool {
@@ -204,12 +208,12 @@ fn is_empty(data: &Data) -> bool {
 }
 
 /// The permissions that it takes to see what `previous` has and `found` has not.
-fn needs_of_missing(previous: &Data, found: &Data) -> BTreeSet<Permission> {
+fn needs_of_missing(previous: &Data, found: &Data) -> BTreeSet<AclPermission> {
     fn between<V>(
         old: &BTreeMap<String, V>,
         new: &BTreeMap<String, V>,
-        needs: impl Fn(&String, &V) -> Vec<Permission>,
-    ) -> BTreeSet<Permission> {
+        needs: impl Fn(&String, &V) -> Vec<AclPermission>,
+    ) -> BTreeSet<AclPermission> {
         let gone = old.iter().filter(|(key, _)| !new.contains_key(*key));
         gone.flat_map(|(key, value)| needs(key, value)).collect()
     }
@@ -218,24 +222,24 @@ fn needs_of_missing(previous: &Data, found: &Data) -> BTreeSet<Permission> {
             between(old, new, |_, instance| needs_of(instance).into())
         }
         (Data::CatalogServices(old), Data::CatalogServices(new)) => {
-            between(old, new, |name, _| vec![Permission::Service(name.clone())])
+            between(old, new, |name, _| vec![AclPermission::Service(name.clone())])
         }
         (Data::Kv(old), Data::Kv(new)) => {
-            between(old, new, |key, _| vec![Permission::Key(key.clone())])
+            between(old, new, |key, _| vec![AclPermission::Key(key.clone())])
         }
         (Data::Nodes(old), Data::Nodes(new)) => {
-            between(old, new, |_, node| vec![Permission::Node(node.name.clone())])
+            between(old, new, |_, node| vec![AclPermission::Node(node.name.clone())])
         }
         _ => BTreeSet::new(),
     }
 }
 
-fn needs_of(instance: &Instance) -> [Permission; 2] {
-    [Permission::Service(instance.name.clone()), Permission::Node(instance.node.clone())]
+fn needs_of(instance: &Instance) -> [AclPermission; 2] {
+    [AclPermission::Service(instance.name.clone()), AclPermission::Node(instance.node.clone())]
 }
 
 /// An instance in the answer proves that its service and its node were readable for that answer.
-fn unproven(mut needed: BTreeSet<Permission>, found: &Data) -> Vec<Permission> {
+fn unproven(mut needed: BTreeSet<AclPermission>, found: &Data) -> Vec<AclPermission> {
     if let Data::Services(instances) = found {
         for proven in instances.values().flat_map(|instance| needs_of(instance)) {
             needed.remove(&proven);
@@ -268,9 +272,9 @@ mod tests {
     fn a_missing_instance_needs_its_service_and_node_unless_another_proves_them() {
         let before = web(&[("n1", Health::Passing), ("n2", Health::Passing)]);
         let asked = |found| unproven(needs_of_missing(&before, &found), &found);
-        let node = |name: &str| Permission::Node(name.into());
+        let node = |name: &str| AclPermission::Node(name.into());
         assert_eq!(asked(web(&[("n1", Health::Critical)])), [node("n2")]);
-        assert_eq!(asked(web(&[])), [Permission::Service("web".into()), node("n1"), node("n2")]);
+        assert_eq!(asked(web(&[])), [AclPermission::Service("web".into()), node("n1"), node("n2")]);
     }
 
     #[test]

@@ -11,10 +11,12 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::topic::{UNPRINTABLE, unaskable};
-use crate::catalog::pace::Pace;
-use crate::catalog::publisher::{Failure, Publisher};
+use crate::catalog::publisher::{Publisher, ReadFailure};
+use crate::catalog::rate_limiter::RateLimiter;
 use crate::catalog::{Catalogs, Observation, Watch};
-use crate::task::{Data, Query, Selector, Skipped, Snapshot, StringMap, Subject, by_key};
+use crate::task::{
+    Data, Query, Selector, Skipped, Snapshot, StringMap, Subject, by_key, filters_by_health,
+};
 
 struct Join {
     catalogs: Catalogs,
@@ -39,7 +41,7 @@ pub async fn serve(
     mut publisher: Publisher,
 ) {
     let mut join = Join::new(catalogs, query, select, filter);
-    let mut pace = Pace::new();
+    let mut limiter = RateLimiter::new();
     loop {
         let read = publisher.begin();
         let refreshed = if read.is_refresh() { join.refresh().await } else { Ok(()) };
@@ -47,13 +49,14 @@ pub async fn serve(
         let list = join.follow_list();
         let all = Vec::from_iter(list.into_iter().chain(join.parts.values().map(Watch::current)));
         let snapshot = join.assemble(&all, publisher.snapshot().is_some());
-        let failure = Failure::of_parts(refreshed, all.iter().find_map(|part| part.stale.as_ref()));
+        let failure =
+            ReadFailure::of_parts(refreshed, all.iter().find_map(|part| part.stale.as_ref()));
         if snapshot.is_some() || failure.is_some() {
             publisher.report(read, snapshot, failure);
         }
         tokio::select! {
             () = publisher.refresh_wanted() => {}
-            () = async { pace.turn().await; join.changed().await } => {}
+            () = async { limiter.acquire().await; join.changed().await } => {}
         }
     }
 }
@@ -126,7 +129,7 @@ impl Join {
         Some(list)
     }
 
-    async fn refresh(&mut self) -> Result<(), Failure> {
+    async fn refresh(&mut self) -> Result<(), ReadFailure> {
         if let Some(list) = &self.list {
             list.try_refresh().await?;
         }
@@ -146,7 +149,12 @@ impl Join {
             Data::Services(instances) => Some(instances.values().cloned()),
             _ => None,
         });
-        Some(Snapshot::new(Data::Services(by_key(parts.flatten()))).with_gaps(self.gaps.clone()))
+        let joined = Snapshot::new(Data::Services(by_key(parts.flatten())));
+        Some(
+            joined
+                .with_gaps(self.gaps.clone())
+                .filtered_by_health(filters_by_health(self.filter.as_deref())),
+        )
     }
 
     /// Waits for a change, and takes with it all others that have happened. Safe to cancel.

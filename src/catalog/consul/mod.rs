@@ -3,30 +3,30 @@
 //! One service, one list of services or nodes, or one key prefix is a `Topic`, which a `reader` follows. A
 //! query for several services is a `join` of ordinary watches, one for each name, so a service is
 //! read once however many queries want it. Readers hold a blocking query each while the budget
-//! lasts, and the rest share a `lookout`. Nothing is taken to be gone until `confirm` agrees,
-//! which asks the servers for the token's `access` to it.
+//! lasts, and the rest share an index watcher. Nothing is taken to be gone until `confirm`
+//! has asked the servers whether the token has `access` to it.
 //!
-//! `occupancy` is apart from these, as it needs the whole catalog, and `sight` of all of it.
+//! `occupancy` reads the whole catalog, so `acl_check` must show that the token may read all of it.
 
 mod absences;
 mod access;
+mod acl_check;
 mod agent;
 mod confirm;
+mod index_watcher;
 mod join;
-mod lookout;
 mod occupancy;
 mod reader;
-mod sight;
 mod topic;
 
 use std::sync::Arc;
 
 use self::absences::Absences;
 use self::agent::Agent;
-use self::lookout::Lookouts;
+use self::index_watcher::IndexWatchers;
 use self::topic::Topic;
 use super::Catalogs;
-use super::publisher::{Failure, Publisher};
+use super::publisher::{Publisher, ReadFailure};
 use crate::config::ConsulConfig;
 use crate::consul::{Client, Error, Scope};
 use crate::task::{Query, Selector, Subject};
@@ -34,7 +34,7 @@ use crate::task::{Query, Selector, Subject};
 #[derive(Clone)]
 pub(super) struct ConsulCatalog {
     agent: Arc<Agent>,
-    lookouts: Arc<Lookouts>,
+    index_watchers: Arc<IndexWatchers>,
     absences: Absences,
 }
 
@@ -43,7 +43,7 @@ impl ConsulCatalog {
         let client = Client::new(config).map_err(|error| error.to_string())?;
         Ok(Self {
             agent: Arc::new(Agent::new(client)),
-            lookouts: Arc::default(),
+            index_watchers: Arc::default(),
             absences: Absences::default(),
         })
     }
@@ -71,7 +71,7 @@ impl ConsulCatalog {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for ReadFailure {
     fn from(error: Error) -> Self {
         match error {
             Error::Unavailable(reason) => Self::Catalog(reason),

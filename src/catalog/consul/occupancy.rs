@@ -2,7 +2,7 @@
 //! lists of checks miss a service that has none, and all else is by node or by service.
 //!
 //! The dump is large and moves with every check, so nothing blocks on it. It is read, consistently,
-//! when a lookout sees a registration.
+//! when an index watcher sees a registration.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,14 +11,15 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use super::ConsulCatalog;
+use super::acl_check::{self, AclEvidence};
 use super::agent::Agent;
-use super::sight::{self, Evidence};
-use crate::catalog::pace::{Backoff, jitter};
-use crate::catalog::publisher::{Failure, Publisher};
+use crate::catalog::backoff::{ReadBackoff, jitter};
+use crate::catalog::publisher::{Publisher, ReadFailure};
 use crate::consul::{Error, Reply, Request, Scope};
 use crate::task::Data;
 
-/// For what no lookout shows: a change of permissions, or one in another namespace.
+/// How often the dump is read anyway, since an index watcher sees neither a change of permissions
+/// nor one in another namespace.
 const BACKSTOP: Duration = Duration::from_secs(30);
 /// Under constant churn, the least pause between reads, and its least multiple of a read's duration.
 const REST: Duration = Duration::from_millis(500);
@@ -26,7 +27,7 @@ const REST_FACTOR: u32 = 5;
 /// The first version whose servers report that ACLs have filtered an answer.
 const REPORTS_FILTERING: (u32, u32) = (1, 11);
 
-struct Survey<'a> {
+struct OccupancyReader<'a> {
     agent: &'a Agent,
     scope: &'a Scope,
     aside: &'a [String],
@@ -42,9 +43,9 @@ pub async fn serve(
 ) {
     let agent = &catalog.agent;
     let link = agent.link();
-    let registrations = catalog.lookouts.registrations(agent, &scope).await;
-    let mut survey = Survey { agent, scope: &scope, aside: &aside, has_namespaces: true };
-    let mut backoff = Backoff::new();
+    let registrations = catalog.index_watchers.registrations(agent, &scope).await;
+    let mut survey = OccupancyReader { agent, scope: &scope, aside: &aside, has_namespaces: true };
+    let mut backoff = ReadBackoff::new();
     loop {
         let (read, began, previous) = (publisher.begin(), Instant::now(), publisher.snapshot());
         let outcome = tokio::select! {
@@ -55,7 +56,7 @@ pub async fn serve(
         let retry = match outcome {
             Ok(nodes) => {
                 publisher.publish(read, Data::Occupied(nodes));
-                backoff = Backoff::new();
+                backoff = ReadBackoff::new();
                 None
             }
             Err(failure) => {
@@ -84,8 +85,8 @@ pub async fn serve(
     }
 }
 
-impl Survey<'_> {
-    async fn answer(&mut self, previous: Option<&Data>) -> Result<BTreeSet<String>, Failure> {
+impl OccupancyReader<'_> {
+    async fn answer(&mut self, previous: Option<&Data>) -> Result<BTreeSet<String>, ReadFailure> {
         let nodes = self.look().await?;
         match previous {
             Some(Data::Occupied(before)) if before.is_subset(&nodes) => Ok(nodes),
@@ -94,19 +95,19 @@ impl Survey<'_> {
         }
     }
 
-    async fn look(&mut self) -> Result<BTreeSet<String>, Failure> {
+    async fn look(&mut self) -> Result<BTreeSet<String>, ReadFailure> {
         let reply = self.dump().await?;
-        let mut nodes: Vec<Node> = reply.json()?;
+        let mut nodes: Vec<DumpedNode> = reply.json()?;
         nodes.retain(|node| node.peer_name.as_deref().is_none_or(str::is_empty));
-        let evidence = Evidence {
+        let evidence = AclEvidence {
             filtering: reply.filtering,
             servers_report: servers_report_filtering(&nodes),
             has_namespaces: self.has_namespaces,
         };
-        sight::require_all(self.agent, self.scope, evidence).await?;
+        acl_check::require_read_of_all(self.agent, self.scope, evidence).await?;
         if nodes.is_empty() {
             // There is always a server, once the leader has registered it.
-            return Err(Failure::Query("Consul lists no node, not even a server".into()));
+            return Err(ReadFailure::Query("Consul lists no node, not even a server".into()));
         }
         Ok(occupied(nodes, self.aside))
     }
@@ -128,17 +129,17 @@ impl Survey<'_> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Node {
+struct DumpedNode {
     node: String,
     /// Set on a node of another cluster.
     peer_name: Option<String>,
     /// Required, so that a Consul that leaves it out does not seem to run nothing.
-    services: Vec<Service>,
+    services: Vec<DumpedService>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Service {
+struct DumpedService {
     service: String,
     meta: Option<Meta>,
 }
@@ -148,15 +149,16 @@ struct Meta {
     version: Option<String>,
 }
 
-fn occupied(nodes: Vec<Node>, aside: &[String]) -> BTreeSet<String> {
-    let counts = |one: &Service| !aside.iter().any(|name| name.eq_ignore_ascii_case(&one.service));
+fn occupied(nodes: Vec<DumpedNode>, aside: &[String]) -> BTreeSet<String> {
+    let counts =
+        |one: &DumpedService| !aside.iter().any(|name| name.eq_ignore_ascii_case(&one.service));
     let occupied = nodes.into_iter().filter(|node| node.services.iter().any(counts));
     occupied.map(|node| node.node).collect()
 }
 
 /// Each server is an instance of the service `consul`, with its version.
-fn servers_report_filtering(nodes: &[Node]) -> bool {
-    let version = |server: &Service| -> Option<(u32, u32)> {
+fn servers_report_filtering(nodes: &[DumpedNode]) -> bool {
+    let version = |server: &DumpedService| -> Option<(u32, u32)> {
         let mut parts = server.meta.as_ref()?.version.as_ref()?.split('.');
         Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
     };
@@ -170,7 +172,7 @@ mod tests {
 
     use super::*;
 
-    fn node(name: &str, services: Value) -> Node {
+    fn node(name: &str, services: Value) -> DumpedNode {
         serde_json::from_value(json!({ "Node": name, "Services": services })).unwrap()
     }
 

@@ -1,5 +1,5 @@
-//! Follows one topic: by blocking queries if there is a slot for them, else when a lookout rings.
-//! Every read but a blocking one is consistent, and they happen one after the other.
+//! Follows one topic: by blocking queries if there is a slot for them, else through an index
+//! watcher. Every read but a blocking one is consistent, and they happen one after the other.
 
 use std::time::Duration;
 
@@ -9,23 +9,25 @@ use tokio::time::sleep;
 use super::ConsulCatalog;
 use super::agent::Agent;
 use super::confirm::Inquiry;
-use super::lookout::Subscription;
+use super::index_watcher::IndexSubscription;
 use super::topic::Topic;
-use crate::catalog::pace::{Backoff, Pace, jitter};
+use crate::catalog::backoff::{ReadBackoff, jitter};
 use crate::catalog::publisher::Publisher;
+use crate::catalog::rate_limiter::RateLimiter;
 use crate::consul::Scope;
 use crate::task::{Data, Health};
 
-/// A lookout misses a check that fails and recovers between two of its reads. A reader that saw
-/// the failure would keep it, so it looks again this long after anything new.
-const ECHO: Duration = Duration::from_secs(1);
-/// For what no lookout shows, such as a passing check's output that a filter asks about.
+/// An index watcher misses a check that fails and recovers between two of its reads. A reader that
+/// saw the failure would keep it, so it reads again this long after any change.
+const RECHECK: Duration = Duration::from_secs(1);
+/// How often a reader reads anyway. An index watcher misses some changes, such as one to a passing
+/// check's output that a filter asks about.
 const BACKSTOP: Duration = Duration::from_secs(600);
 
 /// How a reader learns of changes.
-enum Post<'a> {
+enum ReadMode<'a> {
     Blocking { _slot: SemaphorePermit<'a> },
-    Waiting(Subscription),
+    Subscribed(IndexSubscription),
 }
 
 /// What a reader does before its next read.
@@ -40,19 +42,24 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
     let agent = &catalog.agent;
     let inquiry = Inquiry { agent, scope: &scope, topic: &topic };
     let link = agent.link();
-    let mut post = match agent.reader_slots.try_acquire() {
-        Ok(_slot) => Post::Blocking { _slot },
-        Err(_) => Post::Waiting(catalog.lookouts.subscribe(agent, &scope, &topic).await),
+    let mut mode = match agent.reader_slots.try_acquire() {
+        Ok(_slot) => ReadMode::Blocking { _slot },
+        Err(_) => {
+            ReadMode::Subscribed(catalog.index_watchers.subscribe(agent, &scope, &topic).await)
+        }
     };
-    let (mut pace, mut backoff, mut next) = (Pace::new(), Backoff::new(), Next::Start);
+    let (mut limiter, mut backoff, mut next) =
+        (RateLimiter::new(), ReadBackoff::new(), Next::Start);
     loop {
         let due = async {
-            match (next, &post) {
-                (Next::Start, _) | (Next::Follow { .. }, Post::Blocking { .. }) => Ok(None),
-                (Next::Follow { unsettled, .. }, Post::Waiting(subscription)) => tokio::select! {
-                    permit = rung(agent, subscription, unsettled) => Ok(permit),
-                    failure = link.lost() => Err(failure),
-                },
+            match (next, &mode) {
+                (Next::Start, _) | (Next::Follow { .. }, ReadMode::Blocking { .. }) => Ok(None),
+                (Next::Follow { unsettled, .. }, ReadMode::Subscribed(subscription)) => {
+                    tokio::select! {
+                        permit = notified(agent, subscription, unsettled) => Ok(permit),
+                        failure = link.lost() => Err(failure),
+                    }
+                }
                 (Next::Retry(pause), _) => {
                     link.retry_after(pause).await;
                     Ok(agent.background.acquire().await.ok())
@@ -62,21 +69,24 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
         let due = tokio::select! {
             biased;
             () = publisher.refresh_wanted() => Ok(None),
-            due = async { pace.turn().await; due.await } => due,
+            due = async { limiter.acquire().await; due.await } => due,
         };
 
         let read = publisher.begin();
-        let after = match (next, &post) {
-            (Next::Follow { index, .. }, Post::Blocking { .. }) if !read.is_refresh() => {
+        let after = match (next, &mode) {
+            (Next::Follow { index, .. }, ReadMode::Blocking { .. }) if !read.is_refresh() => {
                 Some(index)
             }
             _ => None,
         };
         let snapshot = publisher.snapshot();
         let previous = snapshot.as_deref().map(|snapshot| snapshot.data());
+        // Only the removal of an instance that tasks take needs to be confirmed. Otherwise a failing
+        // instance on a node that the token can no longer read would hold up all other changes.
+        let taken = snapshot.as_ref().map(|snapshot| snapshot.selected().data());
         let outcome = match due {
             Ok(_permit) => tokio::select! {
-                outcome = Box::pin(inquiry.answer(after, previous)) => outcome,
+                outcome = Box::pin(inquiry.answer(after, taken)) => outcome,
                 failure = link.lost() => Err(failure),
                 () = publisher.refresh_wanted(), if after.is_some() => continue,
             },
@@ -93,36 +103,36 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
                     let absences = catalog.absences.clone();
                     tokio::spawn(absences.check(agent.clone(), scope.clone(), name.clone()));
                 }
-                let ailing = is_ailing(&answer.found);
-                let data = topic.deliver(answer.found, previous);
-                let unsettled = previous.map_or(ailing, |previous| *previous != data);
+                let is_failing = has_failing(&answer.found);
+                let latest = topic.snapshot(answer.found, previous);
+                let unsettled = previous.map_or(is_failing, |previous| previous != latest.data());
                 next = Next::Follow { index: answer.index, unsettled };
-                backoff = Backoff::new();
-                publisher.publish(read, data);
+                backoff = ReadBackoff::new();
+                publisher.report(read, Some(latest), None);
             }
             Err(failure) => {
                 next = Next::Retry(backoff.next());
                 publisher.fail(read, failure);
             }
         }
-        if let Post::Waiting(_) = post
+        if let ReadMode::Subscribed(_) = mode
             && let Ok(_slot) = agent.reader_slots.try_acquire()
         {
-            post = Post::Blocking { _slot };
+            mode = ReadMode::Blocking { _slot };
         }
     }
 }
 
-/// Waits for a reason to read. If it is no urgent one, waits for a turn too, and returns that.
-async fn rung<'a>(
+/// Waits for a reason to read. A read that is not urgent also waits for a background permit.
+async fn notified<'a>(
     agent: &'a Agent,
-    subscription: &Subscription,
+    subscription: &IndexSubscription,
     unsettled: bool,
 ) -> Option<SemaphorePermit<'a>> {
     let routine = async {
         tokio::select! {
             () = subscription.perhaps_changed() => {}
-            () = sleep(if unsettled { ECHO } else { jitter(BACKSTOP) }) => {}
+            () = sleep(if unsettled { RECHECK } else { jitter(BACKSTOP) }) => {}
         }
         agent.background.acquire().await.ok()
     };
@@ -132,6 +142,6 @@ async fn rung<'a>(
     }
 }
 
-fn is_ailing(found: &Data) -> bool {
+fn has_failing(found: &Data) -> bool {
     matches!(found, Data::Services(all) if all.values().any(|one| one.status != Health::Passing))
 }

@@ -8,7 +8,9 @@ use regex::Regex;
 use serde::Deserialize;
 
 use crate::consul::{Error, Filtering, Reply, Request, Scope};
-use crate::task::{self, Data, Health, Instance, Labels, Pattern, StringMap, by_key};
+use crate::task::{
+    self, Data, Health, Instance, Labels, Pattern, Snapshot, StringMap, by_key, filters_by_health,
+};
 
 pub enum Topic {
     Service { name: String, filter: Option<String> },
@@ -17,7 +19,8 @@ pub enum Topic {
     Nodes { node_meta: StringMap, filter: Option<String> },
 }
 
-pub struct Answer {
+/// What one read of a topic gave.
+pub struct Fetched {
     /// Instances of any health. One that only fails a check has plainly not been hidden by an ACL,
     /// so it can be taken out at once, with no second read.
     pub found: Data,
@@ -53,10 +56,10 @@ impl Topic {
         request.within(scope)
     }
 
-    pub fn parse(&self, reply: Reply) -> Result<Answer, Error> {
+    pub fn parse(&self, reply: Reply) -> Result<Fetched, Error> {
         let found = match self {
             Self::Service { .. } => {
-                let instances = reply.json::<Vec<Entry>>()?.into_iter().map(Instance::from);
+                let instances = reply.json::<Vec<ServiceEntry>>()?.into_iter().map(Instance::from);
                 Data::Services(by_key(instances.map(Arc::new)))
             }
             Self::List { regexp, .. } => {
@@ -66,36 +69,34 @@ impl Topic {
                 Data::CatalogServices(matching.map(|(name, set)| (name, tags(set))).collect())
             }
             Self::Nodes { .. } => {
-                let nodes = reply.json::<Vec<Node>>()?.into_iter().map(task::Node::from);
+                let nodes = reply.json::<Vec<ConsulNode>>()?.into_iter().map(task::Node::from);
                 Data::Nodes(by_key(nodes.map(Arc::new)))
             }
             Self::Kv { .. } => {
-                let pairs = reply.json::<Vec<Pair>>()?.into_iter().map(Pair::decode);
+                let pairs = reply.json::<Vec<KvEntry>>()?.into_iter().map(KvEntry::decode);
                 Data::Kv(pairs.collect::<Result<_, _>>()?)
             }
         };
-        Ok(Answer { found, index: reply.index, filtering: reply.filtering })
+        Ok(Fetched { found, index: reply.index, filtering: reply.filtering })
     }
 
-    /// The part of `found` that is for the module. Instances that are in `previous` too are shared.
-    pub fn deliver(&self, mut found: Data, previous: Option<&Data>) -> Data {
-        if let (Self::Service { filter, .. }, Data::Services(instances)) = (self, &mut found) {
-            if !filter.as_ref().is_some_and(|filter| filter.contains("Checks.Status")) {
-                instances.retain(|_, instance| instance.status == Health::Passing);
-            }
-            if let Some(Data::Services(previous)) = previous {
-                for (key, instance) in instances {
-                    if let Some(same) = previous.get(key).filter(|old| *old == instance) {
-                        *instance = same.clone();
-                    }
+    /// Makes a snapshot of `found`. Instances that are in `previous` too share their memory.
+    pub fn snapshot(&self, mut found: Data, previous: Option<&Data>) -> Snapshot {
+        if let (Data::Services(instances), Some(Data::Services(previous))) = (&mut found, previous)
+        {
+            for (key, instance) in instances {
+                if let Some(same) = previous.get(key).filter(|old| *old == instance) {
+                    *instance = same.clone();
                 }
             }
         }
-        found
+        let by_health =
+            matches!(self, Self::Service { filter, .. } if filters_by_health(filter.as_deref()));
+        Snapshot::new(found).filtered_by_health(by_health)
     }
 }
 
-/// Which characters those are depends on Consul's version, so only its refusal tells for sure.
+/// Which characters are unprintable depends on Consul's version, so only its refusal is certain.
 pub const UNPRINTABLE: &str =
     "Consul cannot be asked for a name with an unprintable character; rename it";
 
@@ -122,15 +123,15 @@ pub fn unaskable(service: &str) -> Option<&'static str> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
-    node: Node,
-    service: Service,
-    checks: Option<Vec<Check>>,
+struct ServiceEntry {
+    node: ConsulNode,
+    service: ConsulService,
+    checks: Option<Vec<HealthCheck>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Node {
+struct ConsulNode {
     #[serde(rename = "ID")]
     id: String,
     node: String,
@@ -142,7 +143,7 @@ struct Node {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Service {
+struct ConsulService {
     #[serde(rename = "ID")]
     id: String,
     service: String,
@@ -164,7 +165,7 @@ struct NamedPort {
 }
 
 #[derive(Deserialize)]
-struct Check {
+struct HealthCheck {
     #[serde(rename = "CheckID")]
     id: String,
     #[serde(rename = "Status")]
@@ -173,18 +174,21 @@ struct Check {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Pair {
+struct KvEntry {
     key: String,
     value: Option<String>,
 }
 
-impl From<Entry> for Instance {
-    fn from(Entry { node, service, checks }: Entry) -> Self {
+impl From<ServiceEntry> for Instance {
+    fn from(ServiceEntry { node, service, checks }: ServiceEntry) -> Self {
         let default_port = service.ports.iter().flatten().find(|named| named.default);
         let port = default_port.map_or(service.port, |named| named.port);
         let mut tags = service.tags.unwrap_or_default();
         tags.sort();
         tags.shrink_to_fit();
+        let mut failing = checks.unwrap_or_default();
+        failing.retain(|check| check.health() != Health::Passing);
+        failing.sort_by(|a, b| b.health().cmp(&a.health()).then_with(|| a.id.cmp(&b.id)));
         Self {
             id: service.id,
             name: service.service,
@@ -198,19 +202,22 @@ impl From<Entry> for Instance {
             meta: service.meta.unwrap_or_default(),
             tags,
             namespace: service.namespace,
-            status: checks.iter().flatten().map(Check::health).max().unwrap_or_default(),
+            status: failing.first().map_or(Health::Passing, HealthCheck::health),
             node: node.node,
             node_id: node.id,
             node_address: node.address,
             node_datacenter: node.datacenter,
             node_tagged_addresses: node.tagged_addresses.unwrap_or_default(),
             node_meta: node.meta.unwrap_or_default(),
+            failing_checks: failing.into_iter().map(|check| check.id).collect(),
         }
     }
 }
 
-impl From<Node> for task::Node {
-    fn from(Node { id, node: name, address, datacenter, tagged_addresses, meta }: Node) -> Self {
+impl From<ConsulNode> for task::Node {
+    fn from(
+        ConsulNode { id, node: name, address, datacenter, tagged_addresses, meta }: ConsulNode,
+    ) -> Self {
         let (meta, tagged_addresses) =
             (meta.unwrap_or_default(), tagged_addresses.unwrap_or_default());
         let provider_id = meta.get(Self::PROVIDER_ID).unwrap_or_default().to_owned();
@@ -218,7 +225,7 @@ impl From<Node> for task::Node {
     }
 }
 
-impl Check {
+impl HealthCheck {
     fn health(&self) -> Health {
         if self.id == "_node_maintenance" || self.id.starts_with("_service_maintenance:") {
             return Health::Maintenance;
@@ -231,7 +238,7 @@ impl Check {
     }
 }
 
-impl Pair {
+impl KvEntry {
     fn decode(self) -> Result<(String, Vec<u8>), Error> {
         match BASE64_STANDARD.decode(self.value.unwrap_or_default()) {
             Ok(value) => Ok((self.key, value)),
@@ -252,7 +259,7 @@ mod tests {
             "Service": { "ID": id, "Tags": null },
             "Checks": checks,
         });
-        Arc::new(serde_json::from_value::<Entry>(entry).unwrap().into())
+        Arc::new(serde_json::from_value::<ServiceEntry>(entry).unwrap().into())
     }
 
     #[test]
@@ -268,6 +275,26 @@ mod tests {
     }
 
     #[test]
+    fn a_failing_instance_is_delivered_with_its_checks_and_taken_only_under_a_filter_on_health() {
+        let checks = [("disk", "warning"), ("serfHealth", "passing"), ("http", "critical")];
+        let checks = checks.map(|(id, status)| json!({ "CheckID": id, "Status": status }));
+        let failing = instance("a", "n", json!(checks));
+        assert_eq!(*failing.failing_checks, ["http", "disk"]);
+
+        let found = Data::Services(by_key([failing]));
+        for (filter, is_taken) in [
+            (None, false),
+            (Some(r#""v2" in Service.Tags"#), false),
+            (Some(r#"Checks.Status != "critical""#), true),
+        ] {
+            let topic = Topic::Service { name: "web".into(), filter: filter.map(str::to_owned) };
+            let delivered = Arc::new(topic.snapshot(found.clone(), None));
+            assert_eq!(delivered.data(), &found);
+            assert_eq!(delivered.selected().data() == &found, is_taken, "{filter:?}");
+        }
+    }
+
+    #[test]
     fn a_service_is_never_read_from_the_streaming_backend() {
         let topic = Topic::Service { name: "web".into(), filter: None };
         assert!(topic.request(&Scope::default()).has_param("near"));
@@ -277,7 +304,10 @@ mod tests {
     fn a_service_with_several_ports_has_its_default_one() {
         let ports = json!([{ "Name": "admin", "Port": 9090 }, { "Port": 8080, "Default": true }]);
         let entry = json!({ "Node": {}, "Service": { "Port": 0, "Ports": ports } });
-        assert_eq!(Instance::from(serde_json::from_value::<Entry>(entry).unwrap()).port, 8080);
+        assert_eq!(
+            Instance::from(serde_json::from_value::<ServiceEntry>(entry).unwrap()).port,
+            8080
+        );
     }
 
     #[test]

@@ -5,42 +5,42 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::definitions::{Definitions, Node, Service};
+use super::definitions::{DEFAULT_DATACENTER, FileDefinitions, NodeDefinition, ServiceDefinition};
 use super::fields::{Checked, twice};
-use crate::task::{
-    self, Data, Health, Instance, Labels, Query, Selector, StringMap, Subject, by_key,
-};
-
-/// Consul's own default.
-const DEFAULT_DATACENTER: &str = "dc1";
+use super::services::ServiceIndex;
+use crate::task::{self, Data, Instance, Labels, Query, Selector, StringMap, Subject, by_key};
 
 #[derive(Default)]
 pub struct Contents {
-    /// By their key in `var.services`.
-    instances: BTreeMap<String, Arc<Instance>>,
+    /// One more than that of the contents which these replaced.
+    generation: u64,
+    services: ServiceIndex,
     kv: BTreeMap<String, String>,
     /// By their key in `var.nodes`.
     nodes: BTreeMap<String, Arc<task::Node>>,
 }
 
 impl Contents {
-    pub fn join<'a>(files: impl Iterator<Item = &'a Definitions> + Clone) -> Checked<Self> {
-        let nodes = Nodes::index(files.clone().flat_map(|file| &file.nodes))?;
-        let mut contents = Self::default();
+    /// Makes the contents that replace `self`.
+    pub fn join<'a>(
+        &self,
+        files: impl Iterator<Item = &'a FileDefinitions> + Clone,
+    ) -> Checked<Self> {
+        let nodes = NodeDefinitions::index(files.clone().flat_map(|file| &file.nodes))?;
+        let mut contents = Self { generation: self.generation + 1, ..Self::default() };
 
-        let (mut places, mut instances) = (HashMap::new(), Vec::new());
-        for service in files.clone().flat_map(|file| &file.services) {
-            let instance = nodes.place(service)?;
-            if let Some(first) =
-                places.insert(instance.key_parts().map(String::from), &service.span)
-            {
+        let services = files.clone().flat_map(|file| &file.services);
+        let instances = services.clone().map(|service| nodes.place(service));
+        let instances = instances.collect::<Checked<Vec<_>>>()?;
+        let mut places = HashMap::with_capacity(instances.len());
+        for (instance, service) in instances.iter().zip(services) {
+            if let Some(first) = places.insert(instance.key_parts(), &service.span) {
                 let key = instance.key();
                 let error = twice(&format!("the instance {key:?}"), first, &service.span);
                 return Err(error.help("give each its own `id` or `node`"));
             }
-            instances.push(Arc::new(instance));
         }
-        contents.instances = by_key(instances);
+        contents.services = ServiceIndex::new(instances, &self.services);
 
         let (mut places, mut nodes) = (HashMap::new(), Vec::new());
         for defined in files.clone().flat_map(|file| &file.nodes) {
@@ -62,30 +62,38 @@ impl Contents {
         Ok(contents)
     }
 
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Whether the answer to `query` may differ from the one that an earlier `generation` gave.
+    /// This spares a regular expression from being tried on every name after each change.
+    pub fn may_differ_from(&self, generation: u64, query: &Query) -> bool {
+        match &query.subject {
+            Subject::Services { select: Selector::Regexp(regexp), .. }
+            | Subject::CatalogServices { regexp, .. }
+                if self.generation == generation + 1 =>
+            {
+                self.services.has_changed(regexp)
+            }
+            _ => self.generation != generation,
+        }
+    }
+
     pub fn answer(&self, query: &Query) -> Data {
-        let instances = self.instances.iter().filter(|(_, instance)| is_in_scope(instance, query));
+        let in_scope = |instance: &&Arc<Instance>| is_in_scope(instance, query);
         match &query.subject {
             // The configuration allows no filter on this catalog.
-            Subject::Services { select, filter: _ } => {
-                let names = match select {
-                    Selector::Names(names) => lowercase(names),
-                    Selector::Regexp(_) => HashSet::new(),
-                };
-                let wanted = instances.filter(|(_, instance)| {
-                    instance.status == Health::Passing
-                        && match select {
-                            Selector::Names(_) => {
-                                names.contains(&instance.name.to_ascii_lowercase())
-                            }
-                            Selector::Regexp(pattern) => pattern.is_match(&instance.name),
-                        }
-                });
-                Data::Services(by_key(wanted.map(|(_, one)| one.clone())))
+            Subject::Services { select: Selector::Names(names), filter: _ } => {
+                Data::Services(by_key(self.services.named(names).filter(in_scope).cloned()))
+            }
+            Subject::Services { select: Selector::Regexp(regexp), filter: _ } => {
+                Data::Services(by_key(self.services.matching(regexp).filter(in_scope).cloned()))
             }
             Subject::CatalogServices { regexp, node_meta } => {
                 let mut services = BTreeMap::<String, BTreeSet<String>>::new();
-                for (_, instance) in instances {
-                    if regexp.is_match(&instance.name) && has_all(&instance.node_meta, node_meta) {
+                for instance in self.services.matching(regexp).filter(in_scope) {
+                    if has_all(&instance.node_meta, node_meta) {
                         services
                             .entry(instance.name.clone())
                             .or_default()
@@ -105,10 +113,10 @@ impl Contents {
             }
             Subject::Occupied { aside } => {
                 let aside = lowercase(aside);
-                let counted =
-                    instances.filter(|(_, it)| !aside.contains(&it.name.to_ascii_lowercase()));
+                let instances = self.services.all().filter(in_scope);
+                let counted = instances.filter(|it| !aside.contains(&it.name.to_ascii_lowercase()));
                 // A slip in a name's letter case must not cost a machine that is in use.
-                let used = BTreeSet::from_iter(counted.map(|(_, it)| it.node.to_lowercase()));
+                let used = BTreeSet::from_iter(counted.map(|it| it.node.to_lowercase()));
                 let names = self.nodes.values().map(|node| &node.name);
                 Data::Occupied(
                     names.filter(|it| used.contains(&it.to_lowercase())).cloned().collect(),
@@ -126,8 +134,8 @@ impl Contents {
     }
 }
 
-impl From<&Node> for task::Node {
-    fn from(node: &Node) -> Self {
+impl From<&NodeDefinition> for task::Node {
+    fn from(node: &NodeDefinition) -> Self {
         Self {
             id: node.id.clone(),
             name: node.name.clone(),
@@ -156,10 +164,10 @@ fn is_in_scope(instance: &Instance, query: &Query) -> bool {
 }
 
 /// By name and datacenter, since each datacenter may have a node of the same name.
-struct Nodes<'a>(HashMap<&'a str, BTreeMap<Option<&'a str>, &'a Node>>);
+struct NodeDefinitions<'a>(HashMap<&'a str, BTreeMap<Option<&'a str>, &'a NodeDefinition>>);
 
-impl<'a> Nodes<'a> {
-    fn index(nodes: impl Iterator<Item = &'a Node>) -> Checked<Self> {
+impl<'a> NodeDefinitions<'a> {
+    fn index(nodes: impl Iterator<Item = &'a NodeDefinition>) -> Checked<Self> {
         let mut index = Self(HashMap::new());
         for node in nodes {
             let namesakes = index.0.entry(&node.name).or_default();
@@ -171,24 +179,23 @@ impl<'a> Nodes<'a> {
     }
 
     /// The service's instance, with the attributes of its node if that is defined.
-    fn place(&self, service: &Service) -> Checked<Instance> {
-        let node = self.find(service)?;
-        let datacenter = service.datacenter.as_deref().or_else(|| node?.datacenter.as_deref());
-        let mut instance = service.instance.clone();
-        instance.node_datacenter = datacenter.unwrap_or(DEFAULT_DATACENTER).to_owned();
-        if let Some(node) = node {
-            instance.node_id = node.id.clone();
-            instance.node_address = node.address.clone();
-            instance.node_meta = node.meta.clone().into();
-            instance.node_tagged_addresses = node.tagged_addresses.clone().into();
-            if instance.address.is_empty() {
-                instance.address = node.address.clone();
-            }
+    fn place(&self, service: &ServiceDefinition) -> Checked<Arc<Instance>> {
+        let Some(node) = self.find(service)? else { return Ok(service.instance.clone()) };
+        let mut instance = Instance::clone(&service.instance);
+        if let (None, Some(datacenter)) = (&service.datacenter, &node.datacenter) {
+            instance.node_datacenter = datacenter.clone();
         }
-        Ok(instance)
+        instance.node_id = node.id.clone();
+        instance.node_address = node.address.clone();
+        instance.node_meta = node.meta.clone().into();
+        instance.node_tagged_addresses = node.tagged_addresses.clone().into();
+        if instance.address.is_empty() {
+            instance.address = node.address.clone();
+        }
+        Ok(Arc::new(instance))
     }
 
-    fn find(&self, service: &Service) -> Checked<Option<&'a Node>> {
+    fn find(&self, service: &ServiceDefinition) -> Checked<Option<&'a NodeDefinition>> {
         let name = service.instance.node.as_str();
         let Some(namesakes) = self.0.get(name) else { return Ok(None) };
         let exact = namesakes.get(&service.datacenter.as_deref()).or(namesakes.get(&None));

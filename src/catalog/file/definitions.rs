@@ -1,9 +1,14 @@
 //! What one file defines: services in Consul's service-definition form, nodes and keys.
 
-use super::fields::{Checked, Fields, entries, text};
+use std::sync::Arc;
+
+use super::fields::{Checked, KnownFields, entries, text};
+use super::limits::{MAX_DEFINITIONS, too_many_definitions};
 use crate::config::syntax::{self, Span, Value};
 use crate::task::{Health, Instance, StringMap};
 
+/// Consul's own default.
+pub const DEFAULT_DATACENTER: &str = "dc1";
 const MAX_KEY_BYTES: usize = 1024;
 
 /// `check` and `checks` are Consul's, and mean nothing here.
@@ -17,20 +22,20 @@ const SERVICE_KEYS: &[&str] = &[
     "proxy_destination", "socket_path", "tagged_addresses", "token", "weights",
 ];
 
-pub struct Definitions {
-    pub services: Vec<Service>,
-    pub nodes: Vec<Node>,
-    pub pairs: Vec<Pair>,
+pub struct FileDefinitions {
+    pub services: Vec<ServiceDefinition>,
+    pub nodes: Vec<NodeDefinition>,
+    pub pairs: Vec<KeyDefinition>,
 }
 
-pub struct Service {
+pub struct ServiceDefinition {
     pub span: Span,
-    /// Without what comes from the node, which another file may define.
-    pub instance: Instance,
+    /// The instance as it is if its node is not defined. Another file may define the node.
+    pub instance: Arc<Instance>,
     pub datacenter: Option<String>,
 }
 
-pub struct Node {
+pub struct NodeDefinition {
     pub span: Span,
     pub name: String,
     pub id: String,
@@ -40,49 +45,62 @@ pub struct Node {
     pub tagged_addresses: StringMap,
 }
 
-pub struct Pair {
+pub struct KeyDefinition {
     pub span: Span,
     pub key: String,
     pub value: String,
 }
 
-impl Definitions {
-    pub fn read(root: &syntax::Node) -> Checked<Self> {
-        let file = Fields::of(root, FILE_KEYS)?;
+impl FileDefinitions {
+    pub fn read(root: &syntax::SyntaxNode) -> Checked<Self> {
+        let file = KnownFields::of(root, FILE_KEYS)?;
+        let lists = ["service", "services", "nodes"];
+        if lists.into_iter().flat_map(|key| file.items(key)).count() > MAX_DEFINITIONS {
+            return Err(root.span.error(too_many_definitions("this file")));
+        }
         let services = file.items("service").chain(file.items("services"));
         let mut definitions = Self {
-            services: services.map(Service::read).collect::<Checked<_>>()?,
-            nodes: file.items("nodes").map(Node::read).collect::<Checked<_>>()?,
+            services: services.map(ServiceDefinition::read).collect::<Checked<_>>()?,
+            nodes: file.items("nodes").map(NodeDefinition::read).collect::<Checked<_>>()?,
             pairs: Vec::new(),
         };
         file.items("kv").try_for_each(|block| definitions.add_pairs("", block))?;
         Ok(definitions)
     }
 
+    /// How many instances, nodes and keys there are.
+    pub fn count(&self) -> usize {
+        self.services.len() + self.nodes.len() + self.pairs.len()
+    }
+
     /// A nested map is a folder.
-    fn add_pairs(&mut self, folder: &str, block: &syntax::Node) -> Checked<()> {
+    fn add_pairs(&mut self, folder: &str, block: &syntax::SyntaxNode) -> Checked<()> {
         for entry in entries(block)? {
             let span = entry.key_span.clone();
             let key = format!("{folder}{}", entry.key.strip_prefix('/').unwrap_or(&entry.key));
             if key.is_empty() || key.len() > MAX_KEY_BYTES {
                 return Err(span.error(format!("a key must have 1 to {MAX_KEY_BYTES} bytes")));
             }
+            if self.count() >= MAX_DEFINITIONS {
+                return Err(span.error(too_many_definitions("this file")));
+            }
             if let Value::Object(_) = entry.node.value {
                 self.add_pairs(&format!("{}/", key.trim_end_matches('/')), &entry.node)?;
             } else {
-                self.pairs.push(Pair { span, key, value: text(&entry.node)? });
+                self.pairs.push(KeyDefinition { span, key, value: text(&entry.node)? });
             }
         }
         Ok(())
     }
 }
 
-impl Service {
-    fn read(block: &syntax::Node) -> Checked<Self> {
-        let fields = Fields::of(block, SERVICE_KEYS)?;
+impl ServiceDefinition {
+    fn read(block: &syntax::SyntaxNode) -> Checked<Self> {
+        let fields = KnownFields::of(block, SERVICE_KEYS)?;
         let name = fields.name("service")?;
         let mut tags = fields.items("tags").map(text).collect::<Checked<Vec<_>>>()?;
         tags.sort();
+        let datacenter = fields.text("datacenter")?;
         let instance = Instance {
             id: fields.text("id")?.unwrap_or_else(|| name.clone()),
             name,
@@ -94,15 +112,16 @@ impl Service {
             namespace: fields.text("namespace")?.unwrap_or_default(),
             status: fields.one("status")?.map(health).transpose()?.unwrap_or_default(),
             node: fields.text("node")?.unwrap_or_else(|| "local".to_owned()),
+            node_datacenter: datacenter.as_deref().unwrap_or(DEFAULT_DATACENTER).to_owned(),
             ..Instance::default()
         };
-        Ok(Self { span: block.span.clone(), instance, datacenter: fields.text("datacenter")? })
+        Ok(Self { span: block.span.clone(), instance: Arc::new(instance), datacenter })
     }
 }
 
-impl Node {
-    fn read(block: &syntax::Node) -> Checked<Self> {
-        let fields = Fields::of(block, NODE_KEYS)?;
+impl NodeDefinition {
+    fn read(block: &syntax::SyntaxNode) -> Checked<Self> {
+        let fields = KnownFields::of(block, NODE_KEYS)?;
         Ok(Self {
             span: block.span.clone(),
             name: fields.name("node")?,
@@ -115,7 +134,7 @@ impl Node {
     }
 }
 
-fn port(node: &syntax::Node) -> Checked<u16> {
+fn port(node: &syntax::SyntaxNode) -> Checked<u16> {
     let text = match &node.value {
         // Some programs write 80 as `80.0`, which a float prints as `80`.
         Value::Number(number) => number.as_f64().map(|float| float.to_string()),
@@ -125,7 +144,7 @@ fn port(node: &syntax::Node) -> Checked<u16> {
     port.ok_or_else(|| node.span.error("`port` must be a whole number from 0 to 65535"))
 }
 
-fn health(node: &syntax::Node) -> Checked<Health> {
+fn health(node: &syntax::SyntaxNode) -> Checked<Health> {
     match text(node)?.to_ascii_lowercase().as_str() {
         "passing" => Ok(Health::Passing),
         "warning" => Ok(Health::Warning),

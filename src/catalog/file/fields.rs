@@ -1,19 +1,19 @@
 //! Typed access to a parsed file, as lenient as Consul is: keys in any letter case, a number for a
 //! string, one block for a list of them. An unknown key is an error. No error shows a value.
 
-use crate::config::syntax::{Diagnostic, Entry, Node, Span, Value};
+use crate::config::syntax::{Diagnostic, Entry, Span, SyntaxNode, Value};
 use crate::task::StringMap;
 
 pub type Checked<T> = Result<T, Diagnostic>;
 
 /// An object whose keys are all known.
-pub struct Fields<'a> {
+pub struct KnownFields<'a> {
     span: &'a Span,
     entries: Vec<(&'static str, &'a Entry)>,
 }
 
-impl<'a> Fields<'a> {
-    pub fn of(node: &'a Node, known: &[&'static str]) -> Checked<Self> {
+impl<'a> KnownFields<'a> {
+    pub fn of(node: &'a SyntaxNode, known: &[&'static str]) -> Checked<Self> {
         let identify = |entry: &'a Entry| {
             let key = known.iter().find(|key| letters(key).eq(letters(&entry.key)));
             Ok((*key.ok_or_else(|| unknown(entry, known))?, entry))
@@ -23,20 +23,20 @@ impl<'a> Fields<'a> {
     }
 
     /// Every value of `key`, less those that are null.
-    pub fn all(&self, key: &'static str) -> impl Iterator<Item = &'a Node> {
+    pub fn all(&self, key: &'static str) -> impl Iterator<Item = &'a SyntaxNode> {
         let nodes = self.entries.iter().filter(move |(name, _)| *name == key);
         nodes.map(|(_, entry)| &entry.node).filter(|node| !matches!(node.value, Value::Null))
     }
 
     /// The values of a key that may be repeated, hold a list, or both.
-    pub fn items(&self, key: &'static str) -> impl Iterator<Item = &'a Node> {
+    pub fn items(&self, key: &'static str) -> impl Iterator<Item = &'a SyntaxNode> {
         self.all(key).flat_map(|node| match &node.value {
             Value::List(items) => items.as_slice(),
             _ => std::slice::from_ref(node),
         })
     }
 
-    pub fn one(&self, key: &'static str) -> Checked<Option<&'a Node>> {
+    pub fn one(&self, key: &'static str) -> Checked<Option<&'a SyntaxNode>> {
         let mut nodes = self.all(key);
         match (nodes.next(), nodes.next()) {
             (Some(first), Some(second)) => {
@@ -71,14 +71,14 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub fn entries(node: &Node) -> Checked<&[Entry]> {
+pub fn entries(node: &SyntaxNode) -> Checked<&[Entry]> {
     match &node.value {
         Value::Object(entries) => Ok(entries),
         _ => Err(node.span.error(format!("expected keys in braces, not {}", node.kind()))),
     }
 }
 
-pub fn text(node: &Node) -> Checked<String> {
+pub fn text(node: &SyntaxNode) -> Checked<String> {
     match &node.value {
         Value::String(text) => Ok(text.clone()),
         Value::Null => Ok(String::new()),
@@ -103,10 +103,8 @@ fn letters(key: &str) -> impl Iterator<Item = char> {
 
 fn unknown(entry: &Entry, known: &[&str]) -> Diagnostic {
     let key: String = entry.key.chars().take(64).collect();
-    let lower = key.to_lowercase();
-    let distances = known.iter().map(|known| (strsim::damerau_levenshtein(known, &lower), known));
-    let help = match distances.min() {
-        Some((distance, nearest)) if distance <= 2 => format!("did you mean `{nearest}`?"),
+    let help = match crate::words::nearest(&key, known.iter().copied()) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
         _ => format!("the keys here are {}", known.join(", ")),
     };
     entry.key_span.error(format!("unknown key `{key}`")).help(help)

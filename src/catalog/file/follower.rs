@@ -15,17 +15,19 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
 
 use super::listing;
-use super::reader::{Reader, Reading};
+use super::reader::{FileReader, Reading};
 
-/// For what sends no notification, such as another host's write to a network file system.
+/// How often the files are read anyway. Some writes send no notification, such as another host's
+/// to a network file system.
 const PERIOD: Duration = Duration::from_secs(5);
 /// A missing directory cannot be watched, so its return has to be looked for.
 const PERIOD_WHILE_STALE: Duration = Duration::from_secs(1);
-/// Keeps a busy neighbour, such as a log beside the catalog, from costing more than a few listings.
+/// The pause after a needless notification, so that a busy file beside the catalog, such as a log,
+/// costs only a few listings a second.
 const PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
-pub struct Follower {
+pub struct FileFollower {
     wake: SyncSender<()>,
     /// Requests to catch up are numbered from 1, so that one reading can answer many.
     asked: Arc<AtomicU64>,
@@ -41,7 +43,7 @@ struct Worker {
     readings: watch::Sender<Reading>,
 }
 
-impl Follower {
+impl FileFollower {
     /// Touches no file before the first `catch_up`.
     pub fn start(path: PathBuf) -> io::Result<Self> {
         let (wake, woken) = mpsc::sync_channel(1);
@@ -79,7 +81,7 @@ impl Follower {
 
 impl Worker {
     fn run(self, wake: SyncSender<()>) {
-        let mut reader = Reader::new(self.path.clone());
+        let mut reader = FileReader::new(self.path.clone());
         let mut notifier = Notifier { wake, watcher: None, dirs: BTreeSet::new(), warned: false };
         let mut due = Instant::now() + PERIOD;
         while !self.readings.is_closed() {
@@ -119,7 +121,7 @@ impl Notifier {
         {
             tracing::warn!(%error, "cannot watch the catalog's files; reading them every {PERIOD:?}");
         }
-        // For what was written before the watch began.
+        // Wakes the thread once, since a file may have been written before the watch began.
         let _ = self.wake.try_send(());
     }
 
@@ -138,7 +140,7 @@ impl Notifier {
             let _ = watcher.unwatch(dir);
         }
         self.dirs = dirs;
-        // Known ones too: the same name may be a new directory by now.
+        // Directories that are watched already are included, since the same name may be a new directory by now.
         let results = self.dirs.iter().map(|dir| watcher.watch(dir, RecursiveMode::NonRecursive));
         // One that can be watched is enough; a parent may well be closed to this user.
         results.reduce(Result::or).unwrap_or(Ok(()))

@@ -15,7 +15,7 @@ const MAX_FILES: usize = 10_000;
 const MAX_TOTAL_BYTES: u64 = 64 << 20;
 
 /// For each file its stamp, or why it has none.
-pub type Listing = BTreeMap<PathBuf, Result<Stamp, String>>;
+pub type FileListing = BTreeMap<PathBuf, Result<Stamp, String>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -53,7 +53,7 @@ fn changed(metadata: &Metadata) -> Timestamp {
 }
 
 /// A missing path is an error, never an empty listing.
-pub fn list(path: &Path) -> Result<Listing, String> {
+pub fn list(path: &Path) -> Result<FileListing, String> {
     let shown = path.display();
     let files = files(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => format!("{shown} does not exist; create it, or correct `path`"),
@@ -62,7 +62,8 @@ pub fn list(path: &Path) -> Result<Listing, String> {
     if files.len() > MAX_FILES {
         return Err(format!("{shown} holds more than the limit of {MAX_FILES} files"));
     }
-    let listing: Listing = files.into_iter().map(|file| (file.clone(), Stamp::of(&file))).collect();
+    let listing: FileListing =
+        files.into_iter().map(|file| (file.clone(), Stamp::of(&file))).collect();
     let bytes = listing.values().flatten().fold(0, |sum, stamp| stamp.bytes.saturating_add(sum));
     if bytes > MAX_TOTAL_BYTES {
         return Err(format!("{shown} is larger than the limit of {} MiB", MAX_TOTAL_BYTES >> 20));

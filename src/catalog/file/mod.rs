@@ -6,35 +6,45 @@ mod contents;
 mod definitions;
 mod fields;
 mod follower;
+mod limits;
 mod listing;
 mod reader;
+mod services;
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
-use self::follower::Follower;
-use super::publisher::{Failure, Publisher};
+use self::follower::FileFollower;
+use super::publisher::{Publisher, ReadFailure};
 use crate::task::{Query, Snapshot};
 
 /// Reading starts with the first query, and stops when the last clone is dropped.
 #[derive(Clone)]
-pub(super) struct Files(Follower);
+pub(super) struct FileCatalog(FileFollower);
 
-impl Files {
+impl FileCatalog {
     pub fn new(path: PathBuf) -> Result<Self, String> {
-        Follower::start(path).map(Self).map_err(|error| format!("cannot start to read: {error}"))
+        FileFollower::start(path)
+            .map(Self)
+            .map_err(|error| format!("cannot start to read: {error}"))
     }
 
     pub async fn serve(self, query: Query, mut publisher: Publisher) {
         let Self(mut follower) = self;
         let mut read = publisher.begin();
         follower.catch_up().await;
+        // The generation of the contents that the published answer is true of.
+        let mut answered = None;
         loop {
             let reading = follower.latest();
-            let answer = reading.contents.map(|contents| Snapshot::new(contents.answer(&query)));
-            // Not `Failure::Catalog`, which is logged once: the next mistake in a file is news too.
-            publisher.report(read, answer, reading.problem.map(Failure::Query));
+            let answer = reading.contents.and_then(|contents| {
+                let before = answered.replace(contents.generation());
+                let is_due = before.is_none_or(|before| contents.may_differ_from(before, &query));
+                is_due.then(|| Snapshot::new(contents.answer(&query)))
+            });
+            // `ReadFailure::Catalog` is logged only once, and each new mistake in a file needs a line.
+            publisher.report(read, answer, reading.problem.map(ReadFailure::Query));
             tokio::select! {
                 () = follower.changed() => {}
                 () = publisher.refresh_wanted() => {}

@@ -10,8 +10,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::contents::Contents;
-use super::definitions::Definitions;
-use super::listing::{Listing, Stamp, list};
+use super::definitions::FileDefinitions;
+use super::limits::{MAX_DEFINITIONS, too_many_definitions};
+use super::listing::{FileListing, Stamp, list};
 use crate::config::syntax::{self, Format};
 use crate::task::Digest;
 use crate::text;
@@ -20,9 +21,9 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 /// How long the files must stay as they are before they are read.
 const QUIET: Duration = Duration::from_millis(200);
 /// How long a file must stay away before it counts as deleted.
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// How long a file that never settles can hold up the others.
-const PATIENCE: Duration = Duration::from_secs(4);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBLEMS_SHOWN: usize = 3;
 
 #[derive(Clone, Default)]
@@ -40,24 +41,24 @@ impl Reading {
     }
 }
 
-pub struct Reader {
+pub struct FileReader {
     path: PathBuf,
     /// The listing that was last read in full.
-    listed: Option<Listing>,
+    listed: Option<FileListing>,
     /// The last good content of each file.
-    files: BTreeMap<PathBuf, File>,
+    files: BTreeMap<PathBuf, LoadedFile>,
     contents: Option<Arc<Contents>>,
     /// Whether `files` has changed since `contents` was made from it.
     dirty: bool,
 }
 
-struct File {
+struct LoadedFile {
     digest: Digest,
-    definitions: Definitions,
+    definitions: FileDefinitions,
     missing_since: Option<Instant>,
 }
 
-impl Reader {
+impl FileReader {
     pub fn new(path: PathBuf) -> Self {
         Self { path, listed: None, files: BTreeMap::new(), contents: None, dirty: true }
     }
@@ -81,13 +82,13 @@ impl Reader {
         Reading { contents: self.contents.clone(), problem }
     }
 
-    /// Waits for a listing that has stopped changing. If patience runs out first, the stamps are
+    /// Waits for a listing that has stopped changing. If the timeout comes first, the stamps are
     /// those of a moment ago, so that `load` can tell which files are still being written.
-    fn settle(&mut self) -> Result<Listing, String> {
+    fn settle(&mut self) -> Result<FileListing, String> {
         let began = Instant::now();
-        let mut listing = self.look();
+        let mut listing = self.list_files();
         let is_old =
-            |listing: &Listing| listing.values().flatten().all(|at| at.is_older_than(QUIET));
+            |listing: &FileListing| listing.values().flatten().all(|at| at.is_older_than(QUIET));
         // Ages spare a start the wait. They are not trusted later: a file server has its own clock.
         let mut quiet = match self.listed.take() {
             Some(known) => listing.as_ref() == Ok(&known),
@@ -95,15 +96,15 @@ impl Reader {
         };
         loop {
             let may_return = match &listing {
-                Ok(_) => self.files.values().any(File::may_return),
-                Err(_) => !self.files.is_empty() && began.elapsed() < GRACE,
+                Ok(_) => self.files.values().any(LoadedFile::may_return),
+                Err(_) => !self.files.is_empty() && began.elapsed() < GRACE_PERIOD,
             };
             if quiet && !may_return {
                 return listing;
             }
             thread::sleep(QUIET);
-            let next = self.look();
-            if began.elapsed() > PATIENCE {
+            let next = self.list_files();
+            if began.elapsed() > SETTLE_TIMEOUT {
                 let earlier = listing.unwrap_or_default();
                 let backdate = |(path, stamp)| {
                     let stamp = earlier.get(&path).cloned().unwrap_or(stamp);
@@ -117,7 +118,7 @@ impl Reader {
     }
 
     /// Lists the files, and notes since when each known one has been missing.
-    fn look(&mut self) -> Result<Listing, String> {
+    fn list_files(&mut self) -> Result<FileListing, String> {
         let listing = list(&self.path);
         for (path, file) in &mut self.files {
             // While the directory itself is away, nothing is known of its files.
@@ -128,11 +129,17 @@ impl Reader {
     }
 
     /// Brings `files` and `contents` up to date, and returns the problems.
-    fn take_in(&mut self, listing: Listing) -> Vec<String> {
-        let mut problems: Vec<String> = listing
-            .iter()
-            .filter_map(|(path, stamp)| stamp.clone().and_then(|at| self.load(path, at)).err())
-            .collect();
+    fn take_in(&mut self, listing: FileListing) -> Vec<String> {
+        let (mut problems, mut defined) = (Vec::new(), 0);
+        for (path, stamp) in &listing {
+            problems.extend(stamp.clone().and_then(|at| self.load(path, at)).err());
+            defined += self.files.get(path).map_or(0, |file| file.definitions.count());
+            // The remaining files are not loaded, and the whole catalog stays as it last was.
+            if defined > MAX_DEFINITIONS {
+                self.listed = Some(listing);
+                return vec![too_many_definitions(&self.path.display().to_string())];
+            }
+        }
 
         // A file that has never been understood may hold anything: the rest of a first answer, or
         // the services of a file that was just renamed to it.
@@ -143,7 +150,8 @@ impl Reader {
             self.dirty |= self.files.len() < known;
         }
         if self.dirty && (all_understood || self.contents.is_some()) {
-            match Contents::join(self.files.values().map(|file| &file.definitions)) {
+            let previous = self.contents.clone().unwrap_or_default();
+            match previous.join(self.files.values().map(|file| &file.definitions)) {
                 Ok(contents) => (self.contents, self.dirty) = (Some(Arc::new(contents)), false),
                 Err(conflict) => problems.push(format!("{conflict:#}")),
             }
@@ -169,16 +177,16 @@ impl Reader {
             ));
         }
         let definitions = syntax::parse(format, &name, &text)
-            .and_then(|root| Definitions::read(&root))
+            .and_then(|root| FileDefinitions::read(&root))
             .map_err(|error| format!("{error:#}"))?;
-        self.files.insert(path.to_owned(), File { digest, definitions, missing_since: None });
+        self.files.insert(path.to_owned(), LoadedFile { digest, definitions, missing_since: None });
         self.dirty = true;
         Ok(())
     }
 }
 
-impl File {
+impl LoadedFile {
     fn may_return(&self) -> bool {
-        self.missing_since.is_some_and(|since| since.elapsed() < GRACE)
+        self.missing_since.is_some_and(|since| since.elapsed() < GRACE_PERIOD)
     }
 }

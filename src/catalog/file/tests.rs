@@ -131,7 +131,9 @@ async fn queries_select_as_they_do_in_consul() {
         nodes { name = "n", meta = { rack = "r1" } }
         kv { "/d/a" = "1", dx = true, e = "", d { b { c = 2 } } }"#;
     let fixture = Fixture::new(&[("all.hcl", text)]);
-    assert_eq!(keys(&fixture.ask(web()).await), ["far.local.west", "web.local.dc1"]);
+    let any_health = fixture.ask(web()).await;
+    assert_eq!(keys(&any_health), ["down.n.dc1", "far.local.west", "web.local.dc1"]);
+    assert_eq!(any_health["down.n.dc1"]["status"], "warning");
     let west = Query { datacenter: Some("west".into()), ..web() };
     assert_eq!(keys(&fixture.ask(west).await), ["far.local.west"]);
     let select = Selector::Regexp("^w".parse().unwrap());
@@ -207,6 +209,48 @@ async fn files_past_the_limits_are_refused() {
         fs::File::create(fixture.path("big.json")).unwrap().set_len(mebibytes << 20).unwrap();
         assert!(fixture.refusal().await.contains(expected));
     }
+}
+
+#[tokio::test]
+async fn a_catalog_with_too_many_definitions_stays_as_it_was_until_it_has_fewer() {
+    let fixture = Fixture::new(&[("a.hcl", &service("a"))]);
+    let watch = fixture.web().await;
+    let keys =
+        String::from_iter((0..super::limits::MAX_DEFINITIONS).map(|key| format!("k{key}=1 ")));
+    fixture.write("b.hcl", &format!("kv {{ {keys} }}"));
+    fixture.write("a.hcl", &service("a2"));
+    assert!(watch.refresh().await.unwrap_err().to_string().contains("limit of 500000 instances"));
+    assert_eq!(ids(&watch), ["a"]);
+
+    fixture.write("b.hcl", "services = []");
+    watch.refresh().await.unwrap();
+    assert_eq!(ids(&watch), ["a2"]);
+}
+
+#[test]
+fn a_regexp_is_answered_again_only_if_a_matching_service_may_have_changed() {
+    use super::contents::Contents;
+    use super::definitions::FileDefinitions;
+    use crate::config::syntax::{Format, parse};
+
+    let select = Selector::Regexp("^web".parse().unwrap());
+    let query = query(Subject::Services { select, filter: None });
+    let mut contents = Contents::default();
+    for (text, differs) in [
+        (r#"services = [{ name = "web" }]"#, true),
+        (r#"services = [{ name = "web" }, { name = "Web" }, { name = "db" }]"#, false),
+        (r#"services = [{ name = "web" }], nodes { name = "local", id = "i" }"#, true),
+        (r#"services = [{ name = "db" }]"#, true),
+        ("services = []", false),
+    ] {
+        let file = FileDefinitions::read(&parse(Format::Hcl, "a.hcl", text).unwrap()).unwrap();
+        let next = contents.join([&file].into_iter()).unwrap();
+        assert_eq!(next.may_differ_from(contents.generation(), &query), differs, "{text}");
+        assert_eq!(next.answer(&query) != contents.answer(&query), differs, "{text}");
+        contents = next;
+    }
+    // A query that missed a generation cannot tell what changed in it.
+    assert!(contents.may_differ_from(contents.generation() - 2, &query));
 }
 
 #[tokio::test]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::instances;
 use super::objects::{self, Metadata};
-use super::selection::{Selection, namespace};
+use super::selection::{SelectedObjects, namespace};
 use crate::task::{Data, Node, Query, Snapshot, Subject};
 
-pub fn to(query: &Query, selection: &Selection) -> Result<Snapshot, String> {
+pub fn to(query: &Query, selection: &SelectedObjects) -> Result<Snapshot, String> {
     Ok(Snapshot::new(match &query.subject {
         Subject::Services { .. } => return instances::all(selection, &query.objects),
         Subject::CatalogServices { .. } => {
@@ -32,7 +32,7 @@ pub fn to(query: &Query, selection: &Selection) -> Result<Snapshot, String> {
 
 fn keys(
     query: &Query,
-    selection: &Selection,
+    selection: &SelectedObjects,
     wanted: impl Fn(&str) -> bool,
 ) -> BTreeMap<String, Vec<u8>> {
     let is_everywhere = namespace(query).is_none();
@@ -46,7 +46,7 @@ fn keys(
     keys
 }
 
-fn node(node: &objects::Node) -> Node {
+fn node(node: &objects::KubeNode) -> Node {
     Node {
         id: node.metadata.uid.clone(),
         name: node.metadata.name.clone(),

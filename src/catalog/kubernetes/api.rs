@@ -12,13 +12,13 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::credentials::{Client, explain};
+use super::credentials::{KubeClient, explain};
 use super::objects::Object;
-use crate::catalog::publisher::Failure;
+use crate::catalog::publisher::ReadFailure;
 use crate::config::KubernetesConfig;
 
 /// How long the server may take to begin an answer, or to go on with a list.
-const PATIENCE: Duration = Duration::from_secs(10);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A quiet watch looks like a cut one, so the server is asked to end each after this long.
 /// Permissions are checked only as a watch begins, so this also shows their loss.
 const WATCH: Duration = Duration::from_secs(8);
@@ -27,32 +27,32 @@ const LOAD_LIMIT: Duration = Duration::from_secs(30);
 /// Keeps an outage from running a credential plugin for every retry of every watch.
 const RELOAD_AFTER: Duration = Duration::from_secs(3);
 const PAGE: usize = 250;
-/// A page of the largest objects that etcd takes.
+/// Large enough for a page of the largest objects that etcd takes.
 const MAX_BODY: usize = 512 << 20;
 
-pub struct Api {
+pub struct KubeApi {
     settings: KubernetesConfig,
-    loaded: Mutex<Option<Loaded>>,
-    /// The one that the first credentials were for.
+    loaded: Mutex<Option<LoadedClient>>,
+    /// The server that the first credentials were for.
     server: OnceLock<String>,
 }
 
-struct Loaded {
-    client: Result<Arc<Client>, Failure>,
+struct LoadedClient {
+    client: Result<Arc<KubeClient>, ReadFailure>,
     at: Instant,
     has_failed: bool,
 }
 
 /// A part of a collection.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Scope {
+pub struct ListScope {
     /// `None` is the whole cluster.
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
 }
 
-pub enum Event<T> {
+pub enum WatchEvent<T> {
     Put(T),
     Deleted(T),
     /// Only the version has moved.
@@ -88,7 +88,7 @@ struct Line<T> {
     object: T,
 }
 
-/// What any object of a watch may say, be it an error.
+/// The fields that any object of a watch may have, including one that reports an error.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Head {
@@ -97,13 +97,16 @@ struct Head {
     message: String,
 }
 
-impl Api {
+impl KubeApi {
     pub fn new(settings: KubernetesConfig) -> Self {
         Self { settings, loaded: Mutex::default(), server: OnceLock::new() }
     }
 
     /// A consistent read, with the version to watch from.
-    pub async fn list<T: Object>(&self, scope: &Scope) -> Result<(Vec<T>, String), Failure> {
+    pub async fn list<T: Object>(
+        &self,
+        scope: &ListScope,
+    ) -> Result<(Vec<T>, String), ReadFailure> {
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let target = scope.target::<T>(&format!("limit={PAGE}&continue={}", encode(&next)))?;
@@ -112,7 +115,7 @@ impl Api {
             items.extend(page.items);
             let Position { resource_version, r#continue } = page.metadata;
             if resource_version.is_empty() {
-                return Err(Failure::Catalog("the API server's list has no version".into()));
+                return Err(ReadFailure::Catalog("the API server's list has no version".into()));
             }
             if r#continue.is_empty() {
                 if let (Some(namespace), true) = (&scope.namespace, items.is_empty()) {
@@ -124,7 +127,11 @@ impl Api {
         }
     }
 
-    pub async fn watch<T: Object>(&self, scope: &Scope, version: &str) -> Result<Events, Failure> {
+    pub async fn watch<T: Object>(
+        &self,
+        scope: &ListScope,
+        version: &str,
+    ) -> Result<Events, ReadFailure> {
         let (seconds, version) = (WATCH.as_secs(), encode(version));
         let target = scope.target::<T>(&format!(
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}"
@@ -143,15 +150,20 @@ impl Api {
         }
     }
 
-    async fn get(&self, target: &str) -> Result<Response, Failure> {
+    async fn get(&self, target: &str) -> Result<Response, ReadFailure> {
         let client = self.client().await?;
-        let response = timeout(PATIENCE, client.get(target)).await;
-        response.unwrap_or_else(|_| Err(format!("no answer within {PATIENCE:?}"))).map_err(|why| {
-            Failure::Catalog(format!("cannot ask the API server at {}: {why}", client.server))
-        })
+        let response = timeout(RESPONSE_TIMEOUT, client.get(target)).await;
+        response.unwrap_or_else(|_| Err(format!("no answer within {RESPONSE_TIMEOUT:?}"))).map_err(
+            |why| {
+                ReadFailure::Catalog(format!(
+                    "cannot ask the API server at {}: {why}",
+                    client.server
+                ))
+            },
+        )
     }
 
-    async fn client(&self) -> Result<Arc<Client>, Failure> {
+    async fn client(&self) -> Result<Arc<KubeClient>, ReadFailure> {
         let mut loaded = self.loaded.lock().await;
         if let Some(it) = &*loaded
             && !(it.has_failed && it.at.elapsed() > RELOAD_AFTER)
@@ -160,18 +172,19 @@ impl Api {
         }
         let settings = self.settings.clone();
         let client =
-            match timeout(LOAD_LIMIT, spawn_blocking(move || Client::load(&settings))).await {
+            match timeout(LOAD_LIMIT, spawn_blocking(move || KubeClient::load(&settings))).await {
                 Ok(Ok(client)) => client.and_then(|client| self.same_server(client)),
                 Ok(Err(_)) => Err("cannot load the credentials".to_owned()),
                 Err(_) => Err(format!("the credential plugin gave nothing within {LOAD_LIMIT:?}")),
             };
-        let client = client.map_err(Failure::Catalog);
-        *loaded = Some(Loaded { client: client.clone(), at: Instant::now(), has_failed: false });
+        let client = client.map_err(ReadFailure::Catalog);
+        *loaded =
+            Some(LoadedClient { client: client.clone(), at: Instant::now(), has_failed: false });
         client
     }
 
     /// After a `kubectl config use-context`, another cluster's answer must not pass for this one's.
-    fn same_server(&self, client: Client) -> Result<Arc<Client>, String> {
+    fn same_server(&self, client: KubeClient) -> Result<Arc<KubeClient>, String> {
         let first = self.server.get_or_init(|| client.server.clone());
         if *first == client.server {
             return Ok(Arc::new(client));
@@ -184,19 +197,19 @@ impl Api {
     }
 
     /// Kubernetes lists a namespace that does not exist as empty.
-    async fn must_exist(&self, namespace: &str) -> Result<(), Failure> {
+    async fn must_exist(&self, namespace: &str) -> Result<(), ReadFailure> {
         let response = self.get(&format!("/api/v1/namespaces/{namespace}")).await?;
         existence(namespace, response.status().as_u16())
     }
 }
 
-impl Scope {
-    fn target<T: Object>(&self, parameters: &str) -> Result<String, Failure> {
+impl ListScope {
+    fn target<T: Object>(&self, parameters: &str) -> Result<String, ReadFailure> {
         let within = match &self.namespace {
             None => String::new(),
             Some(name) if is_name(name) && !name.contains('.') => format!("namespaces/{name}/"),
             Some(name) => {
-                return Err(Failure::Query(format!("{name:?} cannot be a namespace's name")));
+                return Err(ReadFailure::Query(format!("{name:?} cannot be a namespace's name")));
             }
         };
         let mut target = format!("/{}/{within}{}?{parameters}", T::API, T::RESOURCE);
@@ -214,8 +227,8 @@ impl Events {
     pub async fn next<T: Object>(
         &mut self,
         version: &mut String,
-    ) -> Result<Option<Event<T>>, Failure> {
-        let Some(response) = &mut self.response else { return Ok(Some(Event::Expired)) };
+    ) -> Result<Option<WatchEvent<T>>, ReadFailure> {
+        let Some(response) = &mut self.response else { return Ok(Some(WatchEvent::Expired)) };
         let mut searched = 0;
         let end = loop {
             if let Some(at) = self.buffer[searched..].iter().position(|byte| *byte == b'\n') {
@@ -229,10 +242,10 @@ impl Events {
         let line = Vec::from_iter(self.buffer.drain(..=end));
         let Line::<Head> { r#type, object: head } = parse(&line)?;
         let event = match r#type.as_str() {
-            "ADDED" | "MODIFIED" => Event::Put(parse::<Line<T>>(&line)?.object),
-            "DELETED" => Event::Deleted(parse::<Line<T>>(&line)?.object),
-            "BOOKMARK" => Event::Bookmark,
-            _ if head.code == 410 => return Ok(Some(Event::Expired)),
+            "ADDED" | "MODIFIED" => WatchEvent::Put(parse::<Line<T>>(&line)?.object),
+            "DELETED" => WatchEvent::Deleted(parse::<Line<T>>(&line)?.object),
+            "BOOKMARK" => WatchEvent::Bookmark,
+            _ if head.code == 410 => return Ok(Some(WatchEvent::Expired)),
             _ => return Err(refusal::<T>(head.code, &head.message)),
         };
         *version = head.metadata.resource_version;
@@ -249,7 +262,7 @@ fn encode(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
-async fn accepted<T: Object>(response: Response) -> Result<Response, Failure> {
+async fn accepted<T: Object>(response: Response) -> Result<Response, ReadFailure> {
     let code = response.status().as_u16();
     if code == 200 {
         return Ok(response);
@@ -258,35 +271,45 @@ async fn accepted<T: Object>(response: Response) -> Result<Response, Failure> {
     Err(refusal::<T>(code, &head.message))
 }
 
-fn refusal<T: Object>(code: u16, message: &str) -> Failure {
+fn refusal<T: Object>(code: u16, message: &str) -> ReadFailure {
     let (resource, message) = (T::RESOURCE, String::from_iter(message.chars().take(500)));
     match code {
-        400 => Failure::Query(format!("the API server refuses the query of {resource}: {message}")),
-        401 => Failure::Catalog("the API server does not accept the credentials (401)".into()),
-        403 => Failure::Query(format!("grant `list` and `watch` on {resource} (403): {message}")),
-        _ => Failure::Catalog(format!("the API server answered {code} for {resource}: {message}")),
+        400 => {
+            ReadFailure::Query(format!("the API server refuses the query of {resource}: {message}"))
+        }
+        401 => ReadFailure::Catalog("the API server does not accept the credentials (401)".into()),
+        403 => {
+            ReadFailure::Query(format!("grant `list` and `watch` on {resource} (403): {message}"))
+        }
+        _ => ReadFailure::Catalog(format!(
+            "the API server answered {code} for {resource}: {message}"
+        )),
     }
 }
 
-/// A role that may not ask is no error, but a server that is too busy to say has not said yes.
-fn existence(namespace: &str, code: u16) -> Result<(), Failure> {
+/// A refusal of the question is not an error, but a server that is too busy to answer it is.
+fn existence(namespace: &str, code: u16) -> Result<(), ReadFailure> {
     match code {
-        404 => Err(Failure::Query(format!("there is no namespace {namespace:?}"))),
+        404 => Err(ReadFailure::Query(format!("there is no namespace {namespace:?}"))),
         429 | 500.. => {
-            Err(Failure::Catalog(format!("the API server answered {code} for namespaces")))
+            Err(ReadFailure::Catalog(format!("the API server answered {code} for namespaces")))
         }
         _ => Ok(()),
     }
 }
 
-async fn body(mut response: Response) -> Result<Vec<u8>, Failure> {
+async fn body(mut response: Response) -> Result<Vec<u8>, ReadFailure> {
     let mut body = Vec::new();
-    while read_more(&mut response, &mut body, Instant::now() + PATIENCE).await? {}
+    while read_more(&mut response, &mut body, Instant::now() + RESPONSE_TIMEOUT).await? {}
     Ok(body)
 }
 
-/// Returns whether there was more.
-async fn read_more(from: &mut Response, to: &mut Vec<u8>, by: Instant) -> Result<bool, Failure> {
+/// Reads the next chunk of a body, and returns whether there was one.
+async fn read_more(
+    from: &mut Response,
+    to: &mut Vec<u8>,
+    by: Instant,
+) -> Result<bool, ReadFailure> {
     let chunk = timeout_at(by, from.chunk()).await.map_err(|_| broken("it has gone silent"))?;
     let Some(chunk) = chunk.map_err(|error| broken(&explain(&error)))? else { return Ok(false) };
     if to.len() + chunk.len() > MAX_BODY {
@@ -296,13 +319,13 @@ async fn read_more(from: &mut Response, to: &mut Vec<u8>, by: Instant) -> Result
     Ok(true)
 }
 
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, ReadFailure> {
     // The parser's own message could quote a ConfigMap.
     serde_json::from_slice(json).map_err(|_| broken("it is not what Kubernetes sends"))
 }
 
-fn broken(why: &str) -> Failure {
-    Failure::Catalog(format!("cannot read the API server's answer: {why}"))
+fn broken(why: &str) -> ReadFailure {
+    ReadFailure::Catalog(format!("cannot read the API server's answer: {why}"))
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use crate::config::KubernetesConfig;
 use crate::net;
 
-pub struct Client {
+pub struct KubeClient {
     service: BoxCloneSyncService<Request<Body>, hyper::Response<Body>, BoxError>,
     /// Read for each request, since the kubelet replaces the token.
     token_file: Option<PathBuf>,
@@ -27,7 +27,7 @@ pub struct Client {
     pub server: String,
 }
 
-impl Client {
+impl KubeClient {
     /// Blocks: it reads files, and may run a credential plugin.
     pub fn load(settings: &KubernetesConfig) -> Result<Self, String> {
         let (mut config, proxy) = find(settings)?;
@@ -68,8 +68,8 @@ impl Client {
     }
 }
 
-/// With the kubeconfig's `proxy-url`. A kubeconfig that is there but unusable is an error, since
-/// the next place to look may name another cluster.
+/// Returns the client's configuration and the kubeconfig's `proxy-url`. An unusable kubeconfig is
+/// an error, since the next place to look may name another cluster.
 fn find(settings: &KubernetesConfig) -> Result<(Config, Option<String>), String> {
     let at_home = env::home_dir().map(|home| home.join(".kube/config")).filter(|it| it.exists());
     let kubeconfig = match &settings.kubeconfig {

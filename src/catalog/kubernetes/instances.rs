@@ -1,4 +1,4 @@
-//! The instances of Services: the addresses at which each takes traffic.
+//! The instances of Services: the addresses at which each takes traffic, or would if healthy.
 //!
 //! An id is `SERVICE:ADDRESS`, and a Service has an address once. Neither a Service's name nor a
 //! namespace holds a dot or a colon, and only an IP address has a node, so keys are distinct.
@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::objects::{Metadata, Node, Object, Port, Service, Slice};
-use super::selection::Selection;
-use crate::task::{Addresses, Data, Instance, Objects, Skipped, Snapshot, StringMap};
+use super::objects::{KubeNode, KubeService, Metadata, Object, Port, Slice};
+use super::selection::SelectedObjects;
+use crate::task::{Addresses, Data, Health, Instance, Objects, Skipped, Snapshot, StringMap};
 
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -16,7 +16,7 @@ const NO_TARGET: &str =
     "it has ready endpoints, and none of them has its port; check the Service's `targetPort`";
 
 /// The error says why the whole answer would look emptier than it is.
-pub fn all(selection: &Selection, options: &Objects) -> Result<Snapshot, String> {
+pub fn all(selection: &SelectedObjects, options: &Objects) -> Result<Snapshot, String> {
     check_port(selection, options)?;
     let mut slices: HashMap<_, Vec<&Slice>> = HashMap::new();
     // As kube-proxy does, this leaves out slices of host names, for which no meaning is defined.
@@ -28,26 +28,30 @@ pub fn all(selection: &Selection, options: &Objects) -> Result<Snapshot, String>
     for service in selection.services.iter().filter(|it| it.spec.r#type != "ExternalName") {
         let slices = slices.get(&(&*service.metadata.namespace, service.subject()));
         let slices = slices.map(Vec::as_slice).unwrap_or_default();
-        let found = match options.addresses {
+        let mut found = match options.addresses {
             Addresses::Pods => pods(service, slices, port_name),
             Addresses::NodePorts => node_ports(service, slices, &selection.nodes, port_name),
             Addresses::LoadBalancers => load_balancers(service, port_name),
         };
-        let has_pods = slices.iter().flat_map(|it| &it.endpoints).any(|it| it.takes_traffic());
+        let has_pods =
+            slices.iter().flat_map(|it| &it.endpoints).any(|it| it.health() == Health::Passing);
         let has_port = choose(&service.spec.ports, port_name).is_some();
         let follows_pods = match options.addresses {
             Addresses::Pods => true,
             Addresses::NodePorts => service.spec.external_traffic_policy == "Local",
             Addresses::LoadBalancers => false,
         };
-        // Besides a slip, this is the moment between an edit of the ports and that of the slices.
-        if found.is_empty()
+        // Either `targetPort` is wrong, or the ports were edited and the slices have yet to follow.
+        if none_passes(&found)
             && (follows_pods && has_pods && has_port)
-            && pods(service, slices, port_name).is_empty()
+            && none_passes(&pods(service, slices, port_name))
         {
             let Metadata { name, namespace, .. } = &service.metadata;
             gaps.push(Skipped::service(name, namespace, "targetPort", NO_TARGET));
         }
+        // An address can be in several slices, or pass from an old pod to a new one. Its healthiest
+        // entry counts.
+        found.sort_by_key(|instance| instance.status);
         let mut seen = HashSet::new();
         let distinct = found.into_iter().filter(|instance| seen.insert(instance.address.clone()));
         instances.extend(distinct.map(|instance| (instance.key(), Arc::new(instance))));
@@ -55,11 +59,24 @@ pub fn all(selection: &Selection, options: &Objects) -> Result<Snapshot, String>
     Ok(Snapshot::new(Data::Services(instances)).with_gaps(gaps))
 }
 
+/// The condition that gives an endpoint this health. Kubernetes does not say which probe failed.
+fn endpoint_check(health: Health) -> Option<String> {
+    match health {
+        Health::Passing => None,
+        Health::Warning | Health::Critical => Some("endpoint:ready".to_owned()),
+        Health::Maintenance => Some("endpoint:terminating".to_owned()),
+    }
+}
+
+fn none_passes(instances: &[Instance]) -> bool {
+    instances.iter().all(|instance| instance.status != Health::Passing)
+}
+
 /// Refuses a port that none of the Services has. That is a slip or a renaming, not an empty service.
-fn check_port(selection: &Selection, options: &Objects) -> Result<(), String> {
+fn check_port(selection: &SelectedObjects, options: &Objects) -> Result<(), String> {
     let (name, needs_node_port) =
         (options.port_name.as_deref(), options.addresses == Addresses::NodePorts);
-    let has_it = |service: &Arc<Service>| {
+    let has_it = |service: &Arc<KubeService>| {
         choose(&service.spec.ports, name)
             .is_some_and(|it| !needs_node_port || it.node_port.is_some())
     };
@@ -75,17 +92,19 @@ fn check_port(selection: &Selection, options: &Objects) -> Result<(), String> {
     ))
 }
 
-fn pods(service: &Service, slices: &[&Slice], port_name: Option<&str>) -> Vec<Instance> {
+fn pods(service: &KubeService, slices: &[&Slice], port_name: Option<&str>) -> Vec<Instance> {
     let mut found = Vec::new();
     for slice in slices {
         let Some(port) = pod_port(service, slice, port_name) else { continue };
-        for endpoint in slice.endpoints.iter().filter(|endpoint| endpoint.takes_traffic()) {
+        for endpoint in &slice.endpoints {
             let pod =
                 if endpoint.target_ref.kind == "Pod" { &*endpoint.target_ref.name } else { "" };
             let place = [("pod", pod), ("zone", &endpoint.zone)].into_iter();
             let place = place.filter(|it| !it.1.is_empty()).map(|it| (it.0.into(), it.1.into()));
             let place = StringMap::from_iter(place);
             found.extend(endpoint.addresses.iter().map(|address| Instance {
+                status: endpoint.health(),
+                failing_checks: endpoint_check(endpoint.health()).into_iter().collect(),
                 node: endpoint.node_name.clone(),
                 node_meta: place.clone().into(),
                 ..instance(service, address, port)
@@ -96,7 +115,7 @@ fn pods(service: &Service, slices: &[&Slice], port_name: Option<&str>) -> Vec<In
 }
 
 /// `None` if the slice's pods lack the port, and 0 if there are no ports to speak of.
-fn pod_port(service: &Service, slice: &Slice, name: Option<&str>) -> Option<i64> {
+fn pod_port(service: &KubeService, slice: &Slice, name: Option<&str>) -> Option<i64> {
     let declared = &service.spec.ports;
     let port = match (name, declared.first()) {
         (Some(_), _) => choose(&slice.ports, name)?,
@@ -111,24 +130,30 @@ fn pod_port(service: &Service, slice: &Slice, name: Option<&str>) -> Option<i64>
 }
 
 fn node_ports(
-    service: &Service,
+    service: &KubeService,
     slices: &[&Slice],
-    nodes: &[Arc<Node>],
+    nodes: &[Arc<KubeNode>],
     port_name: Option<&str>,
 ) -> Vec<Instance> {
     let port = choose(&service.spec.ports, port_name).and_then(|port| port.node_port);
     let Some(port) = port else { return Vec::new() };
-    let hosts =
-        HashSet::<_>::from_iter(pods(service, slices, port_name).into_iter().map(|it| it.node));
-    let forwards = |node: &Node| {
-        node.is_ready()
-            && node.metadata.labels.get(EXCLUDED).is_none()
-            && (service.spec.external_traffic_policy != "Local"
-                || hosts.contains(&node.metadata.name))
+    let mut healthiest = HashMap::new();
+    for Instance { node, status, .. } in pods(service, slices, port_name) {
+        let best = healthiest.entry(node).or_insert(status);
+        *best = status.min(*best);
+    }
+    // Under the policy `Local` a node forwards only to its own pods, and is no instance without any.
+    let health_of_pods = |node: &KubeNode| match &*service.spec.external_traffic_policy {
+        "Local" => healthiest.get(&node.metadata.name).copied(),
+        _ => Some(Health::Passing),
     };
-    let on_node = |node: &Arc<Node>| {
+    let on_node = |node: &Arc<KubeNode>| {
         let address = node.address()?;
+        let (of_pods, of_node) = (health_of_pods(node)?, node.health());
+        let node_check = (of_node != Health::Passing).then(|| "node:Ready".to_owned());
         Some(Instance {
+            status: of_pods.max(of_node),
+            failing_checks: endpoint_check(of_pods).into_iter().chain(node_check).collect(),
             node: node.metadata.name.clone(),
             node_id: node.metadata.uid.clone(),
             node_address: address.to_owned(),
@@ -137,10 +162,14 @@ fn node_ports(
             ..instance(service, address, port)
         })
     };
-    nodes.iter().filter(|node| forwards(node)).filter_map(on_node).collect()
+    nodes
+        .iter()
+        .filter(|node| node.metadata.labels.get(EXCLUDED).is_none())
+        .filter_map(on_node)
+        .collect()
 }
 
-fn load_balancers(service: &Service, port_name: Option<&str>) -> Vec<Instance> {
+fn load_balancers(service: &KubeService, port_name: Option<&str>) -> Vec<Instance> {
     let port = choose(&service.spec.ports, port_name).and_then(|port| port.port);
     let ingress = service.status.load_balancer.ingress.iter();
     let addresses = ingress.filter_map(|it| it.ip.as_ref().or(it.hostname.as_ref()));
@@ -151,7 +180,7 @@ fn choose<'a>(ports: &'a [Port], name: Option<&str>) -> Option<&'a Port> {
     ports.iter().find(|port| name.is_none_or(|name| port.name == name))
 }
 
-fn instance(service: &Service, address: &str, port: i64) -> Instance {
+fn instance(service: &KubeService, address: &str, port: i64) -> Instance {
     let metadata = &service.metadata;
     Instance {
         id: format!("{}:{address}", metadata.name),
@@ -161,5 +190,69 @@ fn instance(service: &Service, address: &str, port: i64) -> Instance {
         meta: metadata.labels.clone(),
         namespace: metadata.namespace.clone(),
         ..Instance::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::catalog::kubernetes::objects::SERVICE_NAME;
+
+    fn object<T: DeserializeOwned>(value: Value) -> Arc<T> {
+        Arc::new(serde_json::from_value(value).unwrap())
+    }
+
+    #[test]
+    fn endpoints_and_nodes_that_take_no_traffic_are_delivered_with_their_health() {
+        use Health::{Critical, Maintenance, Passing};
+        fn endpoint(address: &str, node: &str, conditions: Value) -> Value {
+            json!({ "addresses": [address], "nodeName": node, "conditions": conditions })
+        }
+        let node = |(name, ready): (&str, &str)| {
+            let addresses = json!([{ "type": "InternalIP", "address": name }]);
+            let conditions = json!([{ "type": "Ready", "status": ready }]);
+            let status = json!({ "addresses": addresses, "conditions": conditions });
+            object(json!({ "metadata": { "name": name }, "status": status }))
+        };
+        let selection = SelectedObjects {
+            services: vec![object(json!({
+                "metadata": { "name": "web" },
+                "spec": { "ports": [{ "nodePort": 30080 }], "externalTrafficPolicy": "Local" },
+            }))],
+            slices: vec![object(json!({
+                "metadata": { "name": "web-1", "labels": { SERVICE_NAME: "web" } },
+                "addressType": "IPv4",
+                "ports": [{ "port": 80 }],
+                "endpoints": [
+                    endpoint("a", "n1", json!({ "terminating": true })),
+                    endpoint("a", "n1", json!({})),
+                    endpoint("b", "n2", json!({ "ready": false })),
+                    endpoint("c", "n2", json!({ "ready": false, "terminating": true })),
+                    endpoint("d", "n3", json!({ "ready": true })),
+                ],
+            }))],
+            nodes: [("n1", "True"), ("n2", "True"), ("n3", "False"), ("n4", "True")]
+                .map(node)
+                .into(),
+            ..SelectedObjects::default()
+        };
+        let health = |addresses| {
+            let snapshot = all(&selection, &Objects { addresses, ..Objects::default() }).unwrap();
+            let Data::Services(instances) = snapshot.data() else { unreachable!() };
+            Vec::from_iter(instances.values().map(|one| (one.status, one.failing_checks.join(" "))))
+        };
+        let [passing, unready, terminating, node_down] = [
+            (Passing, ""),
+            (Critical, "endpoint:ready"),
+            (Maintenance, "endpoint:terminating"),
+            (Critical, "node:Ready"),
+        ]
+        .map(|(status, checks)| (status, checks.to_owned()));
+        let pods = [passing.clone(), unready.clone(), terminating, passing.clone()];
+        assert_eq!(health(Addresses::Pods), pods);
+        assert_eq!(health(Addresses::NodePorts), [passing, unready, node_down]);
     }
 }

@@ -6,79 +6,79 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::api::{Api, Scope};
-use super::follower::Follower;
+use super::api::{KubeApi, ListScope};
 use super::objects::Object;
-use crate::catalog::publisher::Failure;
-use crate::catalog::shared::Shared;
+use super::reflector::Reflector;
+use crate::catalog::publisher::ReadFailure;
+use crate::catalog::weak_cache::WeakCache;
 
 /// The mirrors of one kind of object.
 pub struct Mirrors<T> {
-    api: Arc<Api>,
-    open: Shared<Scope, Mirror<T>>,
+    api: Arc<KubeApi>,
+    open: WeakCache<ListScope, Mirror<T>>,
 }
 
 pub struct Mirror<T> {
-    pub store: Arc<Store<T>>,
-    pub pulse: Pulse,
-    _follower: AbortOnDropHandle<()>,
+    pub store: Arc<ObjectStore<T>>,
+    pub handle: MirrorHandle,
+    _reflector: AbortOnDropHandle<()>,
 }
 
 /// Objects by subject, namespace and name.
-pub struct Store<T>(Mutex<BTreeMap<Key, Arc<T>>>);
+pub struct ObjectStore<T>(Mutex<BTreeMap<Key, Arc<T>>>);
 
 type Key = (String, String, String);
 
-/// A query's line to a follower. It stirs whenever the store or its health changes.
+/// A query's handle on a reflector. It wakes whenever the store or its sync state changes.
 #[derive(Clone)]
-pub struct Pulse {
-    state: watch::Receiver<State>,
+pub struct MirrorHandle {
+    state: watch::Receiver<MirrorState>,
     /// Counts the refreshes that were asked for.
     asked: watch::Sender<u64>,
 }
 
 #[derive(Default, PartialEq)]
-pub struct State {
-    pub health: Health,
+pub struct MirrorState {
+    pub sync_state: SyncState,
     /// How many refreshes had been asked for when the last list began.
     pub answered: u64,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub enum Health {
+pub enum SyncState {
     #[default]
     Unlisted,
     Current,
-    Failed(Failure),
+    Failed(ReadFailure),
 }
 
 impl<T: Object> Mirrors<T> {
-    pub fn new(api: &Arc<Api>) -> Self {
-        Self { api: api.clone(), open: Shared::default() }
+    pub fn new(api: &Arc<KubeApi>) -> Self {
+        Self { api: api.clone(), open: WeakCache::default() }
     }
 
-    pub fn open(&self, scope: Scope) -> Arc<Mirror<T>> {
+    pub fn open(&self, scope: ListScope) -> Arc<Mirror<T>> {
         self.open.get_or_start(scope, |scope| self.start(scope))
     }
 
-    fn start(&self, scope: &Scope) -> Mirror<T> {
-        let store = Arc::new(Store(Mutex::default()));
+    fn start(&self, scope: &ListScope) -> Mirror<T> {
+        let store = Arc::new(ObjectStore(Mutex::default()));
         let (state, asked) = (watch::Sender::default(), watch::Sender::new(0));
-        let pulse = Pulse { state: state.subscribe(), asked: asked.clone() };
+        let handle = MirrorHandle { state: state.subscribe(), asked: asked.clone() };
         let (api, asked) = (self.api.clone(), asked.subscribe());
-        let follower = Follower { api, scope: scope.clone(), store: store.clone(), state, asked };
-        let follower = AbortOnDropHandle::new(tokio::spawn(follower.run()));
-        Mirror { store, pulse, _follower: follower }
+        let reflector = Reflector { api, scope: scope.clone(), store: store.clone(), state, asked };
+        let reflector = AbortOnDropHandle::new(tokio::spawn(reflector.run()));
+        Mirror { store, handle, _reflector: reflector }
     }
 }
 
-impl<T: Object> Store<T> {
+impl<T: Object> ObjectStore<T> {
     /// In order of subject, namespace and name.
     pub fn matching(&self, wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
         self.lock().values().filter(|object| wanted(object)).cloned().collect()
     }
 
-    /// Of these subjects, without a look at the others.
+    /// The objects of these subjects, found without a scan of the others.
     pub fn about<'a>(&self, subjects: impl IntoIterator<Item = &'a String>) -> Vec<Arc<T>> {
         let (objects, mut found) = (self.lock(), Vec::new());
         for subject in subjects {
@@ -118,17 +118,17 @@ fn key(object: &impl Object) -> Key {
     (object.subject().to_owned(), metadata.namespace.clone(), metadata.name.clone())
 }
 
-/// Under whichever subject, since a slice can be given to another Service.
+/// Removes an object under whichever subject it is, since a slice can move to another Service.
 fn forget<T>(objects: &mut BTreeMap<Key, Arc<T>>, (_, namespace, name): &Key) {
     objects.retain(|key, _| key.2 != *name || key.1 != *namespace);
 }
 
-impl Pulse {
-    pub fn health(&mut self) -> Health {
-        self.state.borrow_and_update().health.clone()
+impl MirrorHandle {
+    pub fn sync_state(&mut self) -> SyncState {
+        self.state.borrow_and_update().sync_state.clone()
     }
 
-    /// Waits for a change since `health` was last called.
+    /// Waits for a change since `sync_state` was last called.
     pub async fn changed(&mut self) {
         if self.state.changed().await.is_err() {
             std::future::pending().await
@@ -143,14 +143,14 @@ impl Pulse {
             number = *asked;
         });
         if self.state.clone().wait_for(|state| state.answered >= number).await.is_err() {
-            // The follower is gone, so nothing can vouch for the store. The caller's limit ends this.
+            // The reflector is gone, so nothing can vouch for the store. The caller's limit ends this.
             std::future::pending().await
         }
     }
 }
 
-impl Health {
-    /// Of an answer that needs both.
+impl SyncState {
+    /// The state of an answer that needs both mirrors.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
             (failed @ Self::Failed(_), _) | (_, failed @ Self::Failed(_)) => failed,

@@ -7,40 +7,40 @@
 mod answer;
 mod api;
 mod credentials;
-mod follower;
 mod instances;
 mod mirror;
 mod objects;
 mod pod;
+mod reflector;
 mod selection;
 
 use std::sync::Arc;
 
 use futures_util::future::{join_all, select_all};
 
-use self::api::Api;
-use self::mirror::{Health, Mirrors, Pulse};
-use self::selection::Sources;
-use super::publisher::{Failure, Publisher};
+use self::api::KubeApi;
+use self::mirror::{MirrorHandle, Mirrors, SyncState};
+use self::selection::QueryMirrors;
+use super::publisher::{Publisher, ReadFailure};
 use crate::config::KubernetesConfig;
 use crate::task::Query;
 
 #[derive(Clone)]
-pub(super) struct Kubernetes(Arc<Cluster>);
+pub(super) struct Kubernetes(Arc<ClusterMirrors>);
 
-struct Cluster {
-    services: Mirrors<objects::Service>,
+struct ClusterMirrors {
+    services: Mirrors<objects::KubeService>,
     slices: Mirrors<objects::Slice>,
     config_maps: Mirrors<objects::ConfigMap>,
-    nodes: Mirrors<objects::Node>,
+    nodes: Mirrors<objects::KubeNode>,
     pods: Mirrors<pod::Pod>,
 }
 
 impl Kubernetes {
     /// Reads no file and makes no request.
     pub fn new(config: &KubernetesConfig) -> Self {
-        let api = Arc::new(Api::new(config.clone()));
-        Self(Arc::new(Cluster {
+        let api = Arc::new(KubeApi::new(config.clone()));
+        Self(Arc::new(ClusterMirrors {
             services: Mirrors::new(&api),
             slices: Mirrors::new(&api),
             config_maps: Mirrors::new(&api),
@@ -50,31 +50,35 @@ impl Kubernetes {
     }
 
     pub async fn serve(self, query: Query, mut publisher: Publisher) {
-        let sources = Sources::open(&self.0, &query);
-        let mut pulses = sources.pulses();
+        let sources = QueryMirrors::open(&self.0, &query);
+        let mut handles = sources.handles();
         let mut answered = None;
         loop {
             let read = publisher.begin();
             if read.is_refresh() {
-                join_all(pulses.iter().map(Pulse::refresh)).await;
+                join_all(handles.iter().map(MirrorHandle::refresh)).await;
             }
-            match pulses.iter_mut().map(Pulse::health).fold(Health::Current, Health::and) {
-                Health::Current => {
+            match handles
+                .iter_mut()
+                .map(MirrorHandle::sync_state)
+                .fold(SyncState::Current, SyncState::and)
+            {
+                SyncState::Current => {
                     let selection = sources.select(&query);
-                    let is_news = answered.as_ref() != Some(&selection);
-                    match is_news.then(|| answer::to(&query, &selection)).transpose() {
+                    let is_recorded = answered.as_ref() != Some(&selection);
+                    match is_recorded.then(|| answer::to(&query, &selection)).transpose() {
                         Ok(snapshot) => {
                             publisher.report(read, snapshot, None);
                             answered = Some(selection);
                         }
-                        Err(reason) => publisher.fail(read, Failure::Query(reason)),
+                        Err(reason) => publisher.fail(read, ReadFailure::Query(reason)),
                     }
                 }
-                Health::Failed(failure) => publisher.fail(read, failure),
-                Health::Unlisted => {}
+                SyncState::Failed(failure) => publisher.fail(read, failure),
+                SyncState::Unlisted => {}
             }
             tokio::select! {
-                _ = select_all(pulses.iter_mut().map(|pulse| Box::pin(pulse.changed()))) => {}
+                _ = select_all(handles.iter_mut().map(|handle| Box::pin(handle.changed()))) => {}
                 () = publisher.refresh_wanted() => {}
             }
         }

@@ -8,14 +8,14 @@ use base64::engine::general_purpose::STANDARD;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
-use crate::task::{Labels, StringMap};
+use crate::task::{Health, Labels, StringMap};
 
 /// The label that ties an EndpointSlice to its Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 pub trait Object: DeserializeOwned + Eq + Send + Sync + 'static {
     const API: &str;
-    /// As paths and RBAC rules spell it.
+    /// The resource's name in URL paths and RBAC rules.
     const RESOURCE: &str;
 
     fn metadata(&self) -> &Metadata;
@@ -38,7 +38,7 @@ pub struct Metadata {
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
-pub struct Service {
+pub struct KubeService {
     pub metadata: Metadata,
     #[serde(default)]
     pub spec: ServiceSpec,
@@ -72,7 +72,7 @@ pub struct Ingress {
     pub hostname: Option<String>,
 }
 
-/// Of a Service or of a slice.
+/// A port of a Service or of an EndpointSlice.
 #[derive(Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
@@ -88,14 +88,14 @@ pub struct Slice {
     pub metadata: Metadata,
     pub address_type: String,
     #[serde(default, deserialize_with = "nullable")]
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Vec<SliceEndpoint>,
     #[serde(default, deserialize_with = "nullable")]
     pub ports: Vec<Port>,
 }
 
 #[derive(Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Endpoint {
+pub struct SliceEndpoint {
     pub addresses: Vec<String>,
     conditions: Conditions,
     pub node_name: String,
@@ -127,7 +127,7 @@ pub struct ConfigMap {
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
-pub struct Node {
+pub struct KubeNode {
     pub metadata: Metadata,
     #[serde(default)]
     pub spec: NodeSpec,
@@ -145,7 +145,7 @@ pub struct NodeSpec {
 #[serde(default)]
 struct NodeStatus {
     addresses: Vec<NodeAddress>,
-    conditions: Vec<NodeCondition>,
+    conditions: Vec<KubeNodeCondition>,
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
@@ -155,15 +155,20 @@ struct NodeAddress {
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
-struct NodeCondition {
+struct KubeNodeCondition {
     r#type: String,
     status: String,
 }
 
-impl Endpoint {
-    /// The API asks that an unknown readiness be taken for ready.
-    pub fn takes_traffic(&self) -> bool {
-        self.conditions.ready != Some(false) && self.conditions.terminating != Some(true)
+impl SliceEndpoint {
+    /// A terminating endpoint is in maintenance, since somebody decided to stop it. The API asks
+    /// that an unknown readiness be taken for ready.
+    pub fn health(&self) -> Health {
+        match self.conditions {
+            Conditions { terminating: Some(true), .. } => Health::Maintenance,
+            Conditions { ready: Some(false), .. } => Health::Critical,
+            _ => Health::Passing,
+        }
     }
 }
 
@@ -174,16 +179,17 @@ impl ConfigMap {
     }
 }
 
-impl Node {
-    pub fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
+impl KubeNode {
+    pub fn health(&self) -> Health {
+        let is_ready = |it: &KubeNodeCondition| it.r#type == "Ready" && it.status == "True";
+        if self.status.conditions.iter().any(is_ready) { Health::Passing } else { Health::Critical }
     }
 
     pub fn address(&self) -> Option<&str> {
         self.address_of("InternalIP").or_else(|| self.address_of("ExternalIP"))
     }
 
-    /// Under Consul's names, where it has one.
+    /// The node's addresses, under the tags that Consul uses for them where it has such a tag.
     pub fn tagged_addresses(&self) -> Labels {
         let tags = [("lan", "InternalIP"), ("wan", "ExternalIP"), ("hostname", "Hostname")];
         let tagged = |(tag, kind): (&str, _)| Some((tag.into(), self.address_of(kind)?.into()));
@@ -195,7 +201,7 @@ impl Node {
     }
 }
 
-impl Object for Service {
+impl Object for KubeService {
     const API: &str = "api/v1";
     const RESOURCE: &str = "services";
 
@@ -226,7 +232,7 @@ impl Object for ConfigMap {
     }
 }
 
-impl Object for Node {
+impl Object for KubeNode {
     const API: &str = "api/v1";
     const RESOURCE: &str = "nodes";
 

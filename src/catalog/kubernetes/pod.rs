@@ -11,7 +11,7 @@ pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 #[derive(PartialEq, Eq, Deserialize)]
 #[serde(from = "Sent")]
 pub struct Pod {
-    /// Only the name and the namespace.
+    /// Holds only the pod's name and namespace.
     metadata: Metadata,
     /// `None` if it has no node yet, or is there only because the node is.
     pub occupies: Option<String>,
@@ -29,7 +29,7 @@ struct SentMetadata {
     name: String,
     namespace: String,
     annotations: Annotations,
-    owner_references: Vec<Owner>,
+    owner_references: Vec<OwnerReference>,
 }
 
 #[derive(Default, Deserialize)]
@@ -41,7 +41,7 @@ struct Annotations {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Owner {
+struct OwnerReference {
     kind: String,
     controller: bool,
 }

@@ -4,37 +4,37 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Cluster;
-use super::api::{Scope, is_name};
-use super::mirror::{Mirror, Pulse};
-use super::objects::{ConfigMap, Node, Object, SERVICE_NAME, Service, Slice};
+use super::ClusterMirrors;
+use super::api::{ListScope, is_name};
+use super::mirror::{Mirror, MirrorHandle};
+use super::objects::{ConfigMap, KubeNode, KubeService, Object, SERVICE_NAME, Slice};
 use super::pod::{Pod, UNFINISHED};
 use crate::task::{Addresses, Query, Selector, Subject};
 
-/// At least one is there.
+/// The mirrors that a query reads. At least one of them is set.
 #[derive(Default)]
-pub struct Sources {
-    services: Option<Arc<Mirror<Service>>>,
+pub struct QueryMirrors {
+    services: Option<Arc<Mirror<KubeService>>>,
     slices: Option<Arc<Mirror<Slice>>>,
     config_maps: Option<Arc<Mirror<ConfigMap>>>,
-    nodes: Option<Arc<Mirror<Node>>>,
+    nodes: Option<Arc<Mirror<KubeNode>>>,
     pods: Option<Arc<Mirror<Pod>>>,
 }
 
 /// All that an answer is made of. Comparing is cheap, as an unchanged object is the same pointer.
 #[derive(Default, PartialEq, Eq)]
-pub struct Selection {
-    pub services: Vec<Arc<Service>>,
+pub struct SelectedObjects {
+    pub services: Vec<Arc<KubeService>>,
     pub slices: Vec<Arc<Slice>>,
     pub config_maps: Vec<Arc<ConfigMap>>,
-    pub nodes: Vec<Arc<Node>>,
+    pub nodes: Vec<Arc<KubeNode>>,
     pub pods: Vec<Arc<Pod>>,
 }
 
-impl Sources {
-    pub fn open(cluster: &Cluster, query: &Query) -> Self {
+impl QueryMirrors {
+    pub fn open(cluster: &ClusterMirrors, query: &Query) -> Self {
         let namespace = namespace(query).map(str::to_owned);
-        let mut scope = Scope {
+        let mut scope = ListScope {
             namespace: namespace.clone(),
             labels: query.objects.label_selector.clone(),
             fields: query.objects.field_selector.clone(),
@@ -45,11 +45,11 @@ impl Sources {
                 sources.services = Some(cluster.services.open(scope));
                 if query.objects.addresses != Addresses::LoadBalancers {
                     let scope =
-                        Scope { namespace, labels: Some(SERVICE_NAME.into()), fields: None };
+                        ListScope { namespace, labels: Some(SERVICE_NAME.into()), fields: None };
                     sources.slices = Some(cluster.slices.open(scope));
                 }
                 if query.objects.addresses == Addresses::NodePorts {
-                    sources.nodes = Some(cluster.nodes.open(Scope::default()));
+                    sources.nodes = Some(cluster.nodes.open(ListScope::default()));
                 }
             }
             Subject::CatalogServices { .. } => {
@@ -67,23 +67,24 @@ impl Sources {
                 sources.config_maps = Some(cluster.config_maps.open(scope));
             }
             Subject::Nodes { .. } => {
-                sources.nodes = Some(cluster.nodes.open(Scope { namespace: None, ..scope }));
+                sources.nodes = Some(cluster.nodes.open(ListScope { namespace: None, ..scope }));
             }
             Subject::Occupied { .. } => {
-                let scope = Scope { fields: Some(UNFINISHED.into()), ..Scope::default() };
+                let scope = ListScope { fields: Some(UNFINISHED.into()), ..ListScope::default() };
                 sources.pods = Some(cluster.pods.open(scope));
             }
         }
         sources
     }
 
-    pub fn pulses(&self) -> Vec<Pulse> {
+    pub fn handles(&self) -> Vec<MirrorHandle> {
         let Self { services, slices, config_maps, nodes, pods } = self;
-        let all = [pulse(services), pulse(slices), pulse(config_maps), pulse(nodes), pulse(pods)];
+        let all =
+            [handle(services), handle(slices), handle(config_maps), handle(nodes), handle(pods)];
         all.into_iter().flatten().collect()
     }
 
-    pub fn select(&self, query: &Query) -> Selection {
+    pub fn select(&self, query: &Query) -> SelectedObjects {
         let services = match &query.subject {
             Subject::Services { select: Selector::Names(names), .. } => {
                 about(&self.services, names)
@@ -95,7 +96,7 @@ impl Sources {
             Subject::Kv { .. } | Subject::Nodes { .. } | Subject::Occupied { .. } => Vec::new(),
         };
         let names = BTreeSet::from_iter(services.iter().map(|service| &service.metadata.name));
-        Selection {
+        SelectedObjects {
             slices: about(&self.slices, names),
             services,
             config_maps: matching(&self.config_maps, |_| true),
@@ -105,13 +106,13 @@ impl Sources {
     }
 }
 
-/// `None` is all of them.
+/// The namespace that a query reads; `None` stands for all namespaces.
 pub fn namespace(query: &Query) -> Option<&str> {
     Some(query.namespace.as_deref().unwrap_or("default")).filter(|name| *name != "*")
 }
 
-fn pulse<T>(mirror: &Option<Arc<Mirror<T>>>) -> Option<Pulse> {
-    mirror.as_ref().map(|mirror| mirror.pulse.clone())
+fn handle<T>(mirror: &Option<Arc<Mirror<T>>>) -> Option<MirrorHandle> {
+    mirror.as_ref().map(|mirror| mirror.handle.clone())
 }
 
 fn about<'a, T: Object>(

@@ -8,10 +8,10 @@ use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use crate::catalog::publisher::Failure;
+use crate::catalog::publisher::ReadFailure;
 use crate::config::NomadConfig;
 use crate::net::NetError;
-use crate::net::upstream::{Answer, Product, Upstream};
+use crate::net::upstream::{Product, Upstream, UpstreamResponse};
 
 // Nomad allows 100 connections for each client address.
 const BLOCKING_READS: usize = 48;
@@ -21,13 +21,13 @@ const SHORT_READS: usize = 16;
 /// the leader and the token's permissions are still there.
 const WAIT: Duration = Duration::from_secs(5);
 /// Nomad holds a request for 5 s while it looks for a leader, and its own error is the better one.
-const PATIENCE: Duration = Duration::from_secs(8);
-/// Stands in for a blocking query when the budget has none left.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(8);
+/// How often Nomad is polled when the budget has no blocking query left.
 const POLL: Duration = Duration::from_secs(1);
 const NOMAD: Product =
     Product { name: "Nomad", token_header: "X-Nomad-Token", max_answer: 256 << 20 };
 
-pub struct Client {
+pub struct NomadClient {
     config: NomadConfig,
     upstream: Upstream,
     blocking_reads: Semaphore,
@@ -35,21 +35,21 @@ pub struct Client {
 }
 
 #[derive(Debug)]
-pub enum Error {
+pub enum NomadError {
     /// Nomad says the same of an unknown token as of a missing permission.
     Denied {
         namespace: String,
     },
     NotFound(String),
-    Failed(Failure),
+    Failed(ReadFailure),
 }
 
-pub struct Reply<T> {
+pub struct NomadReply<T> {
     pub index: u64,
     pub body: T,
 }
 
-impl Client {
+impl NomadClient {
     /// Reads the certificates, and makes no request.
     pub fn new(config: &NomadConfig) -> Result<Self, NetError> {
         Ok(Self {
@@ -60,7 +60,8 @@ impl Client {
         })
     }
 
-    /// After a failure, which may have been that of an idle connection or an old certificate.
+    /// Replaces the connections after a failure, which an idle connection or an old certificate may
+    /// have caused.
     pub fn reconnect(&self) {
         self.upstream.reconnect();
     }
@@ -70,7 +71,7 @@ impl Client {
         &self,
         path: &[&str],
         namespace: &str,
-    ) -> Result<Reply<T>, Error> {
+    ) -> Result<NomadReply<T>, NomadError> {
         let _permit = self.short_reads.acquire().await;
         self.send(path, namespace, None).await
     }
@@ -81,7 +82,7 @@ impl Client {
         path: &[&str],
         namespace: &str,
         index: u64,
-    ) -> Result<Reply<T>, Error> {
+    ) -> Result<NomadReply<T>, NomadError> {
         if let Ok(_permit) = self.blocking_reads.try_acquire() {
             let reply = self.send(path, namespace, Some(index)).await?;
             // A lower index is a restarted or restored cluster, or a leader that was deposed.
@@ -99,7 +100,7 @@ impl Client {
         path: &[&str],
         namespace: &str,
         after: Option<u64>,
-    ) -> Result<Reply<T>, Error> {
+    ) -> Result<NomadReply<T>, NomadError> {
         let path = path.iter().map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
         let path = path.fold("/v1".to_owned(), |path, part| format!("{path}/{part}"));
         let mut request =
@@ -107,7 +108,7 @@ impl Client {
         if let Some(region) = &self.config.region {
             request = request.query(&[("region", region)]);
         }
-        let mut limit = PATIENCE;
+        let mut limit = RESPONSE_TIMEOUT;
         if let Some(index) = after {
             let wait = format!("{}s", WAIT.as_secs());
             request = request.query(&[("index", index.to_string()), ("wait", wait)]);
@@ -123,24 +124,24 @@ impl Client {
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
+impl From<NomadError> for ReadFailure {
+    fn from(error: NomadError) -> Self {
         match error {
-            Error::Denied { namespace } => Self::Query(format!(
+            NomadError::Denied { namespace } => Self::Query(format!(
                 "the Nomad token is missing, wrong, expired or deleted, or lacks read-job \
                  in the namespace {namespace:?}"
             )),
-            Error::NotFound(reason) => Self::Catalog(reason),
-            Error::Failed(failure) => failure,
+            NomadError::NotFound(reason) => Self::Catalog(reason),
+            NomadError::Failed(failure) => failure,
         }
     }
 }
 
-fn lost(reason: impl Into<String>) -> Error {
-    Error::Failed(Failure::Catalog(reason.into()))
+fn lost(reason: impl Into<String>) -> NomadError {
+    NomadError::Failed(ReadFailure::Catalog(reason.into()))
 }
 
-fn interpret<T: DeserializeOwned>(answer: &Answer) -> Result<Reply<T>, Error> {
+fn interpret<T: DeserializeOwned>(answer: &UpstreamResponse) -> Result<NomadReply<T>, NomadError> {
     let index =
         answer.header("X-Nomad-Index").and_then(|index| index.parse().ok()).ok_or_else(|| {
             lost("the answer has no X-Nomad-Index; check the address, and any proxy on the way")
@@ -151,14 +152,14 @@ fn interpret<T: DeserializeOwned>(answer: &Answer) -> Result<Reply<T>, Error> {
     let body = serde_json::from_slice(&answer.body).map_err(|error| {
         lost(format!("Nomad's answer is not as expected at {}:{}", error.line(), error.column()))
     })?;
-    Ok(Reply { index, body })
+    Ok(NomadReply { index, body })
 }
 
-fn refusal(status: StatusCode, text: &str, namespace: &str) -> Error {
+fn refusal(status: StatusCode, text: &str, namespace: &str) -> NomadError {
     let reason = format!("Nomad refused the request with {} ({text})", status.as_u16());
     match status {
-        StatusCode::FORBIDDEN => Error::Denied { namespace: namespace.to_owned() },
-        StatusCode::NOT_FOUND => Error::NotFound(reason),
+        StatusCode::FORBIDDEN => NomadError::Denied { namespace: namespace.to_owned() },
+        StatusCode::NOT_FOUND => NomadError::NotFound(reason),
         _ if text.contains("No cluster leader") => lost("Nomad has no leader"),
         _ => lost(reason),
     }
@@ -171,7 +172,7 @@ mod tests {
     #[test]
     fn an_empty_list_counts_only_from_a_nomad_that_has_a_leader() {
         let counts = |headers: &[(&str, &str)], body: &str| {
-            interpret::<Vec<u8>>(&Answer::sample(200, headers, body)).is_ok()
+            interpret::<Vec<u8>>(&UpstreamResponse::sample(200, headers, body)).is_ok()
         };
         let index = ("X-Nomad-Index", "7");
         assert!(counts(&[index], "[]"));

@@ -3,28 +3,28 @@
 //! Nomad refuses a namespace that the token may not read if it is asked for by name. Under `*` it
 //! leaves it out and answers 200, so a namespace that vanishes from there is asked for by name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::client::{Client, Error, Reply};
-use crate::catalog::publisher::Failure;
+use super::client::{NomadClient, NomadError, NomadReply};
+use crate::catalog::publisher::ReadFailure;
 use crate::task::{Instance, Selector, Skipped, StringMap};
 
 const ALL: &str = "*";
 const LIST: &[&str] = &["services"];
-/// Under constant churn each list is outdated by the time its services are read. The last stands.
+/// Bounds the repeats, since under constant churn each list is outdated before its services are read.
 const REREADS: usize = 2;
 
-/// By namespace and name.
+/// Services by name and then namespace.
 #[derive(Default, PartialEq, Eq)]
-pub struct Listing(BTreeMap<(String, String), Service>);
+pub struct NamespaceListing(BTreeMap<(String, String), NomadService>);
 
 #[derive(Default, PartialEq, Eq)]
-pub struct Service {
+pub struct NomadService {
     pub tags: Vec<String>,
     /// `None` if nobody wants them.
     instances: Option<Vec<Arc<Instance>>>,
@@ -33,24 +33,24 @@ pub struct Service {
 }
 
 pub struct Lister<'a> {
-    client: &'a Client,
+    client: &'a NomadClient,
     namespace: &'a str,
     /// The last good listing.
-    last: Option<Arc<Listing>>,
-    /// Its index, unless a read has failed since: the cluster may then be another one.
+    last: Option<Arc<NamespaceListing>>,
+    /// The index of `last`, unless a read has failed since: the cluster may then be another one.
     index: Option<u64>,
 }
 
 /// Nomad's list of names, without instances.
-pub type List = Result<Reply<Vec<ListedNamespace>>, Error>;
+pub type List = Result<NomadReply<Vec<ListedNamespace>>, NomadError>;
 
-impl Listing {
+impl NamespaceListing {
     /// The selected services with their names, unless one of them is hidden.
-    pub fn select(&self, selector: &Selector) -> Result<Vec<(&str, &Service)>, Failure> {
-        let selected = self.0.iter().filter(|((_, name), _)| selects(selector, name));
-        selected
-            .map(|((namespace, name), service)| match service.hidden {
-                true => Err(Error::Denied { namespace: namespace.clone() }.into()),
+    pub fn select(&self, selector: &Selector) -> Result<Vec<(&str, &NomadService)>, ReadFailure> {
+        self.selected(selector)
+            .into_iter()
+            .map(|((name, namespace), service)| match service.hidden {
+                true => Err(NomadError::Denied { namespace: namespace.clone() }.into()),
                 false => Ok((name.as_str(), service)),
             })
             .collect()
@@ -60,8 +60,26 @@ impl Listing {
     pub fn gaps(&self, selector: &Selector) -> Vec<Skipped> {
         let reason = "Nomad cannot be asked for a name that has a slash, or is empty, `.` or `..`; \
                       rename it";
-        let odd = self.0.keys().filter(|(_, name)| !is_askable(name) && selects(selector, name));
-        odd.map(|(namespace, name)| Skipped::service(name, namespace, "name", reason)).collect()
+        let odd = self.selected(selector).into_iter().filter(|((name, _), _)| !is_askable(name));
+        odd.map(|((name, namespace), _)| Skipped::service(name, namespace, "name", reason))
+            .collect()
+    }
+
+    /// Names are found without a scan, since each of thousands of queries asks after each change.
+    fn selected(&self, selector: &Selector) -> Vec<(&(String, String), &NomadService)> {
+        match selector {
+            Selector::Names(names) => {
+                let mut found = Vec::new();
+                for name in BTreeSet::from_iter(names) {
+                    let onwards = self.0.range((name.clone(), String::new())..);
+                    found.extend(onwards.take_while(|(key, _)| key.0 == *name));
+                }
+                found
+            }
+            Selector::Regexp(regexp) => {
+                self.0.iter().filter(|((name, _), _)| regexp.is_match(name)).collect()
+            }
+        }
     }
 
     fn extend(&mut self, list: Vec<ListedNamespace>) {
@@ -69,25 +87,25 @@ impl Listing {
             for ListedService { service_name, tags } in services {
                 let mut tags = tags.unwrap_or_default();
                 tags.sort();
-                let service = Service { tags, ..Service::default() };
-                self.0.insert((namespace.clone(), service_name), service);
+                let service = NomadService { tags, ..NomadService::default() };
+                self.0.insert((service_name, namespace.clone()), service);
             }
         }
     }
 
     fn namespaces(&self) -> BTreeSet<String> {
-        self.0.keys().map(|(namespace, _)| namespace.clone()).collect()
+        self.0.keys().map(|(_, namespace)| namespace.clone()).collect()
     }
 }
 
-impl Service {
+impl NomadService {
     pub fn instances(&self) -> &[Arc<Instance>] {
         self.instances.as_deref().unwrap_or_default()
     }
 }
 
 impl<'a> Lister<'a> {
-    pub fn new(client: &'a Client, namespace: &'a str) -> Self {
+    pub fn new(client: &'a NomadClient, namespace: &'a str) -> Self {
         Self { client, namespace, last: None, index: None }
     }
 
@@ -104,7 +122,7 @@ impl<'a> Lister<'a> {
         &mut self,
         mut heard: Option<List>,
         wanted: &[Arc<Selector>],
-    ) -> Result<Arc<Listing>, Failure> {
+    ) -> Result<Arc<NamespaceListing>, ReadFailure> {
         let mut known = self.index.take();
         let mut rereads = 0;
         loop {
@@ -126,21 +144,25 @@ impl<'a> Lister<'a> {
     }
 
     /// Gives a listing from which nothing is missing merely because it is hidden or misspelled.
-    async fn confirm(&self, list: Reply<Vec<ListedNamespace>>) -> Result<Listing, Failure> {
+    async fn confirm(
+        &self,
+        list: NomadReply<Vec<ListedNamespace>>,
+    ) -> Result<NamespaceListing, ReadFailure> {
         // Nomad sets no index when it answers `*` for a token that may read no namespace at all.
         if list.index == 0 {
-            return Err(Error::Denied { namespace: self.namespace.to_owned() }.into());
+            return Err(NomadError::Denied { namespace: self.namespace.to_owned() }.into());
         }
-        let mut listing = Listing::default();
+        let mut listing = NamespaceListing::default();
         listing.extend(list.body);
         match (&self.last, self.namespace) {
             (Some(last), ALL) => {
                 for namespace in last.namespaces().difference(&listing.namespaces()) {
                     match self.client.read(LIST, namespace).await {
                         Ok(reply) => listing.extend(reply.body),
-                        Err(Error::Denied { .. }) => {
-                            let hidden = || Service { hidden: true, ..Service::default() };
-                            let keys = last.0.keys().filter(|(within, _)| within == namespace);
+                        Err(NomadError::Denied { .. }) => {
+                            let hidden =
+                                || NomadService { hidden: true, ..NomadService::default() };
+                            let keys = last.0.keys().filter(|(_, within)| within == namespace);
                             listing.0.extend(keys.map(|key| (key.clone(), hidden())));
                         }
                         Err(error) => return Err(error.into()),
@@ -154,11 +176,11 @@ impl<'a> Lister<'a> {
     }
 
     /// Nomad lists a namespace that does not exist as an empty one.
-    async fn require(&self, namespace: &str) -> Result<(), Failure> {
+    async fn require(&self, namespace: &str) -> Result<(), ReadFailure> {
         match self.client.read::<IgnoredAny>(&["namespace", namespace], namespace).await {
             // A workload's identity may read services without being allowed to ask this.
-            Ok(_) | Err(Error::Denied { .. }) => Ok(()),
-            Err(Error::NotFound(_)) => Err(Failure::Query(format!(
+            Ok(_) | Err(NomadError::Denied { .. }) => Ok(()),
+            Err(NomadError::NotFound(_)) => Err(ReadFailure::Query(format!(
                 "Nomad has no namespace {namespace:?}; create it, or correct the name"
             ))),
             Err(error) => Err(error.into()),
@@ -168,24 +190,30 @@ impl<'a> Lister<'a> {
     /// Reads the wanted services' instances, except those that are known and `unchanged`.
     async fn fill(
         &self,
-        listing: &mut Listing,
+        listing: &mut NamespaceListing,
         wanted: &[Arc<Selector>],
         index: u64,
         unchanged: bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ReadFailure> {
         let known = self.last.as_ref().filter(|_| unchanged);
-        let due = listing.0.iter_mut().filter(|((_, name), service)| {
-            !service.hidden
-                && is_askable(name)
-                && wanted.iter().any(|selector| selects(selector, name))
-        });
+        let selected = wanted.iter().flat_map(|selector| listing.selected(selector));
+        let mut keys = HashSet::new();
+        for (key, _) in selected {
+            if !keys.contains(key) {
+                keys.insert(key.clone());
+            }
+        }
+        let due = listing
+            .0
+            .iter_mut()
+            .filter(|(key, service)| !service.hidden && is_askable(&key.0) && keys.contains(*key));
         let reads = due.map(|(key, service)| async move {
             let known = known.and_then(|known| known.0.get(key)?.instances.clone());
             service.instances = Some(match known {
                 Some(instances) => instances,
-                None => self.instances(&key.0, &key.1, index).await?,
+                None => self.instances(&key.1, &key.0, index).await?,
             });
-            Ok::<(), Failure>(())
+            Ok::<(), ReadFailure>(())
         });
         try_join_all(reads.collect::<Vec<_>>()).await.map(drop)
     }
@@ -195,10 +223,11 @@ impl<'a> Lister<'a> {
         namespace: &str,
         name: &str,
         listed_at: u64,
-    ) -> Result<Vec<Arc<Instance>>, Failure> {
-        let reply = self.client.read::<Vec<Registration>>(&["service", name], namespace).await?;
+    ) -> Result<Vec<Arc<Instance>>, ReadFailure> {
+        let reply =
+            self.client.read::<Vec<ServiceRegistration>>(&["service", name], namespace).await?;
         if reply.index < listed_at {
-            return Err(Failure::Catalog("Nomad's index went back between two reads".into()));
+            return Err(ReadFailure::Catalog("Nomad's index went back between two reads".into()));
         }
         Ok(reply.body.into_iter().map(|registration| Arc::new(registration.into())).collect())
     }
@@ -207,13 +236,6 @@ impl<'a> Lister<'a> {
 /// Nomad checks a job's names before it fills in their variables, so any text can be registered.
 fn is_askable(name: &str) -> bool {
     !name.contains('/') && !matches!(name, "" | "." | "..")
-}
-
-fn selects(selector: &Selector, name: &str) -> bool {
-    match selector {
-        Selector::Names(names) => names.iter().any(|wanted| wanted == name),
-        Selector::Regexp(regexp) => regexp.is_match(name),
-    }
 }
 
 #[derive(Deserialize)]
@@ -232,7 +254,7 @@ struct ListedService {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Registration {
+struct ServiceRegistration {
     #[serde(rename = "ID")]
     id: String,
     service_name: String,
@@ -249,9 +271,9 @@ struct Registration {
     port: i64,
 }
 
-impl From<Registration> for Instance {
+impl From<ServiceRegistration> for Instance {
     /// Nomad's servers know nothing of checks, so whatever is registered is passing.
-    fn from(registration: Registration) -> Self {
+    fn from(registration: ServiceRegistration) -> Self {
         let mut tags = registration.tags.unwrap_or_default();
         tags.sort();
         let meta = [("alloc_id", registration.alloc_id), ("job_id", registration.job_id)];
@@ -268,5 +290,40 @@ impl From<Registration> for Instance {
             node_datacenter: registration.datacenter,
             ..Self::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::task::Health;
+
+    #[test]
+    fn a_name_selects_its_service_in_each_namespace_and_no_other() {
+        let services = ["web", "web-2", "a/b"].map(|name| json!({ "ServiceName": name }));
+        let list = ["bank", "shop"].map(|name| json!({ "Namespace": name, "Services": services }));
+        let mut listing = NamespaceListing::default();
+        listing.extend(serde_json::from_value(json!(list)).unwrap());
+        let names =
+            |selector| Vec::from_iter(listing.select(&selector).unwrap().iter().map(|it| it.0));
+        let named = |names: &[&str]| Selector::Names(names.iter().map(|it| (*it).into()).collect());
+        assert_eq!(names(named(&["web", "web", "we"])), ["web", "web"]);
+        assert_eq!(names(Selector::Regexp("-2$".parse().unwrap())), ["web-2", "web-2"]);
+        let gaps = listing.gaps(&named(&["web", "a/b"]));
+        let gaps = Vec::from_iter(gaps.iter().map(|gap| (&*gap.service, &*gap.namespace)));
+        assert_eq!(gaps, [("a/b", "bank"), ("a/b", "shop")]);
+    }
+
+    #[test]
+    fn every_registration_is_passing() {
+        let registration = json!({
+            "ID": "i", "ServiceName": "web", "Namespace": "default", "NodeID": "n",
+            "Datacenter": "dc1", "JobID": "j", "AllocID": "a", "Address": "192.0.2.1", "Port": 80,
+        });
+        let one =
+            Instance::from(serde_json::from_value::<ServiceRegistration>(registration).unwrap());
+        assert_eq!((one.status, one.failing_checks.len()), (Health::Passing, 0));
     }
 }

@@ -1,8 +1,8 @@
 //! Nomad's own service registrations as a catalog.
 //!
 //! Nomad has one index for all registrations, so a blocking query for each service would tell no
-//! more than one for all. The queries of a namespace therefore share a `Follower`, which reads a
-//! `Listing` of what they want, and each takes its answer from that.
+//! more than one for all. The queries of a namespace therefore share a `NamespaceFollower`, which reads a
+//! `NamespaceListing` of what they want, and each takes its answer from that.
 
 mod client;
 mod follower;
@@ -11,24 +11,24 @@ mod listing;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use self::client::Client;
-use self::follower::Follower;
-use self::listing::Listing;
-use super::publisher::{Failure, Publisher};
-use super::shared::Shared;
+use self::client::NomadClient;
+use self::follower::NamespaceFollower;
+use self::listing::NamespaceListing;
+use super::publisher::{Publisher, ReadFailure};
+use super::weak_cache::WeakCache;
 use crate::config::NomadConfig;
 use crate::task::{Data, Instance, Query, Selector, Snapshot, Subject, by_key};
 
 #[derive(Clone)]
 pub(super) struct NomadCatalog {
-    client: Arc<Client>,
-    /// For a query that names none.
+    client: Arc<NomadClient>,
+    /// The namespace of a query that names none.
     namespace: String,
-    followers: Arc<Shared<String, Follower>>,
+    followers: Arc<WeakCache<String, NamespaceFollower>>,
 }
 
 /// A query that Nomad can answer.
-struct Question {
+struct NomadQuery {
     select: Selector,
     datacenter: Option<String>,
     /// Names and tags, rather than instances.
@@ -38,7 +38,7 @@ struct Question {
 impl NomadCatalog {
     pub fn new(config: &NomadConfig) -> Result<Self, String> {
         Ok(Self {
-            client: Arc::new(Client::new(config).map_err(|error| error.to_string())?),
+            client: Arc::new(NomadClient::new(config).map_err(|error| error.to_string())?),
             namespace: config.namespace.clone().unwrap_or_else(|| "default".into()),
             followers: Arc::default(),
         })
@@ -46,10 +46,10 @@ impl NomadCatalog {
 
     pub async fn serve(self, query: Query, mut publisher: Publisher) {
         let namespace = query.namespace.as_ref().unwrap_or(&self.namespace).clone();
-        let Some(question) = Question::new(query) else {
+        let Some(nomad_query) = NomadQuery::new(query) else {
             return publisher.refuse("Nomad cannot answer such a query").await;
         };
-        let mut subscription = self.follower(namespace).subscribe(question.instances_needed());
+        let mut subscription = self.follower(namespace).subscribe(nomad_query.instances_needed());
         loop {
             let read = publisher.begin();
             if read.is_refresh() {
@@ -59,20 +59,20 @@ impl NomadCatalog {
                 listing = subscription.next() => listing,
                 () = publisher.refresh_wanted(), if !read.is_refresh() => continue,
             };
-            match listing.and_then(|listing| question.answer(&listing)) {
+            match listing.and_then(|listing| nomad_query.answer(&listing)) {
                 Ok(snapshot) => publisher.report(read, Some(snapshot), None),
                 Err(failure) => publisher.fail(read, failure),
             }
         }
     }
 
-    fn follower(&self, namespace: String) -> Arc<Follower> {
+    fn follower(&self, namespace: String) -> Arc<NamespaceFollower> {
         self.followers
-            .get_or_start(namespace, |it| Follower::start(self.client.clone(), it.clone()))
+            .get_or_start(namespace, |it| NamespaceFollower::start(self.client.clone(), it.clone()))
     }
 }
 
-impl Question {
+impl NomadQuery {
     fn new(query: Query) -> Option<Self> {
         let (select, names_only) = match query.subject {
             Subject::Services { select, filter: None } => (select, false),
@@ -90,12 +90,12 @@ impl Question {
         (!self.names_only || self.datacenter.is_some()).then(|| self.select.clone())
     }
 
-    fn answer(&self, listing: &Listing) -> Result<Snapshot, Failure> {
+    fn answer(&self, listing: &NamespaceListing) -> Result<Snapshot, ReadFailure> {
         let gaps = self.instances_needed().map(|select| listing.gaps(&select)).unwrap_or_default();
         Ok(Snapshot::new(self.data(listing)?).with_gaps(gaps))
     }
 
-    fn data(&self, listing: &Listing) -> Result<Data, Failure> {
+    fn data(&self, listing: &NamespaceListing) -> Result<Data, ReadFailure> {
         let services = listing.select(&self.select)?;
         let here = |instance: &&Arc<Instance>| {
             self.datacenter.as_ref().is_none_or(|wanted| *wanted == instance.node_datacenter)

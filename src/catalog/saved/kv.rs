@@ -6,13 +6,13 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::Scope;
+use super::SavedScope;
 use crate::task::Data;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Keys {
-    pub from: Scope,
+pub struct SavedKeys {
+    pub from: SavedScope,
     /// Every key that starts with one of these is in `values`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     prefixes: BTreeSet<String>,
@@ -28,8 +28,8 @@ enum Content {
     Binary { base64: String },
 }
 
-impl Keys {
-    pub fn new(from: Scope) -> Self {
+impl SavedKeys {
+    pub fn new(from: SavedScope) -> Self {
         Self { from, prefixes: BTreeSet::new(), values: BTreeMap::new() }
     }
 
@@ -53,7 +53,8 @@ impl Keys {
 
     /// The error names what is missing.
     pub fn answer(&self, path: &str, recurse: bool) -> Result<Data, String> {
-        let covered = self.prefixes.iter().any(|prefix| path.starts_with(prefix));
+        let mut starts = (0..=path.len()).filter_map(|end| path.get(..end));
+        let covered = starts.any(|start| self.prefixes.contains(start));
         if recurse && !covered {
             return Err(format!("all the keys under {path:?}"));
         }

@@ -17,9 +17,9 @@ use std::sync::Arc;
 use serde::de::{DeserializeOwned, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use self::kv::Keys;
-use self::services::{Listing, Services};
-use super::publisher::{Failure, Publisher};
+use self::kv::SavedKeys;
+use self::services::{SavedListing, Services};
+use super::publisher::{Publisher, ReadFailure};
 use crate::task::{Data, Node, Objects, Query, Snapshot, StringMap, Subject, by_key};
 use crate::text;
 
@@ -34,11 +34,11 @@ pub struct Saved {
     #[serde(default)]
     services: Vec<Services>,
     #[serde(default)]
-    catalog_services: Vec<Listing>,
+    catalog_services: Vec<SavedListing>,
     #[serde(default)]
-    consul_kv: Vec<Keys>,
+    consul_kv: Vec<SavedKeys>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    nodes: Vec<Nodes>,
+    nodes: Vec<SavedNodes>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     occupied: Vec<Occupied>,
 }
@@ -46,8 +46,8 @@ pub struct Saved {
 /// The answer to one `nodes` query.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Nodes {
-    from: Scope,
+struct SavedNodes {
+    from: SavedScope,
     #[serde(default, skip_serializing_if = "StringMap::is_empty")]
     node_meta: StringMap,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,7 +59,7 @@ struct Nodes {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Occupied {
-    from: Scope,
+    from: SavedScope,
     #[serde(default)]
     aside: BTreeSet<String>,
     nodes: BTreeSet<String>,
@@ -68,7 +68,7 @@ struct Occupied {
 /// Where a query looks.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Scope {
+struct SavedScope {
     catalog: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     datacenter: Option<String>,
@@ -106,7 +106,7 @@ impl Saved {
             version: u64,
         }
 
-        // First, since another version's fields would only be called unknown.
+        // The version is checked first, or a newer file would be refused for its unknown fields.
         let Versioned { version } = from_json(text)?;
         if version != VERSION {
             return Err(format!(
@@ -116,14 +116,14 @@ impl Saved {
         }
         let mut saved: Self = from_json(text)?;
         saved.services.iter_mut().try_for_each(Services::tidy)?;
-        saved.catalog_services.iter_mut().for_each(Listing::tidy);
-        saved.consul_kv.iter().try_for_each(Keys::check)?;
+        saved.catalog_services.iter_mut().for_each(SavedListing::tidy);
+        saved.consul_kv.iter().try_for_each(SavedKeys::check)?;
         Ok(saved)
     }
 
     /// Records `snapshot` as the whole answer to `query`.
     pub fn add(&mut self, query: &Query, snapshot: &Snapshot) {
-        let from = Scope::of(query);
+        let from = SavedScope::of(query);
         match (&query.subject, snapshot.data()) {
             (Subject::Services { select, filter }, Data::Services(instances)) => {
                 let group = Services::new(from, filter.clone());
@@ -131,11 +131,12 @@ impl Saved {
                 group.add(select, instances, snapshot.gaps());
             }
             (Subject::CatalogServices { regexp, node_meta }, Data::CatalogServices(tags)) => {
-                let listing = Listing::new(from, regexp, node_meta, tags);
-                entry(&mut self.catalog_services, listing, Listing::is_like);
+                let listing = SavedListing::new(from, regexp, node_meta, tags);
+                entry(&mut self.catalog_services, listing, SavedListing::is_like);
             }
             (Subject::Kv { path, recurse }, Data::Kv(values)) => {
-                let keys = entry(&mut self.consul_kv, Keys::new(from), |a, b| a.from == b.from);
+                let keys =
+                    entry(&mut self.consul_kv, SavedKeys::new(from), |a, b| a.from == b.from);
                 keys.add(path, *recurse, values);
             }
             (Subject::Nodes { node_meta, filter }, Data::Nodes(nodes))
@@ -143,22 +144,22 @@ impl Saved {
             {
                 let (node_meta, filter) = (node_meta.clone(), filter.clone());
                 let nodes = nodes.values().cloned().collect();
-                self.nodes.push(Nodes { from, node_meta, filter, nodes });
+                self.nodes.push(SavedNodes { from, node_meta, filter, nodes });
             }
             (Subject::Occupied { aside }, Data::Occupied(nodes)) if self.answer(query).is_err() => {
                 let aside = aside.iter().cloned().collect();
                 self.occupied.push(Occupied { from, aside, nodes: nodes.clone() });
             }
-            // It is there already, or no catalog answers so.
+            // The answer is recorded already, or its kind does not match the query's.
             _ => {}
         }
     }
 
     fn answer(&self, query: &Query) -> Result<Snapshot, String> {
-        let from = Scope::of(query);
+        let from = SavedScope::of(query);
         let answer = match &query.subject {
             Subject::Services { select, filter } => {
-                let none = Services::new(Scope::of(query), filter.clone());
+                let none = Services::new(SavedScope::of(query), filter.clone());
                 self.services.iter().find(|one| one.is_like(&none)).unwrap_or(&none).answer(select)
             }
             Subject::CatalogServices { regexp, node_meta } => {
@@ -168,12 +169,12 @@ impl Saved {
                 found.ok_or_else(|| format!("the list of services that match `{regexp}`"))
             }
             Subject::Kv { path, recurse } => {
-                let none = Keys::new(Scope::of(query));
+                let none = SavedKeys::new(SavedScope::of(query));
                 let keys = self.consul_kv.iter().find(|one| one.from == from);
                 keys.unwrap_or(&none).answer(path, *recurse).map(Snapshot::new)
             }
             Subject::Nodes { node_meta, filter } => {
-                let is_it = |one: &&Nodes| {
+                let is_it = |one: &&SavedNodes| {
                     (&one.from, &one.node_meta, &one.filter) == (&from, node_meta, filter)
                 };
                 let found = self.nodes.iter().find(is_it).ok_or_else(|| "those nodes".to_owned());
@@ -204,14 +205,14 @@ impl Saved {
             let read = publisher.begin();
             match self.answer(&query) {
                 Ok(snapshot) => publisher.report(read, Some(snapshot), None),
-                Err(reason) => publisher.fail(read, Failure::Query(reason)),
+                Err(reason) => publisher.fail(read, ReadFailure::Query(reason)),
             }
             publisher.refresh_wanted().await;
         }
     }
 }
 
-impl Scope {
+impl SavedScope {
     fn of(query: &Query) -> Self {
         let Query { catalog, datacenter, namespace, objects, .. } = query.clone();
         let objects = Some(objects).filter(|objects| *objects != Objects::default());

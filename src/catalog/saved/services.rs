@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Scope;
+use super::SavedScope;
 use crate::task::{
-    Data, Health, Instance, Pattern, Selector, Skipped, Snapshot, StringMap, by_key,
+    Data, Instance, Pattern, Selector, Skipped, Snapshot, StringMap, by_key, filters_by_health,
 };
 
 /// The instances that one scope has, as seen through one filter.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Services {
-    from: Scope,
+    from: SavedScope,
     #[serde(skip_serializing_if = "Option::is_none")]
     filter: Option<String>,
     /// Every service that matches one of these is in `instances`.
@@ -26,13 +26,20 @@ pub struct Services {
     /// The services whose instances the catalog could not tell.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     skipped: BTreeSet<Skipped>,
+    /// An index of the keys of `instances`.
+    #[serde(skip)]
+    spellings: Spellings,
 }
+
+/// Names by their lower case, since catalogs look a name up without regard to case.
+#[derive(Debug, Default)]
+struct Spellings(BTreeMap<String, BTreeSet<String>>);
 
 /// The answer to one `catalog-services` query.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Listing {
-    pub from: Scope,
+pub struct SavedListing {
+    pub from: SavedScope,
     regexp: String,
     #[serde(default, skip_serializing_if = "StringMap::is_empty")]
     node_meta: StringMap,
@@ -49,9 +56,9 @@ fn covers(exported: &str, wanted: &Pattern) -> bool {
 }
 
 impl Services {
-    pub fn new(from: Scope, filter: Option<String>) -> Self {
-        let (regexps, instances, skipped) = Default::default();
-        Self { from, filter, regexps, instances, skipped }
+    pub fn new(from: SavedScope, filter: Option<String>) -> Self {
+        let (regexps, instances, skipped, spellings) = Default::default();
+        Self { from, filter, regexps, instances, skipped, spellings }
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -69,11 +76,15 @@ impl Services {
         for instance in instances.values() {
             by_name.entry(instance.name.clone()).or_default().push(Instance::clone(instance));
         }
-        self.instances.append(&mut by_name);
+        for (name, instances) in by_name {
+            self.spellings.add(&name);
+            self.instances.insert(name, instances);
+        }
         match select {
             Selector::Regexp(pattern) => _ = self.regexps.insert(pattern.to_string()),
             Selector::Names(names) => {
                 for name in names {
+                    self.spellings.add(name);
                     self.instances.entry(name.clone()).or_default();
                 }
             }
@@ -84,6 +95,7 @@ impl Services {
     pub fn tidy(&mut self) -> Result<(), String> {
         let mut keys = BTreeSet::new();
         for (name, instances) in &mut self.instances {
+            self.spellings.add(name);
             for instance in instances {
                 for field in [&mut instance.id, &mut instance.name] {
                     if field.is_empty() {
@@ -116,32 +128,41 @@ impl Services {
             Selector::Regexp(pattern) => {
                 return Err(format!("all the services that match `{pattern}`{filtered}"));
             }
-            // Catalogs look a name up without regard to case.
             Selector::Names(names) => {
-                let lower = |name: &String| name.to_ascii_lowercase();
-                let known: BTreeSet<String> = self.instances.keys().map(lower).collect();
-                if let Some(name) = names.iter().find(|name| !known.contains(&lower(name))) {
-                    return Err(format!("the service {name:?}{filtered}"));
+                let mut wanted = BTreeSet::new();
+                for name in names {
+                    let missing = || format!("the service {name:?}{filtered}");
+                    wanted.extend(self.spellings.of(name).ok_or_else(missing)?);
                 }
-                let wanted: BTreeSet<String> = names.iter().map(lower).collect();
-                services.filter(|(name, _)| wanted.contains(&lower(name))).collect()
+                wanted.into_iter().filter_map(|name| self.instances.get_key_value(name)).collect()
             }
         };
-        // An edited status counts as it would in the catalog; but only Consul can evaluate a filter.
-        let any_status = self.filter.as_ref().is_some_and(|text| text.contains("Checks.Status"));
         let instances = chosen.into_iter().flat_map(|(_, instances)| instances);
-        let given = instances.filter(|one| any_status || one.status == Health::Passing);
         let gaps = self.skipped.iter().filter(|gap| match select {
             Selector::Regexp(pattern) => pattern.is_match(&gap.service),
             Selector::Names(names) => names.contains(&gap.service),
         });
-        let instances = Data::Services(by_key(given.cloned().map(Arc::new)));
-        Ok(Snapshot::new(instances).with_gaps(gaps.cloned().collect()))
+        let instances = Data::Services(by_key(instances.cloned().map(Arc::new)));
+        // Only Consul can evaluate a filter, so every instance here counts as matching it.
+        let by_health = filters_by_health(self.filter.as_deref());
+        Ok(Snapshot::new(instances)
+            .with_gaps(gaps.cloned().collect())
+            .filtered_by_health(by_health))
     }
 }
 
-impl Listing {
-    pub fn new(from: Scope, regexp: &Pattern, node_meta: &StringMap, tags: &Tags) -> Self {
+impl Spellings {
+    fn add(&mut self, name: &str) {
+        self.0.entry(name.to_ascii_lowercase()).or_default().insert(name.to_owned());
+    }
+
+    fn of(&self, name: &str) -> Option<&BTreeSet<String>> {
+        self.0.get(&name.to_ascii_lowercase())
+    }
+}
+
+impl SavedListing {
+    pub fn new(from: SavedScope, regexp: &Pattern, node_meta: &StringMap, tags: &Tags) -> Self {
         Self { from, regexp: regexp.to_string(), node_meta: node_meta.clone(), tags: tags.clone() }
     }
 

@@ -99,7 +99,23 @@ fn what_was_not_exported_is_an_error_and_never_empty() {
 #[test]
 fn an_instance_written_by_hand_has_defaults_and_counts_only_while_it_passes() {
     let saved = by_hand(json!([{}, { "id": "down", "status": "critical" }])).unwrap();
-    assert_eq!(saved.answer(&named(&["web"])), Ok(Snapshot::new(services(&["web"]))));
+    let delivered = Arc::new(saved.answer(&named(&["web"])).unwrap());
+    assert!(matches!(delivered.data(), Data::Services(all) if all.len() == 2));
+    assert_eq!(delivered.selected().data(), &services(&["web"]));
+}
+
+#[test]
+fn under_a_filter_on_health_a_failing_instance_counts() {
+    let filter = r#"Checks.Status != "critical""#;
+    let group = json!({
+        "from": { "catalog": "c" },
+        "filter": filter,
+        "regexps": ["web"],
+        "instances": { "web": [{ "status": "warning" }] },
+    });
+    let saved = Saved::parse(&json!({ "version": 1, "services": [group] }).to_string()).unwrap();
+    let delivered = Arc::new(saved.answer(&matching("web", Some(filter))).unwrap());
+    assert!(matches!(delivered.selected().data(), Data::Services(all) if all.len() == 1));
 }
 
 #[test]

@@ -2,12 +2,13 @@
 //! decision, which it then carries out.
 
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::view::concerns;
-use crate::cli::args::program;
+use crate::api::MachineSetStatus;
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
-use crate::cli::output::{self, say};
+use crate::cli::flags::program;
+use crate::cli::output::{self, condition_note, say};
 use crate::task::TaskName;
 use crate::words::count;
 
@@ -33,7 +34,7 @@ pub async fn remove(ids: &[TaskName], abandon: bool, viewer: &Viewer) -> Result<
             }
             Err(error) => {
                 failures.push(format!("{id}: {error}"));
-                json!({"removed": false, "error": {"message": error.to_string()}})
+                json!({"removed": false, "error": error.detail()})
             }
         };
         results.insert(id.to_string(), result);
@@ -48,12 +49,15 @@ pub async fn remove(ids: &[TaskName], abandon: bool, viewer: &Viewer) -> Result<
 pub async fn scale(name: &TaskName, replicas: usize, viewer: &Viewer) -> Result<(), Problem> {
     let (path, body) = (format!("/v1/machine-sets/{name}"), json!({"replicas": replicas}));
     let answer = connect(&viewer.connection)?.call(Method::PATCH, &path, Some(&body)).await;
-    let answer = answer.unable_to(format!("scale '{name}'"))?;
-    let set = &answer["machine_set"];
+    let action = format!("scale '{name}'");
+    let answer = answer.unable_to(&action)?;
+    let status =
+        Option::<MachineSetStatus>::deserialize(&answer["machine_set"]).unable_to(&action)?;
     let mut lines =
         vec![format!("Machine set '{name}' is to have {}.", count(replicas, "machine"))];
-    lines.extend(concerns(set).iter().map(|concern| format!("    {concern}")));
-    if set["hold"].is_object() {
+    let conditions = status.iter().flat_map(|status| &status.conditions);
+    lines.extend(conditions.map(|condition| format!("    {}", condition_note(condition))));
+    if status.is_some_and(|status| status.set.hold.is_some()) {
         lines.push(format!("Review the hold with `{} machine approve {name}`.", program()));
     }
     viewer.show(&answer, &lines.join("\n"));

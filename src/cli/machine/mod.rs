@@ -4,12 +4,14 @@
 mod change;
 mod view;
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 
-use super::args::Switch;
-use super::dialogue::{Approval, Problem, Viewer};
+use self::view::FilterArgs;
+use super::dialogue::{ApprovalFlags, Problem, Viewer};
 use super::exit::Code;
+use super::flags::GoSwitch;
 use super::hold;
+use crate::machines::HoldStatus;
 use crate::task::TaskName;
 
 #[derive(Subcommand)]
@@ -17,7 +19,7 @@ pub enum MachineCommand {
     /// List the sets and their machines
     List {
         #[command(flatten)]
-        filter: Filter,
+        filter: FilterArgs,
         #[command(flatten)]
         viewer: Viewer,
     },
@@ -52,23 +54,10 @@ pub enum MachineCommand {
         #[arg(long, value_name = "HOLD-ID")]
         id: Option<String>,
         #[command(flatten)]
-        approval: Approval,
+        approval: ApprovalFlags,
         #[command(flatten)]
         viewer: Viewer,
     },
-}
-
-#[derive(Args)]
-pub struct Filter {
-    /// Only this set
-    #[arg(long, value_name = "SET")]
-    set: Option<TaskName>,
-    /// Only the containers on this machine
-    #[arg(long, value_name = "ID")]
-    host: Option<TaskName>,
-    /// Only the containers of this type
-    #[arg(long, value_name = "TYPE")]
-    container_type: Option<String>,
 }
 
 impl MachineCommand {
@@ -78,7 +67,7 @@ impl MachineCommand {
             Self::Remove { ids, abandon, viewer } => change::remove(&ids, abandon, &viewer).await,
             Self::Scale { set, replicas, viewer } => change::scale(&set, replicas, &viewer).await,
             Self::Approve { set, id, approval, viewer } => {
-                hold::approve::<view::SetHold>(&set, id.as_deref(), approval, &viewer).await
+                hold::approve::<HoldStatus>(&set, id.as_deref(), approval, &viewer).await
             }
         };
         result.map_or_else(Problem::report, |()| Code::Success)

@@ -1,43 +1,42 @@
 //! `machine list`, and how sets and holds are put into words.
 
+use clap::Args;
 use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Filter;
-use crate::cli::client::{Client, ClientError};
+use crate::api::MachineSetStatus;
+use crate::cli::client::{ApiClient, ClientError};
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
-use crate::cli::hold::Hold;
-use crate::cli::output::{cell, note, table};
-use crate::machines::{MachineStatus, NodeCondition};
-use crate::task::{Reason, TaskName};
+use crate::cli::hold::Approvable;
+use crate::cli::output::{condition_note, note, table};
+use crate::machines::{HoldStatus, MachineStatus, NodeCondition};
+use crate::task::TaskName;
 use crate::words::count;
 
-#[derive(Deserialize)]
-pub struct SetHold {
-    id: String,
-    reason: String,
-    create: usize,
-    replace: Vec<String>,
-    retire: Vec<Retirement>,
+#[derive(Args)]
+pub struct FilterArgs {
+    /// Only this set
+    #[arg(long, value_name = "SET")]
+    set: Option<TaskName>,
+    /// Only the containers on this machine
+    #[arg(long, value_name = "ID")]
+    host: Option<TaskName>,
+    /// Only the containers of this type
+    #[arg(long, value_name = "TYPE")]
+    container_type: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Retirement {
-    id: String,
-    reason: Reason,
-}
-
-impl Hold for SetHold {
+impl Approvable for HoldStatus {
     const SUBJECT: &str = "Machine set";
     const ROUTE: &str = "/v1/machine-sets";
     const OUTCOME: &str = "approved";
 
-    async fn current(client: &Client, name: &TaskName, action: &str) -> Result<Self, Problem> {
+    async fn current(client: &ApiClient, name: &TaskName, action: &str) -> Result<Self, Problem> {
         let set = set(client, name).await.unable_to(action)?;
-        let hold = Option::deserialize(&set["hold"]).unable_to(action)?;
-        hold.ok_or("The set is not held.").unable_to(action)
+        let status = MachineSetStatus::deserialize(&set).unable_to(action)?;
+        status.set.hold.ok_or("The set is not held.").unable_to(action)
     }
 
     fn id(&self) -> &str {
@@ -49,16 +48,18 @@ impl Hold for SetHold {
     }
 
     fn details(&self) -> String {
-        let new = self.create.saturating_sub(self.replace.len());
+        let new = self.proposal.create.saturating_sub(self.proposal.replace.len());
         let create = (new > 0).then(|| format!("+ create {}", count(new, "machine")));
-        let replace = self.replace.iter().map(|id| format!("+ create a successor to {id}"));
-        let retire = self.retire.iter().map(|it| format!("- destroy {}: {}", it.id, it.reason));
+        let replace =
+            self.proposal.replace.iter().map(|id| format!("+ create a successor to {id}"));
+        let retire =
+            self.proposal.retire.iter().map(|it| format!("- destroy {}: {}", it.id, it.reason));
         let lines = Vec::from_iter(create.into_iter().chain(replace).chain(retire));
         format!("Hold {}\n\n{}", self.id, lines.join("\n"))
     }
 }
 
-pub async fn list(filter: &Filter, viewer: &Viewer) -> Result<(), Problem> {
+pub async fn list(filter: &FilterArgs, viewer: &Viewer) -> Result<(), Problem> {
     let (client, action) = (connect(&viewer.connection)?, "list the machines");
     let sets = match &filter.set {
         // A name that is misspelt must not pass for a set with no machines.
@@ -67,19 +68,20 @@ pub async fn list(filter: &Filter, viewer: &Viewer) -> Result<(), Problem> {
     };
     let answer = client.get(&format!("/v1/machines{}", filter.query())).await.unable_to(action)?;
     let machines = Vec::<MachineStatus>::deserialize(&answer["machines"]).unable_to(action)?;
-    let text = match sets.as_array().filter(|sets| !sets.is_empty()) {
-        Some(sets) => format!("{}\n\n{}", set_table(sets), machine_table(&machines)),
-        None => "There are no machine sets.".to_owned(),
+    let statuses = Vec::<MachineSetStatus>::deserialize(&sets).unable_to(action)?;
+    let text = match statuses.is_empty() {
+        false => format!("{}\n\n{}", set_table(&statuses), machine_table(&machines)),
+        true => "There are no machine sets.".to_owned(),
     };
     viewer.show(&json!({"machine_sets": sets, "machines": answer["machines"]}), &text);
     Ok(())
 }
 
-async fn set(client: &Client, name: &TaskName) -> Result<Value, ClientError> {
+async fn set(client: &ApiClient, name: &TaskName) -> Result<Value, ClientError> {
     Ok(client.get(&format!("/v1/machine-sets/{name}")).await?["machine_set"].clone())
 }
 
-impl Filter {
+impl FilterArgs {
     fn query(&self) -> String {
         let all = [
             ("set", self.set.as_ref().map(TaskName::as_str)),
@@ -94,24 +96,13 @@ impl Filter {
     }
 }
 
-fn set_table(sets: &[Value]) -> String {
-    let rows = sets.iter().map(|set| {
-        let [name, replicas, alive] = ["name", "replicas", "alive"].map(|key| cell(&set[key]));
-        [name, or_dash(&replicas), alive, concerns(set).join("; ")]
+fn set_table(sets: &[MachineSetStatus]) -> String {
+    let rows = sets.iter().map(|MachineSetStatus { set, conditions }| {
+        let replicas = set.replicas.map(|count| count.to_string()).unwrap_or_default();
+        let notes = Vec::from_iter(conditions.iter().map(condition_note));
+        [set.name.clone(), or_dash(&replicas), set.alive.to_string(), notes.join("; ")]
     });
     table(["SET", "REPLICAS", "ALIVE", "NOTE"], rows)
-}
-
-/// What in a set's status needs a person's eye.
-pub fn concerns(set: &Value) -> Vec<String> {
-    let say = |word, why: &Value| why.as_str().map(|why| format!("{word}: {}", note(why)));
-    let all = [
-        (set["configured"] == false).then(|| "no longer in the configuration".to_owned()),
-        say("held", &set["hold"]["reason"]),
-        say("stale", &set["stale"]["reason"]),
-        say("failed", &set["error"]),
-    ];
-    all.into_iter().flatten().collect()
 }
 
 fn machine_table(machines: &[MachineStatus]) -> String {

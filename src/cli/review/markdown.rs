@@ -3,15 +3,15 @@
 //! Plans and errors hold catalog text, so they appear only inside a fence that they cannot close.
 //! Whatever the tasks, the comment fits; what needs attention comes first, and each cut is stated.
 
-use super::report::{self, Entry, Finding, Status};
+use super::report::{self, Finding, ReportEntry, ReviewResult};
 use crate::logging::printable;
 
 /// GitHub takes 65,536 characters. This counts bytes, and leaves a pipeline room for a link.
 const MAX_BYTES: usize = 65_000;
 const MAX_TABLE_BYTES: usize = MAX_BYTES / 3;
-/// For a line that says how many tasks were left out.
+/// The bytes reserved for a line that says how many tasks were left out.
 const OMISSION_BYTES: usize = 200;
-/// Less of a plan is not worth unfolding.
+/// A plan is left out if fewer bytes than this would fit.
 const MIN_BODY_BYTES: usize = 1000;
 /// GitHub's parser takes no fence for longer than 255, so a longer run would close any.
 const MAX_BACKTICKS: usize = 32;
@@ -24,7 +24,7 @@ struct Fold {
     fence: String,
 }
 
-pub fn comment(entries: &[Entry]) -> String {
+pub fn comment(entries: &[ReportEntry]) -> String {
     let mut in_order = Vec::from_iter(entries);
     in_order.sort_by_key(|entry| entry.status());
     let mut text = format!("### tfsync inspect\n\n{}\n\n", report::summary(entries));
@@ -34,7 +34,7 @@ pub fn comment(entries: &[Entry]) -> String {
     text
 }
 
-fn table(entries: &[&Entry]) -> String {
+fn table(entries: &[&ReportEntry]) -> String {
     let mut table =
         "| Task | Result | Add | Change | Destroy | Guards |\n|---|---|--:|--:|--:|---|\n"
             .to_owned();
@@ -45,7 +45,7 @@ fn table(entries: &[&Entry]) -> String {
         );
         let guards = entry.review().and_then(|it| it.hold.as_deref().or(it.unjudged));
         let (name, guards) = (inline(&entry.label()), inline(guards.unwrap_or_default()));
-        let bold = if entry.status() <= Status::Held { "**" } else { "" };
+        let bold = if entry.status() <= ReviewResult::Held { "**" } else { "" };
         let result = entry.status().word();
         let row = format!("| <code>{name}</code> | {bold}{result}{bold} | {counts} | {guards} |\n");
         if table.len() + row.len() > MAX_TABLE_BYTES {
@@ -82,7 +82,7 @@ fn fit(folds: &[Fold], mut room: usize) -> String {
 }
 
 impl Fold {
-    fn of(entry: &Entry) -> Option<Self> {
+    fn of(entry: &ReportEntry) -> Option<Self> {
         let (text, title) = match &entry.finding {
             Finding::Failed(error) => (error.as_str(), "failed".to_owned()),
             Finding::Planned(review) => {
@@ -223,7 +223,7 @@ mod tests {
                     1 => Finding::Failed(text.clone()),
                     _ => planned(text.clone(), None),
                 };
-                Entry { kind: report::Kind::Task, name: &name, finding }
+                ReportEntry { kind: report::Kind::Task, name: &name, finding }
             }));
 
             let comment = comment(&entries);
@@ -244,7 +244,7 @@ mod tests {
         let name: TaskName = "t".parse().unwrap();
         let long = "a.b: Refreshing state...\n".repeat(9000) + &"whole line\n".repeat(9000);
         let texts = [long, "short\n".repeat(500) + "its end"];
-        let comment = comment(&texts.map(|text| Entry {
+        let comment = comment(&texts.map(|text| ReportEntry {
             kind: report::Kind::Task,
             name: &name,
             finding: planned(text, None),

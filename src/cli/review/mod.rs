@@ -7,17 +7,17 @@ mod report;
 use indicatif::MultiProgress;
 use serde_json::json;
 
-use self::report::{Entry, Finding, Kind};
-use super::args::{Batch, ConfigFlags, Format, Render, ReviewFlags};
+use self::report::{Finding, Kind, ReportEntry};
+use super::args::{Batch, ConfigFlags, Render, ReportFormat, ReviewFlags};
 use super::batch::{select, verdict};
-use super::exit::{Code, Failure, OrExit};
+use super::exit::{Code, ExitError, OrExit};
 use super::output::{self, say};
 use super::progress::Board;
 use super::setup;
 use crate::engine::{batch, offline};
 use crate::machines;
 
-pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, Failure> {
+pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitError> {
     let progress = MultiProgress::new();
     let loaded = setup::configure(&args.config, &progress)?;
     let (store, members) = setup::visit(&loaded, flags.snapshot.catalog_snapshot.is_some()).await?;
@@ -39,14 +39,16 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, Failure>
     }
     let findings = results.into_iter().map(Finding::from);
     let all = tasks.iter().zip(findings).chain(disabled.iter().map(|it| (it, Finding::Disabled)));
-    let all = all.map(|(task, finding)| Entry { kind: Kind::Task, name: &task.name, finding });
+    let all =
+        all.map(|(task, finding)| ReportEntry { kind: Kind::Task, name: &task.name, finding });
     let sets = set_names.iter().zip(set_results);
-    let sets = sets.map(|(name, it)| Entry { kind: Kind::MachineSet, name, finding: it.into() });
+    let sets =
+        sets.map(|(name, it)| ReportEntry { kind: Kind::MachineSet, name, finding: it.into() });
     let entries = Vec::from_iter(all.chain(sets));
-    progress.suspend(|| match flags.format.unwrap_or(Format::Text) {
-        Format::Text => say(&report::text(&entries)),
-        Format::Json => output::json(&report::json(&entries)),
-        Format::Markdown => say(&markdown::comment(&entries)),
+    progress.suspend(|| match flags.format.unwrap_or(ReportFormat::Text) {
+        ReportFormat::Text => say(&report::text(&entries)),
+        ReportFormat::Json => output::json(&report::json(&entries)),
+        ReportFormat::Markdown => say(&markdown::comment(&entries)),
     });
     board.close(entries.iter().map(|entry| {
         let changes = entry.changes().map(|changes| changes.to_string());
@@ -55,7 +57,7 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, Failure>
     verdict.map(|code| if flags.detailed_exitcode { report::exit_code(&entries) } else { code })
 }
 
-pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Code, Failure> {
+pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Code, ExitError> {
     let loaded = setup::configure(&args.config, &MultiProgress::new())?;
     let (store, members) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
     let (mut tasks, disabled) = select(members, &args.tasks)?;
@@ -70,7 +72,7 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
     verdict(&tasks, &results)
 }
 
-pub async fn export(flags: &ConfigFlags) -> Result<Code, Failure> {
+pub async fn export(flags: &ConfigFlags) -> Result<Code, ExitError> {
     let loaded = setup::configure(flags, &MultiProgress::new())?;
     let (_, members) = setup::visit(&loaded, false).await?;
     let tasks = Vec::from_iter(members.into_iter().map(|it| it.task));

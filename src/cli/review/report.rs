@@ -11,7 +11,7 @@ use crate::secrets::mask;
 use crate::task::{Changes, TaskName};
 use crate::words;
 
-pub struct Entry<'a> {
+pub struct ReportEntry<'a> {
     pub kind: Kind,
     pub name: &'a TaskName,
     pub finding: Finding,
@@ -20,7 +20,7 @@ pub struct Entry<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Task,
-    /// Its changes count machines.
+    /// Its changes are counts of machines, not of resources.
     MachineSet,
 }
 
@@ -32,7 +32,7 @@ pub enum Finding {
 
 /// In the order in which a reviewer should look at them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Status {
+pub enum ReviewResult {
     Failed,
     Held,
     Changed,
@@ -63,7 +63,7 @@ impl<E: Display> From<Result<Review, E>> for Finding {
     }
 }
 
-impl Status {
+impl ReviewResult {
     pub fn word(self) -> &'static str {
         match self {
             Self::Failed => "failed",
@@ -75,18 +75,18 @@ impl Status {
     }
 }
 
-impl Entry<'_> {
-    pub fn status(&self) -> Status {
+impl ReportEntry<'_> {
+    pub fn status(&self) -> ReviewResult {
         match &self.finding {
-            Finding::Failed(_) => Status::Failed,
-            Finding::Planned(review) if review.hold.is_some() => Status::Held,
-            Finding::Planned(review) if review.plan.changes_present => Status::Changed,
-            Finding::Planned(_) => Status::Unchanged,
-            Finding::Disabled => Status::Disabled,
+            Finding::Failed(_) => ReviewResult::Failed,
+            Finding::Planned(review) if review.hold.is_some() => ReviewResult::Held,
+            Finding::Planned(review) if review.plan.changes_present => ReviewResult::Changed,
+            Finding::Planned(_) => ReviewResult::Unchanged,
+            Finding::Disabled => ReviewResult::Disabled,
         }
     }
 
-    /// For a place that has no room for a heading.
+    /// The name with its kind, for a place that has no heading to give the kind.
     pub fn label(&self) -> String {
         match self.kind {
             Kind::Task => self.name.to_string(),
@@ -101,16 +101,16 @@ impl Entry<'_> {
         }
     }
 
-    /// If there are any.
+    /// `None` unless the plan changes something.
     pub fn changes(&self) -> Option<Changes> {
         self.review().filter(|it| it.plan.changes_present).map(|it| it.plan.changes)
     }
 }
 
 /// "3 tasks: 1 failed, 2 unchanged."
-pub fn summary(entries: &[Entry]) -> String {
+pub fn summary(entries: &[ReportEntry]) -> String {
     let sentence = |kind: Kind| {
-        let mut counts = BTreeMap::<Status, usize>::new();
+        let mut counts = BTreeMap::<ReviewResult, usize>::new();
         let own = entries.iter().filter(|entry| entry.kind == kind);
         own.for_each(|entry| *counts.entry(entry.status()).or_default() += 1);
         let total: usize = counts.values().sum();
@@ -123,8 +123,8 @@ pub fn summary(entries: &[Entry]) -> String {
     }
 }
 
-pub fn text(entries: &[Entry]) -> String {
-    let section = |Entry { kind, name, finding }: &Entry| {
+pub fn text(entries: &[ReportEntry]) -> String {
+    let section = |ReportEntry { kind, name, finding }: &ReportEntry| {
         let heading = format!("==> {} '{name}'", kind.title());
         match finding {
             Finding::Disabled => format!("{heading} is disabled, and was not inspected\n\n"),
@@ -141,7 +141,7 @@ pub fn text(entries: &[Entry]) -> String {
     entries.iter().map(section).chain([summary(entries)]).collect()
 }
 
-pub fn json(entries: &[Entry]) -> Value {
+pub fn json(entries: &[ReportEntry]) -> Value {
     let (mut tasks, mut sets, mut disabled) = (Vec::new(), Vec::new(), Vec::new());
     for entry in entries {
         let (review, error) = match &entry.finding {
@@ -171,11 +171,11 @@ pub fn json(entries: &[Entry]) -> Value {
 }
 
 /// For `-detailed-exitcode`.
-pub fn exit_code(entries: &[Entry]) -> Code {
-    match entries.iter().map(Entry::status).min() {
-        Some(Status::Failed) => Code::Failed,
-        Some(Status::Held) => Code::WouldHold,
-        Some(Status::Changed) => Code::WouldChange,
-        Some(Status::Unchanged | Status::Disabled) | None => Code::Success,
+pub fn exit_code(entries: &[ReportEntry]) -> Code {
+    match entries.iter().map(ReportEntry::status).min() {
+        Some(ReviewResult::Failed) => Code::Failed,
+        Some(ReviewResult::Held) => Code::WouldHold,
+        Some(ReviewResult::Changed) => Code::WouldChange,
+        Some(ReviewResult::Unchanged | ReviewResult::Disabled) | None => Code::Success,
     }
 }

@@ -4,24 +4,24 @@
 use std::path::Path;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Target;
-use crate::cli::client::{Client, ClientError, Connection};
-use crate::cli::dialogue::{Approval, Problem, UnableTo, connect, detail, heading};
+use super::operands::Target;
+use crate::api::ErrorCode;
+use crate::cli::client::{ApiClient, ClientError, ConnectionFlags};
+use crate::cli::dialogue::{ApprovalFlags, Problem, UnableTo, connect, detail, heading};
 use crate::cli::output::complain;
 use crate::config::task_file::{self, TaskFile};
-use crate::engine::daemon::Refusal;
 use crate::render;
 use crate::sensitive::{self, MASK};
 use crate::task::TaskName;
 
 pub async fn create(
     path: Option<&Path>,
-    approval: Approval,
-    connection: &Connection,
+    approval: ApprovalFlags,
+    connection: &ConnectionFlags,
 ) -> Result<(), Problem> {
     let missing = || Problem::usage("no task file provided", "Name one with -task-file.");
     let (file, warnings) =
@@ -30,7 +30,8 @@ pub async fn create(
     let body = request(&file)?;
     let shown = without_secrets(&body);
     let (name, client) = (&file.name, &connect(connection)?);
-    let change = Change { client, name, method: Method::POST, path: "/v1/tasks".to_owned(), body };
+    let change =
+        PlannedCall { client, name, method: Method::POST, path: "/v1/tasks".to_owned(), body };
 
     loop {
         heading(&format!("Inspecting changes to resource if creating task '{name}'...\n"));
@@ -51,10 +52,10 @@ pub async fn create(
     }
 }
 
-pub async fn enable(target: &Target, approval: Approval) -> Result<(), Problem> {
+pub async fn enable(target: &Target, approval: ApprovalFlags) -> Result<(), Problem> {
     let (name, client) = &target.open()?;
     let (path, body) = (format!("/v1/tasks/{name}"), json!({"enabled": true}));
-    let change = Change { client, name, method: Method::PATCH, path, body };
+    let change = PlannedCall { client, name, method: Method::PATCH, path, body };
     let action = format!("enable '{name}'");
     loop {
         heading(&format!("Inspecting changes to resource if enabling '{name}'...\n"));
@@ -85,7 +86,7 @@ pub async fn disable(target: &Target) -> Result<(), Problem> {
     Ok(())
 }
 
-pub async fn delete(target: &Target, approval: Approval) -> Result<(), Problem> {
+pub async fn delete(target: &Target, approval: ApprovalFlags) -> Result<(), Problem> {
     let (name, client) = target.open()?;
     let kept = "Its infrastructure and its Terraform state stay. A run in progress ends first.";
     if !approval.ask(&format!("Do you want to delete '{name}'?"), kept)? {
@@ -99,10 +100,10 @@ pub async fn delete(target: &Target, approval: Approval) -> Result<(), Problem> 
     Ok(())
 }
 
-pub async fn destroy(target: &Target, approval: Approval) -> Result<(), Problem> {
+pub async fn destroy(target: &Target, approval: ApprovalFlags) -> Result<(), Problem> {
     let (name, client) = &target.open()?;
     let path = format!("/v1/tasks/{name}?destroy=true");
-    let change = Change { client, name, method: Method::DELETE, path, body: Value::Null };
+    let change = PlannedCall { client, name, method: Method::DELETE, path, body: Value::Null };
     loop {
         heading(&format!("Inspecting changes to resource if destroying '{name}'...\n"));
         let (plan, _) = change.inspect("inspect").await?;
@@ -151,8 +152,8 @@ fn request_id(answer: &Value) -> &str {
 }
 
 /// A request that is sent first to be planned, and then to be applied.
-struct Change<'a> {
-    client: &'a Client,
+struct PlannedCall<'a> {
+    client: &'a ApiClient,
     name: &'a TaskName,
     method: Method,
     path: String,
@@ -160,14 +161,14 @@ struct Change<'a> {
 }
 
 #[derive(Deserialize)]
-struct Inspection {
+struct InspectionReply {
     changes_present: bool,
     plan: String,
     /// Of the plan's inputs. A CTS daemon gives none.
     digest: Option<String>,
 }
 
-impl Change<'_> {
+impl PlannedCall<'_> {
     async fn send(&self, query: &str) -> Result<Value, ClientError> {
         let query = if self.path.contains('?') { &query.replacen('?', "&", 1) } else { query };
         let path = format!("{}{query}", self.path);
@@ -177,13 +178,13 @@ impl Change<'_> {
     }
 
     /// The plan, which the answer has under `key`, and the answer.
-    async fn inspect(&self, key: &str) -> Result<(Inspection, Value), Problem> {
+    async fn inspect(&self, key: &str) -> Result<(InspectionReply, Value), Problem> {
         let action = format!("generate plan for '{}'", self.name);
         let answer = self.send("?run=inspect").await.unable_to(&action)?;
-        Ok((Inspection::deserialize(&answer[key]).unable_to(&action)?, answer))
+        Ok((InspectionReply::deserialize(&answer[key]).unable_to(&action)?, answer))
     }
 
-    fn ask(&self, approval: Approval, doing: &str) -> Result<bool, Problem> {
+    fn ask(&self, approval: ApprovalFlags, doing: &str) -> Result<bool, Problem> {
         let approved = approval.ask(
             &format!("{doing} the task will perform the actions described above."),
             &format!("Do you want to perform these actions for '{}'?", self.name),
@@ -198,17 +199,15 @@ impl Change<'_> {
     /// catalog that never rests cannot hold up a script.
     async fn apply(
         &self,
-        plan: &Inspection,
-        approval: Approval,
+        plan: &InspectionReply,
+        approval: ApprovalFlags,
     ) -> Result<Option<Value>, ClientError> {
         let Some(digest) = plan.digest.as_ref().filter(|_| !approval.auto_approve) else {
             return self.send("?run=now").await.map(Some);
         };
         let digest = utf8_percent_encode(digest, NON_ALPHANUMERIC);
         match self.send(&format!("?run=now&digest={digest}")).await {
-            Err(ClientError::Refused { status: StatusCode::CONFLICT, message })
-                if message == Refusal::Moved.to_string() =>
-            {
+            Err(ClientError::Refused { code: ErrorCode::InputsMoved, message, .. }) => {
                 heading("The catalog has moved since that plan, so nothing was applied.");
                 detail(&format!("{message}\n\n"));
                 Ok(None)

@@ -2,18 +2,21 @@
 //! `dispatch` and a function.
 
 mod change;
+mod operands;
 mod steer;
 mod view;
 
 use std::path::PathBuf;
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 
-use super::args::{Ignored, Switch};
-use super::client::{Client, Connection};
-use super::dialogue::{Approval, Problem, UnableTo, Viewer, connect};
+use self::operands::{HoldArgs, Target};
+use super::client::ConnectionFlags;
+use super::dialogue::{ApprovalFlags, Problem, Viewer};
 use super::exit::Code;
+use super::flags::{GoSwitch, Ignored};
 use super::hold;
+use crate::api::HoldSummary;
 use crate::task::TaskName;
 
 #[derive(Subcommand)]
@@ -24,16 +27,16 @@ pub enum TaskCommand {
         #[arg(long, value_name = "FILE")]
         task_file: Option<PathBuf>,
         #[command(flatten)]
-        approval: Approval,
+        approval: ApprovalFlags,
         #[command(flatten)]
         ignored: Ignored,
         #[command(flatten)]
-        connection: Connection,
+        connection: ConnectionFlags,
     },
     /// Show what a task has missed, then enable and run it
     Enable {
         #[command(flatten)]
-        approval: Approval,
+        approval: ApprovalFlags,
         #[command(flatten)]
         target: Target,
     },
@@ -45,7 +48,7 @@ pub enum TaskCommand {
         #[arg(long, switch = false)]
         destroy: bool,
         #[command(flatten)]
-        approval: Approval,
+        approval: ApprovalFlags,
         #[command(flatten)]
         target: Target,
     },
@@ -82,12 +85,12 @@ pub enum TaskCommand {
     /// Show why a task is held and its plan, then apply exactly that
     Approve {
         #[command(flatten)]
-        approval: Approval,
+        approval: ApprovalFlags,
         #[command(flatten)]
-        decision: Decision,
+        hold: HoldArgs,
     },
     /// Turn down the plan that a task is held with
-    Reject(Decision),
+    Reject(HoldArgs),
     /// Print Terraform's output from a run
     Logs {
         #[arg(value_name = "TASK")]
@@ -98,28 +101,6 @@ pub enum TaskCommand {
         #[command(flatten)]
         viewer: Viewer,
     },
-}
-
-// The operand of CTS's commands, whose flags end where it stands.
-#[derive(Args)]
-pub struct Target {
-    /// The task's name, after all flags
-    #[arg(value_name = "TASK", trailing_var_arg = true)]
-    words: Vec<String>,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-// Which hold is approved or rejected.
-#[derive(Args)]
-pub struct Decision {
-    #[arg(value_name = "TASK")]
-    name: TaskName,
-    /// Fail unless this is still the task's hold
-    #[arg(long, value_name = "HOLD-ID")]
-    id: Option<String>,
-    #[command(flatten)]
-    viewer: Viewer,
 }
 
 impl TaskCommand {
@@ -150,31 +131,15 @@ impl TaskCommand {
             }
             Self::Sync { names, viewer } => steer::sync(&names, &viewer).await,
             Self::Cancel { name, viewer } => steer::cancel(&name, &viewer).await,
-            Self::Approve { approval, decision: Decision { name, id, viewer } } => {
-                hold::approve::<steer::TaskHold>(&name, id.as_deref(), approval, &viewer).await
+            Self::Approve { approval, hold: HoldArgs { name, id, viewer } } => {
+                hold::approve::<HoldSummary>(&name, id.as_deref(), approval, &viewer).await
             }
-            Self::Reject(decision) => steer::reject(&decision).await,
+            Self::Reject(hold) => steer::reject(&hold).await,
             Self::List(viewer) => view::list(&viewer).await,
             Self::Status { name: None, viewer } => view::statuses(&viewer).await,
             Self::Status { name: Some(name), viewer } => view::status(&name, &viewer).await,
             Self::Run { name, viewer } => view::run(&name, &viewer).await,
             Self::Logs { name, run, viewer } => view::logs(&name, run.as_deref(), &viewer).await,
         }
-    }
-}
-
-impl Target {
-    fn open(&self) -> Result<(TaskName, Client), Problem> {
-        let [name] = &self.words[..] else {
-            let reason = match self.words.len() {
-                0 => "No arguments were passed.".to_owned(),
-                count => format!(
-                    "{count} arguments were passed. All flags are required to appear before \
-                     positional arguments."
-                ),
-            };
-            return Err(Problem::usage("this command requires one argument: <task name>", &reason));
-        };
-        Ok((name.parse().unable_to(format!("find '{name}'"))?, connect(&self.connection)?))
     }
 }

@@ -5,33 +5,26 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Decision;
-use crate::cli::client::{Client, ClientError};
+use super::operands::HoldArgs;
+use crate::api::{HoldSummary, Status};
+use crate::cli::client::{ApiClient, ClientError};
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
-use crate::cli::hold::Hold;
+use crate::cli::hold::Approvable;
 use crate::cli::output::{self, say};
 use crate::task::TaskName;
 
-/// Each waits on a connection, and the daemon has few.
+/// Each sync keeps one of the daemon's connections open, and their number is limited.
 const SYNCS_AT_ONCE: usize = 32;
 
-#[derive(Deserialize)]
-pub struct TaskHold {
-    id: String,
-    reason: String,
-    since: String,
-    plan: String,
-}
-
-impl Hold for TaskHold {
+impl Approvable for HoldSummary {
     const SUBJECT: &str = "Task";
     const ROUTE: &str = "/v1/tasks";
     const OUTCOME: &str = "applied";
 
-    async fn current(client: &Client, name: &TaskName, action: &str) -> Result<Self, Problem> {
+    async fn current(client: &ApiClient, name: &TaskName, action: &str) -> Result<Self, Problem> {
         let answer = client.get(&format!("/v1/status/tasks/{name}")).await.unable_to(action)?;
-        let hold = Option::deserialize(&answer[name.as_str()]["hold"]).unable_to(action)?;
-        hold.ok_or("The task is not held.").unable_to(action)
+        let status = Status::deserialize(&answer[name.as_str()]).unable_to(action)?;
+        status.hold.ok_or("The task is not held.").unable_to(action)
     }
 
     fn id(&self) -> &str {
@@ -43,7 +36,8 @@ impl Hold for TaskHold {
     }
 
     fn details(&self) -> String {
-        format!("Hold {}, since {}\n\n{}", self.id, self.since, self.plan.trim())
+        let plan = self.pending.plan.as_deref().unwrap_or_default();
+        format!("Hold {}, since {}\n\n{}", self.id, self.pending.since, plan.trim())
     }
 }
 
@@ -64,7 +58,7 @@ pub async fn sync(names: &[TaskName], viewer: &Viewer) -> Result<(), Problem> {
             }
             Err(error) => {
                 failures.push(format!("{name}: {error}"));
-                json!({"synced": false, "error": {"message": error.to_string()}})
+                json!({"synced": false, "error": error.detail()})
             }
         };
         results.insert(name.to_string(), result);
@@ -88,11 +82,11 @@ pub async fn cancel(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
     Ok(())
 }
 
-pub async fn reject(Decision { name, id, viewer }: &Decision) -> Result<(), Problem> {
+pub async fn reject(HoldArgs { name, id, viewer }: &HoldArgs) -> Result<(), Problem> {
     let (client, action) = (connect(&viewer.connection)?, format!("reject '{name}'"));
     let id = match id {
         Some(id) => id.clone(),
-        None => TaskHold::current(&client, name, &action).await?.id,
+        None => HoldSummary::current(&client, name, &action).await?.id,
     };
     let answer = post(&client, name, "reject", Some(&id)).await.unable_to(&action)?;
     viewer.show(&answer, &format!("Hold {id} of '{name}' is rejected; nothing was applied."));
@@ -100,7 +94,7 @@ pub async fn reject(Decision { name, id, viewer }: &Decision) -> Result<(), Prob
 }
 
 async fn post(
-    client: &Client,
+    client: &ApiClient,
     name: &TaskName,
     verb: &str,
     hold_id: Option<&str>,

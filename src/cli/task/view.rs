@@ -2,30 +2,35 @@
 //! table, or with `-json` the API's answer.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::cli::client::Client;
+use crate::api::{ConditionType, Status};
+use crate::cli::client::ApiClient;
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
-use crate::cli::output::{cell, note, table, time};
-use crate::task::{Changes, Outcome, Run, Skipped, TaskName};
+use crate::cli::output::{cell, condition_note, note, table, time};
+use crate::task::{Outcome, Run, TaskName};
 
 /// How much of a run's ID a table shows.
 const SHORT_ID: usize = 8;
+
+type Statuses = BTreeMap<String, Status>;
 
 pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
     let client = connect(&viewer.connection)?;
     let answer = client.get("/v1/tasks").await.unable_to("list the tasks")?;
     let statuses = client.get("/v1/status/tasks").await.unable_to("get the status")?;
+    let statuses = Statuses::deserialize(&statuses).unable_to("get the status")?;
     let rows = answer["tasks"].as_array().into_iter().flatten().map(|task| {
         let kinds = task["condition"].as_object().into_iter().flat_map(|kinds| kinds.keys());
         let condition = kinds.map(|kind| kind.replace('_', "-")).collect::<Vec<_>>().join(", ");
         let [name, enabled, module, description] =
             ["name", "enabled", "module", "description"].map(|key| cell(&task[key]));
-        let concerns = concerns(&statuses[&name]).join("; ");
-        let owner = cell(&statuses[&name]["owner"]);
+        let status = statuses.get(&name);
+        let concerns = status.map(concerns).unwrap_or_default().join("; ");
+        let owner = status.and_then(|status| status.owner.clone()).unwrap_or_default();
         (owner, [name, enabled, condition, module, note(&description), concerns])
     });
     viewer.show(
@@ -38,34 +43,37 @@ pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
 pub async fn statuses(viewer: &Viewer) -> Result<(), Problem> {
     let client = connect(&viewer.connection)?;
     let answer = client.get("/v1/status/tasks?include=events").await.unable_to("get the status")?;
-    viewer.show(&answer, &status_table(&answer));
+    let statuses = Statuses::deserialize(&answer).unable_to("get the status")?;
+    viewer.show(&answer, &status_table(statuses.values()));
     Ok(())
 }
 
 pub async fn status(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
     let (client, path) = (connect(&viewer.connection)?, format!("/v1/status/tasks/{name}"));
     let answer = client.get(&format!("{path}?include=events")).await;
-    let answer = answer.unable_to(format!("get the status of '{name}'"))?;
-    let runs = run_table(&history(&client, name).await?);
-    let mut parts = vec![status_table(&answer), runs];
-    let task = &answer[name.as_str()];
-    if let Ok(skipped) = Vec::<Skipped>::deserialize(&task["skipped"]) {
-        let rows = skipped
+    let action = format!("get the status of '{name}'");
+    let answer = answer.unable_to(&action)?;
+    let task = Status::deserialize(&answer[name.as_str()]).unable_to(&action)?;
+    let mut parts = vec![status_table([&task]), run_table(&history(&client, name).await?)];
+    if !task.skipped.is_empty() {
+        let rows = task
+            .skipped
             .into_iter()
             .map(|it| [it.service, it.namespace, it.key, it.field, it.kept.to_string(), it.reason]);
         let header = ["SERVICE", "NAMESPACE", "KEY", "FIELD", "KEPT", "REASON"];
         parts.push(format!("Skipped:\n\n{}", table(header, rows)));
     }
-    if let Some(plan) = task["drift"]["plan"].as_str() {
+    if let Some(drift) = task.drift {
+        let plan = drift.plan.unwrap_or_default();
         parts.push(format!(
             "Drifted since {}. This would undo it:\n\n{}",
-            cell(&task["drift"]["since"]),
+            drift.since,
             plan.trim()
         ));
     }
-    if let Some(plan) = task["hold"]["plan"].as_str() {
-        let [id, since, reason] = ["id", "since", "reason"].map(|key| cell(&task["hold"][key]));
-        parts.push(format!("Hold {id}, since {since}: {reason}\n\n{}", plan.trim()));
+    if let Some(hold) = task.hold {
+        let (since, plan) = (hold.pending.since, hold.pending.plan.unwrap_or_default());
+        parts.push(format!("Hold {}, since {since}: {}\n\n{}", hold.id, hold.reason, plan.trim()));
     }
     viewer.show(&answer, &parts.join("\n\n"));
     Ok(())
@@ -94,7 +102,7 @@ pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<
 }
 
 /// Newest first.
-async fn history(client: &Client, name: &TaskName) -> Result<Vec<Run>, Problem> {
+async fn history(client: &ApiClient, name: &TaskName) -> Result<Vec<Run>, Problem> {
     let action = format!("get the runs of '{name}'");
     let answer = client.get(&format!("/v1/tasks/{name}/runs")).await.unable_to(&action)?;
     let mut runs = Vec::<Run>::deserialize(&answer["runs"]).unable_to(&action)?;
@@ -114,18 +122,23 @@ fn choose<'a>(runs: &'a [Run], id: Option<&str>) -> Result<&'a Run, String> {
     }
 }
 
-fn status_table(answer: &Value) -> String {
-    let rows = answer.as_object().into_iter().flatten().map(|(name, task)| {
-        let last = &task["events"][0];
+fn status_table<'a>(statuses: impl IntoIterator<Item = &'a Status>) -> String {
+    let rows = statuses.into_iter().map(|task| {
+        let last = task.events.first();
         let mut notes = concerns(task);
-        // The error of a held run is the hold's reason again.
-        notes
-            .extend(last["error"]["message"].as_str().filter(|_| task["hold"].is_null()).map(note));
-        let ended = last["end_time"].as_str().and_then(|text| text.parse().ok()).map(time);
-        let [status, enabled, phase] = ["status", "enabled", "phase"].map(|key| cell(&task[key]));
-        let row =
-            [name.clone(), status, enabled, phase, ended.unwrap_or_default(), notes.join("; ")];
-        (cell(&task["owner"]), row)
+        // The error of a held run only repeats the hold's reason.
+        let error = last.and_then(|run| run.error.as_ref()).filter(|_| task.hold.is_none());
+        notes.extend(error.map(|error| note(&error.message)));
+        let ended = last.and_then(|run| run.end_time.parse().ok()).map(time);
+        let row = [
+            task.task_name.to_string(),
+            task.status.to_string(),
+            task.enabled.to_string(),
+            task.phase.to_string(),
+            ended.unwrap_or_default(),
+            notes.join("; "),
+        ];
+        (task.owner.clone().unwrap_or_default(), row)
     });
     task_table(["NAME", "STATUS", "ENABLED", "PHASE", "LAST RUN", "NOTE"], rows)
 }
@@ -142,31 +155,26 @@ fn task_table(header: [&str; 6], rows: impl Iterator<Item = (String, [String; 6]
     }
 }
 
-/// What in a task's status needs a person's eye.
-fn concerns(status: &Value) -> Vec<String> {
-    let reason = |key: &str| status[key]["reason"].as_str().map(note);
-    let drift = Changes::deserialize(&status["drift"]["changes"]).ok();
-    let awaited = Vec::<String>::deserialize(&status["waiting_for"]).ok();
-    let all = [
-        reason("hold").map(|why| format!("held: {why}")),
-        reason("stale").map(|why| format!("stale: {why}")),
-        status["skipped"].as_array().map(|entries| format!("{} skipped", entries.len())),
-        drift.map(|changes| format!("drifted {changes}")),
-        awaited.map(|tasks| format!("waiting for {}", note(&tasks.join(", ")))),
-    ];
-    all.into_iter().flatten().collect()
+/// The task's conditions, without those that another column or the last run's error shows.
+fn concerns(status: &Status) -> Vec<String> {
+    use ConditionType::{Disabled, Failing, Rejected, Starting};
+    let shown = status.conditions.iter();
+    let shown = shown.filter(|it| !matches!(it.kind, Disabled | Failing | Rejected | Starting));
+    shown.map(condition_note).collect()
 }
 
 fn run_table(runs: &[Run]) -> String {
     let rows = runs.iter().map(|run| {
         let id = run.id.to_string().chars().take(SHORT_ID).collect();
+        let word = run.outcome.result();
         let result = match &run.outcome {
-            Outcome::Applied { changes } => format!("applied {changes}"),
-            Outcome::Unchanged => "unchanged".to_owned(),
-            Outcome::Held { reason, .. } => format!("held: {}", note(reason)),
-            Outcome::Rejected => "rejected".to_owned(),
-            Outcome::Drifted { changes } => format!("drifted {changes}"),
-            Outcome::Failed { error } => format!("failed: {}", note(error)),
+            Outcome::Applied { changes, .. } | Outcome::Drifted { changes, .. } => {
+                format!("{word} {changes}")
+            }
+            Outcome::Held { reason: why, .. } | Outcome::Failed { error: why, .. } => {
+                format!("{word}: {}", note(why))
+            }
+            _ => word.to_string(),
         };
         let took = format!("{:.1}s", run.duration().as_secs_f64());
         [id, time(run.start_time), run.trigger.to_string(), took, result]

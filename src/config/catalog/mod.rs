@@ -11,11 +11,11 @@ use super::{CatalogConfig, Host};
 
 const CONSUL: &str = "consul";
 
-pub struct Catalogs {
+pub struct CatalogBlocks {
     pub by_name: BTreeMap<String, CatalogConfig>,
 }
 
-impl Catalogs {
+impl CatalogBlocks {
     pub fn decode(root: &mut Block, consul: &Consul, host: &Host) -> Self {
         let labels = root.labelled("catalog");
         let mut by_name = BTreeMap::new();
@@ -53,7 +53,7 @@ impl Catalogs {
         &self,
         written: Option<Spanned<Vec<String>>>,
         user: &Span,
-    ) -> Result<Vec<Chosen<'_>>, Diagnostic> {
+    ) -> Result<Vec<ChosenCatalog<'_>>, Diagnostic> {
         let known: Vec<&str> = self.by_name.keys().map(String::as_str).collect();
         let Spanned { value: names, span } = match (written, &known[..]) {
             (Some(written), _) => written,
@@ -80,20 +80,20 @@ impl Catalogs {
                 return Err(error.help("give it a `name` without `.` or `@`"));
             }
             let key_suffix = if signs { format!("@{name}") } else { String::new() };
-            Ok(Chosen { name, key_suffix, config })
+            Ok(ChosenCatalog { name, key_suffix, config })
         };
         names.iter().map(choose).collect()
     }
 }
 
 /// A catalog that a condition or input reads.
-pub struct Chosen<'a> {
+pub struct ChosenCatalog<'a> {
     pub name: &'a str,
     pub key_suffix: String,
     config: &'a CatalogConfig,
 }
 
-impl Chosen<'_> {
+impl ChosenCatalog<'_> {
     /// `kind` is the label of the condition or input, which is at `span`.
     pub fn must_serve(&self, kind: &str, span: &Span) -> Result<(), Diagnostic> {
         let error = || span.error(format!("the catalog `{}` has no `{kind}`", self.name));

@@ -1,13 +1,11 @@
 //! One block of the configuration, merged from every file that has it.
 
-use super::{FromNode, Spanned, entries, items, repeated, unknown};
+use super::{FromNode, entries, items, repeated, unknown};
 use crate::config::Report;
-use crate::config::syntax::{Entry, Form, Node, Span, Value};
+use crate::config::syntax::{Entry, Form, Span, SyntaxNode, Value};
 
-/// Of one kind, in one place. Some checks compare each with each.
+/// The most blocks of one kind in one place. Some checks compare every pair of them.
 const MAX_BLOCKS: usize = 10_000;
-/// See [`Block::few`].
-const MAX_FEW: usize = 100;
 
 /// Keys match in any letter case, and `null` means unset. When a block is dropped, it reports the
 /// keys that nobody asked for, so a decoder asks for all of its keys before it gives up.
@@ -24,7 +22,11 @@ pub struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    pub fn new(name: &str, nodes: impl IntoIterator<Item = &'a Node>, report: &'a Report) -> Self {
+    pub fn new(
+        name: &str,
+        nodes: impl IntoIterator<Item = &'a SyntaxNode>,
+        report: &'a Report,
+    ) -> Self {
         let (mut span, mut all) = (None, Vec::new());
         for node in nodes {
             if let Some(entries) = report.ok(entries(node)) {
@@ -33,6 +35,14 @@ impl<'a> Block<'a> {
             }
         }
         Self { report, name: name.to_owned(), span, entries: all, known: vec![], retired: vec![] }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn span(&self) -> Option<&'a Span> {
+        self.span
     }
 
     pub fn is_written(&self) -> bool {
@@ -71,12 +81,6 @@ impl<'a> Block<'a> {
         self.get(key).filter(|text: &String| !text.is_empty())
     }
 
-    /// A list of strings that must be short, because each costs a file or a search.
-    pub fn few(&mut self, key: &'static str) -> Vec<Spanned<String>> {
-        let all: Vec<Spanned<String>> = self.get(key).unwrap_or_default();
-        self.at_most(MAX_FEW, &format!("entries in `{key}`"), all, |item| &item.span)
-    }
-
     /// Every entry with this key, in order.
     pub fn all(&mut self, key: &'static str) -> Vec<&'a Entry> {
         self.known.push(key);
@@ -100,13 +104,13 @@ impl<'a> Block<'a> {
     }
 
     /// The bodies of blocks that may repeat, or be written as a list.
-    pub fn bodies(&self, blocks: Vec<&'a Entry>) -> Vec<&'a Node> {
+    pub fn bodies(&self, blocks: Vec<&'a Entry>) -> Vec<&'a SyntaxNode> {
         let bodies = blocks.iter().flat_map(|&block| items(&block.node)).collect();
         self.at_most(MAX_BLOCKS, "blocks of this kind", bodies, |body| &body.span)
     }
 
     /// Blocks without a label that may repeat.
-    pub fn repeated(&mut self, key: &'static str) -> Vec<&'a Node> {
+    pub fn repeated(&mut self, key: &'static str) -> Vec<&'a SyntaxNode> {
         let blocks = self.all(key);
         self.bodies(blocks)
     }
@@ -118,7 +122,8 @@ impl<'a> Block<'a> {
             let bodies = items(&block.node).iter().filter_map(|node| self.report.ok(entries(node)));
             let inner: Vec<_> = bodies.flatten().filter(|label| !is_null(&label.node)).collect();
             let bare = inner.is_empty() && block.form == Form::Block;
-            if bare || inner.iter().any(|label| !matches!(label.node.value, Value::Object(_))) {
+            let mut bodies = inner.iter().flat_map(|label| items(&label.node));
+            if bare || bodies.any(|body| !matches!(body.value, Value::Object(_))) {
                 let error = block.key_span.error(format!("`{}` needs a label", block.key));
                 self.report.add(error.help(format!("write `{} \"LABEL\" {{ … }}`", block.key)));
             } else {
@@ -177,7 +182,8 @@ impl<'a> Block<'a> {
         Vec::new()
     }
 
-    fn retire(&mut self, key: &'static str) -> Vec<&'a Entry> {
+    /// The entries of a key that no message should suggest.
+    pub fn retire(&mut self, key: &'static str) -> Vec<&'a Entry> {
         self.retired.push(key);
         self.find(key)
     }
@@ -187,10 +193,14 @@ impl<'a> Block<'a> {
         self.entries.iter().copied().filter(matches).collect()
     }
 
+    /// The entry that wins among those of one key. Warns of each that repeats another in its file.
+    pub fn last_of(&self, all: &[&'a Entry]) -> Option<&'a Entry> {
+        repeats(all).for_each(|again| self.report.add(repeated(again)));
+        all.last().copied()
+    }
+
     fn last<T: FromNode>(&self, key: &str) -> Option<T> {
-        let all = self.find(key);
-        repeats(&all).for_each(|again| self.report.add(repeated(again)));
-        self.report.ok(T::from_node(&all.last()?.node, self.report))
+        self.report.ok(T::from_node(&self.last_of(&self.find(key))?.node, self.report))
     }
 }
 
@@ -203,7 +213,7 @@ impl Drop for Block<'_> {
     }
 }
 
-fn is_null(node: &Node) -> bool {
+fn is_null(node: &SyntaxNode) -> bool {
     matches!(node.value, Value::Null)
 }
 

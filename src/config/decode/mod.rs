@@ -1,21 +1,23 @@
 //! Reads typed values out of syntax trees.
 //!
-//! To add a key, ask its [`Block`] for it: `block.get("port").unwrap_or(8558)`. That one call makes
-//! the key known, merges it across files, converts it and reports its faults.
+//! To add a key outside a task, ask its [`Block`] for it: `block.get("port").unwrap_or(8558)`. That
+//! one call makes the key known, merges it across files, converts it and reports its faults.
 
 mod block;
 mod duration;
 mod value;
 
 pub use block::Block;
-pub use value::{FromNode, Keyword, Parsed, Spanned, parse_bool};
+pub use duration::PositiveDuration;
+pub use value::{FromNode, Keyword, Spanned, parse_bool, word};
 
 use super::Report;
-use super::syntax::{Diagnostic, Entry, Form, Node, Span, Value};
+use super::syntax::{Diagnostic, Entry, Form, Span, SyntaxNode, Value};
 use crate::task::Values;
+use crate::words;
 
 /// The entries of an object.
-pub fn entries(node: &Node) -> Result<&[Entry], Diagnostic> {
+pub fn entries(node: &SyntaxNode) -> Result<&[Entry], Diagnostic> {
     match &node.value {
         Value::Object(entries) => Ok(entries),
         _ => Err(value::mismatch(node, "a block")),
@@ -23,7 +25,7 @@ pub fn entries(node: &Node) -> Result<&[Entry], Diagnostic> {
 }
 
 /// The items of a list. A lone value stands for a list of one.
-pub fn items(node: &Node) -> &[Node] {
+pub fn items(node: &SyntaxNode) -> &[SyntaxNode] {
     match &node.value {
         Value::List(items) => items,
         _ => std::slice::from_ref(node),
@@ -66,11 +68,9 @@ fn repeated(entry: &Entry) -> Diagnostic {
 
 /// An error for a `word` that is none of `known`, with the nearest of them.
 pub fn unknown(span: &Span, message: String, word: &str, known: &[&str]) -> Diagnostic {
-    let word: String = word.to_lowercase().chars().take(100).collect();
-    let scored = known.iter().map(|name| (strsim::jaro_winkler(&word, name), name));
-    let help = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness > 0.8 => format!("did you mean `{name}`?"),
-        _ => format!("expected one of: {}", known.join(", ")),
+    let help = match words::nearest(word, known.iter().copied()) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("expected one of: {}", known.join(", ")),
     };
     span.error(message).help(help)
 }

@@ -2,7 +2,7 @@
 
 use super::{Diagnostic, MAX_DEPTH, Span};
 
-pub type Parsed<T> = Result<T, Diagnostic>;
+pub type ParseResult<T> = Result<T, Diagnostic>;
 
 /// Blocks whose values are free-form, so that any of them may be a secret.
 pub const SECRET_BLOCKS: &[&str] = &[
@@ -80,8 +80,8 @@ impl<'a> Cursor<'a> {
     pub fn nested<T>(
         &mut self,
         start: usize,
-        parse: impl FnOnce(&mut Self) -> Parsed<T>,
-    ) -> Parsed<T> {
+        parse: impl FnOnce(&mut Self) -> ParseResult<T>,
+    ) -> ParseResult<T> {
         if self.depth == MAX_DEPTH {
             return Err(self.error(start, format!("nested more than {MAX_DEPTH} levels deep")));
         }

@@ -12,7 +12,7 @@ use crate::sensitive::redact_urls;
 /// A message or a help may quote a key of any length.
 const MAX_MESSAGE_BYTES: usize = 2000;
 
-struct Source {
+struct SourceFile {
     name: String,
     text: String,
     /// Where each line break is, once a position has been asked for.
@@ -22,7 +22,7 @@ struct Source {
 /// A range of bytes in a named text.
 #[derive(Clone)]
 pub struct Span {
-    source: Arc<Source>,
+    source: Arc<SourceFile>,
     range: Range<usize>,
     /// A value here is not to be shown.
     secret: bool,
@@ -32,7 +32,7 @@ pub struct Span {
 
 impl Span {
     pub fn whole(name: &str, text: &str) -> Self {
-        let source = Source { name: name.into(), text: text.into(), breaks: OnceLock::new() };
+        let source = SourceFile { name: name.into(), text: text.into(), breaks: OnceLock::new() };
         Self { source: source.into(), range: 0..text.len(), secret: false, last_understood: false }
     }
 
@@ -48,6 +48,11 @@ impl Span {
 
     pub fn last_understood(self) -> Self {
         Self { last_understood: true, ..self }
+    }
+
+    /// The offset of its first byte.
+    pub fn start(&self) -> usize {
+        self.range.start
     }
 
     pub fn same_file(&self, other: &Self) -> bool {
@@ -72,7 +77,7 @@ impl Span {
 
     /// The line's number, counted from 1, and the offset at which it begins.
     fn line(&self) -> (usize, usize) {
-        let Source { text, breaks, .. } = &*self.source;
+        let SourceFile { text, breaks, .. } = &*self.source;
         let breaks = breaks.get_or_init(|| text.match_indices('\n').map(|(at, _)| at).collect());
         let before = &breaks[..breaks.partition_point(|&at| at < self.range.start)];
         (before.len() + 1, before.last().map_or(0, |at| at + 1))

@@ -3,19 +3,19 @@
 
 use serde_json::Number;
 
-use super::cursor::{Cursor, Parsed};
-use super::{Entry, Form, Node, Value};
+use super::cursor::{Cursor, ParseResult};
+use super::{Entry, Form, SyntaxNode, Value};
 
-pub fn file(cursor: &mut Cursor) -> Parsed<Node> {
+pub fn file(cursor: &mut Cursor) -> ParseResult<SyntaxNode> {
     let span = cursor.span(0);
     let entries = entries(cursor)?;
     match cursor.peek() {
-        None => Ok(Node { value: Value::Object(entries), span }),
+        None => Ok(SyntaxNode { value: Value::Object(entries), span }),
         Some(_) => Err(cursor.expected("a key; this `}` closes nothing")),
     }
 }
 
-fn skip_blanks(cursor: &mut Cursor) -> Parsed<()> {
+fn skip_blanks(cursor: &mut Cursor) -> ParseResult<()> {
     loop {
         cursor.take_while(char::is_whitespace);
         let start = cursor.at;
@@ -31,11 +31,13 @@ fn skip_blanks(cursor: &mut Cursor) -> Parsed<()> {
 }
 
 /// Reads up to a `}` or the end of the text.
-fn entries(cursor: &mut Cursor) -> Parsed<Vec<Entry>> {
+fn entries(cursor: &mut Cursor) -> ParseResult<Vec<Entry>> {
     let mut entries = Vec::new();
     loop {
         skip_blanks(cursor)?;
         if matches!(cursor.peek(), None | Some('}')) {
+            // Spare room would triple the memory of a file of small blocks.
+            entries.shrink_to_fit();
             return Ok(entries);
         }
         entries.push(entry(cursor, None)?);
@@ -45,7 +47,7 @@ fn entries(cursor: &mut Cursor) -> Parsed<Vec<Entry>> {
 }
 
 /// With `block`, the position of the block's first key, this entry is one of its labels.
-fn entry(cursor: &mut Cursor, block: Option<(usize, usize)>) -> Parsed<Entry> {
+fn entry(cursor: &mut Cursor, block: Option<(usize, usize)>) -> ParseResult<Entry> {
     let start = cursor.at;
     let key = match cursor.peek() {
         Some('"') => string(cursor)?,
@@ -65,7 +67,7 @@ fn entry(cursor: &mut Cursor, block: Option<(usize, usize)>) -> Parsed<Entry> {
             let label = cursor.nested(start, |cursor| entry(cursor, Some(first_key)))?;
             Ok((
                 Form::Block,
-                Node { span: label.key_span.clone(), value: Value::Object(vec![label]) },
+                SyntaxNode { span: label.key_span.clone(), value: Value::Object(vec![label]) },
             ))
         }
         _ => {
@@ -76,7 +78,7 @@ fn entry(cursor: &mut Cursor, block: Option<(usize, usize)>) -> Parsed<Entry> {
     Ok(Entry { key, key_span, form, node })
 }
 
-fn value(cursor: &mut Cursor) -> Parsed<Node> {
+fn value(cursor: &mut Cursor) -> ParseResult<SyntaxNode> {
     skip_blanks(cursor)?;
     let start = cursor.at;
     let value = match cursor.peek() {
@@ -90,7 +92,7 @@ fn value(cursor: &mut Cursor) -> Parsed<Node> {
             if !cursor.eat(close) {
                 return Err(span.error(format!("this `{bracket}` has no `{close}`")));
             }
-            return Ok(Node { value, span });
+            return Ok(SyntaxNode { value, span });
         }
         Some('"') => Value::String(string(cursor)?),
         Some('<') => Value::String(heredoc(cursor)?),
@@ -106,11 +108,11 @@ fn value(cursor: &mut Cursor) -> Parsed<Node> {
         Some('\'') => return Err(cursor.expected("a value").help("put text in double quotes")),
         _ => return Err(cursor.expected("a value")),
     };
-    Ok(Node { value, span: cursor.span(start) })
+    Ok(SyntaxNode { value, span: cursor.span(start) })
 }
 
 /// Reads up to a `]` or the end of the text.
-fn items(cursor: &mut Cursor) -> Parsed<Vec<Node>> {
+fn items(cursor: &mut Cursor) -> ParseResult<Vec<SyntaxNode>> {
     let mut items = Vec::new();
     let mut separated = true;
     loop {
@@ -118,6 +120,7 @@ fn items(cursor: &mut Cursor) -> Parsed<Vec<Node>> {
         if cursor.eat(",") {
             separated = true;
         } else if matches!(cursor.peek(), None | Some(']')) {
+            items.shrink_to_fit();
             return Ok(items);
         } else if separated {
             items.push(value(cursor)?);
@@ -136,7 +139,7 @@ fn word<'a>(cursor: &mut Cursor<'a>) -> &'a str {
     cursor.take_while(|next| next.is_alphanumeric() || matches!(next, '_' | '-' | '.'))
 }
 
-fn number(cursor: &mut Cursor) -> Parsed<Number> {
+fn number(cursor: &mut Cursor) -> ParseResult<Number> {
     let start = cursor.at;
     let text = cursor.take_while(|next| next.is_alphanumeric() || matches!(next, '.' | '-' | '+'));
     let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
@@ -157,7 +160,7 @@ fn number(cursor: &mut Cursor) -> Parsed<Number> {
     })
 }
 
-fn string(cursor: &mut Cursor) -> Parsed<String> {
+fn string(cursor: &mut Cursor) -> ParseResult<String> {
     let start = cursor.at;
     cursor.bump();
     // Bytes, because `\xC3\xA9` is one character.
@@ -219,7 +222,7 @@ fn escape(cursor: &mut Cursor, bytes: &mut Vec<u8>) -> Option<()> {
 }
 
 /// `<<-` removes the indentation of the closing line, but only if every line has it.
-fn heredoc(cursor: &mut Cursor) -> Parsed<String> {
+fn heredoc(cursor: &mut Cursor) -> ParseResult<String> {
     let start = cursor.at;
     let opened = cursor.eat("<<");
     let unindent = cursor.eat("-");

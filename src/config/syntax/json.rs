@@ -1,9 +1,9 @@
 //! Strict JSON. The structure is read here, for its positions; `serde_json` reads the scalars.
 
-use super::cursor::{Cursor, Parsed};
-use super::{Entry, Form, Node, Value, would_be_rounded};
+use super::cursor::{Cursor, ParseResult};
+use super::{Entry, Form, SyntaxNode, Value, would_be_rounded};
 
-pub fn file(cursor: &mut Cursor) -> Parsed<Node> {
+pub fn file(cursor: &mut Cursor) -> ParseResult<SyntaxNode> {
     let root = value(cursor)?;
     skip_blanks(cursor);
     match cursor.peek() {
@@ -16,7 +16,7 @@ fn skip_blanks(cursor: &mut Cursor) {
     cursor.take_while(char::is_whitespace);
 }
 
-fn value(cursor: &mut Cursor) -> Parsed<Node> {
+fn value(cursor: &mut Cursor) -> ParseResult<SyntaxNode> {
     skip_blanks(cursor);
     let start = cursor.at;
     let value = match cursor.peek() {
@@ -27,7 +27,7 @@ fn value(cursor: &mut Cursor) -> Parsed<Node> {
                 '{' => sequence(cursor, "}", entry).map(Value::Object),
                 _ => sequence(cursor, "]", value).map(Value::List),
             })?;
-            return Ok(Node { value, span });
+            return Ok(SyntaxNode { value, span });
         }
         Some('"') => Value::String(string(cursor)?),
         _ => match cursor.take_while(|next| next.is_alphanumeric() || "+-.".contains(next)) {
@@ -41,18 +41,20 @@ fn value(cursor: &mut Cursor) -> Parsed<Node> {
             })?),
         },
     };
-    Ok(Node { value, span: cursor.span(start) })
+    Ok(SyntaxNode { value, span: cursor.span(start) })
 }
 
 fn sequence<T>(
     cursor: &mut Cursor,
     close: &str,
-    item: fn(&mut Cursor) -> Parsed<T>,
-) -> Parsed<Vec<T>> {
+    item: fn(&mut Cursor) -> ParseResult<T>,
+) -> ParseResult<Vec<T>> {
     let mut items = Vec::new();
     loop {
         skip_blanks(cursor);
         if cursor.eat(close) {
+            // Spare room would triple the memory of a file of small objects.
+            items.shrink_to_fit();
             return Ok(items);
         }
         if !items.is_empty() {
@@ -68,7 +70,7 @@ fn sequence<T>(
     }
 }
 
-fn entry(cursor: &mut Cursor) -> Parsed<Entry> {
+fn entry(cursor: &mut Cursor) -> ParseResult<Entry> {
     skip_blanks(cursor);
     let start = cursor.at;
     if cursor.peek() != Some('"') {
@@ -84,7 +86,7 @@ fn entry(cursor: &mut Cursor) -> Parsed<Entry> {
     Ok(Entry { key, key_span, form: Form::Attribute, node })
 }
 
-fn string(cursor: &mut Cursor) -> Parsed<String> {
+fn string(cursor: &mut Cursor) -> ParseResult<String> {
     let start = cursor.at;
     cursor.bump();
     loop {

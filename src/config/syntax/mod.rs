@@ -15,7 +15,7 @@ mod tree;
 use std::path::Path;
 
 pub use diagnostic::{Diagnostic, Severity, Span};
-pub use tree::{Entry, Form, Node, Value};
+pub use tree::{Entry, Form, SyntaxNode, Value};
 
 /// How deep lists, objects and labels may nest.
 const MAX_DEPTH: usize = 64;
@@ -48,12 +48,12 @@ impl Format {
 }
 
 /// Parses `text`, which messages call `name`. The root of an HCL file is always an object.
-pub fn parse(format: Format, name: &str, text: &str) -> Result<Node, Diagnostic> {
+pub fn parse(format: Format, name: &str, text: &str) -> Result<SyntaxNode, Diagnostic> {
     parse_from(format, Span::whole(name, text))
 }
 
 /// Parses the whole of the text that `source` is in. If it is secret, so is every value.
-pub fn parse_from(format: Format, source: Span) -> Result<Node, Diagnostic> {
+pub fn parse_from(format: Format, source: Span) -> Result<SyntaxNode, Diagnostic> {
     let mut cursor = cursor::Cursor::new(&source);
     match format {
         Format::Hcl => hcl1::file(&mut cursor),

@@ -3,7 +3,7 @@
 use super::Span;
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct SyntaxNode {
     pub value: Value,
     /// All of a scalar; the opening bracket of a list or an object.
     pub span: Span,
@@ -16,7 +16,7 @@ pub enum Value {
     Bool(bool),
     Number(serde_json::Number),
     String(String),
-    List(Vec<Node>),
+    List(Vec<SyntaxNode>),
     /// In the order written. A key may repeat.
     Object(Vec<Entry>),
 }
@@ -27,7 +27,7 @@ pub struct Entry {
     pub key: String,
     pub key_span: Span,
     pub form: Form,
-    pub node: Node,
+    pub node: SyntaxNode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub enum Form {
     Block,
 }
 
-impl Node {
+impl SyntaxNode {
     /// The plain value. A repeated block becomes a list; of other repeated keys the last wins.
     pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
@@ -65,7 +65,7 @@ impl Node {
 }
 
 impl Entry {
-    /// The plain object that `entries` make, as in [`Node::to_json`].
+    /// The plain object that `entries` make, as in [`SyntaxNode::to_json`].
     pub fn to_json<'a>(
         entries: impl IntoIterator<Item = &'a Self>,
     ) -> serde_json::Map<String, serde_json::Value> {

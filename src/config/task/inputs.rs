@@ -1,15 +1,13 @@
-//! A task's `condition` and `module_input` blocks, and the rules for combining them.
+//! Resolves a task's `condition` and `module_input` blocks into queries to its catalogs.
 
-use super::Context;
-use super::options::Options;
-use super::pattern::Literal;
+use super::options::FeedOptions;
+use super::{TaskContext, pattern};
 use crate::config::Report;
-use crate::config::decode::{Block, Parsed, Spanned, unknown};
-use crate::config::syntax::Entry;
-use crate::task::{Input, Role, Schedule, Selector, StringMap, Subject, TaskName, Variable};
+use crate::config::decode::{Spanned, unknown};
+use crate::config::spec::Location;
+use crate::task::spec::{ConditionSpec, InputSpec};
+use crate::task::{Input, Role, Selector, StringMap, Subject, TaskSpec, Variable};
 
-const CONDITIONS: &[&str] = &["services", "catalog-services", "consul-kv", "nodes", "schedule"];
-const MODULE_INPUTS: &[&str] = &["services", "consul-kv", "nodes", "outputs"];
 /// The attributes of an instance that can change while its key stays the same.
 const IGNORABLE: &[&str] = &[
     "address",
@@ -25,143 +23,121 @@ const IGNORABLE: &[&str] = &[
 ];
 const IGNORABLE_BY_KEY: &[&str] = &["meta", "node_meta", "node_tagged_addresses"];
 
-pub struct Decoded {
-    pub schedule: Option<Schedule>,
-    pub inputs: Vec<Input>,
-    pub takes_outputs: bool,
+pub fn resolve(spec: &TaskSpec, at: &Location, context: &TaskContext) -> Vec<Input> {
+    let (condition, module_input) = (&spec.condition, &spec.module_input);
+    let mut inputs = Vec::new();
+    for (kind, block) in [
+        ("services", &condition.services),
+        ("catalog-services", &condition.catalog_services),
+        ("consul-kv", &condition.consul_kv),
+        ("nodes", &condition.nodes),
+    ] {
+        let Some(block) = block else { continue };
+        let role = if block.use_as_module_input { Role::Condition } else { Role::TriggerOnly };
+        inputs.extend(input(kind, block, &at.at("condition").at(kind), role, context));
+    }
+
+    // A task with no condition is triggered by its services.
+    let has_condition = *condition != ConditionSpec::default();
+    let services_role = if has_condition { Role::ModuleInput } else { Role::Condition };
+    inputs.extend(context.services.input(spec, at, services_role, &context.catalogs));
+    let at = at.at("module_input");
+    let mut blocks = [
+        ("services", &module_input.services, services_role),
+        ("consul-kv", &module_input.consul_kv, Role::ModuleInput),
+        ("nodes", &module_input.nodes, Role::ModuleInput),
+    ];
+    // The record of the last apply lists a task's inputs in the order written.
+    blocks.sort_by_key(|(kind, ..)| at.at(kind).key_span().start());
+    for (kind, block, role) in blocks {
+        inputs.extend(block.as_ref().and_then(|it| input(kind, it, &at.at(kind), role, context)));
+    }
+    if module_input.outputs.is_some() && spec.depends_on.is_empty() {
+        let error = at.at("outputs").key_span().error("there is no task to take outputs from");
+        at.report.add(error.help("list such tasks in `depends_on`"));
+    }
+    one_for_each_variable(inputs, at.report)
 }
 
-pub fn decode(task: &mut Block, depends_on: &[TaskName], context: &Context) -> Decoded {
-    let report = task.report;
-    let (mut schedule, mut inputs, mut takes_outputs) = (None, Vec::new(), false);
-
-    let conditions = task.labelled("condition");
-    for extra in conditions.iter().skip(1) {
-        let error = extra.key_span.error("a task can have only one condition");
-        report.add(error.help("make this a `module_input`, or a task of its own"));
-    }
-    if let Some(&label) = conditions.first()
-        && let Some(mut block) = open("condition", label, CONDITIONS, report)
-    {
-        if label.key == "schedule" {
-            schedule = block.require("cron").map(|Parsed(schedule)| schedule);
-        } else {
-            let old = block.renamed("source_includes_var", "use_as_module_input");
-            let feeds_module = block.get("use_as_module_input").or(old).unwrap_or(true);
-            let role = if feeds_module { Role::Condition } else { Role::TriggerOnly };
-            inputs.extend(input(block, label, role, context));
-        }
-    }
-
-    // With no condition, the services are what a task watches.
-    let role = |of_services| match conditions[..] {
-        [] if of_services => Role::Condition,
-        _ => Role::ModuleInput,
-    };
-    inputs.extend(context.services.input(task, role(true), &context.catalogs));
-    let mut blocks = task.all("module_input");
-    blocks.extend(task.deprecated("source_input", "write `module_input` instead"));
-    for label in task.labels(blocks) {
-        let Some(block) = open("module_input", label, MODULE_INPUTS, report) else { continue };
-        if label.key != "outputs" {
-            inputs.extend(input(block, label, role(label.key == "services"), context));
-        } else if depends_on.is_empty() {
-            let error = label.key_span.error("there is no task to take outputs from");
-            report.add(error.help("list such tasks in `depends_on`"));
-        } else {
-            takes_outputs = true;
-        }
-    }
-    Decoded { schedule, inputs: one_for_each_variable(inputs, report), takes_outputs }
-}
-
-fn open<'a>(key: &str, label: &'a Entry, kinds: &[&str], report: &'a Report) -> Option<Block<'a>> {
-    let kind = label.key.as_str();
-    if !kinds.contains(&kind) {
-        report.add(unknown(&label.key_span, format!("unknown {key} `{kind}`"), kind, kinds));
-        return None;
-    }
-    Some(Block::new(&format!("`{key} \"{kind}\"`"), [&label.node], report))
-}
-
-fn input(mut block: Block, label: &Entry, role: Role, context: &Context) -> Option<Spanned<Input>> {
-    let (report, kind, span) = (block.report, label.key.as_str(), &label.key_span);
-    let catalogs = report.ok(context.catalogs.choose(block.get("catalog"), span));
-    let catalogs = catalogs.unwrap_or_default();
-    let options = Options::for_each(&mut block, kind, &catalogs);
-    let (mut user_meta, mut ignore_changes) = (StringMap::new(), Vec::new());
+fn input(
+    kind: &str,
+    block: &InputSpec,
+    at: &Location,
+    role: Role,
+    context: &TaskContext,
+) -> Option<Spanned<Input>> {
+    let (report, span) = (at.report, at.key_span());
+    let written =
+        block.catalog.clone().map(|value| Spanned { value, span: at.at("catalog").span() });
+    let catalogs = report.ok(context.catalogs.choose(written, &span)).unwrap_or_default();
+    let options = FeedOptions::for_each(block, at, &catalogs);
+    check_ignored(&block.ignore_changes, role, &at.at("ignore_changes"));
     let node_meta = StringMap::new();
     let (variable, subject) = match kind {
-        "services" => {
-            user_meta = block.get("cts_user_defined_meta").unwrap_or_default();
-            if role.triggers() {
-                ignore_changes = ignored(&mut block);
-            }
-            (Variable::Services, services(&mut block)?)
-        }
+        "services" => (Variable::Services, services(block, at)?),
         "catalog-services" => {
-            let regexp = block.require("regexp")?;
+            if !at.at("regexp").is_written() {
+                at.lacks("`regexp`");
+            }
+            let regexp = pattern::regexp(block.regexp.as_ref()?, &at.at("regexp"))?;
             (Variable::CatalogServices, Subject::CatalogServices { regexp, node_meta })
         }
         "nodes" => (Variable::Nodes, Subject::Nodes { node_meta, filter: None }),
         _ => {
             if catalogs.len() > 1 {
-                block.lacks("one `catalog`, since the keys of several could collide");
+                at.lacks("one `catalog`, since the keys of several could collide");
             }
-            (Variable::ConsulKv, kv(&mut block)?)
+            (Variable::ConsulKv, kv(block, &at.at("path"))?)
         }
     };
     let feeds = catalogs.iter().zip(options).map(|(catalog, options)| {
-        report.ok(catalog.must_serve(kind, span));
-        options.feed(catalog, kind, subject.clone(), user_meta.clone(), report)
+        report.ok(catalog.must_serve(kind, &span));
+        options.feed(catalog, kind, subject.clone(), block.cts_user_defined_meta.clone(), report)
     });
+    let ignore_changes = block.ignore_changes.clone();
     let input = Input { variable, role, feeds: feeds.collect(), ignore_changes };
-    Some(Spanned { value: input, span: span.clone() })
+    Some(Spanned { value: input, span })
 }
 
-fn services(block: &mut Block) -> Option<Subject> {
-    let names: Option<Vec<Literal>> = block.get("names");
-    let has_names = names.as_ref().map_or(block.has("names"), |names| !names.is_empty());
-    let regexp = block.get("regexp");
-    match (has_names, block.has("regexp")) {
-        (false, false) => block.lacks("`names` or `regexp`"),
-        (true, true) => block.lacks("only one of `names` and `regexp`"),
+fn services(block: &InputSpec, at: &Location) -> Option<Subject> {
+    let (names_at, regexp_at) = (at.at("names"), at.at("regexp"));
+    let names = pattern::literals(&block.names, &names_at);
+    match (block.names.is_empty(), regexp_at.is_written()) {
+        (true, false) if !names_at.is_faulty() => at.lacks("`names` or `regexp`"),
+        (false, true) => at.lacks("only one of `names` and `regexp`"),
         _ => {}
     }
-    let select = match regexp {
-        Some(regexp) => Selector::Regexp(regexp),
-        None => Selector::Names(Literal::distinct(names?)),
+    let select = match &block.regexp {
+        Some(regexp) => Selector::Regexp(pattern::regexp(regexp, &regexp_at)?),
+        None => Selector::Names(names?),
     };
     Some(Subject::Services { select, filter: None })
 }
 
-fn ignored(block: &mut Block) -> Vec<String> {
-    let paths: Vec<Spanned<String>> = block.get("ignore_changes").unwrap_or_default();
-    for Spanned { value: path, span } in &paths {
+fn check_ignored(paths: &[String], role: Role, at: &Location) {
+    if !paths.is_empty() && !role.triggers() {
+        let error = at.key_span().error("`ignore_changes` has no effect in this `module_input`");
+        at.report.add(error.help("remove it; only the task's condition triggers a run"));
+    }
+    for path in paths {
         let (attribute, known) = match path.split_once('.') {
             Some((map, _)) => (map, IGNORABLE_BY_KEY),
             None => (path.as_str(), IGNORABLE),
         };
         if !known.contains(&attribute) {
-            block.report.add(unknown(
-                span,
-                format!("`{path}` cannot be ignored"),
-                attribute,
-                known,
-            ));
+            let message = format!("`{path}` cannot be ignored");
+            at.report.add(unknown(&at.at(path).span(), message, attribute, known));
         }
     }
-    paths.into_iter().map(|path| path.value).collect()
 }
 
-fn kv(block: &mut Block) -> Option<Subject> {
-    let recurse = block.get("recurse").unwrap_or(false);
-    let Spanned { value: Literal(path), span } = block.require("path")?;
+fn kv(block: &InputSpec, path_at: &Location) -> Option<Subject> {
+    let path = pattern::literal(block.path.as_ref()?, path_at)?;
     let path = match path.strip_prefix('/').unwrap_or(&path) {
-        "" => Err(span.error("expected a key or a prefix after the `/`")),
+        "" => Err(path_at.span().error("expected a key or a prefix after the `/`")),
         path => Ok(path.to_owned()),
     };
-    Some(Subject::Kv { path: block.report.ok(path)?, recurse })
+    Some(Subject::Kv { path: path_at.report.ok(path)?, recurse: block.recurse })
 }
 
 fn one_for_each_variable(inputs: Vec<Spanned<Input>>, report: &Report) -> Vec<Input> {

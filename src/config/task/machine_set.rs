@@ -1,29 +1,30 @@
-//! The `machine_set` blocks. A set's machines are run as tasks, so it shares a task's keys for that.
+//! The `machine_set` blocks. A set's machines are run as tasks, so it has some of a task's keys.
 
 use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Context, module, safety, variables};
-use crate::config::decode::{Block, Spanned, unknown};
+use super::{TaskContext, VariableFiles, resolve};
+use crate::config::decode::{Block, PositiveDuration, Spanned, unknown};
 use crate::config::syntax::{Entry, Span};
-use crate::config::{Report, cloud};
+use crate::config::{Report, spec};
 use crate::sensitive;
+use crate::task::spec::{SET_KEYS, SpecBlock};
 use crate::task::{
-    Design, Links, Lookup, MachineSet, Purpose, Query, StringMap, Subject, Task, TaskName,
+    Design, Links, Lookup, MachineSet, Purpose, Query, StringMap, Subject, Task, TaskName, TaskSpec,
 };
 
-/// In the working directory. No task's can have this name, since that has no dot.
+/// The machines' directory in the working directory. It cannot be a task's, as no task's name has a dot.
 const DIRECTORY: &str = "machines.d";
-/// With its suffix, a machine's id is then short enough for a host name.
+/// A machine's id is its set's name and a suffix, and must be short enough for a host name.
 const MAX_NAME_BYTES: usize = 54;
-/// A set, its host, the host of that, and so on.
+/// The longest chain of sets in which each is hosted by the next.
 const MAX_LEVELS: usize = 16;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// What Consul's and Nomad's own agents register.
 const AGENTS: [&str; 3] = ["consul", "nomad", "nomad-client"];
-/// All that it takes to destroy a machine.
+/// The keys that are needed to destroy a machine, which its record keeps.
 const RECIPE: [&str; 8] = [
     "module",
     "version",
@@ -35,15 +36,24 @@ const RECIPE: [&str; 8] = [
     "terraform_cloud_workspace",
 ];
 
-pub fn decode_all(root: &mut Block, context: &Context) -> Vec<MachineSet> {
+pub fn decode_all(
+    root: &mut Block,
+    context: &TaskContext,
+    files: &VariableFiles,
+) -> Vec<MachineSet> {
     let labels = root.labelled("machine_set");
-    let sets = labels.into_iter().filter_map(|label| decode(label, context, root.report));
+    let sets = labels.into_iter().filter_map(|label| decode(label, context, files, root.report));
     let sets = Vec::from_iter(sets);
     check_between(&sets, root.report);
     sets.into_iter().map(|set| set.value).collect()
 }
 
-fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<MachineSet>> {
+fn decode(
+    label: &Entry,
+    context: &TaskContext,
+    files: &VariableFiles,
+    report: &Report,
+) -> Option<Spanned<MachineSet>> {
     let span = &label.key_span;
     let mut block = Block::new("`machine_set`", [&label.node], report);
     let name = label.key.parse().ok().filter(|_| label.key.len() <= MAX_NAME_BYTES);
@@ -57,7 +67,7 @@ fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<M
     };
     let recipe = Entry::to_json(RECIPE.iter().flat_map(|key| block.all(key))).into();
     let recipe = sensitive::redact("", &recipe);
-    let template = template(&mut block, &name, context);
+    let template = template(&mut block, &name, context, files);
 
     let host_set = block.get::<Spanned<String>>("host_set");
     let container_type = block.text("container_type");
@@ -79,7 +89,7 @@ fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<M
         block.require("replicas").and_then(|it| at_most(it, MachineSet::MAX_REPLICAS, report));
     let most = replicas.filter(|replicas| *replicas > 0).unwrap_or(MachineSet::MAX_REPLICAS);
     let min_replicas = block.get("min_replicas").and_then(|it| at_most(it, most, report));
-    let empty_ttl = safety::lasting(&mut block, "empty_ttl");
+    let empty_ttl = positive_duration(&mut block, "empty_ttl");
     let lookup = lookup(&mut block, span, context);
     if empty_ttl.is_some() && block.get::<Vec<String>>("catalog").is_some_and(|it| it.is_empty()) {
         block.lacks("a `catalog` for its `empty_ttl`");
@@ -88,58 +98,47 @@ fn decode(label: &Entry, context: &Context, report: &Report) -> Option<Spanned<M
         design: Arc::new(design),
         min_replicas: min_replicas.unwrap_or(0),
         max_unavailable: block.get("max_unavailable").map_or(1, NonZeroUsize::get),
-        ttl: safety::lasting(&mut block, "ttl"),
+        ttl: positive_duration(&mut block, "ttl"),
         empty_ttl,
-        join_timeout: safety::lasting(&mut block, "join_timeout").unwrap_or(JOIN_TIMEOUT),
+        join_timeout: positive_duration(&mut block, "join_timeout").unwrap_or(JOIN_TIMEOUT),
         lookup,
-        guard: safety::guard(block.block("guard"), true),
+        guard: spec::read(block.block("guard")),
         api_addresses: block.get("api_addresses").unwrap_or_default(),
         ca_cert: block.text("ca_cert").map(|path| context.host.path(path)),
         name,
         replicas: replicas?,
-        template: template?,
+        template,
     };
     Some(Spanned { value: set, span: span.clone() })
 }
 
-/// From a set's block, or from the recipe that was taken from one.
-pub fn template(block: &mut Block, name: &TaskName, context: &Context) -> Option<Task> {
+/// The task that each machine's is made from, read from a set's block or from its recipe.
+pub fn template(
+    block: &mut Block,
+    name: &TaskName,
+    context: &TaskContext,
+    files: &VariableFiles,
+) -> Task {
     block.refuse("variables", "write `arguments`, or for secrets `variable_files`");
-    let module = module(block, &context.host);
-    let variables::Decoded { variables, sensitive, arguments, .. } =
-        variables::decode(block, &[], &context.host);
+    let (values, positions) = spec::read_keys(block, &SET_KEYS);
+    let spec = TaskSpec { name: name.clone(), ..TaskSpec::from_values(&values) };
+    let task = resolve(spec, &positions.root(block.report), context, files);
     for own in [MachineSet::MACHINE, MachineSet::PASSWORD] {
-        if variables.contains_key(own) || arguments.contains_key(own) {
+        if task.variables.contains_key(own) || task.arguments.contains_key(own) {
             block.lacks(&format!("another name than `{own}` for a variable: tfsync sets that"));
         }
     }
-    Some(Task {
-        name: name.clone(),
+    Task {
         purpose: Purpose::Machine,
-        description: String::new(),
-        enabled: true,
-        version: block.text("version"),
-        providers: context.providers.select(block),
-        variables,
-        sensitive_variables: sensitive,
-        arguments,
         working_dir: context.working_dir.join(DIRECTORY),
         buffer: None,
-        schedule: None,
-        inputs: Vec::new(),
-        depends_on: Vec::new(),
-        takes_outputs: false,
         links: Links { exports_outputs: true, ..Links::default() },
-        lock: None,
-        timeout: safety::timeout(block),
-        retry: safety::retry(block.block("retry")),
-        drift: None,
-        guard: Default::default(),
-        hooks: safety::hooks(block, safety::SET_HOOKS),
-        workspace: cloud::workspace(block, context.is_cloud),
-        written: Default::default(),
-        module: module?,
-    })
+        ..task
+    }
+}
+
+fn positive_duration(block: &mut Block, key: &'static str) -> Option<Duration> {
+    block.get(key).map(|PositiveDuration(duration)| duration)
 }
 
 fn at_most(Spanned { value, span }: Spanned<usize>, most: usize, report: &Report) -> Option<usize> {
@@ -147,7 +146,7 @@ fn at_most(Spanned { value, span }: Spanned<usize>, most: usize, report: &Report
     report.ok((value <= most).then_some(value).ok_or_else(refusal))
 }
 
-fn lookup(block: &mut Block, user: &Span, context: &Context) -> Option<Lookup> {
+fn lookup(block: &mut Block, user: &Span, context: &TaskContext) -> Option<Lookup> {
     let report = block.report;
     let datacenter = block.get::<Spanned<String>>("datacenter");
     let mut aside: Vec<String> = block.get("ignore_services").unwrap_or_default();

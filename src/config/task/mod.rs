@@ -1,5 +1,7 @@
-//! Decodes one task. All that a task takes from the rest of the configuration is in [`Context`],
-//! so a tree from any source gets the same defaults and checks.
+//! Resolves a task's spec against the rest of the configuration. All that it takes from there is in
+//! [`TaskContext`], so a task from any source gets the same defaults and checks.
+//!
+//! A key that is used as it is written needs nothing here.
 
 mod constant;
 mod inputs;
@@ -9,119 +11,97 @@ mod options;
 mod pattern;
 mod safety;
 mod services;
+mod variable_files;
 mod variables;
 
 use std::path::PathBuf;
 
 pub use services::ServiceBlocks;
-pub use variables::from_files as variables_from_files;
+pub use variable_files::VariableFiles;
 
-use super::catalog::Catalogs;
-use super::decode::{Block, Parsed, Spanned, unknown};
-use super::provider::Providers;
-use super::syntax::Node;
+use super::catalog::CatalogBlocks;
+use super::decode::{Block, Spanned, unknown};
+use super::provider::ProviderBlocks;
+use super::spec::{self, Location};
+use super::syntax::SyntaxNode;
 use super::{Host, Report, buffer, cloud};
 use crate::builtin;
-use crate::task::{
-    BufferPeriod, Links, Purpose, Task, TaskName, Variable, Written, is_local_source,
-};
+use crate::task::spec::{SpecBlock, TASK_KEYS};
+use crate::task::{BufferPeriod, Links, Purpose, Task, TaskSpec, is_local_source};
 
-pub struct Context {
+pub struct TaskContext {
     pub host: Host,
     /// The parent of the task directories.
     pub working_dir: PathBuf,
     pub buffer: Option<BufferPeriod>,
-    pub providers: Providers,
+    pub providers: ProviderBlocks,
     pub services: ServiceBlocks,
-    pub catalogs: Catalogs,
+    pub catalogs: CatalogBlocks,
     pub is_cloud: bool,
 }
 
 /// The task, with the position of its name. It is valid only if `report` gained no error.
-pub fn decode(tree: &Node, context: &Context, report: &Report) -> Option<Spanned<Task>> {
-    let mut block = Block::new("`task`", [tree], report);
-    let name: Option<Spanned<Parsed<TaskName>>> = block.require("name");
-    let module = module(&mut block, &context.host);
-    let description = block.get("description").unwrap_or_default();
-    let enabled = block.get("enabled").unwrap_or(true);
-    let version = block.text("version");
-    let providers = context.providers.select(&mut block);
-    let working_dir = block.text("working_dir").map(|path| context.host.path(path));
-    let depends_on: Vec<Parsed<TaskName>> = block.get("depends_on").unwrap_or_default();
-    let depends_on: Vec<TaskName> = depends_on.into_iter().map(|Parsed(name)| name).collect();
-    let inputs::Decoded { schedule, inputs, takes_outputs } =
-        inputs::decode(&mut block, &depends_on, context);
-    let (lock, timeout) = (block.text("lock"), safety::timeout(&mut block));
-    let (retry, drift) = (safety::retry(block.block("retry")), safety::drift(block.block("drift")));
-    let has_services = inputs.iter().any(|input| input.variable == Variable::Services);
-    let guard = safety::guard(block.block("guard"), has_services);
-    let hooks = safety::hooks(&mut block, safety::TASK_HOOKS);
-    let variables::Decoded { variables, sensitive, shown, arguments } =
-        variables::decode(&mut block, &inputs, &context.host);
-    let workspace = cloud::workspace(&mut block, context.is_cloud);
-
-    let own_buffer = buffer::own(block.block("buffer_period"));
-    let buffer = buffer::of_task(own_buffer, context.buffer);
-    let written =
-        Written { variables: shown, buffer: own_buffer, services: services::listed(tree) };
-    if let (Some(_), Some(entry)) = (&schedule, block.all("buffer_period").first()) {
-        let warning = entry.key_span.warning("a task with a schedule has no buffer period");
-        report.add(warning.help("remove this block"));
-    }
-
-    let Spanned { value: Parsed(name), span } = name?;
-    let task = Task {
-        working_dir: working_dir.unwrap_or_else(|| context.working_dir.join(name.as_str())),
-        buffer: buffer.filter(|_| schedule.is_none()),
-        name,
-        purpose: Purpose::Catalog,
-        description,
-        enabled,
-        module: module?,
-        version,
-        providers,
-        variables,
-        sensitive_variables: sensitive,
-        arguments,
-        schedule,
-        inputs,
-        depends_on,
-        takes_outputs,
-        links: Links::default(),
-        lock,
-        timeout,
-        retry,
-        drift,
-        guard,
-        hooks,
-        workspace,
-        written,
-    };
-    Some(Spanned { value: task, span })
+pub fn decode(
+    tree: &SyntaxNode,
+    context: &TaskContext,
+    files: &VariableFiles,
+    report: &Report,
+) -> Option<Spanned<Task>> {
+    let (values, positions) =
+        spec::read_keys(&mut Block::new("`task`", [tree], report), &TASK_KEYS);
+    let at = positions.root(report);
+    let task = resolve(TaskSpec::from_values(&values), &at, context, files);
+    values.contains_key("name").then(|| Spanned { value: task, span: at.at("name").span() })
 }
 
-fn module(block: &mut Block, host: &Host) -> Option<String> {
-    let old = block.renamed("source", "module");
-    let written = if block.has("source") { block.get("module") } else { block.require("module") };
-    let Spanned::<String> { value: source, span } = written.or(old)?;
-    if source.trim().is_empty() {
-        block.report.add(span.error("expected the source of a Terraform module"));
-    } else if let Some(name) = source.strip_prefix(builtin::PREFIX) {
-        if builtin::find(&source).is_none() {
+fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &VariableFiles) -> Task {
+    check_module(&spec, at, &context.host);
+    let inputs = inputs::resolve(&spec, at, context);
+    safety::check_guard(&spec.guard, &inputs, &at.at("guard"));
+    let schedule = spec.condition.schedule.as_ref().and_then(|it| it.cron.clone());
+    let own_buffer = at.at("buffer_period");
+    if schedule.is_some() && own_buffer.is_written() {
+        let warning = own_buffer.key_span().warning("a task with a schedule has no buffer period");
+        at.report.add(warning.help("remove this block"));
+    }
+    Task {
+        purpose: Purpose::Catalog,
+        providers: context.providers.select(&spec.providers, &at.at("providers")),
+        variables: variables::resolve(&spec, at, &inputs, &context.host, files),
+        working_dir: match &spec.working_dir {
+            Some(path) => context.host.path(path),
+            None => context.working_dir.join(spec.name.as_str()),
+        },
+        buffer: buffer::of_task(spec.buffer_period, context.buffer).filter(|_| schedule.is_none()),
+        schedule,
+        inputs,
+        service_blocks: context.services.used_by(&spec),
+        takes_outputs: spec.module_input.outputs.is_some(),
+        links: Links::default(),
+        retry: safety::backoff(spec.retry),
+        hooks: safety::hooks(&spec.hook),
+        workspace: cloud::workspace(&spec, at, context.is_cloud),
+        spec,
+    }
+}
+
+fn check_module(spec: &TaskSpec, at: &Location, host: &Host) {
+    let (source, span, report) = (&spec.module, at.at("module").span(), at.report);
+    if let Some(name) = source.strip_prefix(builtin::PREFIX) {
+        if builtin::find(source).is_none() {
             let known = builtin::ALL.each_ref().map(|module| module.name);
             let message = format!("there is no built-in module `{name}`");
-            block.report.add(unknown(&span, message, name, &known));
-        } else if block.has("version") {
+            report.add(unknown(&span, message, name, &known));
+        } else if spec.version.is_some() {
             let error = span.error("a built-in module has the version of tfsync");
-            block.report.add(error.help("remove the task's `version`"));
+            report.add(error.help("remove the task's `version`"));
         }
-    } else if is_local_source(&source) && !host.path(&source).is_dir() {
+    } else if is_local_source(source) && !host.path(source).is_dir() {
         let warning =
-            span.warning(format!("there is no directory {}", host.path(&source).display()));
-        block.report.add(warning.help("a relative path starts at the current directory"));
-    } else if !is_local_source(&source) && host.path(&source).is_dir() {
+            span.warning(format!("there is no directory {}", host.path(source).display()));
+        report.add(warning.help("a relative path starts at the current directory"));
+    } else if !is_local_source(source) && host.path(source).is_dir() {
         let warning = span.warning("Terraform will not take this for the directory of that name");
-        block.report.add(warning.help(format!("write \"./{source}\" if that is meant")));
+        report.add(warning.help(format!("write \"./{source}\" if that is meant")));
     }
-    Some(source)
 }

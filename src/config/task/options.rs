@@ -1,86 +1,47 @@
 //! The keys of a condition or input that only some catalogs honour. One that is written for a
 //! catalog which cannot honour it is an error: ignored, it would widen what a module is given.
 
-use super::pattern::Filter;
+use super::pattern;
 use crate::config::Report;
-use crate::config::catalog::Chosen;
-use crate::config::decode::{Block, Keyword, Spanned, unknown};
+use crate::config::catalog::ChosenCatalog;
+use crate::config::decode::unknown;
+use crate::config::spec::Location;
 use crate::config::syntax::Span;
-use crate::task::{Addresses, Feed, Objects, Query, StringMap, Subject};
+use crate::task::spec::{InputSpec, QueryOptions, SpecBlock};
+use crate::task::{Feed, Objects, Query, StringMap, Subject, Values};
 
-impl Keyword for Addresses {
-    const WHAT: &str = "kind of address";
-    const WORDS: &[(&str, Self)] = &[
-        ("pod", Self::Pods),
-        ("node_port", Self::NodePorts),
-        ("load_balancer", Self::LoadBalancers),
-    ];
-}
-
+/// The options for one catalog.
 #[derive(Clone, Default)]
-pub struct Options {
-    datacenter: Option<String>,
-    namespace: Option<String>,
-    filter: Option<String>,
-    node_meta: StringMap,
-    objects: Objects,
-    /// Each key that says something. CTS's own tools write the others out as empty.
-    written: Vec<(&'static str, Span)>,
+pub struct FeedOptions {
+    values: Values,
+    /// Each key that is not empty. CTS's own tools write the others out as empty.
+    written: Vec<(String, Span)>,
 }
 
-impl Options {
-    /// Those of a block of this `kind`, over `self`.
-    pub fn read(mut self, block: &mut Block, kind: &str) -> Self {
-        let mut written = Vec::new();
-        let mut text = |key, wanted: bool, setting: &mut Option<String>| {
-            let found = wanted.then(|| block.get::<Spanned<String>>(key)).flatten();
-            if let Some(Spanned { value, span }) = found.filter(|it| !it.value.is_empty()) {
-                *setting = Some(value);
-                written.push((key, span));
-            }
-        };
-        text("datacenter", true, &mut self.datacenter);
-        text("namespace", true, &mut self.namespace);
-        text("label_selector", true, &mut self.objects.label_selector);
-        text("field_selector", true, &mut self.objects.field_selector);
-        text("port_name", kind == "services", &mut self.objects.port_name);
-        if kind == "services"
-            && let Some(Spanned { value, span }) = block.get("addresses")
-        {
-            self.objects.addresses = value;
-            written.push(("addresses", span));
-        }
-        if matches!(kind, "services" | "nodes")
-            && let Some(Spanned { value: Filter(filter), span }) = block.get("filter")
-            && !filter.is_empty()
-        {
-            self.filter = Some(filter);
-            written.push(("filter", span));
-        }
-        if matches!(kind, "catalog-services" | "nodes")
-            && let Some(Spanned { value, span }) = block.get::<Spanned<StringMap>>("node_meta")
-            && !value.is_empty()
-        {
-            self.node_meta = value;
-            written.push(("node_meta", span));
-        }
-        self.written.append(&mut written);
-        self
+impl FeedOptions {
+    /// Adds `options`, which replace any of the same name.
+    pub fn add(&mut self, options: &QueryOptions, at: &Location) {
+        let filter = options.filter.as_ref().and_then(|it| pattern::filter(it, &at.at("filter")));
+        let values = QueryOptions { filter, ..options.clone() }.to_values();
+        self.written.extend(values.keys().map(|key| (key.clone(), at.at(key).span())));
+        self.values.extend(values);
     }
 
-    /// For each catalog, those of `block` and then those of its `from` block in there.
-    pub fn for_each(block: &mut Block, kind: &str, catalogs: &[Chosen]) -> Vec<Self> {
-        let mut all = vec![Self::default().read(block, kind); catalogs.len()];
+    /// For each catalog, the options of the input and then those of its `from` block.
+    pub fn for_each(input: &InputSpec, at: &Location, catalogs: &[ChosenCatalog]) -> Vec<Self> {
+        let mut common = Self::default();
+        common.add(&input.options, at);
+        let mut all = vec![common; catalogs.len()];
         let names = Vec::from_iter(catalogs.iter().map(|catalog| catalog.name));
-        for label in block.labelled("from") {
-            let name = label.key.as_str();
-            let Some(at) = names.iter().position(|one| *one == name) else {
-                let message = format!("`{name}` is not among the catalogs that this reads");
-                block.report.add(unknown(&label.key_span, message, name, &names));
-                continue;
-            };
-            let mut own = Block::new(&format!("`from \"{name}\"`"), [&label.node], block.report);
-            all[at] = std::mem::take(&mut all[at]).read(&mut own, kind);
+        for (name, options) in &input.from {
+            let at = at.at("from").at(name);
+            match names.iter().position(|one| one == name) {
+                Some(index) => all[index].add(options, &at),
+                None => {
+                    let message = format!("`{name}` is not among the catalogs that this reads");
+                    at.report.add(unknown(&at.key_span(), message, name, &names));
+                }
+            }
         }
         all
     }
@@ -88,16 +49,23 @@ impl Options {
     /// Asks `catalog` for `subject`, narrowed by these options.
     pub fn feed(
         self,
-        catalog: &Chosen,
+        catalog: &ChosenCatalog,
         kind: &str,
         mut subject: Subject,
         user_meta: StringMap,
         report: &Report,
     ) -> Feed {
-        let Self { datacenter, namespace, filter, node_meta, objects, written } = self;
-        for (key, span) in &written {
+        for (key, span) in &self.written {
             report.ok(catalog.must_honour(kind, key, span));
         }
+        let options = QueryOptions::from_values(&self.values);
+        let QueryOptions { datacenter, namespace, filter, node_meta, .. } = options;
+        let objects = Objects {
+            label_selector: options.label_selector,
+            field_selector: options.field_selector,
+            port_name: options.port_name,
+            addresses: options.addresses.unwrap_or_default(),
+        };
         if let Subject::Services { filter: own, .. } | Subject::Nodes { filter: own, .. } =
             &mut subject
         {

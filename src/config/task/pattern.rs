@@ -8,77 +8,56 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::config::Report;
-use crate::config::decode::FromNode;
-use crate::config::syntax::{Diagnostic, Node};
+use crate::config::spec::Location;
 use crate::task::Pattern;
 
 const MAX_PATTERN_BYTES: usize = 32 << 10;
 
-/// A service's name or a key's path; not empty.
-pub struct Literal(pub String);
-
-/// An expression in Consul's filter language, which Consul itself checks.
-#[derive(Clone)]
-pub struct Filter(pub String);
-
-impl Literal {
-    /// In order, each once.
-    pub fn distinct(all: Vec<Self>) -> Vec<String> {
-        let mut seen = HashSet::new();
-        all.into_iter().map(|Self(text)| text).filter(|text| seen.insert(text.clone())).collect()
-    }
+/// A service's name or a key's path, which cannot be empty.
+pub fn literal(text: &str, at: &Location) -> Option<String> {
+    let text = Some(unescaped(text, at, |_| true)).filter(|text| !text.is_empty());
+    at.report.ok(text.ok_or_else(|| at.span().error("this cannot be empty")))
 }
 
-impl FromNode for Literal {
-    fn from_node(node: &Node, report: &Report) -> Result<Self, Diagnostic> {
-        match unescaped(node, report, |_| true)? {
-            text if text.is_empty() => Err(node.span.error("this cannot be empty")),
-            text => Ok(Self(text)),
-        }
-    }
+/// A list of literals, in order and each once.
+pub fn literals(list: &[String], at: &Location) -> Option<Vec<String>> {
+    let all: Option<Vec<String>> = list.iter().map(|text| literal(text, &at.at(text))).collect();
+    let mut seen = HashSet::new();
+    Some(all?.into_iter().filter(|text| seen.insert(text.clone())).collect())
 }
 
-impl FromNode for Filter {
-    fn from_node(node: &Node, report: &Report) -> Result<Self, Diagnostic> {
-        // Between its own double quotes a filter needs `\\.`; halved, CTS could not have run it.
-        static VALID_ESCAPES: LazyLock<Regex> =
-            LazyLock::new(|| fixed(r#"^(?:[^"`]|`[^`]*`|"(?:[^"\\]|\\[\\abfnrtvxuU0-7])*")*$"#));
-        let text = unescaped(node, report, |halved| VALID_ESCAPES.is_match(halved))?;
-        Ok(Self(text.trim().to_owned()))
-    }
+/// An expression in Consul's filter language, which Consul itself checks; `None` if it is blank.
+pub fn filter(text: &str, at: &Location) -> Option<String> {
+    // Inside its own double quotes a filter needs `\\.`. CTS could not have run one that is invalid
+    // with its backslashes halved, so such a filter was not escaped twice.
+    static VALID_ESCAPES: LazyLock<Regex> =
+        LazyLock::new(|| fixed(r#"^(?:[^"`]|`[^`]*`|"(?:[^"\\]|\\[\\abfnrtvxuU0-7])*")*$"#));
+    let text = unescaped(text, at, |halved| VALID_ESCAPES.is_match(halved));
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-impl FromNode for Pattern {
-    fn from_node(node: &Node, report: &Report) -> Result<Self, Diagnostic> {
-        if String::from_node(node, report)?.len() > MAX_PATTERN_BYTES {
-            let message =
-                format!("a regular expression can have at most {MAX_PATTERN_BYTES} bytes");
-            return Err(node.span.error(message).help("list services in `names`"));
-        }
-        let text = unescaped(node, report, |halved| from_re2(halved).parse::<Self>().is_ok())?;
-        from_re2(&text).parse().map_err(|error: regex::Error| {
-            // The lines before the last draw the pattern, which the diagnostic shows anyway.
-            let error = error.to_string();
-            let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            node.span.error(format!("this is not a regular expression: {reason}"))
-        })
+pub fn regexp(text: &str, at: &Location) -> Option<Pattern> {
+    if text.len() > MAX_PATTERN_BYTES {
+        let message = format!("a regular expression can have at most {MAX_PATTERN_BYTES} bytes");
+        return at.report.ok(Err(at.span().error(message).help("list services in `names`")));
     }
+    let text = unescaped(text, at, |halved| from_re2(halved).parse::<Pattern>().is_ok());
+    at.report.ok(from_re2(&text).parse().map_err(|error: regex::Error| {
+        // The lines before the last draw the pattern, which the diagnostic shows anyway.
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        at.span().error(format!("this is not a regular expression: {reason}"))
+    }))
 }
 
-fn unescaped(
-    node: &Node,
-    report: &Report,
-    is_valid: fn(&str) -> bool,
-) -> Result<String, Diagnostic> {
-    let text = String::from_node(node, report)?;
+fn unescaped(text: &str, at: &Location, is_valid: fn(&str) -> bool) -> String {
     let halved = text.replace(r"\\", r"\");
     if halved == text || text.replace(r"\\", "").contains('\\') || !is_valid(&halved) {
-        return Ok(text);
+        return text.to_owned();
     }
-    let warning = node.span.warning(format!("this is escaped twice, and is read as {halved}"));
-    report.add(warning.help("only CTS needs that; write half as many backslashes"));
-    Ok(halved)
+    let warning = at.span().warning(format!("this is escaped twice, and is read as {halved}"));
+    at.report.add(warning.help("only CTS needs that; write half as many backslashes"));
+    halved
 }
 
 fn fixed(pattern: &str) -> Regex {
@@ -87,7 +66,8 @@ fn fixed(pattern: &str) -> Regex {
 
 /// Rewrites what Go's RE2 reads as plain text but the `regex` crate refuses or reads as syntax.
 fn from_re2(pattern: &str) -> String {
-    // No piece needs its closing mark, or each `[` would search the rest of the text for one.
+    // Closing marks are optional here. If they were required, each unclosed `[` would make the
+    // search go through the rest of the text.
     static PIECE: LazyLock<Regex> = LazyLock::new(|| {
         fixed(
             r"(?sx) \\Q (?<quoted>.*?) (?:\\E|$)

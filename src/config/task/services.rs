@@ -3,29 +3,22 @@
 
 use std::collections::BTreeMap;
 
-use super::options::Options;
-use super::pattern::Literal;
-use crate::config::Report;
-use crate::config::catalog::Catalogs;
-use crate::config::decode::{Block, FromNode, Spanned};
-use crate::config::syntax::Node;
-use crate::task::{Input, Role, Selector, StringMap, Subject, Variable};
+use super::options::FeedOptions;
+use super::pattern;
+use crate::config::catalog::CatalogBlocks;
+use crate::config::decode::{Block, Spanned};
+use crate::config::spec::{self, Location};
+use crate::task::spec::{SERVICE_KEYS, ServiceSpec, SpecBlock};
+use crate::task::{Input, Role, Selector, StringMap, Subject, TaskSpec, Variable};
 
-/// By ID.
-pub struct ServiceBlocks(BTreeMap<String, Service>);
+/// By id.
+pub struct ServiceBlocks(BTreeMap<String, (ServiceSpec, ServiceSelection)>);
 
 #[derive(Clone, Default)]
-struct Service {
+struct ServiceSelection {
     names: Vec<String>,
-    options: Options,
+    options: FeedOptions,
     user_meta: StringMap,
-}
-
-/// A task's `services` list as written. Its faults are for [`ServiceBlocks::input`] to report.
-pub fn listed(task: &Node) -> Vec<String> {
-    let unheard = Report::default();
-    let ids = Block::new("`task`", [task], &unheard).get("services");
-    Literal::distinct(ids.unwrap_or_default())
 }
 
 impl ServiceBlocks {
@@ -37,15 +30,18 @@ impl ServiceBlocks {
             let mut block = Block::new("`service`", [tree], root.report);
             block.ignore("description");
             block.refuse("tag", r#"write `filter = "\"TAG\" in Service.Tags"` instead"#);
-            let name = block.require("name").map(|Literal(name)| name);
-            let id = block.text("id").or_else(|| name.clone());
-            let service = Service {
+            let (values, positions) = spec::read_keys(&mut block, &SERVICE_KEYS);
+            let (spec, at) = (ServiceSpec::from_values(&values), positions.root(root.report));
+            let name = spec.name.as_ref().and_then(|name| pattern::literal(name, &at.at("name")));
+            let id = spec.id.clone().or_else(|| name.clone());
+            let mut selection = ServiceSelection {
                 names: name.into_iter().collect(),
-                options: Options::default().read(&mut block, "services"),
-                user_meta: block.get("cts_user_defined_meta").unwrap_or_default(),
+                options: FeedOptions::default(),
+                user_meta: spec.cts_user_defined_meta.clone(),
             };
+            selection.options.add(&spec.options, &at);
             if let Some(id) = id
-                && by_id.insert(id.clone(), service).is_some()
+                && by_id.insert(id.clone(), (spec, selection)).is_some()
             {
                 let error =
                     tree.span.error(format!("there is already a `service` block for `{id}`"));
@@ -55,34 +51,40 @@ impl ServiceBlocks {
         Self(by_id)
     }
 
+    /// The blocks that a task's `services` list refers to.
+    pub fn used_by(&self, task: &TaskSpec) -> Vec<ServiceSpec> {
+        task.services.iter().filter_map(|id| Some(self.0.get(id)?.0.clone())).collect()
+    }
+
     /// The input that a task's `services` list stands for.
     pub fn input(
         &self,
-        task: &mut Block,
+        task: &TaskSpec,
+        at: &Location,
         role: Role,
-        catalogs: &Catalogs,
+        catalogs: &CatalogBlocks,
     ) -> Option<Spanned<Input>> {
-        let report = task.report;
         let block = if role.triggers() { "condition" } else { "module_input" };
         let advice = format!("write `{block} \"services\" {{ names = […] }}` instead");
-        let entry = task.deprecated("services", &advice).pop()?;
-        let ids = report.ok(Vec::from_node(&entry.node, report)).filter(|ids| !ids.is_empty())?;
-        let catalog = report.ok(catalogs.choose(None, &entry.key_span))?.pop()?;
+        at.warn_deprecated("services", &advice);
+        let (report, at) = (at.report, at.at("services"));
+        let ids = pattern::literals(&task.services, &at).filter(|ids| !ids.is_empty())?;
+        let catalog = report.ok(catalogs.choose(None, &at.key_span()))?.pop()?;
 
-        let (mut plain, mut services) = (Service::default(), Vec::new());
-        for id in Literal::distinct(ids) {
+        let (mut plain, mut selections) = (ServiceSelection::default(), Vec::new());
+        for id in ids {
             match self.0.get(&id) {
-                Some(service) => services.push(service.clone()),
+                Some((_, selection)) => selections.push(selection.clone()),
                 None => plain.names.push(id),
             }
         }
-        services.extend(Some(plain).filter(|plain| !plain.names.is_empty()));
-        let feed = |Service { names, options, user_meta }| {
+        selections.extend(Some(plain).filter(|plain| !plain.names.is_empty()));
+        let feed = |ServiceSelection { names, options, user_meta }| {
             let subject = Subject::Services { select: Selector::Names(names), filter: None };
             options.feed(&catalog, "services", subject, user_meta, report)
         };
-        let feeds = services.into_iter().map(feed).collect();
+        let feeds = selections.into_iter().map(feed).collect();
         let input = Input { variable: Variable::Services, role, feeds, ignore_changes: Vec::new() };
-        Some(Spanned { value: input, span: entry.key_span.clone() })
+        Some(Spanned { value: input, span: at.key_span() })
     }
 }

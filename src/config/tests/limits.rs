@@ -83,7 +83,7 @@ fn a_whole_number_keeps_its_digits_in_hcl_and_in_json() {
     for file in [format!("a = {numbers}"), format!("{{\"a\": {numbers}}}")] {
         let config = task("variable_files = \"v\"");
         let loaded = load_files(&[("conf/a.hcl", &config), ("v", &file)], &[]).unwrap();
-        assert_eq!(loaded.config.tasks[0].variables["a"], expected, "{file}");
+        assert_eq!(loaded.config.tasks[0].variables.to_values()["a"], expected, "{file}");
     }
 }
 

@@ -29,7 +29,7 @@ fn a_recipe_gives_the_same_task_again_and_holds_no_secret() {
     let mut set = loaded.config.machine_sets.remove(0);
     assert_eq!(json!(set.design.constraints), json!({ "cores": 2, "memory": "4G" }));
     assert!(!json!(set.design).to_string().contains("hunter2"));
-    set.template.hooks.clear();
+    (set.template.hooks, set.template.hook) = Default::default();
     assert_eq!(
         loaded.rules.decode_recipe(&set.name, &set.design.recipe),
         Ok((set.template, vec![]))

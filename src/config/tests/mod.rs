@@ -39,3 +39,11 @@ fn warnings(text: &str) -> String {
 fn task(body: &str) -> String {
     format!("task {{\nname = \"t\" module = \"a/b/c\"\n{body}\n}}\n")
 }
+
+/// The task `t` on the service `web`, with `keys` added, beside the top-level text `config`.
+pub fn test_task(config: &str, keys: serde_json::Value) -> Task {
+    let condition = serde_json::json!({ "services": { "names": ["web"] } });
+    let mut block = serde_json::json!({ "name": "t", "module": "a/b/c", "condition": condition });
+    block.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    loaded(&format!("port = 0\n{config}")).rules.decode(&block).unwrap().0
+}

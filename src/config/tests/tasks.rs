@@ -100,12 +100,12 @@ fn variable_files_hold_constant_expressions_and_override_variables() {
     let body = r#"variables { a = "1" f = "\"text\"" } arguments = { g = ["${x}"] }"#;
     let task = with_variable_file(file, body).unwrap();
     assert_eq!(
-        json!(task.variables),
+        json!(task.variables.to_values()),
         json!({"a": 6, "b": [{"c": null}], "d": "${x} %{y}", "e": "${x} 1\n", "f": "text"})
     );
     assert_eq!(json!(task.arguments), json!({"g": ["${x}"]}));
     let task = with_variable_file(r#"{"a": "${x}"}"#, "").unwrap();
-    assert_eq!(json!(task.variables), json!({"a": "${x}"}));
+    assert_eq!(json!(task.variables.to_values()), json!({"a": "${x}"}));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::task::Task;
 
 /// Where a local module goes, from the root module.
 pub const MODULE_DIR: &str = "tfsync-module";
-/// Of the files, before compression.
+/// The most that an upload's files may hold, before compression.
 const MAX_BYTES: u64 = 100 << 20;
 
 struct Archive {
@@ -97,7 +97,7 @@ impl Archive {
     }
 }
 
-/// What a module has no use for, and is likely to hold secrets.
+/// Whether the entry is left out of the upload: a module does not need it, and it may hold secrets.
 fn is_withheld(entry: &DirEntry, own: &[PathBuf]) -> bool {
     let name = entry.file_name().to_string_lossy();
     let real = entry.path().canonicalize().unwrap_or_default();

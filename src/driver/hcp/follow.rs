@@ -3,29 +3,34 @@
 use std::time::{Duration, Instant};
 
 use super::logs::Log;
-use super::resource::Resource;
-use super::run::{Pace, Run, Stage};
-use super::transport::Api;
-use super::workspace::Workspace;
+use super::resource::HcpResource;
+use super::run::{PollInterval, RemoteRun, Stage};
+use super::transport::HcpApi;
+use super::workspace::RemoteWorkspace;
 use crate::driver::{DriverError, Job, diagnostics};
 use crate::task::{Changes, Lease, Plan};
 
 /// How long a stopped job waits for its run to end.
-pub const WIND_DOWN: Duration = Duration::from_secs(30);
+pub const GRACE_PERIOD: Duration = Duration::from_secs(30);
 /// How long a run may look confirmable after it was confirmed, or before it applies by itself.
 const SETTLING: Duration = Duration::from_secs(15);
 
-pub struct Follower<'a> {
-    api: &'a Api<'a>,
+pub struct RunFollower<'a> {
+    api: &'a HcpApi<'a>,
     job: &'a Job,
-    run: Run,
+    run: RemoteRun,
     url: String,
     plan_log: Log,
     apply_log: Log,
 }
 
-impl<'a> Follower<'a> {
-    pub fn new(api: &'a Api<'a>, job: &'a Job, workspace: &Workspace, run: Run) -> Self {
+impl<'a> RunFollower<'a> {
+    pub fn new(
+        api: &'a HcpApi<'a>,
+        job: &'a Job,
+        workspace: &RemoteWorkspace,
+        run: RemoteRun,
+    ) -> Self {
         let url = format!("{}/runs/{}", workspace.url, run.0.id);
         job.transcript.push(&format!("Run: {url}\n"));
         tracing::info!(task_name = %job.task.name, %url, "following the run");
@@ -33,7 +38,8 @@ impl<'a> Follower<'a> {
         Self { api, job, run, url, plan_log, apply_log }
     }
 
-    /// Of a run that does not apply by itself. Guards judge this plan, so it must be whole.
+    /// Waits for the plan of a run that does not apply by itself. Guards judge it, so it must be
+    /// complete.
     pub async fn planned(mut self) -> Result<Plan, DriverError> {
         self.follow(false).await?;
         if matches!(self.run.stage(), Stage::Failed | Stage::Dropped) {
@@ -55,7 +61,7 @@ impl<'a> Follower<'a> {
         Ok(plan)
     }
 
-    /// `confirm` is whether tfsync may give the word, if the run asks for it.
+    /// Follows the run to its end. With `confirm`, tfsync confirms a run that waits for that.
     pub async fn applied(mut self, confirm: bool) -> Result<Changes, DriverError> {
         self.follow(confirm).await?;
         let waits = match self.run.stage() {
@@ -83,13 +89,13 @@ impl<'a> Follower<'a> {
         if !job.lease.holds() {
             return Err(DriverError::Interrupted(format!("the wait for the run {}", self.url)));
         }
-        let api = Api { lease: Lease::default(), ..self.api.clone() };
+        let api = HcpApi { lease: Lease::default(), ..self.api.clone() };
         let wind_down = async {
             self.run.refresh(&api).await?;
             self.run.end(&api, true).await?;
             self.finish_logs().await
         };
-        let remark = match tokio::time::timeout(WIND_DOWN, wind_down).await {
+        let remark = match tokio::time::timeout(GRACE_PERIOD, wind_down).await {
             Err(_) | Ok(Err(_)) if !self.run.is_over() => ", which may still be going,",
             _ => "",
         };
@@ -97,13 +103,13 @@ impl<'a> Follower<'a> {
     }
 
     async fn watch(&mut self, confirm: bool) -> Result<(), DriverError> {
-        let (mut pace, mut status) = (Pace::default(), String::new());
+        let (mut poll, mut status) = (PollInterval::default(), String::new());
         let mut confirmable_since: Option<Instant> = None;
         loop {
             if status != self.run.status() {
                 self.run.status().clone_into(&mut status);
                 tracing::debug!(task_name = %self.job.task.name, status, "the run has moved on");
-                pace = Pace::default();
+                poll = PollInterval::default();
             }
             let has_settled = confirmable_since.map(|since| since.elapsed() > SETTLING);
             match self.run.stage() {
@@ -131,7 +137,7 @@ impl<'a> Follower<'a> {
                 }
                 _ => return self.finish_logs().await,
             }
-            pace.wait().await;
+            poll.wait().await;
             self.run.refresh(self.api).await?;
         }
     }
@@ -152,11 +158,11 @@ impl<'a> Follower<'a> {
         Ok(self.describe(&self.read_plan().await?))
     }
 
-    async fn read_plan(&self) -> Result<Resource, DriverError> {
+    async fn read_plan(&self) -> Result<HcpResource, DriverError> {
         Ok(self.api.get("read the run's plan", &plan_path(&self.run)?).await?)
     }
 
-    fn describe(&self, plan: &Resource) -> Plan {
+    fn describe(&self, plan: &HcpResource) -> Plan {
         let count = |name| plan.stated(name).unwrap_or(0);
         let changes = Changes {
             add: count("resource-additions"),
@@ -169,8 +175,8 @@ impl<'a> Follower<'a> {
                 "\nA policy objects to this plan, so a run would wait for an override.\n",
             );
         }
-        // Guards and hooks pass over a plan without changes, so that takes the service's word, and a
-        // run that can no longer be applied.
+        // Guards and hooks skip a plan without changes. So a plan counts as empty only if the
+        // service says so, and the run can no longer be applied.
         let has_changes = [plan, &self.run.0].map(|it| it.stated("has-changes"));
         let is_unchanged = self.run.stage() == Stage::Planned
             && has_changes.contains(&Some(false))
@@ -200,7 +206,7 @@ impl<'a> Follower<'a> {
     }
 }
 
-pub fn plan_path(run: &Run) -> Result<String, DriverError> {
+pub fn plan_path(run: &RemoteRun) -> Result<String, DriverError> {
     run.part("plan").ok_or_else(|| DriverError::Service(format!("{} has no plan", run.0.id)))
 }
 
@@ -217,7 +223,7 @@ pub async fn stopped(job: &Job) {
     job.cancel.run_until_cancelled(run_out).await;
 }
 
-/// For work that can be dropped at any point.
+/// Runs work that is safe to drop at any point, until the job is stopped.
 pub async fn unless_stopped<T>(
     job: &Job,
     work: impl Future<Output = Result<T, DriverError>>,

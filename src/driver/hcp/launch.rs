@@ -3,38 +3,39 @@
 use serde_json::json;
 
 use super::archive;
-use super::follow::{WIND_DOWN, stopped, unless_stopped};
-use super::run::{Pace, Purpose, Run};
-use super::transport::{Api, RETRIES, back_off};
+use super::follow::{GRACE_PERIOD, stopped, unless_stopped};
+use super::run::{PollInterval, RemoteRun, RunKind};
+use super::transport::{HcpApi, RETRIES, back_off};
 use super::variables::{self, Overrides};
-use super::workspace::Workspace;
+use super::workspace::RemoteWorkspace;
 use crate::config::CloudConfig;
 use crate::driver::{DriverError, Job};
 use crate::files::blocking;
 
 /// Whether the caller is the task's owner, in its turn, and so may change the workspace.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum WorkspaceAccess {
     Owner,
     Visitor,
 }
 
 pub struct Launched {
-    pub workspace: Workspace,
-    pub run: Run,
-    /// Variables that the run has the workspace's values for, rather than the job's.
+    pub workspace: RemoteWorkspace,
+    pub run: RemoteRun,
+    /// Variables for which the run uses the workspace's value rather than the job's.
     pub withheld: Vec<String>,
 }
 
-/// Picks up the unfinished run that does just this, or else creates one.
+/// Resumes an unfinished run with the same purpose and inputs, or else creates a run.
 pub async fn launch(
-    api: &Api<'_>,
+    api: &HcpApi<'_>,
     config: &CloudConfig,
     job: &Job,
-    purpose: Purpose,
-    standing: Standing,
+    purpose: RunKind,
+    access: WorkspaceAccess,
 ) -> Result<Launched, DriverError> {
-    let workspace = unless_stopped(job, Workspace::find_or_create(api, config, &job.task)).await?;
+    let workspace =
+        unless_stopped(job, RemoteWorkspace::find_or_create(api, config, &job.task)).await?;
     if !purpose.is_speculative()
         && let Some(run) = unless_stopped(job, resume(api, &workspace, job, purpose)).await?
     {
@@ -42,7 +43,7 @@ pub async fn launch(
     }
     let ready = async {
         let archive = pack(config, job, workspace.resource.text("working-directory")).await?;
-        let overrides = if standing == Standing::Visitor && workspace.is_live(api).await? {
+        let overrides = if access == WorkspaceAccess::Visitor && workspace.is_live(api).await? {
             variables::overrides(api, &workspace, job).await?
         } else {
             workspace.align(api, config, &job.task).await?;
@@ -55,10 +56,10 @@ pub async fn launch(
     // A stopped job still waits for the answer, or it would leave a run that nobody takes down.
     let too_late = async {
         stopped(job).await;
-        tokio::time::sleep(WIND_DOWN).await;
+        tokio::time::sleep(GRACE_PERIOD).await;
     };
     let run = tokio::select! {
-        run = Run::create(api, &workspace, &configuration, (purpose, job.digest), &variables) => run?,
+        run = RemoteRun::create(api, &workspace, &configuration, (purpose, job.digest), &variables) => run?,
         () = too_late => return Err(DriverError::Interrupted("the creation of a run".to_owned())),
     };
     Ok(Launched { workspace, run, withheld })
@@ -69,14 +70,15 @@ pub async fn pack(config: &CloudConfig, job: &Job, top: &str) -> Result<Vec<u8>,
     blocking(move || archive::pack(&job.task, &job.root, &top, &own)).await
 }
 
-/// An unfinished run of tfsync's that does something else is out of the way when this returns.
+/// Finds the unfinished run to resume. A run of tfsync's with another purpose or other inputs has
+/// ended when this returns.
 async fn resume(
-    api: &Api<'_>,
-    workspace: &Workspace,
+    api: &HcpApi<'_>,
+    workspace: &RemoteWorkspace,
     job: &Job,
-    purpose: Purpose,
-) -> Result<Option<Run>, DriverError> {
-    let Some(mut run) = Run::unfinished(api, workspace).await? else { return Ok(None) };
+    purpose: RunKind,
+) -> Result<Option<RemoteRun>, DriverError> {
+    let Some(mut run) = RemoteRun::unfinished(api, workspace).await? else { return Ok(None) };
     if run.is_for(purpose, job.digest) {
         return Ok(Some(run));
     }
@@ -87,17 +89,17 @@ async fn resume(
 
 /// Gives the id of a configuration version that is ready to run.
 async fn upload(
-    api: &Api<'_>,
-    workspace: &Workspace,
+    api: &HcpApi<'_>,
+    workspace: &RemoteWorkspace,
     archive: &[u8],
-    purpose: Purpose,
+    purpose: RunKind,
 ) -> Result<String, DriverError> {
     let what = format!("add a configuration to the workspace {}", workspace.name);
     let attributes = json!({ "auto-queue-runs": false, "speculative": purpose.is_speculative() });
     let data = json!({ "type": "configuration-versions", "attributes": attributes });
     let (path, mut faults) = (workspace.path("/configuration-versions"), 0);
     let version = loop {
-        // One that was made and never filled does no harm.
+        // Retrying is safe: a configuration version that gets no upload does no harm.
         match api.create(&what, &path, data.clone()).await {
             Err(error) if error.is_unsure() && faults < RETRIES => back_off(faults).await,
             result => break result?,
@@ -105,7 +107,8 @@ async fn upload(
         faults += 1;
     };
     api.host.upload(version.text("upload-url"), archive).await?;
-    let (path, mut pace) = (format!("configuration-versions/{}", version.id), Pace::default());
+    let (path, mut poll) =
+        (format!("configuration-versions/{}", version.id), PollInterval::default());
     loop {
         let version = api.get(&what, &path).await?;
         match version.text("status") {
@@ -114,7 +117,7 @@ async fn upload(
                 let why = version.text("error-message");
                 return Err(DriverError::Service(format!("cannot {what}: it is {status}. {why}")));
             }
-            _ => pace.wait().await,
+            _ => poll.wait().await,
         }
     }
 }

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use super::transport::{Api, ApiError, RETRIES};
+use super::transport::{HcpApi, HcpError, RETRIES};
 use crate::driver::Transcript;
 use crate::driver::plain::plain;
 use crate::driver::transcript::Clipped;
+use crate::process::Printed;
 use crate::secrets::{MaskedStream, mask};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
-/// The marks around a whole log.
+/// The bytes that the service puts before and after a complete log.
 const START: u8 = 2;
 const END: u8 = 3;
 /// How often the end of a log is looked for, since it may trail the status.
-const LAST_LOOKS: u32 = 10;
+const MAX_FINAL_READS: u32 = 10;
 
 pub struct Log {
     transcript: Transcript,
@@ -22,7 +23,7 @@ pub struct Log {
     offset: usize,
     is_marked: bool,
     is_whole: bool,
-    /// A line that has not ended yet: half a secret would not be masked.
+    /// The last line, held back until it ends, since half of a secret would not be masked.
     partial: Vec<u8>,
     stream: MaskedStream,
     text: Clipped,
@@ -43,14 +44,14 @@ impl Log {
     }
 
     /// Takes what is new in the log of the plan or apply at `path`.
-    pub async fn catch_up(&mut self, api: &Api<'_>, path: &str) {
+    pub async fn catch_up(&mut self, api: &HcpApi<'_>, path: &str) {
         // `finish` reports a fault that lasts.
         let _ = self.read(api, path, 0).await;
     }
 
-    /// Takes the rest, of a plan or apply that has ended.
-    pub async fn finish(&mut self, api: &Api<'_>, path: &str) {
-        for _ in 0..LAST_LOOKS {
+    /// Reads the rest of the log of a plan or apply that has ended.
+    pub async fn finish(&mut self, api: &HcpApi<'_>, path: &str) {
+        for _ in 0..MAX_FINAL_READS {
             match self.read(api, path, RETRIES).await {
                 Ok(()) if self.is_marked && !self.is_whole => {}
                 Ok(()) => break,
@@ -66,12 +67,12 @@ impl Log {
         self.transcript.push(&self.stream.flush());
     }
 
-    /// Masked, and without colour.
+    /// The log's text, masked and without colour.
     pub fn text(&self) -> String {
         mask(&self.text.text()).into_owned()
     }
 
-    async fn read(&mut self, api: &Api<'_>, path: &str, retries: u32) -> Result<(), ApiError> {
+    async fn read(&mut self, api: &HcpApi<'_>, path: &str, retries: u32) -> Result<(), HcpError> {
         const WHAT: &str = "read the run's log";
         if self.url.is_empty() {
             self.url = api.get(WHAT, path).await?.text("log-read-url").to_owned();
@@ -99,7 +100,7 @@ impl Log {
     fn emit(&mut self, bytes: usize) {
         let raw = Vec::from_iter(self.partial.drain(..bytes));
         let lines = plain(&String::from_utf8_lossy(&raw));
-        self.transcript.push(&self.stream.push(&lines));
+        self.transcript.push(&self.stream.push(Printed::Lines(&lines)));
         self.text.push(&lines);
     }
 }

@@ -20,13 +20,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Deserialize;
 
-use self::follow::{Follower, plan_path, unless_stopped};
-use self::launch::{Launched, Standing, launch};
-use self::run::{Pace, Purpose, Run, Stage};
-use self::transport::{Api, Host};
-use self::workspace::Workspace;
+use self::follow::{RunFollower, plan_path, unless_stopped};
+use self::launch::{Launched, WorkspaceAccess, launch};
+use self::run::{PollInterval, RemoteRun, RunKind, Stage};
+use self::transport::{HcpApi, HcpHost};
+use self::workspace::RemoteWorkspace;
 use super::module::local_path;
-use super::{Consent, Decision, Driver, DriverError, Fate, Intent, Job};
+use super::{Consent, DiscardResult, Driver, DriverError, Intent, Job, RemoteDecision};
 use crate::config::{CloudConfig, Endpoint};
 use crate::net::{NetError, Server};
 use crate::render::Site;
@@ -39,10 +39,10 @@ const LISTEN_AGAIN: Duration = Duration::from_secs(10);
 pub struct Hcp {
     config: CloudConfig,
     secrets: Secrets,
-    host: Host,
+    host: HcpHost,
 }
 
-/// What every plan in JSON has.
+/// The fields that every plan in JSON has.
 #[derive(Deserialize)]
 struct PlanDocument {
     #[serde(rename = "format_version")]
@@ -54,29 +54,29 @@ impl Hcp {
     pub fn new(config: &CloudConfig, secrets: Secrets) -> Result<Self, NetError> {
         let server =
             Server::new(&Endpoint::Url(config.url.clone()), &config.tls, &config.transport)?;
-        Ok(Self { config: config.clone(), secrets, host: Host::new(config.url.clone(), server) })
+        Ok(Self { config: config.clone(), secrets, host: HcpHost::new(config.url.clone(), server) })
     }
 
     /// The token is read afresh for each piece of work, so that it can be rotated.
-    async fn api(&self, lease: &Lease) -> Result<Api<'_>, DriverError> {
+    async fn api(&self, lease: &Lease) -> Result<HcpApi<'_>, DriverError> {
         let token = self.secrets.evaluate(&self.config.token).await;
         let token = token.map_err(|error| DriverError::Service(error.to_string()))?;
         if token.expose().is_empty() {
             return Err(DriverError::Service("the driver's `token` is empty".to_owned()));
         }
-        Ok(Api { host: &self.host, token, lease: lease.clone() })
+        Ok(HcpApi { host: &self.host, token, lease: lease.clone() })
     }
 
     async fn speculate(
         &self,
         job: &Job,
-        purpose: Purpose,
-        standing: Standing,
+        purpose: RunKind,
+        access: WorkspaceAccess,
     ) -> Result<Plan, DriverError> {
         let api = self.api(&job.lease).await?;
         let Launched { workspace, run, withheld } =
-            launch(&api, &self.config, job, purpose, standing).await?;
-        let mut plan = Follower::new(&api, job, &workspace, run).planned().await?;
+            launch(&api, &self.config, job, purpose, access).await?;
+        let mut plan = RunFollower::new(&api, job, &workspace, run).planned().await?;
         if !withheld.is_empty() {
             plan.text.push_str(&format!(
                 "\nThis plan has the workspace's values for {}, which may differ from the task's: \
@@ -89,34 +89,40 @@ impl Hcp {
 
     async fn latest(
         &self,
-        api: &Api<'_>,
+        api: &HcpApi<'_>,
         task: &Task,
-    ) -> Result<Option<(Workspace, Run)>, DriverError> {
-        let Some(workspace) = Workspace::find(api, &self.config, task).await? else {
+    ) -> Result<Option<(RemoteWorkspace, RemoteRun)>, DriverError> {
+        let Some(workspace) = RemoteWorkspace::find(api, &self.config, task).await? else {
             return Ok(None);
         };
-        Ok(Run::latest(api, &workspace).await?.map(|run| (workspace, run)))
+        Ok(RemoteRun::latest(api, &workspace).await?.map(|run| (workspace, run)))
     }
 
     /// The saved plan, if it is of this job.
-    async fn saved(&self, api: &Api<'_>, job: &Job) -> Result<(Workspace, Run), DriverError> {
+    async fn saved(
+        &self,
+        api: &HcpApi<'_>,
+        job: &Job,
+    ) -> Result<(RemoteWorkspace, RemoteRun), DriverError> {
         let latest = unless_stopped(job, self.latest(api, &job.task)).await?;
-        let fits = |run: &Run| {
-            [Purpose::Plan, Purpose::Apply].iter().any(|purpose| run.is_for(*purpose, job.digest))
+        let fits = |run: &RemoteRun| {
+            [RunKind::Plan, RunKind::Apply].iter().any(|purpose| run.is_for(*purpose, job.digest))
                 && run.stage() != Stage::Dropped
         };
         latest.filter(|(_, run)| fits(run)).ok_or(DriverError::StalePlan)
     }
 
-    async fn await_decision(&self, task: &Task) -> Result<Decision, DriverError> {
-        let (api, mut pace) = (self.api(&Lease::default()).await?, Pace::default());
+    async fn await_decision(&self, task: &Task) -> Result<RemoteDecision, DriverError> {
+        let (api, mut poll) = (self.api(&Lease::default()).await?, PollInterval::default());
         let (_, mut run) = self.latest(&api, task).await?.ok_or(DriverError::StalePlan)?;
         loop {
             match run.stage() {
-                Stage::Passing | Stage::Confirmable | Stage::Blocked => pace.wait().await,
-                Stage::Dropped if !run.has_applied(&api).await? => return Ok(Decision::Rejected),
-                // `apply_plan` tells how it went.
-                _ => return Ok(Decision::Approved),
+                Stage::Passing | Stage::Confirmable | Stage::Blocked => poll.wait().await,
+                Stage::Dropped if !run.has_applied(&api).await? => {
+                    return Ok(RemoteDecision::Rejected);
+                }
+                // The run has been confirmed. `apply_plan` reports its result.
+                _ => return Ok(RemoteDecision::Approved),
             }
             run.refresh(&api).await?;
         }
@@ -124,7 +130,7 @@ impl Hcp {
 
     async fn state_exists(&self, task: &Task) -> Result<bool, DriverError> {
         let api = self.api(&Lease::default()).await?;
-        match Workspace::find(&api, &self.config, task).await? {
+        match RemoteWorkspace::find(&api, &self.config, task).await? {
             Some(workspace) => workspace.has_state(&api).await,
             None => Ok(false),
         }
@@ -147,13 +153,14 @@ impl Driver for Hcp {
     }
 
     async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {
-        let purpose = if intent == Intent::Destroy { Purpose::Destroy } else { Purpose::Apply };
+        let purpose = if intent == Intent::Destroy { RunKind::Destroy } else { RunKind::Apply };
         let api = self.api(&job.lease).await?;
-        let it = launch(&api, &self.config, job, purpose, Standing::Owner).await?;
-        // Only a person asks for a destroy, and that is the word that a manual workspace waits for.
-        let follower = Follower::new(&api, job, &it.workspace, it.run);
+        let it = launch(&api, &self.config, job, purpose, WorkspaceAccess::Owner).await?;
+        // Only a person can ask for a destroy, so tfsync confirms it even in a manual workspace.
+        let follower = RunFollower::new(&api, job, &it.workspace, it.run);
         match follower.applied(intent == Intent::Destroy).await {
-            // Nothing would follow it, so a later override must find nothing to apply.
+            // tfsync would not follow this run, so it is discarded before a policy override can
+            // apply it.
             Err(DriverError::Waiting { plan, .. }) if intent == Intent::Destroy => {
                 self.discard_plan(&job.task).await?;
                 let url = plan.url.unwrap_or_default();
@@ -167,7 +174,7 @@ impl Driver for Hcp {
 
     async fn plan(&self, job: &Job) -> Result<Plan, DriverError> {
         let api = self.api(&job.lease).await?;
-        let mut it = launch(&api, &self.config, job, Purpose::Plan, Standing::Owner).await?;
+        let mut it = launch(&api, &self.config, job, RunKind::Plan, WorkspaceAccess::Owner).await?;
         if it.run.applies_by_itself(&it.workspace) {
             let interrupt = it.run.stage() != Stage::Applying;
             unless_stopped(job, async { Ok(it.run.end(&api, interrupt).await?) }).await?;
@@ -177,23 +184,23 @@ impl Driver for Hcp {
                 it.workspace.url
             )));
         }
-        Follower::new(&api, job, &it.workspace, it.run).planned().await
+        RunFollower::new(&api, job, &it.workspace, it.run).planned().await
     }
 
     async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError> {
         const WHAT: &str = "read the plan as JSON, which takes admin access to the workspace";
-        let (api, mut pace) = (self.api(&job.lease).await?, Pace::default());
+        let (api, mut poll) = (self.api(&job.lease).await?, PollInterval::default());
         let path = format!("{}/json-output", plan_path(&self.saved(&api, job).await?.1)?);
         let read = async {
             loop {
                 match api.document(WHAT, &path).await? {
                     Some(json) => return Ok(json),
-                    None => pace.wait().await,
+                    None => poll.wait().await,
                 }
             }
         };
         let json = unless_stopped(job, read).await?;
-        // A hook that looks for something to object to would find nothing in a proxy's page.
+        // A policy hook would pass a proxy's error page, so the reply must be checked to be a plan.
         match serde_json::from_slice::<PlanDocument>(&json) {
             Ok(_) => Ok(json),
             Err(_) => Err(DriverError::Service(
@@ -206,23 +213,27 @@ impl Driver for Hcp {
         let api = self.api(&job.lease).await?;
         let (workspace, run) = self.saved(&api, job).await?;
         let confirm = consent == Consent::Person || workspace.applies_by_itself();
-        Follower::new(&api, job, &workspace, run).applied(confirm).await
+        RunFollower::new(&api, job, &workspace, run).applied(confirm).await
     }
 
-    async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError> {
+    async fn discard_plan(&self, task: &Task) -> Result<DiscardResult, DriverError> {
         let discard = async {
             let api = self.api(&Lease::default()).await?;
             let Some((_, mut run)) = self.latest(&api, task).await? else {
-                return Ok(Fate::Discarded);
+                return Ok(DiscardResult::Discarded);
             };
             run.end(&api, false).await?;
-            Ok(if run.has_applied(&api).await? { Fate::Applied } else { Fate::Discarded })
+            Ok(if run.has_applied(&api).await? {
+                DiscardResult::Applied
+            } else {
+                DiscardResult::Discarded
+            })
         };
         let late = |_| DriverError::Interrupted("the wait for the task's earlier run".to_owned());
         tokio::time::timeout(task.timeout, discard).await.map_err(late)?
     }
 
-    async fn decision(&self, task: &Task) -> Decision {
+    async fn decision(&self, task: &Task) -> RemoteDecision {
         loop {
             match self.await_decision(task).await {
                 Ok(decision) => return decision,
@@ -234,22 +245,22 @@ impl Driver for Hcp {
         }
     }
 
-    async fn look(&self, job: &Job) -> Result<Plan, DriverError> {
-        self.speculate(job, Purpose::Inspect, Standing::Owner).await
+    async fn background_plan(&self, job: &Job) -> Result<Plan, DriverError> {
+        self.speculate(job, RunKind::Inspect, WorkspaceAccess::Owner).await
     }
 
     async fn inspect(&self, job: &Job, intent: Intent) -> Result<Plan, DriverError> {
         let purpose = match intent {
-            Intent::Converge => Purpose::Inspect,
-            Intent::Destroy => Purpose::InspectDestroy,
+            Intent::Converge => RunKind::Inspect,
+            Intent::Destroy => RunKind::InspectDestroy,
         };
-        self.speculate(job, purpose, Standing::Visitor).await
+        self.speculate(job, purpose, WorkspaceAccess::Visitor).await
     }
 
     async fn validate(&self, job: &Job) -> Result<(), DriverError> {
         let check = async {
             let api = self.api(&job.lease).await?;
-            if Workspace::find(&api, &self.config, &job.task).await?.is_none() {
+            if RemoteWorkspace::find(&api, &self.config, &job.task).await?.is_none() {
                 workspace::may_create(&self.config, &job.task)?;
             }
             launch::pack(&self.config, job, "").await.map(drop)
@@ -269,7 +280,7 @@ impl Driver for Hcp {
     async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError> {
         let read = async {
             let api = self.api(&job.lease).await?;
-            match Workspace::find(&api, &self.config, &job.task).await? {
+            match RemoteWorkspace::find(&api, &self.config, &job.task).await? {
                 Some(workspace) => outputs::read(&api, &workspace).await,
                 None => Ok(None),
             }

@@ -4,15 +4,18 @@ use std::time::{Duration, Instant};
 
 use reqwest::StatusCode;
 
-use super::transport::Api;
-use super::workspace::Workspace;
+use super::transport::HcpApi;
+use super::workspace::RemoteWorkspace;
 use crate::driver::DriverError;
 use crate::task::Outputs;
 
 /// The service takes a while to read a new state, and answers 503 until it has.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STATE_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub async fn read(api: &Api<'_>, workspace: &Workspace) -> Result<Option<Outputs>, DriverError> {
+pub async fn read(
+    api: &HcpApi<'_>,
+    workspace: &RemoteWorkspace,
+) -> Result<Option<Outputs>, DriverError> {
     let what = format!("read the outputs of the workspace {}", workspace.name);
     let (path, since) = (workspace.path("/current-state-version-outputs"), Instant::now());
     let all = loop {
@@ -20,7 +23,7 @@ pub async fn read(api: &Api<'_>, workspace: &Workspace) -> Result<Option<Outputs
             Err(error) if error.is_not_found() && !workspace.names_state() => return Ok(None),
             Err(error)
                 if error.status == Some(StatusCode::SERVICE_UNAVAILABLE)
-                    && since.elapsed() < PATIENCE => {}
+                    && since.elapsed() < STATE_TIMEOUT => {}
             result => break result?,
         }
     };

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const MAX_COMPLAINT_CHARS: usize = 500;
 
 #[derive(Clone, Deserialize)]
-pub struct Resource {
+pub struct HcpResource {
     pub id: String,
     #[serde(default)]
     pub attributes: Value,
@@ -16,7 +16,7 @@ pub struct Resource {
     relationships: Value,
 }
 
-impl Resource {
+impl HcpResource {
     pub fn text(&self, name: &str) -> &str {
         self.attributes[name].as_str().unwrap_or_default()
     }
@@ -25,12 +25,12 @@ impl Resource {
         self.attributes[name] == true
     }
 
-    /// `None` if it is absent, null or of another type.
+    /// An attribute's value; `None` if it is absent, null or of another type.
     pub fn stated<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         T::deserialize(&self.attributes[name]).ok()
     }
 
-    /// The id of what it points to.
+    /// The id of the resource that the relationship `name` points to.
     pub fn related(&self, name: &str) -> Option<&str> {
         self.relationships[name]["data"]["id"].as_str()
     }
@@ -40,7 +40,8 @@ pub fn relation(kind: &str, id: &str) -> Value {
     json!({ "data": { "type": kind, "id": id } })
 }
 
-/// What an error's body says, after a colon. A proxy's page, which may quote the URL, says nothing.
+/// The message in an error's body, after a colon. It is empty for a proxy's page, which may quote
+/// the URL.
 pub fn complaint(body: &[u8]) -> String {
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
     let said = body["errors"].as_array().into_iter().flatten().filter_map(|error| {

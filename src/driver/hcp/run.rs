@@ -7,18 +7,18 @@ use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::resource::{Resource, relation};
-use super::transport::{Api, ApiError, RETRIES, back_off};
-use super::workspace::Workspace;
+use super::resource::{HcpResource, relation};
+use super::transport::{HcpApi, HcpError, RETRIES, back_off};
+use super::workspace::RemoteWorkspace;
 use crate::task::Digest;
 
 const SIGNATURE: &str = "tfsync: ";
-/// For a run whose creation was not answered, before it is asked for again.
-const LOOKS: u32 = 3;
+/// How often tfsync searches for a run whose creation was not answered, before it asks again.
+const MAX_SEARCHES: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// It applies by itself, if the workspace does.
+pub enum RunKind {
+    /// The run applies by itself, if the workspace has auto-apply.
     Apply,
     /// It waits to be confirmed.
     Plan,
@@ -44,12 +44,12 @@ pub enum Stage {
 }
 
 #[derive(Clone)]
-pub struct Run(pub Resource);
+pub struct RemoteRun(pub HcpResource);
 
-/// The waits between looks at something: short at first, since most runs are.
-pub struct Pace(Duration);
+/// The waits between polls. They are short at first, since most runs end soon.
+pub struct PollInterval(Duration);
 
-impl Purpose {
+impl RunKind {
     pub fn is_speculative(self) -> bool {
         matches!(self, Self::Inspect | Self::InspectDestroy)
     }
@@ -67,24 +67,25 @@ impl Purpose {
     }
 }
 
-impl Run {
-    /// Never makes two: after a lost reply it looks for its own message before it asks again.
+impl RemoteRun {
+    /// Creates one run and never two: after a lost reply, it searches for the run before it asks
+    /// again.
     pub async fn create(
-        api: &Api<'_>,
-        workspace: &Workspace,
+        api: &HcpApi<'_>,
+        workspace: &RemoteWorkspace,
         configuration: &str,
-        (purpose, digest): (Purpose, Digest),
+        (purpose, digest): (RunKind, Digest),
         variables: &[Value],
-    ) -> Result<Self, ApiError> {
+    ) -> Result<Self, HcpError> {
         let message = format!("{}({:08x})", purpose.label(digest), Uuid::new_v4().as_fields().0);
         let mut attributes = json!({
             "message": message,
-            "is-destroy": matches!(purpose, Purpose::Destroy | Purpose::InspectDestroy),
+            "is-destroy": matches!(purpose, RunKind::Destroy | RunKind::InspectDestroy),
         });
         match purpose {
-            Purpose::Apply | Purpose::Destroy => {}
-            Purpose::Plan => attributes["auto-apply"] = json!(false),
-            Purpose::Inspect | Purpose::InspectDestroy => attributes["plan-only"] = json!(true),
+            RunKind::Apply | RunKind::Destroy => {}
+            RunKind::Plan => attributes["auto-apply"] = json!(false),
+            RunKind::Inspect | RunKind::InspectDestroy => attributes["plan-only"] = json!(true),
         }
         if !variables.is_empty() {
             attributes["variables"] = json!(variables);
@@ -104,9 +105,9 @@ impl Run {
                 true => "/runs?filter%5Boperation%5D=plan_only",
                 false => "/runs",
             });
-            // Behind a gateway that gave up, the request may still be at work.
-            for look in 1..=LOOKS {
-                back_off(look).await;
+            // If a gateway timed out, the service may still be creating the run.
+            for search in 1..=MAX_SEARCHES {
+                back_off(search).await;
                 let newest =
                     api.list_until("look for the run just created", &path, |_| true).await?;
                 if let Some(run) = newest.into_iter().find(|run| run.text("message") == message) {
@@ -120,19 +121,24 @@ impl Run {
         }
     }
 
-    /// tfsync's newest that is not speculative. It makes none while another is unfinished.
-    pub async fn latest(api: &Api<'_>, workspace: &Workspace) -> Result<Option<Self>, ApiError> {
+    /// tfsync's newest run that is not speculative. tfsync creates no run while another is
+    /// unfinished.
+    pub async fn latest(
+        api: &HcpApi<'_>,
+        workspace: &RemoteWorkspace,
+    ) -> Result<Option<Self>, HcpError> {
         match Self::current(api, workspace).await? {
             Some(run) if is_ours(&run.0) => Ok(Some(run)),
             _ => Self::listed(api, workspace).await,
         }
     }
 
-    /// The same if it is unfinished. An idle workspace is not listed, which has a low rate limit.
+    /// tfsync's newest run, if it is unfinished. An idle workspace's runs are not listed, since
+    /// listing has a low rate limit.
     pub async fn unfinished(
-        api: &Api<'_>,
-        workspace: &Workspace,
-    ) -> Result<Option<Self>, ApiError> {
+        api: &HcpApi<'_>,
+        workspace: &RemoteWorkspace,
+    ) -> Result<Option<Self>, HcpError> {
         match Self::current(api, workspace).await? {
             Some(run) if is_ours(&run.0) => Ok(Some(run)),
             None if !workspace.resource.flag("locked") => Ok(None),
@@ -140,24 +146,31 @@ impl Run {
         }
     }
 
-    async fn current(api: &Api<'_>, workspace: &Workspace) -> Result<Option<Self>, ApiError> {
+    async fn current(
+        api: &HcpApi<'_>,
+        workspace: &RemoteWorkspace,
+    ) -> Result<Option<Self>, HcpError> {
         let Some(id) = workspace.resource.related("current-run") else { return Ok(None) };
         Ok(Some(Self::read(api, id).await?).filter(|run| !run.is_over()))
     }
 
-    async fn listed(api: &Api<'_>, workspace: &Workspace) -> Result<Option<Self>, ApiError> {
+    async fn listed(
+        api: &HcpApi<'_>,
+        workspace: &RemoteWorkspace,
+    ) -> Result<Option<Self>, HcpError> {
         let what = format!("list the runs of the workspace {}", workspace.name);
         let path = workspace.path("/runs");
         let runs = api.list_until(&what, &path, |page| page.iter().any(is_ours)).await?;
         Ok(runs.into_iter().find(is_ours).map(Self))
     }
 
-    async fn read(api: &Api<'_>, id: &str) -> Result<Self, ApiError> {
+    async fn read(api: &HcpApi<'_>, id: &str) -> Result<Self, HcpError> {
         api.get(&format!("read the run {id}"), &format!("runs/{id}")).await.map(Self)
     }
 
-    /// Reads it again. Through an outage it stays as it was, since the run itself goes on.
-    pub async fn refresh(&mut self, api: &Api<'_>) -> Result<(), ApiError> {
+    /// Reads the run again. During an outage it keeps its last status, since the run itself goes
+    /// on.
+    pub async fn refresh(&mut self, api: &HcpApi<'_>) -> Result<(), HcpError> {
         match Self::read(api, &self.0.id).await {
             Ok(run) => *self = run,
             Err(error) if error.is_unsure() => tracing::warn!(%error, "still following the run"),
@@ -166,8 +179,9 @@ impl Run {
         Ok(())
     }
 
-    /// `apply`, `discard` or `cancel`. A run that has moved on refuses, and the next look shows how.
-    pub async fn act(&self, api: &Api<'_>, action: &str) -> Result<(), ApiError> {
+    /// Sends `apply`, `discard` or `cancel`. If the run's status no longer allows that, the next
+    /// poll shows its new status.
+    pub async fn act(&self, api: &HcpApi<'_>, action: &str) -> Result<(), HcpError> {
         let (id, body) = (&self.0.id, json!({ "comment": "By tfsync" }));
         let (what, path) =
             (format!("{action} the run {id}"), format!("runs/{id}/actions/{action}"));
@@ -177,9 +191,9 @@ impl Run {
         }
     }
 
-    /// Ends it as soon as that is safe. An apply is waited for, unless `interrupt` is set.
-    pub async fn end(&mut self, api: &Api<'_>, interrupt: bool) -> Result<(), ApiError> {
-        let (mut pace, mut cancelled) = (Pace::default(), false);
+    /// Ends the run as soon as that is safe. An apply is waited for, unless `interrupt` is set.
+    pub async fn end(&mut self, api: &HcpApi<'_>, interrupt: bool) -> Result<(), HcpError> {
+        let (mut poll, mut cancelled) = (PollInterval::default(), false);
         while !self.is_over() {
             // A plan that applies by itself may be applying by the time a cancel arrives.
             let may_cancel = interrupt
@@ -190,13 +204,13 @@ impl Run {
                 self.act(api, "cancel").await?;
                 cancelled = true;
             }
-            pace.wait().await;
+            poll.wait().await;
             self.refresh(api).await?;
         }
         Ok(())
     }
 
-    pub fn is_for(&self, purpose: Purpose, digest: Digest) -> bool {
+    pub fn is_for(&self, purpose: RunKind, digest: Digest) -> bool {
         self.0.text("message").starts_with(&purpose.label(digest))
     }
 
@@ -215,7 +229,8 @@ impl Run {
             "policy_override" => Stage::Blocked,
             status if status.ends_with("_awaiting_decision") => Stage::Blocked,
             _ if self.can("is-confirmable") => Stage::Confirmable,
-            // These count as somebody's approval, so none is guessed from its name.
+            // These statuses count as somebody's approval, so each is listed and none is matched by
+            // a pattern.
             "confirmed"
             | "pre_apply_running"
             | "pre_apply_completed"
@@ -233,12 +248,12 @@ impl Run {
     }
 
     /// A service that does not know a run's own `auto-apply` goes by the workspace's.
-    pub fn applies_by_itself(&self, workspace: &Workspace) -> bool {
+    pub fn applies_by_itself(&self, workspace: &RemoteWorkspace) -> bool {
         self.0.stated("auto-apply").unwrap_or(workspace.applies_by_itself())
     }
 
     /// Whether it has begun to change infrastructure, or is about to.
-    pub async fn has_applied(&self, api: &Api<'_>) -> Result<bool, ApiError> {
+    pub async fn has_applied(&self, api: &HcpApi<'_>) -> Result<bool, HcpError> {
         Ok(match (self.stage(), self.part("apply")) {
             (Stage::Applying | Stage::Applied, _) => true,
             (Stage::Failed | Stage::Dropped, Some(path)) if self.status() != "discarded" => {
@@ -260,17 +275,17 @@ impl Run {
     }
 }
 
-fn is_ours(run: &Resource) -> bool {
+fn is_ours(run: &HcpResource) -> bool {
     run.text("message").starts_with(SIGNATURE) && !run.flag("plan-only")
 }
 
-impl Default for Pace {
+impl Default for PollInterval {
     fn default() -> Self {
         Self(Duration::from_millis(100))
     }
 }
 
-impl Pace {
+impl PollInterval {
     pub async fn wait(&mut self) {
         tokio::time::sleep(self.0).await;
         self.0 = self.0.mul_f32(1.2).min(Duration::from_secs(2));

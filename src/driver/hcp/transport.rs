@@ -9,14 +9,14 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::resource::{Resource, complaint};
+use super::resource::{HcpResource, complaint};
 use crate::driver::DriverError;
 use crate::net::{self, NetError, Server};
 use crate::secrets::mask;
 use crate::task::{Lease, Secret};
 
 const JSON_API: &str = "application/vnd.api+json";
-/// Room for the plan of a very large task.
+/// Large enough for the plan of a very large task.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 const MAX_PAGES: u64 = 1000;
 const REQUEST_TIME: Duration = Duration::from_secs(30);
@@ -25,82 +25,82 @@ const TRANSFER_TIME: Duration = Duration::from_secs(300);
 pub const RETRIES: u32 = 5;
 const THROTTLED_RETRIES: u32 = 30;
 
-/// The service's host, and the way to the others that it names.
-pub struct Host {
+/// A client for the service's host, and for the upload and log hosts that the service names.
+pub struct HcpHost {
     /// With no `/` at the end.
     address: String,
     server: Server,
     elsewhere: OnceCell<reqwest::Client>,
 }
 
-/// The API, as one piece of work sees it.
+/// The API, with the token and lease of one operation.
 #[derive(Clone)]
-pub struct Api<'a> {
-    pub host: &'a Host,
+pub struct HcpApi<'a> {
+    pub host: &'a HcpHost,
     pub token: Secret,
-    /// Nothing is written once it has run out.
+    /// No write is sent after this lease has expired.
     pub lease: Lease,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct ApiError {
+pub struct HcpError {
     /// `None` if no answer came.
     pub status: Option<StatusCode>,
     message: String,
 }
 
-struct Answer {
+struct HcpResponse {
     status: StatusCode,
     headers: HeaderMap,
     body: Vec<u8>,
 }
 
-impl Host {
+impl HcpHost {
     pub fn new(address: String, server: Server) -> Self {
         Self { address, server, elsewhere: OnceCell::new() }
     }
 
-    pub async fn upload(&self, url: &str, archive: &[u8]) -> Result<(), ApiError> {
+    pub async fn upload(&self, url: &str, archive: &[u8]) -> Result<(), HcpError> {
         let request = self.signed(Method::PUT, url).await?;
         let request = request.header(CONTENT_TYPE, "application/octet-stream");
         let answer = send(request.body(archive.to_vec()), RETRIES).await;
         accept("upload the configuration", answer).map(drop)
     }
 
-    pub async fn download(&self, what: &str, url: &str, retries: u32) -> Result<Vec<u8>, ApiError> {
+    pub async fn download(&self, what: &str, url: &str, retries: u32) -> Result<Vec<u8>, HcpError> {
         let answer = send(self.signed(Method::GET, url).await?, retries).await;
         Ok(accept(what, answer)?.body)
     }
 
-    /// A request to a URL that is its own credential.
-    async fn signed(&self, method: Method, url: &str) -> Result<RequestBuilder, ApiError> {
+    /// A request to a signed URL, which needs no token.
+    async fn signed(&self, method: Method, url: &str) -> Result<RequestBuilder, HcpError> {
         let request = match url.strip_prefix(&self.address).filter(|path| path.starts_with('/')) {
             Some(path) => self.server.request(method, path),
             None => {
                 let client = self.elsewhere.get_or_try_init(async || net::default_client()).await;
-                client.map_err(|error| ApiError::new(None, error.to_string()))?.request(method, url)
+                client.map_err(|error| HcpError::new(None, error.to_string()))?.request(method, url)
             }
         };
         Ok(request.timeout(TRANSFER_TIME))
     }
 }
 
-/// In each of these, `what` completes "cannot …".
-impl Api<'_> {
-    pub async fn get(&self, what: &str, path: &str) -> Result<Resource, ApiError> {
+/// In each method, `what` completes the error message "cannot …".
+impl HcpApi<'_> {
+    pub async fn get(&self, what: &str, path: &str) -> Result<HcpResource, HcpError> {
         self.call(what, Method::GET, path, None, RETRIES).await?.resource(what)
     }
 
     /// The service answers 404 also for what the token may not see.
-    pub async fn find(&self, what: &str, path: &str) -> Result<Option<Resource>, ApiError> {
+    pub async fn find(&self, what: &str, path: &str) -> Result<Option<HcpResource>, HcpError> {
         match self.get(what, path).await {
             Err(error) if error.is_not_found() => Ok(None),
             result => result.map(Some),
         }
     }
 
-    pub async fn list(&self, what: &str, path: &str) -> Result<Vec<Resource>, ApiError> {
+    pub async fn list(&self, what: &str, path: &str) -> Result<Vec<HcpResource>, HcpError> {
         self.list_until(what, path, |_| false).await
     }
 
@@ -109,41 +109,47 @@ impl Api<'_> {
         &self,
         what: &str,
         path: &str,
-        enough: impl Fn(&[Resource]) -> bool,
-    ) -> Result<Vec<Resource>, ApiError> {
+        enough: impl Fn(&[HcpResource]) -> bool,
+    ) -> Result<Vec<HcpResource>, HcpError> {
         let (mut all, joint) = (Vec::new(), if path.contains('?') { '&' } else { '?' });
         for number in 1..=MAX_PAGES {
             let path = format!("{path}{joint}page%5Bnumber%5D={number}&page%5Bsize%5D=100");
             let mut page = self.call(what, Method::GET, &path, None, RETRIES).await?.json(what)?;
             let is_last = page["meta"]["pagination"]["next-page"].is_null();
-            let items: Vec<Resource> = decode(what, &mut page)?;
+            let items: Vec<HcpResource> = decode(what, &mut page)?;
             let is_done = is_last || enough(&items);
             all.extend(items);
             if is_done {
                 return Ok(all);
             }
         }
-        Err(ApiError::new(None, format!("cannot {what}: there are over {MAX_PAGES} pages")))
+        Err(HcpError::new(None, format!("cannot {what}: there are over {MAX_PAGES} pages")))
     }
 
-    /// Sent once. After an error that `is_unsure`, the thing may exist all the same.
-    pub async fn create(&self, what: &str, path: &str, data: Value) -> Result<Resource, ApiError> {
+    /// Sends the request once. After an error that `is_unsure`, the resource may exist
+    /// nevertheless.
+    pub async fn create(
+        &self,
+        what: &str,
+        path: &str,
+        data: Value,
+    ) -> Result<HcpResource, HcpError> {
         self.call(what, Method::POST, path, Some(json!({ "data": data })), 0).await?.resource(what)
     }
 
-    /// For a change that does no harm if it is made twice.
+    /// Sends an idempotent change, and retries it after a fault.
     pub async fn write(
         &self,
         what: &str,
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<(), ApiError> {
+    ) -> Result<(), HcpError> {
         self.call(what, method, path, body, RETRIES).await.map(drop)
     }
 
     /// A document that the API redirects to. `None` if it is not ready.
-    pub async fn document(&self, what: &str, path: &str) -> Result<Option<Vec<u8>>, ApiError> {
+    pub async fn document(&self, what: &str, path: &str) -> Result<Option<Vec<u8>>, HcpError> {
         let answer = send(self.request(Method::GET, path), RETRIES).await;
         let target = answer.as_ref().ok().filter(|it| it.status.is_redirection()).and_then(|it| {
             let location = it.headers.get(LOCATION)?.to_str().ok()?;
@@ -162,9 +168,9 @@ impl Api<'_> {
         path: &str,
         body: Option<Value>,
         retries: u32,
-    ) -> Result<Answer, ApiError> {
+    ) -> Result<HcpResponse, HcpError> {
         if method != Method::GET && !self.lease.holds() {
-            return Err(ApiError::new(
+            return Err(HcpError::new(
                 None,
                 format!("cannot {what}: the task's lease has run out"),
             ));
@@ -193,15 +199,15 @@ pub fn escaped(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// The wait after so many faults in a row.
+/// Waits before a retry, for longer with each of the `faults` in a row.
 pub async fn back_off(faults: u32) {
     tokio::time::sleep(Duration::from_millis(200 << faults.min(RETRIES))).await;
 }
 
-async fn send(request: RequestBuilder, retries: u32) -> Result<Answer, NetError> {
+async fn send(request: RequestBuilder, retries: u32) -> Result<HcpResponse, NetError> {
     let (mut faults, mut throttled) = (0, 0);
     loop {
-        // Only a request that could not be built has no copy, and sending it says why.
+        // Only a request that could not be built cannot be cloned. Sending it gives the reason.
         let Some(copy) = request.try_clone() else { return send_once(request).await };
         match send_once(copy).await {
             Ok(answer) if answer.status == StatusCode::TOO_MANY_REQUESTS => {
@@ -222,20 +228,20 @@ async fn send(request: RequestBuilder, retries: u32) -> Result<Answer, NetError>
     }
 }
 
-async fn send_once(request: RequestBuilder) -> Result<Answer, NetError> {
+async fn send_once(request: RequestBuilder) -> Result<HcpResponse, NetError> {
     let response = request.send().await?;
     let (status, headers) = (response.status(), response.headers().clone());
-    Ok(Answer { status, headers, body: net::read_body(response, MAX_ANSWER_BYTES).await? })
+    Ok(HcpResponse { status, headers, body: net::read_body(response, MAX_ANSWER_BYTES).await? })
 }
 
-fn accept(what: &str, answer: Result<Answer, NetError>) -> Result<Answer, ApiError> {
+fn accept(what: &str, answer: Result<HcpResponse, NetError>) -> Result<HcpResponse, HcpError> {
     match answer {
         Ok(answer) if answer.status.is_success() => Ok(answer),
-        Ok(Answer { status, body, .. }) => {
+        Ok(HcpResponse { status, body, .. }) => {
             let message = format!("cannot {what}: HCP Terraform answered {status}");
-            Err(ApiError::new(Some(status), message + &complaint(&body)))
+            Err(HcpError::new(Some(status), message + &complaint(&body)))
         }
-        Err(error) => Err(ApiError::new(
+        Err(error) => Err(HcpError::new(
             None,
             format!("cannot {what}: no answer from HCP Terraform: {error}"),
         )),
@@ -253,22 +259,22 @@ fn hint(status: Option<StatusCode>) -> &'static str {
     }
 }
 
-/// Says nothing of the body, which may hold secrets.
-fn unreadable(what: &str) -> ApiError {
-    ApiError::new(None, format!("cannot {what}: the answer is not the API's; check `hostname`"))
+/// The error for a reply that cannot be parsed. It does not quote the body, which may hold secrets.
+fn unreadable(what: &str) -> HcpError {
+    HcpError::new(None, format!("cannot {what}: the answer is not the API's; check `hostname`"))
 }
 
-fn decode<T: serde::de::DeserializeOwned>(what: &str, body: &mut Value) -> Result<T, ApiError> {
+fn decode<T: serde::de::DeserializeOwned>(what: &str, body: &mut Value) -> Result<T, HcpError> {
     let data = body.get_mut("data").map(Value::take);
     data.and_then(|data| serde_json::from_value(data).ok()).ok_or_else(|| unreadable(what))
 }
 
-impl Answer {
-    fn json(&self, what: &str) -> Result<Value, ApiError> {
+impl HcpResponse {
+    fn json(&self, what: &str) -> Result<Value, HcpError> {
         serde_json::from_slice(&self.body).map_err(|_| unreadable(what))
     }
 
-    fn resource(&self, what: &str) -> Result<Resource, ApiError> {
+    fn resource(&self, what: &str) -> Result<HcpResource, HcpError> {
         decode(what, &mut self.json(what)?)
     }
 
@@ -280,7 +286,7 @@ impl Answer {
     }
 }
 
-impl ApiError {
+impl HcpError {
     fn new(status: Option<StatusCode>, message: String) -> Self {
         Self { status, message }
     }
@@ -295,8 +301,8 @@ impl ApiError {
     }
 }
 
-impl From<ApiError> for DriverError {
-    fn from(error: ApiError) -> Self {
+impl From<HcpError> for DriverError {
+    fn from(error: HcpError) -> Self {
         Self::Service(mask(&error.message).into_owned())
     }
 }

@@ -6,9 +6,9 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::resource::Resource;
-use super::transport::{Api, RETRIES, back_off};
-use super::workspace::Workspace;
+use super::resource::HcpResource;
+use super::transport::{HcpApi, RETRIES, back_off};
+use super::workspace::RemoteWorkspace;
 use crate::driver::{DriverError, Job};
 use crate::render;
 use crate::secrets::mask;
@@ -17,36 +17,40 @@ use crate::task::Digest;
 
 const MARK: &str = "Managed by tfsync";
 const TERRAFORM: &str = "terraform";
-/// They are in the upload, and a workspace's variable would override them.
+/// The variables whose values are in the upload. A workspace variable would override them.
 const CATALOG_INPUTS: [&str; 4] = ["services", "catalog_services", "consul_kv", "nodes"];
 
-struct Variable<'a> {
+struct WorkspaceVariable<'a> {
     key: &'a str,
     category: &'static str,
     value: String,
     description: String,
-    /// Whether it may go where people can read it.
+    /// Whether the value is no secret, and so may be sent as a readable variable.
     is_plain: bool,
 }
 
-/// What a run that leaves the workspace's variables alone can be given instead.
+/// The variables of a single run, for a run that must not change the workspace's.
 #[derive(Default)]
 pub struct Overrides {
     pub variables: Vec<Value>,
-    /// Those for which the workspace's value has to do, though it may differ.
+    /// The variables that cannot be overridden, so the run uses the workspace's value.
     pub withheld: Vec<String>,
 }
 
 /// Makes tfsync's variables in the workspace those of `job`.
-pub async fn write(api: &Api<'_>, workspace: &Workspace, job: &Job) -> Result<(), DriverError> {
+pub async fn write(
+    api: &HcpApi<'_>,
+    workspace: &RemoteWorkspace,
+    job: &Job,
+) -> Result<(), DriverError> {
     let (wanted, mut faults) = (wanted(api, job)?, 0);
     'afresh: loop {
         let present = list(api, workspace).await?;
         for old in &present {
             let is_wanted = wanted.iter().any(|it| it.is(old));
-            let in_the_way = is_wanted || shadows_input(job, old);
+            let to_preempt = is_wanted || shadows_input(job, old);
             let is_ours = old.text("description").starts_with(MARK);
-            if in_the_way && !is_ours && !workspace.was_driven_by_cts() {
+            if to_preempt && !is_ours && !workspace.was_driven_by_cts() {
                 return Err(DriverError::Service(format!(
                     "the workspace {} has a variable {:?} that tfsync did not make, and the task \
                      sets it too; delete it there",
@@ -54,7 +58,7 @@ pub async fn write(api: &Api<'_>, workspace: &Workspace, job: &Job) -> Result<()
                     old.text("key")
                 )));
             }
-            if !is_wanted && (is_ours || in_the_way) {
+            if !is_wanted && (is_ours || to_preempt) {
                 let what = format!("delete the variable {}", old.text("key"));
                 let path = workspace.path(&format!("/vars/{}", old.id));
                 match api.write(&what, Method::DELETE, &path, None).await {
@@ -85,10 +89,10 @@ pub async fn write(api: &Api<'_>, workspace: &Workspace, job: &Job) -> Result<()
     }
 }
 
-/// A run's own variables can be read back, so only a task's plain variables go as such.
+/// A run's own variables can be read back, so only those that are no secret are sent that way.
 pub async fn overrides(
-    api: &Api<'_>,
-    workspace: &Workspace,
+    api: &HcpApi<'_>,
+    workspace: &RemoteWorkspace,
     job: &Job,
 ) -> Result<Overrides, DriverError> {
     let (present, mut overrides) = (list(api, workspace).await?, Overrides::default());
@@ -113,26 +117,29 @@ pub async fn overrides(
     Ok(overrides)
 }
 
-async fn list(api: &Api<'_>, workspace: &Workspace) -> Result<Vec<Resource>, DriverError> {
+async fn list(
+    api: &HcpApi<'_>,
+    workspace: &RemoteWorkspace,
+) -> Result<Vec<HcpResource>, DriverError> {
     let what = format!("list the variables of the workspace {}", workspace.name);
     Ok(api.list(&what, &workspace.path("/vars")).await?)
 }
 
-fn shadows_input(job: &Job, variable: &Resource) -> bool {
+fn shadows_input(job: &Job, variable: &HcpResource) -> bool {
     let key = variable.text("key");
     variable.text("category") == TERRAFORM
         && CATALOG_INPUTS.contains(&key)
         && !job.root.private_values.contains_key(key)
 }
 
-fn wanted<'a>(api: &Api<'_>, job: &'a Job) -> Result<Vec<Variable<'a>>, DriverError> {
+fn wanted<'a>(api: &HcpApi<'_>, job: &'a Job) -> Result<Vec<WorkspaceVariable<'a>>, DriverError> {
     let variable = |key: &'a str, category, value: String, is_plain| {
         let fingerprint = Digest::of(&(api.token.expose(), key, &value));
-        Variable {
+        WorkspaceVariable {
             key,
             category,
             value,
-            description: format!("{MARK} ({fingerprint:?})"),
+            description: format!("{MARK} ({})", &fingerprint.to_string()[..12]),
             is_plain,
         }
     };
@@ -152,8 +159,8 @@ fn wanted<'a>(api: &Api<'_>, job: &'a Job) -> Result<Vec<Variable<'a>>, DriverEr
     Ok(wanted)
 }
 
-impl Variable<'_> {
-    fn is(&self, other: &Resource) -> bool {
+impl WorkspaceVariable<'_> {
+    fn is(&self, other: &HcpResource) -> bool {
         (self.key, self.category) == (other.text("key"), other.text("category"))
     }
 

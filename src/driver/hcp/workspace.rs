@@ -4,8 +4,8 @@
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::resource::Resource;
-use super::transport::{Api, RETRIES, back_off, escaped};
+use super::resource::HcpResource;
+use super::transport::{HcpApi, RETRIES, back_off, escaped};
 use crate::config::CloudConfig;
 use crate::driver::DriverError;
 use crate::task::{AgentPool, Task};
@@ -14,10 +14,10 @@ const SOURCE: &str = "tfsync";
 const OWN_TAG: &str = "source:tfsync";
 const CTS_TAG: &str = "source:cts";
 
-pub struct Workspace {
-    pub resource: Resource,
+pub struct RemoteWorkspace {
+    pub resource: HcpResource,
     pub name: String,
-    /// Its page, for people.
+    /// The workspace's page in the service's web interface.
     pub url: String,
 }
 
@@ -25,10 +25,10 @@ pub fn name(config: &CloudConfig, task: &Task) -> String {
     format!("{}{}", config.prefix, task.name)
 }
 
-impl Workspace {
-    /// It changes nothing, and fails on one that tfsync may not use.
+impl RemoteWorkspace {
+    /// Finds the task's workspace without changing it. Fails if tfsync may not use that workspace.
     pub async fn find(
-        api: &Api<'_>,
+        api: &HcpApi<'_>,
         config: &CloudConfig,
         task: &Task,
     ) -> Result<Option<Self>, DriverError> {
@@ -43,7 +43,7 @@ impl Workspace {
     }
 
     pub async fn find_or_create(
-        api: &Api<'_>,
+        api: &HcpApi<'_>,
         config: &CloudConfig,
         task: &Task,
     ) -> Result<Self, DriverError> {
@@ -80,10 +80,10 @@ impl Workspace {
         }
     }
 
-    /// Gives it the task's settings and the configured tags, where it lacks them.
+    /// Gives the workspace the task's settings and the configured tags, where it lacks them.
     pub async fn align(
         &self,
-        api: &Api<'_>,
+        api: &HcpApi<'_>,
         config: &CloudConfig,
         task: &Task,
     ) -> Result<(), DriverError> {
@@ -117,25 +117,26 @@ impl Workspace {
         self.has_tag(CTS_TAG) && self.resource.text("source-name") != SOURCE
     }
 
-    pub async fn has_state(&self, api: &Api<'_>) -> Result<bool, DriverError> {
+    pub async fn has_state(&self, api: &HcpApi<'_>) -> Result<bool, DriverError> {
         let what = format!("read the state version of the workspace {}", self.name);
         Ok(self.names_state()
             || api.find(&what, &self.path("/current-state-version")).await?.is_some())
     }
 
-    /// It does so also to a token that may not read the state, and that gets a 404 for it.
+    /// Whether the workspace links to a state. The link shows even to a token that may not read the
+    /// state.
     pub fn names_state(&self) -> bool {
         self.resource.related("current-state-version").is_some()
     }
 
-    /// Whether anything but inspections has happened in it.
-    pub async fn is_live(&self, api: &Api<'_>) -> Result<bool, DriverError> {
+    /// Whether the workspace has been used for anything but inspections.
+    pub async fn is_live(&self, api: &HcpApi<'_>) -> Result<bool, DriverError> {
         Ok(self.resource.text("source-name") != SOURCE
             || self.resource.related("current-run").is_some()
             || self.has_state(api).await?)
     }
 
-    fn new(config: &CloudConfig, task: &Task, resource: Resource) -> Self {
+    fn new(config: &CloudConfig, task: &Task, resource: HcpResource) -> Self {
         let (name, organization) = (name(config, task), escaped(&config.organization));
         let url = format!("{}/app/{organization}/workspaces/{}", config.url, escaped(&name));
         Self { resource, name, url }
@@ -166,7 +167,7 @@ impl Workspace {
     }
 }
 
-/// The lists judge a new workspace by the tags that it would get.
+/// Checks the tags that a new workspace would get against the allow list and the deny list.
 pub fn may_create(config: &CloudConfig, task: &Task) -> Result<(), DriverError> {
     let has = |tag: &str| wanted_tags(config).any(|it| it.eq_ignore_ascii_case(tag));
     objection_to_tags(config, has).map_or(Ok(()), |why| Err(refusal(&name(config, task), &why)))
@@ -202,7 +203,11 @@ fn organization(config: &CloudConfig) -> String {
 }
 
 /// The attributes that the task decides.
-async fn settings(api: &Api<'_>, config: &CloudConfig, task: &Task) -> Result<Value, DriverError> {
+async fn settings(
+    api: &HcpApi<'_>,
+    config: &CloudConfig,
+    task: &Task,
+) -> Result<Value, DriverError> {
     let on_agents = |id: &str| json!({ "execution-mode": "agent", "agent-pool-id": id });
     let mut settings = match &task.workspace.agent_pool {
         None => json!({ "execution-mode": "remote" }),
@@ -215,7 +220,11 @@ async fn settings(api: &Api<'_>, config: &CloudConfig, task: &Task) -> Result<Va
     Ok(settings)
 }
 
-async fn pool_id(api: &Api<'_>, config: &CloudConfig, name: &str) -> Result<String, DriverError> {
+async fn pool_id(
+    api: &HcpApi<'_>,
+    config: &CloudConfig,
+    name: &str,
+) -> Result<String, DriverError> {
     let path = format!("{}/agent-pools?q={}", organization(config), escaped(name));
     let pools = api.list("list the agent pools", &path).await?;
     pools.into_iter().find(|pool| pool.text("name") == name).map(|pool| pool.id).ok_or_else(|| {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::session::{Place, Push, Session, Workspace};
+use super::session::{Push, RootLocation, Session, WorkspaceChoice};
 use super::{DATA_DIR, Terraform};
 use crate::config::Backend;
 use crate::driver::{DriverError, Job};
@@ -38,7 +38,7 @@ fn local_setting(task: &Task) -> (&'static str, &'static str) {
     }
 }
 
-/// That setting as an absolute path; `None` for any other backend.
+/// The value of `local_setting` as an absolute path; `None` for any other backend.
 fn local_path(backend: &Backend, task: &Task) -> Option<PathBuf> {
     let (key, default) = local_setting(task);
     let path = backend.arguments.get(key).and_then(Value::as_str).unwrap_or(default);
@@ -91,7 +91,8 @@ pub fn previous(current: &Backend, task: &Task) -> Option<Backend> {
         None if task.working_dir.join(local_setting(task).1).exists() => local(),
         None => return None,
     };
-    // A difference in spelling alone costs one look at the new backend, which has the state.
+    // If the two differ only in spelling, the cost is one read of the new backend, which finds the
+    // state.
     (previous.kind != current.kind || previous.arguments != current.arguments).then_some(previous)
 }
 
@@ -106,7 +107,8 @@ pub async fn adopt(terraform: &Terraform, job: &Job) -> Result<(), DriverError> 
         {
             let file = new.dir.path().join("moved.tfstate");
             files::write_whole(&file, &state, 0o600)?;
-            // The empty state of a new workspace has a lineage of its own.
+            // The push is forced, since the empty state of a new workspace has a lineage of its
+            // own.
             new.session.push_state(&file, Push::Forced).await?;
             let (from, to) = (&previous.kind, &current.kind);
             tracing::info!(task_name = %task.name, %from, %to, "moved the state to the new backend");
@@ -118,7 +120,7 @@ pub async fn adopt(terraform: &Terraform, job: &Job) -> Result<(), DriverError> 
     Ok(files::remove_if_present(&note(&task.working_dir))?)
 }
 
-/// `init` would copy local state that it finds over the backend's.
+/// Renames local state that is not in use, since `init` would copy it over the backend's state.
 fn set_stray_state_aside(current: &Backend, task: &Task) -> Result<(), FileError> {
     let name = local_setting(task).1;
     let stray = task.working_dir.join(name);
@@ -131,7 +133,7 @@ fn set_stray_state_aside(current: &Backend, task: &Task) -> Result<(), FileError
     std::fs::rename(&stray, aside).map_err(cannot("rename", &stray))
 }
 
-/// A way to one backend that depends on nothing in the task's directory.
+/// A temporary root module that reaches one backend without using the task's directory.
 pub struct Probe<'a> {
     dir: TempDir,
     session: Session<'a>,
@@ -146,9 +148,9 @@ impl<'a> Probe<'a> {
         let dir = super::scratch::private_dir()?;
         let module = only(&from_elsewhere(backend, &job.task));
         files::write_whole(&dir.path().join("backend.tf.json"), module.as_bytes(), 0o600)?;
-        let session = Session::new(terraform, job, Place::Scratch(dir.path().to_owned()));
+        let session = Session::new(terraform, job, RootLocation::Scratch(dir.path().to_owned()));
         let session = session.with_backend(backend);
-        session.init(Workspace::Default, None).await?;
+        session.init(WorkspaceChoice::Default, None).await?;
         Ok(Self { dir, session })
     }
 

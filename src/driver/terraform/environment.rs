@@ -8,7 +8,8 @@ use tokio::process::Command;
 use crate::config::{ConsulConfig, Endpoint, Token};
 use crate::driver::Job;
 
-/// Each would make tasks share what they must not, or mix a trace log into the output.
+/// Variables that Terraform does not inherit. They would make tasks share a workspace or data
+/// directory, or mix a trace log into the output.
 const WITHHELD: [&str; 6] =
     ["TF_WORKSPACE", "TF_DATA_DIR", "TF_LOG", "TF_LOG_CORE", "TF_LOG_PROVIDER", "TF_LOG_PATH"];
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::backend::{self, Probe};
 use super::scratch::{self, Scratch};
-use super::session::{Place, Push, Session, Workspace};
+use super::session::{Push, RootLocation, Session, WorkspaceChoice};
 use super::{Terraform, environment, output, rescue, root, rotation, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Intent, Job};
@@ -44,23 +44,23 @@ pub async fn last_outputs(
     job: &Job,
 ) -> Result<Option<Outputs>, DriverError> {
     #[derive(Deserialize)]
-    struct State {
+    struct StateOutputs {
         #[serde(default)]
         outputs: RootOutputs,
     }
     #[derive(Default, Deserialize)]
     struct RootOutputs {
-        tfsync: Option<Output>,
+        tfsync: Option<StateOutput>,
     }
     #[derive(Deserialize)]
-    struct Output {
+    struct StateOutput {
         value: Outputs,
     }
 
     let Some(text) = state(terraform, job).await?.filter(|text| !state::is_blank(text)) else {
         return Ok(None);
     };
-    let State { outputs } = serde_json::from_slice(&text)
+    let StateOutputs { outputs } = serde_json::from_slice(&text)
         .map_err(|source| DriverError::Unreadable { command: "state pull", source })?;
     Ok(outputs.tfsync.map(|output| output.value))
 }
@@ -71,7 +71,7 @@ async fn in_place(
     job: &Job,
     mut args: Vec<String>,
 ) -> Result<Option<Plan>, DriverError> {
-    let session = Session::new(terraform, job, Place::Visited);
+    let session = Session::new(terraform, job, RootLocation::Visited);
     let usable = !locks_to_read(&terraform.config.backend)
         && terraform.is_initialised(job)
         && root::has_same_configuration(session.dir(), &job.root);
@@ -107,10 +107,10 @@ async fn in_scratch(
         })
         .await?
     };
-    let session = Session::new(terraform, job, Place::Scratch(scratch.dir().to_owned()));
+    let session = Session::new(terraform, job, RootLocation::Scratch(scratch.dir().to_owned()));
     match &terraform.cache {
         Some(cache) => cache.init_aside(&session, job, scratch.outside()).await?,
-        None => session.init(Workspace::Task, None).await?,
+        None => session.init(WorkspaceChoice::Task, None).await?,
     }
     if let Some(state) = to_push {
         let file = scratch.outside().join("pulled");

@@ -5,7 +5,7 @@
 //! the environment and created by the first apply.
 
 mod backend;
-mod crowd;
+mod cpu_share;
 mod environment;
 mod hash;
 mod inspect;
@@ -19,6 +19,7 @@ mod rotation;
 mod scratch;
 mod session;
 mod state;
+mod state_summary;
 
 use std::path::PathBuf;
 
@@ -27,35 +28,36 @@ use futures_util::future::{BoxFuture, FutureExt};
 use indicatif::MultiProgress;
 use semver::Version;
 
-use self::crowd::Crowd;
+use self::cpu_share::CpuShare;
 use self::install::Binary;
 pub use self::install::InstallError;
 use self::providers::{Cache, Warm};
 pub use self::root::write_copy;
-use self::session::{Place, Session, Workspace};
-use super::{Consent, Driver, DriverError, Fate, Intent, Job, module_source};
+use self::session::{RootLocation, Session, WorkspaceChoice};
+use super::{Consent, DiscardResult, Driver, DriverError, Intent, Job, module_source};
 use crate::config::TerraformConfig;
 use crate::files::{self, blocking};
 use crate::render::Site;
-use crate::task::{Changes, Digest, Outputs, Plan, Task};
+use crate::task::{Changes, Digest, Outputs, Plan, StateSummary, Task};
 
 /// Terraform's own files in a task's directory.
 const DATA_DIR: &str = ".terraform";
 const LOCK_FILE: &str = ".terraform.lock.hcl";
 /// tfsync's own files in a task's directory.
 const OWN_DIR: &str = ".tfsync";
-/// In `DATA_DIR`, so that it goes with it: the digest of what `init` last ran for.
+/// The file with the digest of what `init` last ran for. It is in `DATA_DIR`, so it is removed with
+/// that.
 const INITIALISED: &str = "tfsync-init";
 
 pub struct Terraform {
     binary: Binary,
     config: TerraformConfig,
-    /// With the Consul backend.
+    /// A client to read the state with, if the backend is Consul.
     consul: Option<crate::consul::Client>,
-    /// From 0.14, which brought the lock file.
+    /// The provider cache. It needs Terraform 0.14, which introduced the lock file.
     cache: Option<Cache>,
     warm: Option<Warm>,
-    crowd: Crowd,
+    cpu_share: CpuShare,
 }
 
 #[async_trait]
@@ -82,32 +84,32 @@ impl Driver for Terraform {
         plan.await
     }
 
-    async fn look(&self, job: &Job) -> Result<Plan, DriverError> {
+    async fn background_plan(&self, job: &Job) -> Result<Plan, DriverError> {
         let aside = scratch::private_dir()?;
         let plan = self.in_task_dir(job, |session| {
             let file = aside.path().join("plan");
-            async move { session.look(&file).await }.boxed()
+            async move { session.background_plan(&file).await }.boxed()
         });
         plan.await
     }
 
     async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError> {
-        Session::new(self, job, Place::Owned).plan_json(&existing_plan(&job.task)?).await
+        Session::new(self, job, RootLocation::Owned).plan_json(&existing_plan(&job.task)?).await
     }
 
     async fn apply_plan(&self, job: &Job, _: Consent) -> Result<Changes, DriverError> {
         let saved = existing_plan(&job.task)?;
         self.prepare(job).await?;
         rotation::remember(job)?;
-        let session = Session::new(self, job, Place::Owned);
+        let session = Session::new(self, job, RootLocation::Owned);
         let changes = self.after_apply(job, session.apply_plan(&saved).await)?;
         files::remove_if_present(&saved)?;
         Ok(changes)
     }
 
-    async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError> {
+    async fn discard_plan(&self, task: &Task) -> Result<DiscardResult, DriverError> {
         files::remove_if_present(&saved_plan(task))?;
-        Ok(Fate::Discarded)
+        Ok(DiscardResult::Discarded)
     }
 
     fn take_over(&self, task: &Task, applied: Option<jiff::Timestamp>) -> Result<(), DriverError> {
@@ -116,7 +118,7 @@ impl Driver for Terraform {
     }
 
     async fn outputs(&self, job: &Job) -> Result<Outputs, DriverError> {
-        Session::new(self, job, Place::Owned).outputs().await
+        Session::new(self, job, RootLocation::Owned).outputs().await
     }
 
     async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
@@ -127,7 +129,8 @@ impl Driver for Terraform {
         // The state may have to be moved or saved first.
         self.prepare(job).await?;
         match self.sees_state(&job.task).await {
-            // Terraform may well reach a state that tfsync cannot, and would find it gone.
+            // Terraform may reach a backend that tfsync cannot, so Terraform is asked whether the
+            // state exists.
             None if state::is_watched(&self.config.backend) => {
                 Ok(Some(self.in_task_dir(job, |session| session.state().boxed()).await?.is_some()))
             }
@@ -137,6 +140,10 @@ impl Driver for Terraform {
 
     async fn sees_state(&self, task: &Task) -> Option<bool> {
         state::exists(&self.config.backend, self.consul.as_ref(), task).await
+    }
+
+    async fn read_state(&self, task: &Task) -> Option<StateSummary> {
+        state_summary::read(&self.config.backend, self.consul.as_ref(), task).await
     }
 
     async fn validate(&self, job: &Job) -> Result<(), DriverError> {
@@ -157,12 +164,12 @@ impl Driver for Terraform {
 
     async fn prepare(&self, job: &Job) -> Result<(), DriverError> {
         let (task, root) = (job.task.clone(), job.root.clone());
-        let session = Session::new(self, job, Place::Owned);
+        let session = Session::new(self, job, RootLocation::Owned);
         root::claim(&task)?;
         session.wait_until_vacant().await?;
         blocking(move || root::write(&task.working_dir, &root)).await?;
         if !self.is_initialised(job) {
-            self.init(job, Workspace::Default).await?;
+            self.init(job, WorkspaceChoice::Default).await?;
         }
         rescue::save_state(&session, &job.task).await
     }
@@ -182,7 +189,7 @@ impl Terraform {
             warm: config.warm_providers.then(|| Warm::new(config.install.distribution)),
             consul: state::consul_client(config),
             config: config.clone(),
-            crowd: Crowd::new(),
+            cpu_share: CpuShare::new(),
             binary,
         })
     }
@@ -197,15 +204,15 @@ impl Terraform {
         job: &Job,
         command: impl for<'s> Fn(&'s Session<'s>) -> BoxFuture<'s, Result<T, DriverError>>,
     ) -> Result<T, DriverError> {
-        let session = Session::new(self, job, Place::Owned);
+        let session = Session::new(self, job, RootLocation::Owned);
         self.prepare(job).await?;
         rotation::remember(job)?;
         match command(&session).await {
             Err(error) if output::asks_for_init(&error) => {
                 // In the task's workspace `init` also sees the providers that only the state still
                 // needs, but it refuses a workspace that does not exist yet.
-                if self.init(job, Workspace::Task).await.is_err() {
-                    self.init(job, Workspace::Default).await?;
+                if self.init(job, WorkspaceChoice::Task).await.is_err() {
+                    self.init(job, WorkspaceChoice::Default).await?;
                 }
                 command(&session).await
             }
@@ -224,8 +231,8 @@ impl Terraform {
         Ok(changes)
     }
 
-    async fn init(&self, job: &Job, workspace: Workspace) -> Result<(), DriverError> {
-        let session = Session::new(self, job, Place::Owned);
+    async fn init(&self, job: &Job, workspace: WorkspaceChoice) -> Result<(), DriverError> {
+        let session = Session::new(self, job, RootLocation::Owned);
         let data_dir = session.dir().join(DATA_DIR);
         // Terraform keeps the backend's credentials there, in a file that anyone may read.
         files::create_dir(&data_dir, 0o700)?;
@@ -253,7 +260,8 @@ impl Terraform {
         files::holds(&marker, self.init_digest(&job.task).as_bytes())
     }
 
-    /// What a module needs for itself is left out: Terraform notices that, and asks.
+    /// A digest of what `init` depends on. It leaves out the module's own requirements: Terraform
+    /// asks for `init` when those change.
     fn init_digest(&self, task: &Task) -> String {
         let backend = &self.config.backend;
         let providers =
@@ -276,7 +284,7 @@ impl Terraform {
     }
 }
 
-/// It holds secrets in clear until it is discarded.
+/// The file of the saved plan. It holds secrets in clear until it is discarded.
 fn saved_plan(task: &Task) -> PathBuf {
     task.working_dir.join(OWN_DIR).join("plan")
 }

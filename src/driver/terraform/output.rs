@@ -11,7 +11,8 @@ use crate::task::Changes;
 
 /// Whether the errors are of the kind that `init` mends.
 pub fn asks_for_init(error: &DriverError) -> bool {
-    // Of a provider that only the state needs, or whose files are gone, Terraform suggests nothing.
+    // Terraform does not suggest `init` for a provider that only the state needs, or whose files
+    // are gone, so those errors are matched too.
     static ASKS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
             r"(terraform|tofu)\s+init\b|Failed to load plugin schemas|Required plugins are not installed",

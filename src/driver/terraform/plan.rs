@@ -10,16 +10,16 @@ use serde_json::Value;
 use crate::task::Changes;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Summary {
+pub struct PlanSummary {
     pub changes: Changes,
     /// Also true where it only moves, imports or forgets a resource, or changes an output.
     pub changes_present: bool,
-    /// How many the state has.
+    /// How many resources the state has.
     pub resources: usize,
 }
 
 #[derive(Deserialize)]
-struct Document {
+struct PlanJson {
     format_version: String,
     #[serde(default)]
     terraform_version: String,
@@ -29,24 +29,24 @@ struct Document {
     #[serde(default)]
     errored: bool,
     #[serde(default)]
-    resource_changes: Vec<Resource>,
+    resource_changes: Vec<PlannedResource>,
     #[serde(default)]
-    output_changes: BTreeMap<String, Change>,
+    output_changes: BTreeMap<String, PlannedChange>,
     #[serde(default)]
     action_invocations: Vec<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
-struct Resource {
+struct PlannedResource {
     mode: String,
     previous_address: Option<IgnoredAny>,
-    change: Change,
+    change: PlannedChange,
 }
 
 #[derive(Deserialize)]
 #[serde(from = "WrittenChange")]
-struct Change {
-    /// Without those that do nothing.
+struct PlannedChange {
+    /// The planned actions, without those that do nothing.
     actions: Vec<String>,
 }
 
@@ -58,7 +58,7 @@ struct WrittenChange {
     values: BTreeMap<String, Value>,
 }
 
-impl From<WrittenChange> for Change {
+impl From<WrittenChange> for PlannedChange {
     fn from(WrittenChange { mut actions, importing, values }: WrittenChange) -> Self {
         let is_same = |before: &str, after: &str| values.get(before) == values.get(after);
         // Terraform only notes a new sensitive mark in the state, and calls no provider for it.
@@ -80,9 +80,9 @@ fn has_true(value: &Value) -> bool {
     }
 }
 
-/// Of the output of `show -json`. Anything but a whole plan in a known format is an error.
-pub fn summary(json: &[u8]) -> serde_json::Result<Summary> {
-    let plan: Document = serde_json::from_slice(json)?;
+/// Summarises the output of `show -json`. Anything but a whole plan in a known format is an error.
+pub fn summary(json: &[u8]) -> serde_json::Result<PlanSummary> {
+    let plan: PlanJson = serde_json::from_slice(json)?;
     if !matches!(plan.format_version.split('.').next(), Some("0" | "1")) {
         let version = plan.format_version;
         return Err(serde_json::Error::custom(format!(
@@ -100,17 +100,17 @@ pub fn summary(json: &[u8]) -> serde_json::Result<Summary> {
             "create" => changes.add += 1,
             "update" => changes.change += 1,
             "import" | "forget" => {}
-            // A guard must not pass an action that came after this code.
+            // An action that tfsync does not know counts as a destroy, so that no guard passes it.
             _ => changes.destroy += 1,
         }
     }
-    let acts = |change: &Change| !change.actions.is_empty();
+    let acts = |change: &PlannedChange| !change.actions.is_empty();
     // Terraform 0.13 plans to create every output anew, and does not count that itself.
     let plans_outputs = !plan.terraform_version.starts_with("0.13.");
     let changes_present = !plan.action_invocations.is_empty()
         || plans_outputs && plan.output_changes.values().any(acts)
         || plan.resource_changes.iter().any(|it| acts(&it.change) || it.previous_address.is_some());
-    Ok(Summary { changes, changes_present, resources })
+    Ok(PlanSummary { changes, changes_present, resources })
 }
 
 #[cfg(test)]

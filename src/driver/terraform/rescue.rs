@@ -58,14 +58,15 @@ pub async fn save_state(session: &Session<'_>, task: &Task) -> Result<(), Driver
     Ok(files::remove_if_present(&file)?)
 }
 
-/// A push raises the serial, so Terraform refuses to repeat one that was cut off after its write.
+/// Whether the backend already has the state in `file`. A push raises the serial, so Terraform
+/// refuses to repeat one that was cut off after its write.
 async fn is_saved(session: &Session<'_>, file: &Path) -> bool {
     #[derive(Deserialize, PartialEq)]
-    struct State {
+    struct StateResources {
         resources: Value,
     }
 
-    let parse = |text: Vec<u8>| serde_json::from_slice::<State>(&text).ok();
+    let parse = |text: Vec<u8>| serde_json::from_slice::<StateResources>(&text).ok();
     let Some(unsaved) = fs::read(file).ok().and_then(parse) else { return false };
     session.state().await.ok().flatten().and_then(parse) == Some(unsaved)
 }

@@ -18,7 +18,8 @@ use crate::secrets;
 use crate::sensitive::{MASK, scalars};
 use crate::task::Task;
 
-/// Before a command in the task's own directory.
+/// Masks the secrets of earlier runs, and adds the job's to their list. Call it before a command in
+/// the task's own directory.
 pub fn remember(job: &Job) -> Result<(), FileError> {
     write(&job.task, &(&remember_listed(&job.task) | &job.root.secrets))
 }
@@ -35,15 +36,17 @@ pub fn remember_listed(task: &Task) -> BTreeSet<String> {
     listed
 }
 
-/// Of the output of `show -json`.
+/// Masks from now on each old value that the plan replaces with a secret. `plan` is the output of
+/// `show -json`.
 pub fn remember_replaced(plan: &[u8]) {
     #[derive(Default, Deserialize)]
     #[serde(default)]
-    struct Document {
+    struct PlanValues {
         resource_changes: Vec<Value>,
     }
     let mut old = Vec::new();
-    for resource in serde_json::from_slice::<Document>(plan).unwrap_or_default().resource_changes {
+    for resource in serde_json::from_slice::<PlanValues>(plan).unwrap_or_default().resource_changes
+    {
         replaced(&resource["change"]["before"], &resource["change"]["after"], &mut old);
     }
     secrets::remember_all(old);

@@ -29,7 +29,8 @@ pub fn private_dir() -> Result<TempDir, FileError> {
 }
 
 impl Scratch {
-    /// It has none of the root module's own files, and no state.
+    /// Mirrors the task's directory with links, but without the root module's own files or its
+    /// state.
     pub fn mirror(task_dir: &Path) -> Result<Self, FileError> {
         let root = private_dir()?;
         let real_dir = task_dir.canonicalize().unwrap_or_else(|_| task_dir.to_owned());

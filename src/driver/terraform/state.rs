@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::backend;
 use crate::config::{Backend, ConsulConfig, Endpoint, TerraformConfig, Token};
-use crate::consul::{Client, Request, Scope};
+use crate::consul::{Client, Reply, Request, Scope};
 use crate::task::{Secret, Task};
 
 /// A state that nothing was ever applied to is far smaller, so a larger one need not be read.
@@ -20,24 +20,24 @@ const MAX_BLANK_BYTES: u64 = 4096;
 /// One whose resources were all destroyed has a higher serial.
 pub fn is_blank(text: &[u8]) -> bool {
     #[derive(Deserialize)]
-    struct State {
+    struct StateHeader {
         serial: u64,
         #[serde(default)]
         resources: Vec<IgnoredAny>,
     }
 
-    let is_new = |state: State| state.serial <= 1 && state.resources.is_empty();
+    let is_new = |state: StateHeader| state.serial <= 1 && state.resources.is_empty();
     text.trim_ascii().is_empty() || serde_json::from_slice(text).is_ok_and(is_new)
 }
 
 /// OpenTofu's encryption leaves a state's serial to be read, but neither resources nor outputs.
 pub fn is_encrypted(text: &[u8]) -> bool {
     #[derive(Deserialize)]
-    struct State {
+    struct EncryptionHeader {
         encrypted_data: Option<IgnoredAny>,
     }
 
-    serde_json::from_slice(text).is_ok_and(|state: State| state.encrypted_data.is_some())
+    serde_json::from_slice(text).is_ok_and(|state: EncryptionHeader| state.encrypted_data.is_some())
 }
 
 /// A client for the Consul that a Consul backend talks to.
@@ -77,20 +77,29 @@ pub async fn exists(backend: &Backend, consul: Option<&Client>, task: &Task) -> 
             Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
         };
     }
-    let key = match (text(backend, "path")?, task.name.as_str()) {
-        (path, "default") => format!("kv/{path}"),
-        (path, workspace) => format!("kv/{path}-env:{workspace}"),
-    };
-    let scope =
-        Scope { datacenter: text(backend, "datacenter").map(str::to_owned), ..Scope::default() };
-    // A server that has just restarted answers an ordinary read before it has replayed its log.
-    let request = Request::get(key).within(&scope).param("raw", "true");
-    let reply = consul?.send(&request.consistent()).await.ok()?;
+    let reply = read_key(backend, consul?, &consul_key(backend, task)?).await?;
     let start = match reply.bytes() {
         zipped @ [0x1f, 0x8b, ..] => start_of(GzDecoder::new(zipped))?,
         plain => start_of(plain)?,
     };
     Some(!is_blank(&start))
+}
+
+/// The key under which the Consul backend has the task's state.
+pub fn consul_key(backend: &Backend, task: &Task) -> Option<String> {
+    Some(match (text(backend, "path")?, task.name.as_str()) {
+        (path, "default") => path.to_owned(),
+        (path, workspace) => format!("{path}-env:{workspace}"),
+    })
+}
+
+/// Reads a key in the Consul backend's datacenter.
+pub async fn read_key(backend: &Backend, consul: &Client, key: &str) -> Option<Reply> {
+    let scope =
+        Scope { datacenter: text(backend, "datacenter").map(str::to_owned), ..Scope::default() };
+    // A server that has just restarted answers an ordinary read before it has replayed its log.
+    let request = Request::get(format!("kv/{key}")).within(&scope).param("raw", "true");
+    consul.send(&request.consistent()).await.ok()
 }
 
 /// Local state can hold secrets, and Terraform lets anyone read it and its backup.

@@ -9,21 +9,21 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::live::Live;
-use super::turn::Turn;
+use super::permit::RunPermit;
 use super::{Daemon, Handle, Inspection, Stopped};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
 use crate::engine::pipeline::MissingInput;
-use crate::engine::registry::Life;
-use crate::engine::runner::{Order, RunError};
+use crate::engine::registry::TaskLife;
+use crate::engine::runner::{RunError, RunRequest};
 use crate::engine::scheduler::{Begin, Event};
-use crate::engine::{Engine, Phase};
+use crate::engine::{Engine, Phase, admission};
 use crate::store::{StoreError, Switch};
 use crate::task::{Digest, Inputs, Outcome, Run, Task, TaskName, Trigger};
 
 /// Why a command was not carried out.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum CommandError {
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error("task '{0}' does not exist or has not been initialized yet")]
@@ -60,13 +60,13 @@ pub enum Apply {
     Now(Option<Digest>),
 }
 
-impl From<CatalogError> for Refusal {
+impl From<CatalogError> for CommandError {
     fn from(error: CatalogError) -> Self {
         Self::Unavailable(error.to_string())
     }
 }
 
-impl From<StoreError> for Refusal {
+impl From<StoreError> for CommandError {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::NotOwner(task) => Self::Elsewhere(task),
@@ -76,7 +76,7 @@ impl From<StoreError> for Refusal {
     }
 }
 
-impl From<RunError> for Refusal {
+impl From<RunError> for CommandError {
     fn from(error: RunError) -> Self {
         Self::Failed(error.to_string())
     }
@@ -84,42 +84,50 @@ impl From<RunError> for Refusal {
 
 impl Handle {
     /// Plans the task as if it were enabled.
-    pub async fn inspect(&self, name: TaskName, intent: Intent) -> Result<Inspection, Refusal> {
+    pub async fn inspect(
+        &self,
+        name: TaskName,
+        intent: Intent,
+    ) -> Result<Inspection, CommandError> {
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
-        self.plan(self.order_now(&name).await?.0, intent).await
+        self.plan(self.request_now(&name).await?.0, intent).await
     }
 
     /// Applies what the task missed while it was disabled.
-    pub async fn enable(&self, name: TaskName, apply: Apply) -> Result<(), Refusal> {
+    pub async fn enable(&self, name: TaskName, apply: Apply) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
             let Apply::Now(inspected) = apply else {
                 return daemon.switch(name, Some(Begin::Now(Trigger::Enable))).await;
             };
-            let mut turn = daemon.fresh_turn(&name).await?;
-            confirm(&turn, inspected).await?;
-            daemon.switch(name.clone(), Some(Begin::OnChange(turn.order.inputs.trigger()))).await?;
-            succeeded(&name, &turn.converge(Trigger::Request, true).await)
+            let mut permit = daemon.fresh_permit(&name).await?;
+            confirm(&permit, inspected).await?;
+            daemon
+                .switch(name.clone(), Some(Begin::OnChange(permit.request.inputs.trigger())))
+                .await?;
+            // The permit was granted while the task was disabled, and admission would deny that task.
+            Arc::make_mut(&mut permit.request.task).enabled = true;
+            succeeded(&name, &permit.converge(Trigger::Request, true).await)
         })
         .await
     }
 
     /// A run in progress goes on to its end.
-    pub async fn disable(&self, name: TaskName) -> Result<(), Refusal> {
+    pub async fn disable(&self, name: TaskName) -> Result<(), CommandError> {
         self.detached(async move |daemon| daemon.switch(name, None).await).await
     }
 
     /// Applies the task, whether or not anything has changed.
-    pub async fn run(&self, name: TaskName) -> Result<Run, Refusal> {
+    pub async fn run(&self, name: TaskName) -> Result<Run, CommandError> {
         self.detached(async move |daemon| {
-            let mut turn = daemon.fresh_turn(&name).await?;
-            must_be_enabled(&turn.order.task)?;
-            Ok(turn.converge(Trigger::Request, true).await)
+            let mut permit = daemon.fresh_permit(&name).await?;
+            must_be_enabled(&permit.request.task)?;
+            Ok(permit.converge(Trigger::Request, true).await)
         })
         .await
     }
 
-    /// Newest first.
-    pub async fn runs(&self, name: TaskName) -> Result<Vec<Run>, Refusal> {
+    /// The task's runs, newest first.
+    pub async fn runs(&self, name: TaskName) -> Result<Vec<Run>, CommandError> {
         self.with_task(name.clone(), |_| ()).await?;
         Ok(self.engine().await?.runner.store.runs(&name).await?)
     }
@@ -129,21 +137,25 @@ impl Handle {
         &self,
         name: TaskName,
         id: Uuid,
-    ) -> Result<Option<(Run, String)>, Refusal> {
+    ) -> Result<Option<(Run, String)>, CommandError> {
         self.with_task(name.clone(), |_| ()).await?;
         Ok(self.engine().await?.runner.store.run_with_output(&name, id).await?)
     }
 
     /// Enables the task, or with `None` disables it.
-    pub(super) async fn switch(&self, name: TaskName, begin: Option<Begin>) -> Result<(), Refusal> {
+    pub(super) async fn switch(
+        &self,
+        name: TaskName,
+        begin: Option<Begin>,
+    ) -> Result<(), CommandError> {
         let _edit = self.edits.lock().await;
         let enabled = begin.is_some();
         let state = |live: &mut Live| {
-            (live.task.enabled, live.written_enabled, live.life, live.tenure.is_some())
+            (live.task.enabled, live.written_enabled, live.life, live.ownership.is_some())
         };
         let (was, written, life, is_own) = self.with_task(name.clone(), state).await?;
         if life.is_leaving() {
-            return Err(Refusal::Conflict(format!("task '{name}' is being removed")));
+            return Err(CommandError::Conflict(format!("task '{name}' is being removed")));
         }
         // Only the task's owner knows for sure whether it is enabled.
         if was == enabled && is_own {
@@ -155,63 +167,70 @@ impl Handle {
         Ok(self.ask(move |daemon| daemon.switch(name, begin)).await?)
     }
 
-    pub(super) async fn plan(&self, order: Order, intent: Intent) -> Result<Inspection, Refusal> {
-        let permit = self.inspections.clone().acquire_owned().await.map_err(|_| Stopped)?;
+    pub(super) async fn plan(
+        &self,
+        request: RunRequest,
+        intent: Intent,
+    ) -> Result<Inspection, CommandError> {
+        let slot = self.inspections.clone().acquire_owned().await.map_err(|_| Stopped)?;
         let runner = self.engine().await?.runner;
         // Apart from the caller, so that Terraform does not outlive the files that it plans in.
-        let _on_hang_up = order.cancel.clone().drop_guard();
+        let _on_hang_up = request.cancel.clone().drop_guard();
         self.detached(async move |_| {
-            let _permit = permit;
-            Ok(runner.inspect(&order, intent).await?)
+            let _slot = slot;
+            Ok(runner.inspect(&request, intent).await?)
         })
         .await
     }
 
-    /// The task with its newest inputs, for work that needs no turn; and what it is doing.
-    pub(super) async fn order_now(&self, name: &TaskName) -> Result<(Order, Phase), Refusal> {
+    /// The task with its newest inputs, for work that needs no permit, and its phase.
+    pub(super) async fn request_now(
+        &self,
+        name: &TaskName,
+    ) -> Result<(RunRequest, Phase), CommandError> {
         let name = name.clone();
         self.ask(move |daemon| {
             let task = daemon
                 .tasks
                 .get(&name)
-                .ok_or_else(|| Refusal::NoSuchTask(name.clone()))?
+                .ok_or_else(|| CommandError::NoSuchTask(name.clone()))?
                 .task
                 .clone();
-            let order = daemon.order(task, daemon.newest_inputs(&daemon.tasks[&name]))?;
-            Ok((order, daemon.scheduler.phase(&name).unwrap_or(Phase::Idle)))
+            let request = daemon.run_request(task, daemon.newest_inputs(&daemon.tasks[&name]))?;
+            Ok((request, daemon.scheduler.phase(&name).unwrap_or(Phase::Idle)))
         })
         .await?
     }
 
-    /// A turn whose inputs are at least as new as the catalog is now.
-    pub(super) async fn fresh_turn(&self, name: &TaskName) -> Result<Turn, Refusal> {
+    /// A permit whose inputs are at least as new as the catalog is now.
+    pub(super) async fn fresh_permit(&self, name: &TaskName) -> Result<RunPermit, CommandError> {
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
-        self.turn(name).await
+        self.permit(name).await
     }
 
-    pub(super) async fn turn(&self, name: &TaskName) -> Result<Turn, Refusal> {
-        // Without inputs the turn would never come.
-        self.order_now(name).await?;
-        let ((requester, turn), task) = (oneshot::channel(), name.clone());
+    pub(super) async fn permit(&self, name: &TaskName) -> Result<RunPermit, CommandError> {
+        // Without inputs the scheduler would never grant the permit.
+        self.request_now(name).await?;
+        let ((requester, permit), task) = (oneshot::channel(), name.clone());
         self.send(move |daemon| {
             let live = daemon
                 .tasks
                 .get_mut(&task)
-                .filter(|live| live.tenure.is_some() && !live.life.is_leaving());
+                .filter(|live| live.ownership.is_some() && !live.life.is_leaving());
             if let Some(live) = live {
-                live.requests.push_back(requester);
+                live.waiters.push_back(requester);
                 daemon.observe_in_order(&task);
                 daemon.tell(Event::Requested(task));
             }
         })?;
-        if let Ok(mut turn) = turn.await {
-            turn.order.caller = self.caller.clone();
-            return Ok(turn);
+        if let Ok(mut permit) = permit.await {
+            permit.request.caller = self.caller.clone();
+            return Ok(permit);
         }
-        // The loop lets go of a request when the task goes or moves, or when it ends itself.
+        // The loop drops a waiter when the task goes or moves, or when it ends itself.
         match self.with_task(name.clone(), |live| live.life.is_leaving()).await? {
-            true => Err(Refusal::NoSuchTask(name.clone())),
-            false => Err(Refusal::Elsewhere(name.clone())),
+            true => Err(CommandError::NoSuchTask(name.clone())),
+            false => Err(CommandError::Elsewhere(name.clone())),
         }
     }
 
@@ -222,42 +241,45 @@ impl Handle {
     pub(super) async fn with_task<T: Send + 'static>(
         &self,
         name: TaskName,
-        look: impl FnOnce(&mut Live) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
+        read: impl FnOnce(&mut Live) -> T + Send + 'static,
+    ) -> Result<T, CommandError> {
         self.ask(move |daemon| {
-            let live = daemon.tasks.get_mut(&name).filter(|live| live.life != Life::Creating);
-            live.map(look).ok_or(Refusal::NoSuchTask(name))
+            let live = daemon.tasks.get_mut(&name).filter(|live| live.life != TaskLife::Creating);
+            live.map(read).ok_or(CommandError::NoSuchTask(name))
         })
         .await?
     }
 
-    pub(super) async fn detached<T, F>(&self, command: impl FnOnce(Self) -> F) -> Result<T, Refusal>
+    pub(super) async fn detached<T, F>(
+        &self,
+        command: impl FnOnce(Self) -> F,
+    ) -> Result<T, CommandError>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T, Refusal>> + Send + 'static,
+        F: Future<Output = Result<T, CommandError>> + Send + 'static,
     {
         tokio::spawn(command(self.clone()))
             .await
-            .map_err(|error| Refusal::Failed(error.to_string()))?
+            .map_err(|error| CommandError::Failed(error.to_string()))?
     }
 }
 
 impl Daemon {
-    pub(super) fn order(
+    pub(super) fn run_request(
         &self,
         task: Arc<Task>,
         inputs: Result<Inputs, MissingInput>,
-    ) -> Result<Order, Refusal> {
+    ) -> Result<RunRequest, CommandError> {
         let name = &task.name;
         let inputs = inputs.map_err(|missing| match missing {
-            MissingInput::Answer => {
-                Refusal::Unavailable(format!("the catalog has not answered for task '{name}' yet"))
-            }
-            MissingInput::Outputs(_) => Refusal::Conflict(format!(
+            MissingInput::Answer => CommandError::Unavailable(format!(
+                "the catalog has not answered for task '{name}' yet"
+            )),
+            MissingInput::Outputs(_) => CommandError::Conflict(format!(
                 "task '{name}' takes outputs from a task that has not given any yet"
             )),
         })?;
-        Ok(Order::new(task, inputs, &self.engine.stop.drain))
+        Ok(RunRequest::new(task, inputs, &self.engine.stop.drain))
     }
 
     fn switch(&mut self, name: TaskName, begin: Option<Begin>) {
@@ -272,26 +294,26 @@ impl Daemon {
 }
 
 /// Refuses a run that would not apply what was inspected.
-pub(super) async fn confirm(turn: &Turn, inspected: Option<Digest>) -> Result<(), Refusal> {
+pub(super) async fn confirm(
+    permit: &RunPermit,
+    inspected: Option<Digest>,
+) -> Result<(), CommandError> {
     match inspected {
-        Some(digest) if turn.runner.digest(&turn.order).await? != digest => Err(Refusal::Moved),
+        Some(digest) if permit.runner.digest(&permit.request).await? != digest => {
+            Err(CommandError::Moved)
+        }
         _ => Ok(()),
     }
 }
 
-pub(super) fn succeeded(name: &TaskName, run: &Run) -> Result<(), Refusal> {
+pub(super) fn succeeded(name: &TaskName, run: &Run) -> Result<(), CommandError> {
     match (&run.outcome, run.error()) {
         (_, None) => Ok(()),
-        (Outcome::Failed { .. }, Some(error)) => Err(Refusal::Failed(error)),
-        (_, Some(why)) => Err(Refusal::Unapplied(format!("task '{name}' is {why}"))),
+        (Outcome::Failed { .. }, Some(error)) => Err(CommandError::Failed(error)),
+        (_, Some(why)) => Err(CommandError::Unapplied(format!("task '{name}' is {why}"))),
     }
 }
 
-pub(super) fn must_be_enabled(task: &Task) -> Result<(), Refusal> {
-    match task.enabled {
-        true => Ok(()),
-        false => {
-            Err(Refusal::Conflict(format!("task '{}' is disabled; enable it first", task.name)))
-        }
-    }
+pub(super) fn must_be_enabled(task: &Task) -> Result<(), CommandError> {
+    admission::require_enabled(task).map_err(|denial| CommandError::Conflict(denial.to_string()))
 }

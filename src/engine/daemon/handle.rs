@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, Semaphore, broadcast, mpsc, oneshot, watch};
 use super::live::Live;
 use super::{Daemon, Message, TaskStatus};
 use crate::engine::Phase;
-use crate::engine::registry::Life;
+use crate::engine::registry::TaskLife;
 use crate::task::{Caller, Run, Stale, TaskName};
 
 #[derive(Clone)]
@@ -17,7 +17,7 @@ pub struct Handle {
     inbox: mpsc::UnboundedSender<Message>,
     /// Who asks for the commands that are given through this handle.
     pub(super) caller: Caller,
-    /// Inspections take no turn, since they touch nothing. This bounds them instead.
+    /// Inspections need no permit, since they touch nothing. This limits their number instead.
     pub(super) inspections: Arc<Semaphore>,
     /// Held from a write to the store until the loop has heard of it, so that both see one order.
     pub(super) edits: Arc<Mutex<()>>,
@@ -38,7 +38,7 @@ pub struct EndedRun {
 
 pub struct CatalogStatus {
     pub name: String,
-    /// Of the query to it that has been stale the longest.
+    /// The staleness of whichever of its queries has been stale the longest.
     pub stale: Option<Stale>,
 }
 
@@ -92,7 +92,7 @@ impl Handle {
         .await
     }
 
-    /// In the order of the configuration, then in that of creation.
+    /// Lists the configured tasks in their order, and then the created ones, oldest first.
     pub async fn statuses(&self) -> Result<Vec<TaskStatus>, Stopped> {
         self.ask(|daemon| {
             let mut tasks: Vec<&Live> = daemon.tasks.values().collect();
@@ -114,7 +114,7 @@ impl Handle {
         self.inbox.send(Box::new(action)).map_err(|_| Stopped)
     }
 
-    /// The same, and waits for the result.
+    /// Has the loop do something quick, and waits for the result.
     pub(super) async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Daemon) -> T + Send + 'static,
@@ -138,6 +138,6 @@ impl Daemon {
             }
             _ => Vec::new(),
         };
-        (live.life != Life::Creating).then(|| live.status(phase, waiting_for))
+        (live.life != TaskLife::Creating).then(|| live.status(phase, waiting_for))
     }
 }

@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use super::commands::{confirm, succeeded};
 use super::memory::Memory;
+use super::permit::RunPermit;
 use super::tasks::forget;
-use super::turn::Turn;
-use super::{Apply, Daemon, Handle, Inspection, Refusal};
+use super::{Apply, CommandError, Daemon, Handle, Inspection};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
 use crate::engine::pipeline::Pipeline;
-use crate::engine::registry::{Life, Occupancy, Origin, RegisteredTask};
+use crate::engine::registry::{Occupancy, Origin, RegisteredTask, TaskLife};
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event};
 use crate::store::{Created, Forget, Store, StoreError};
@@ -23,28 +23,28 @@ use crate::task::{Digest, LastApply, Outcome, Task, TaskName, Trigger};
 
 impl Handle {
     /// Plans a task that does not exist. `block` is a `task` block in JSON.
-    pub async fn inspect_new(&self, block: Value) -> Result<(Arc<Task>, Inspection), Refusal> {
+    pub async fn inspect_new(&self, block: Value) -> Result<(Arc<Task>, Inspection), CommandError> {
         let task = self.decode(&block).await?;
         let task = Arc::new(self.ask(|daemon| daemon.make_room(task)).await??);
         let pipeline = self.engine().await?.pipeline(&task);
         pipeline.refresh().await.map_err(unanswered)?;
         let planned = task.clone();
-        let order = self.ask(move |daemon| {
+        let request = self.ask(move |daemon| {
             let inputs = pipeline.inputs(LastApply::default, |source| daemon.outputs(source));
-            daemon.order(planned, inputs)
+            daemon.run_request(planned, inputs)
         });
-        Ok((task, self.plan(order.await??, Intent::Converge).await?))
+        Ok((task, self.plan(request.await??, Intent::Converge).await?))
     }
 
     /// The task is added only if Terraform accepts it and, when it is applied now, if that succeeds.
-    pub async fn create(&self, block: Value, apply: Apply) -> Result<Arc<Task>, Refusal> {
+    pub async fn create(&self, block: Value, apply: Apply) -> Result<Arc<Task>, CommandError> {
         self.detached(async move |daemon| {
             let task = daemon.decode(&block).await?;
-            daemon.engine().await?.runner.store.can_keep(&block).map_err(Refusal::Invalid)?;
+            daemon.engine().await?.runner.store.can_keep(&block).map_err(CommandError::Invalid)?;
             let (task, pipeline) = daemon.ask(|daemon| daemon.reserve(task)).await??;
             let created = daemon.check_and_store(&task, &pipeline, block, apply).await;
             if created.is_err() {
-                // Its turn ended before this message, so the task is idle.
+                // Its permit was dropped before this message, so the task is idle.
                 let name = task.name.clone();
                 daemon.ask(move |daemon| daemon.remove(&name)).await?;
             }
@@ -54,12 +54,12 @@ impl Handle {
     }
 
     /// Returns at once. The task goes when any run in progress has ended.
-    pub async fn delete(&self, name: TaskName) -> Result<(), Refusal> {
+    pub async fn delete(&self, name: TaskName) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
             let _edit = daemon.edits.lock().await;
             daemon.must_be_removable(&name).await?;
             let (origin, life) = daemon.with_task(name.clone(), |it| (it.origin, it.life)).await?;
-            if life == Life::Deleted {
+            if life == TaskLife::Deleted {
                 return Ok(());
             }
             forget(&daemon.engine().await?, &name, origin).await?;
@@ -70,43 +70,49 @@ impl Handle {
 
     /// Destroys the task's resources and then deletes it. The task is disabled first, so if this
     /// fails or is cut short, nothing builds them again.
-    pub async fn destroy(&self, name: TaskName, inspected: Option<Digest>) -> Result<(), Refusal> {
+    pub async fn destroy(
+        &self,
+        name: TaskName,
+        inspected: Option<Digest>,
+    ) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
             daemon.must_be_removable(&name).await?;
-            let mut turn = daemon.fresh_turn(&name).await?;
-            confirm(&turn, inspected).await?;
+            let mut permit = daemon.fresh_permit(&name).await?;
+            confirm(&permit, inspected).await?;
             daemon.switch(name.clone(), None).await?;
-            let report = turn.runner.destroy(&turn.order).await;
-            succeeded(&name, &turn.note(report))?;
+            let report = permit.runner.destroy(&permit.request).await;
+            succeeded(&name, &permit.note(report))?;
             daemon.delete(name.clone()).await.map_err(|error| {
-                Refusal::Failed(format!("task '{name}' was destroyed, but not deleted: {error}"))
+                CommandError::Failed(format!(
+                    "task '{name}' was destroyed, but not deleted: {error}"
+                ))
             })
         })
         .await
     }
 
-    async fn must_be_removable(&self, name: &TaskName) -> Result<(), Refusal> {
+    async fn must_be_removable(&self, name: &TaskName) -> Result<(), CommandError> {
         self.with_task(name.clone(), |_| ()).await?;
         let task = name.clone();
         match self.ask(move |daemon| daemon.dependents(&task)).await?.first() {
             Some(other) => {
-                Err(Refusal::Conflict(format!("task '{other}' depends on task '{name}'")))
+                Err(CommandError::Conflict(format!("task '{other}' depends on task '{name}'")))
             }
             None => Ok(()),
         }
     }
 
-    /// A task and a machine of one name would share a Terraform workspace, and so a state.
-    async fn decode(&self, block: &Value) -> Result<Task, Refusal> {
+    /// Refuses the name of a machine, since the two would share a Terraform workspace and its state.
+    async fn decode(&self, block: &Value) -> Result<Task, CommandError> {
         let engine = self.engine().await?;
-        let (task, warnings) = engine.rules.decode(block).map_err(Refusal::Invalid)?;
+        let (task, warnings) = engine.rules.decode(block).map_err(CommandError::Invalid)?;
         for warning in warnings {
             tracing::warn!(task_name = %task.name, "{warning}");
         }
-        let machines = engine.runner.store.for_machines().machines().await?;
+        let machines = engine.runner.store.machines().await?;
         if machines.iter().any(|machine| machine.id == task.name) {
-            let name = task.name;
-            return Err(Refusal::Invalid(format!(
+            let name = &task.name;
+            return Err(CommandError::Invalid(format!(
                 "a machine has the name '{name}'; choose another"
             )));
         }
@@ -119,40 +125,40 @@ impl Handle {
         pipeline: &Pipeline,
         block: Value,
         apply: Apply,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let (name, store) = (task.name.clone(), self.engine().await?.runner.store);
         // In a cluster, this makes sure that no other member has created the task, or will.
         self.wait_until_own(&name).await?;
         if store.is_shared() && store.created_tasks().await?.contains_key(name.as_str()) {
-            return Err(Refusal::Exists(name));
+            return Err(CommandError::Exists(name));
         }
         pipeline.refresh().await.map_err(unanswered)?;
         if task.takes_outputs || matches!(apply, Apply::Now(_)) {
             self.sync_upstream(&name).await?;
         }
-        let mut turn = self.turn(&name).await?;
-        turn.runner.validate(&turn.order).await.map_err(|error| match error {
+        let mut permit = self.permit(&name).await?;
+        permit.runner.validate(&permit.request).await.map_err(|error| match error {
             RunError::Store(error) => error.into(),
-            _ => Refusal::Invalid(error.to_string()),
+            _ => CommandError::Invalid(error.to_string()),
         })?;
         match (apply, task.enabled) {
             (Apply::Now(inspected), true) => {
-                confirm(&turn, inspected).await?;
-                apply_first(&mut turn).await?;
+                confirm(&permit, inspected).await?;
+                apply_first(&mut permit).await?;
             }
-            // It is that of an earlier task of this name.
+            // Any stored hold belongs to an earlier task of this name.
             _ => store.set_hold(&name, None).await?,
         }
 
         let _edit = self.edits.lock().await;
-        let (enabled, baseline) = (task.enabled, turn.order.inputs.trigger());
+        let (enabled, baseline) = (task.enabled, permit.request.inputs.trigger());
         let waits = enabled && matches!(apply, Apply::Later);
         let created = Created { time: Timestamp::now(), block };
         store.set_created(&name, Some(created), waits.then_some(baseline)).await?;
         tracing::info!(task_name = %name, "task created");
         Ok(self.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
-                live.life = Life::Active;
+                live.life = TaskLife::Active;
             }
             if enabled {
                 daemon.tell(Event::Enabled(name, Begin::OnChange(baseline)));
@@ -162,10 +168,10 @@ impl Handle {
 }
 
 /// A task that is held counts as applied here, since it must exist to be approved.
-async fn apply_first(turn: &mut Turn) -> Result<(), Refusal> {
-    let (name, store) = (turn.order.task.name.clone(), turn.runner.store.clone());
+async fn apply_first(permit: &mut RunPermit) -> Result<(), CommandError> {
+    let (name, store) = (permit.request.task.name.clone(), permit.runner.store.clone());
     let was_known = is_known(&store, &name).await?;
-    let run = turn.converge(Trigger::Request, true).await;
+    let run = permit.converge(Trigger::Request, true).await;
     let result = match run.outcome {
         Outcome::Held { .. } => Ok(()),
         _ => succeeded(&name, &run),
@@ -187,28 +193,28 @@ async fn is_known(store: &Store, name: &TaskName) -> Result<bool, StoreError> {
 }
 
 /// A query that the catalog refuses is the new task's fault; an outage is not.
-fn unanswered(error: CatalogError) -> Refusal {
-    if error.is_outage() { error.into() } else { Refusal::Invalid(error.to_string()) }
+fn unanswered(error: CatalogError) -> CommandError {
+    if error.is_outage() { error.into() } else { CommandError::Invalid(error.to_string()) }
 }
 
 impl Daemon {
     /// The task, if its name and its directory are free.
-    fn make_room(&self, task: Task) -> Result<Task, Refusal> {
+    fn make_room(&self, task: Task) -> Result<Task, CommandError> {
         if self.tasks.contains_key(&task.name) {
-            return Err(Refusal::Exists(task.name));
+            return Err(CommandError::Exists(task.spec.name));
         }
         let taken = Occupancy::from_iter(self.tasks.values().map(|live| &*live.task));
-        taken.check(&task).map_err(Refusal::Invalid)?;
+        taken.check(&task).map_err(CommandError::Invalid)?;
         Ok(task)
     }
 
     /// Takes the task's name until it has been created or refused.
-    fn reserve(&mut self, task: Task) -> Result<(Arc<Task>, Pipeline), Refusal> {
+    fn reserve(&mut self, task: Task) -> Result<(Arc<Task>, Pipeline), CommandError> {
         let task = Arc::new(self.make_room(task)?);
         let (origin, written_enabled) = (Origin::Api, task.enabled);
         let registration =
             RegisteredTask { task: task.clone(), origin, written_enabled, baseline: None };
-        self.add(registration, Life::Creating, Memory::default());
+        self.add(registration, TaskLife::Creating, Memory::default());
         if !task.depends_on.is_empty() {
             self.relink();
         }

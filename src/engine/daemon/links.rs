@@ -26,8 +26,8 @@ impl Daemon {
         tasks.filter(|task| task.depends_on.contains(name)).map(|task| task.name.clone()).collect()
     }
 
-    /// Lets the enabled ones run. A task holds back its dependents only once it is due, so it goes
-    /// before them.
+    /// Lets the enabled tasks run. A task holds back its dependents only once it is due, so it is
+    /// made due before them.
     pub(super) fn begin_in_order(&mut self, mut beginnings: Vec<(TaskName, Begin)>) {
         beginnings.sort_by_key(|(name, _)| self.tasks[name].task.links.depth());
         for (name, begin) in beginnings {
@@ -37,7 +37,8 @@ impl Daemon {
         }
     }
 
-    /// After a task has come or gone. A task starts or stops exporting its outputs at its next run.
+    /// Works out the links again, after a task has come or gone. A task starts or stops exporting
+    /// its outputs at its next run.
     pub(super) fn relink(&mut self) {
         for (name, links) in Links::of_each(self.tasks.values().map(|live| &*live.task)) {
             if let Some(live) = self.tasks.get_mut(&name).filter(|live| live.task.links != links) {
@@ -57,7 +58,7 @@ impl Daemon {
         }
     }
 
-    /// One change can wake a task and those that it depends on. They hear of it first.
+    /// One change can wake a task and its dependencies, so the dependencies are observed first.
     pub(super) fn observe_in_order(&mut self, name: &TaskName) {
         for task in self.upstream(name) {
             self.observe(&task.name);
@@ -65,7 +66,7 @@ impl Daemon {
         self.observe(name);
     }
 
-    /// Those that it depends on and that share this cron time go first, whichever clock rang first.
+    /// Dependencies that share this cron time are made due first, whichever timer fired first.
     pub(super) fn tick_in_order(&mut self, name: &TaskName, time: &ZonedDateTime) {
         let (just_before, time) = (time - Duration::from_secs(1), time.timestamp());
         let shares = |task: &&Arc<Task>| {
@@ -86,7 +87,7 @@ impl Daemon {
         }
     }
 
-    /// Those of the task's last apply, if it exports them.
+    /// The outputs of the task's last apply, if it exports them.
     pub(super) fn outputs(&self, name: &TaskName) -> Option<Arc<Outputs>> {
         self.tasks.get(name)?.outputs.clone()
     }

@@ -11,13 +11,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::memory::{Memory, RECENT_RUNS};
-use super::turn::Turn;
-use super::{Daemon, EndedRun, Handle, Stopped, Tenure};
+use super::permit::RunPermit;
+use super::{Daemon, EndedRun, Handle, Ownership, Stopped};
 use crate::driver::Transcript;
 use crate::engine::Engine;
-use crate::engine::pipeline::{Pipeline, log_skipped};
-use crate::engine::registry::{Life, Origin, RegisteredTask};
-use crate::engine::runner::{Order, Report};
+use crate::engine::pipeline::{Pipeline, log_left_out, log_skipped};
+use crate::engine::registry::{Origin, RegisteredTask, TaskLife};
+use crate::engine::runner::{RunReport, RunRequest};
 use crate::engine::scheduler::Phase;
 use crate::store::StoredApply;
 use crate::task::{
@@ -26,34 +26,35 @@ use crate::task::{
 };
 
 /// A cron time is by the wall clock, which can be set, and which goes on while the machine sleeps.
-const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
+const CLOCK_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Live {
     /// Its `enabled` is what holds now.
     pub task: Arc<Task>,
     pub origin: Origin,
     pub written_enabled: bool,
-    pub life: Life,
-    /// `None` while another member of the cluster has it, or none has.
-    pub tenure: Option<Tenure>,
+    pub life: TaskLife,
+    /// `None` while this member of a cluster does not own the task.
+    pub ownership: Option<Ownership>,
     /// Its place in listings.
     pub position: usize,
-    /// Who waits for a turn, oldest first.
-    pub requests: VecDeque<oneshot::Sender<Turn>>,
+    /// The commands that wait for a permit, oldest first.
+    pub waiters: VecDeque<oneshot::Sender<RunPermit>>,
     pub pipeline: Pipeline,
-    /// As the scheduler last heard of them.
+    /// The inputs that the scheduler was last told of.
     pub inputs: Option<Inputs>,
-    /// Those that the infrastructure was last found or made to match.
+    /// The inputs that the infrastructure was last found or made to match.
     pub applied_inputs: Option<Inputs>,
-    /// What the store knew of them, until this process has them itself.
+    /// The applied inputs from the store. They are used until `applied_inputs` is set.
     stored_apply: StoredApply,
-    /// By `inputs`, as has been logged. Only the task's owner knows what was applied.
+    /// The entries that `inputs` skip, which have been logged. It is empty unless this member owns
+    /// the task, since only the owner knows what was applied.
     pub skipped: Arc<[Skipped]>,
-    /// Of the condition's data in `inputs`.
+    /// The digest of the condition's data in `inputs`.
     digest: Option<Digest>,
-    /// When that first changed since a run last took it.
+    /// When `digest` first changed after the last run began.
     pub changed_at: Option<Instant>,
-    pub running: Option<Running>,
+    pub running: Option<RunInProgress>,
     pub hold: Option<Arc<Hold>>,
     /// Waits for a decision on the hold that is made elsewhere. It ends when this is dropped.
     pub listener: Option<AbortOnDropHandle<()>>,
@@ -63,22 +64,21 @@ pub struct Live {
     pub last_tick: Option<Timestamp>,
     /// Its first run since the start has not ended.
     starting: bool,
-    /// Newest first.
+    /// The latest runs, newest first.
     runs: Vec<Arc<Run>>,
-    /// They end when this is dropped.
-    messengers: Messengers,
+    /// They tell the loop of catalog changes and cron times, until they are dropped.
+    reporters: Reporters,
 }
 
-/// A turn in progress.
-pub struct Running {
-    pub order: Order,
+pub struct RunInProgress {
+    pub request: RunRequest,
     pub trigger: Trigger,
     pub since: Timestamp,
     pub changed_at: Option<Instant>,
-    pub give_way: CancellationToken,
+    pub preempt: CancellationToken,
 }
 
-/// What may be shown of it.
+/// What the API shows of a run in progress.
 #[derive(Clone)]
 pub struct Progress {
     pub trigger: Trigger,
@@ -87,24 +87,25 @@ pub struct Progress {
     pub transcript: Transcript,
 }
 
-type Messengers = JoinSet<Result<(), Stopped>>;
+type Reporters = JoinSet<Result<(), Stopped>>;
 
 /// Changes that were made outside Terraform.
 pub struct Drift {
     pub since: Timestamp,
-    /// What would undo them.
+    /// The plan that would undo them.
     pub plan: Plan,
 }
 
 #[derive(Clone)]
 pub struct TaskStatus {
     pub task: Arc<Task>,
-    /// If not, another member of the cluster knows better.
+    /// Whether this member owns the task. If not, only the owner's status is up to date.
     pub is_own: bool,
     pub phase: Phase,
     pub stale: Option<Stale>,
     pub skipped: Arc<[Skipped]>,
-    /// In the catalog now; `None` before it has answered, or if the task watches no services.
+    /// The number of instances. It is `None` until the catalog has answered, and if the task
+    /// watches no services.
     pub instances: Option<usize>,
     pub progress: Option<Progress>,
     pub hold: Option<Arc<Hold>>,
@@ -113,29 +114,29 @@ pub struct TaskStatus {
     pub waiting_for: Vec<TaskName>,
     /// Its first run since the start has not ended.
     pub starting: bool,
-    /// The latest, newest first.
+    /// The latest runs, newest first.
     pub runs: Vec<Arc<Run>>,
 }
 
 impl Live {
     pub fn new(
         registration: RegisteredTask,
-        life: Life,
+        life: TaskLife,
         position: usize,
         memory: Memory,
         daemon: &Daemon,
     ) -> Self {
         let RegisteredTask { task, origin, written_enabled, baseline } = registration;
-        let (pipeline, messengers) = watch(&task, &daemon.engine, &daemon.handle);
+        let (pipeline, reporters) = watch(&task, &daemon.engine, &daemon.handle);
         Self {
-            starting: baseline.is_none() && task.enabled && life == Life::Active,
+            starting: baseline.is_none() && task.enabled && life == TaskLife::Active,
             task,
             origin,
             written_enabled,
             life,
-            tenure: daemon.first_tenure(),
+            ownership: daemon.first_ownership(),
             position,
-            requests: VecDeque::new(),
+            waiters: VecDeque::new(),
             pipeline,
             inputs: None,
             applied_inputs: None,
@@ -150,7 +151,7 @@ impl Live {
             outputs: memory.outputs,
             last_tick: None,
             runs: memory.runs.into_iter().map(Arc::new).collect(),
-            messengers,
+            reporters,
         }
     }
 
@@ -163,14 +164,14 @@ impl Live {
 
     /// The new watches are opened before the old ones close, so those in common keep their answers.
     pub fn watch(&mut self, engine: &Engine, daemon: &Handle) {
-        (self.pipeline, self.messengers) = watch(&self.task, engine, daemon);
+        (self.pipeline, self.reporters) = watch(&self.task, engine, daemon);
     }
 
     /// Goes on from where the task's last owner left it.
-    pub fn resume(&mut self, memory: Memory, tenure: Tenure) {
-        self.starting = memory.baseline.is_none() && self.life == Life::Active;
+    pub fn resume(&mut self, memory: Memory, ownership: Ownership) {
+        self.starting = memory.baseline.is_none() && self.life == TaskLife::Active;
         self.runs = memory.runs.into_iter().map(Arc::new).collect();
-        (self.hold, self.outputs, self.tenure) = (memory.hold, memory.outputs, Some(tenure));
+        (self.hold, self.outputs, self.ownership) = (memory.hold, memory.outputs, Some(ownership));
         (self.applied_inputs, self.changed_at, self.drift) = (None, None, None);
         self.stored_apply = memory.last_apply;
     }
@@ -183,34 +184,37 @@ impl Live {
         if self.task.enabled && self.digest.is_some() && self.digest != digest {
             self.changed_at.get_or_insert_with(Instant::now);
         }
-        let own = inputs.as_ref().filter(|_| self.tenure.is_some());
+        let own = inputs.as_ref().filter(|_| self.ownership.is_some());
         own.inspect(|inputs| log_skipped(&self.task.name, inputs, &self.skipped));
+        own.inspect(|inputs| log_left_out(&self.task.name, inputs, self.inputs.as_ref()));
         self.skipped = own.map(|inputs| inputs.skipped().clone()).unwrap_or_default();
         (self.inputs, self.digest) = (inputs, digest);
     }
 
-    pub fn end_turn(&mut self, reports: Vec<Report>, drift: Option<Arc<Drift>>, daemon: &Handle) {
-        let Some(Running { order, mut changed_at, .. }) = self.running.take() else { return };
+    pub fn end_run(&mut self, reports: Vec<RunReport>, drift: Option<Arc<Drift>>, daemon: &Handle) {
+        let Some(RunInProgress { request, mut changed_at, .. }) = self.running.take() else {
+            return;
+        };
         self.drift = drift;
-        for Report { run, is_news, hold, outputs } in reports {
+        for RunReport { run, is_recorded, hold, outputs } in reports {
             let mut lag = None;
             if matches!(run.outcome, Outcome::Applied { .. }) {
                 (self.drift, self.outputs) = (None, outputs);
                 lag = changed_at.map(|time| time.elapsed());
             }
             if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Unchanged) {
-                (self.applied_inputs, changed_at) = (Some(order.inputs.clone()), None);
+                (self.applied_inputs, changed_at) = (Some(request.inputs.clone()), None);
                 self.stored_apply = StoredApply::default();
             }
             (self.hold, self.starting) = (hold, false);
-            if is_news {
+            if is_recorded {
                 let (task, run) = (self.task.name.clone(), Arc::new(run));
                 self.runs.insert(0, run.clone());
                 self.runs.truncate(RECENT_RUNS);
                 _ = daemon.ended_runs.send(EndedRun { task, run, lag });
             }
         }
-        // A change that the turn did not apply goes on waiting.
+        // A change that the run did not apply goes on waiting.
         self.changed_at = changed_at.or(self.changed_at);
     }
 
@@ -224,7 +228,7 @@ impl Live {
             self.task.inputs.iter().any(|input| input.variable == Variable::Services);
         TaskStatus {
             task: self.task.clone(),
-            is_own: self.tenure.is_some() || self.running.is_some(),
+            is_own: self.ownership.is_some() || self.running.is_some(),
             phase,
             stale: self.pipeline.stale(),
             skipped: self.skipped.clone(),
@@ -233,28 +237,30 @@ impl Live {
                 .as_ref()
                 .filter(|_| watches_services)
                 .map(Inputs::instance_count),
-            progress: self.running.as_ref().map(|Running { order, trigger, since, .. }| Progress {
-                trigger: *trigger,
-                since: *since,
-                transcript: order.transcript.clone(),
-            }),
+            progress: self.running.as_ref().map(
+                |RunInProgress { request, trigger, since, .. }| Progress {
+                    trigger: *trigger,
+                    since: *since,
+                    transcript: request.transcript.clone(),
+                },
+            ),
             hold: self.hold.clone(),
             drift: self.drift.clone(),
             waiting_for,
-            starting: self.starting && self.task.enabled && self.tenure.is_some(),
+            starting: self.starting && self.task.enabled && self.ownership.is_some(),
             runs: self.runs.clone(),
         }
     }
 }
 
-fn watch(task: &Task, engine: &Engine, daemon: &Handle) -> (Pipeline, Messengers) {
+fn watch(task: &Task, engine: &Engine, daemon: &Handle) -> (Pipeline, Reporters) {
     let pipeline = engine.pipeline(task);
-    let mut messengers = JoinSet::new();
-    messengers.spawn(report_changes(task.name.clone(), pipeline.clone(), daemon.clone()));
+    let mut reporters = JoinSet::new();
+    reporters.spawn(report_changes(task.name.clone(), pipeline.clone(), daemon.clone()));
     if let Some(schedule) = &task.schedule {
-        messengers.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.clone()));
+        reporters.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.clone()));
     }
-    (pipeline, messengers)
+    (pipeline, reporters)
 }
 
 async fn report_changes(
@@ -272,7 +278,7 @@ async fn report_changes(
 async fn report_ticks(name: TaskName, schedule: Schedule, daemon: Handle) -> Result<(), Stopped> {
     while let Some(next) = schedule.next_after(&ZonedDateTime::now()) {
         while let Ok(left) = Duration::try_from(next.timestamp().duration_since(Timestamp::now())) {
-            tokio::time::sleep(left.min(LOOK_AT_CLOCK)).await;
+            tokio::time::sleep(left.min(CLOCK_POLL_INTERVAL)).await;
         }
         let name = name.clone();
         daemon.send(move |daemon| daemon.tick_in_order(&name, &next))?;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::engine::registry::RegisteredTask;
-use crate::store::{Standing, Store, StoreError, StoredApply};
+use crate::store::{Store, StoreError, StoredApply, TaskRecord};
 use crate::task::{Digest, Hold, Outputs, Run, TaskName};
 
-/// As many as CTS judges a task's status by.
+/// CTS judges a task's status by this many runs.
 pub const RECENT_RUNS: usize = 5;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Empty in a cluster, where a task's is read only as the task is taken on.
+    /// Gives nothing in a cluster, where a member reads a task's record when it becomes the owner.
     pub async fn of_each(
         tasks: &[RegisteredTask],
         store: &Store,
@@ -35,27 +35,27 @@ impl Memory {
         let mut histories = store.recent_runs(RECENT_RUNS).await?;
         for RegisteredTask { task, baseline, .. } in tasks {
             let runs = histories.remove(task.name.as_str()).unwrap_or_default();
-            let (standing, last_apply) =
-                tokio::try_join!(store.standing(&task.name), store.last_apply(&task.name))?;
-            memories.insert(task.name.clone(), Self::new(runs, standing, *baseline, last_apply));
+            let (record, last_apply) =
+                tokio::try_join!(store.record(&task.name), store.last_apply(&task.name))?;
+            memories.insert(task.name.clone(), Self::new(runs, record, *baseline, last_apply));
         }
         Ok(memories)
     }
 
     pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
-        let (mut runs, standing, baseline, last_apply) = tokio::try_join!(
+        let (mut runs, record, baseline, last_apply) = tokio::try_join!(
             store.runs(name),
-            store.standing(name),
+            store.record(name),
             store.baseline(name),
             store.last_apply(name)
         )?;
         runs.truncate(RECENT_RUNS);
-        Ok(Self::new(runs, standing, baseline, last_apply))
+        Ok(Self::new(runs, record, baseline, last_apply))
     }
 
     fn new(
         runs: Vec<Run>,
-        Standing { hold, applied, .. }: Standing,
+        TaskRecord { hold, applied, .. }: TaskRecord,
         baseline: Option<Digest>,
         last_apply: StoredApply,
     ) -> Self {

@@ -8,26 +8,26 @@ mod links;
 mod live;
 mod loans;
 mod memory;
+mod ownership;
+mod permit;
 mod reload;
 mod steering;
 mod tasks;
-mod tenure;
-mod turn;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-pub use self::commands::{Apply, Refusal};
+pub use self::commands::{Apply, CommandError};
 pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
 use self::live::Live;
 pub use self::live::TaskStatus;
 use self::loans::Slot;
 use self::memory::Memory;
+pub use self::ownership::{Ownership, TaskOwnership};
+use self::permit::RunPermit;
 use self::tasks::Cause;
-pub use self::tenure::{Share, Tenure};
-use self::turn::Turn;
 use super::Engine;
 use super::registry::{self, RegisteredTask};
 pub use super::runner::Inspection;
@@ -131,20 +131,21 @@ impl Daemon {
     fn tell(&mut self, event: Event) {
         self.handle.activity.send_replace(());
         for start in self.scheduler.handle(event, Instant::now().into_std()) {
-            let turn = Turn::begin(self, &start).expect("the scheduler waits for a task's inputs");
+            let permit =
+                RunPermit::begin(self, &start).expect("the scheduler waits for a task's inputs");
             if start.trigger == Trigger::Request {
-                // A turn that nobody waits for any more ends as it is dropped.
+                // If the command has stopped waiting, the permit is dropped and so returned.
                 let live = self.tasks.get_mut(&start.task);
-                if let Some(waiter) = live.and_then(|live| live.requests.pop_front()) {
-                    _ = waiter.send(turn);
+                if let Some(waiter) = live.and_then(|live| live.waiters.pop_front()) {
+                    _ = waiter.send(permit);
                 }
             } else {
-                tokio::spawn(turn.serve(start.trigger));
+                tokio::spawn(permit.serve(start.trigger));
             }
         }
         self.lend();
-        let looks = self.scheduler.in_the_way();
-        let looks = looks.iter().filter_map(|name| self.tasks.get(name)?.running.as_ref());
-        looks.for_each(|look| look.give_way.cancel());
+        let plans = self.scheduler.to_preempt();
+        let plans = plans.iter().filter_map(|name| self.tasks.get(name)?.running.as_ref());
+        plans.for_each(|plan| plan.preempt.cancel());
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::memory::Memory;
 use super::tasks::Cause;
-use super::{Handle, Refusal};
+use super::{CommandError, Handle};
 use crate::config::{self, Config};
 use crate::engine::scheduler::Event;
 use crate::engine::{Engine, registry};
@@ -14,7 +14,7 @@ use crate::files::blocking;
 
 impl Handle {
     /// Reads the files that tfsync was started with again. The runs that follow are not waited for.
-    pub async fn reload(&self) -> Result<(), Refusal> {
+    pub async fn reload(&self) -> Result<(), CommandError> {
         let reloaded = self.detached(async |daemon| daemon.take_configuration().await).await;
         match &reloaded {
             Ok(()) => tracing::info!("configuration reloaded"),
@@ -25,17 +25,17 @@ impl Handle {
         reloaded
     }
 
-    async fn take_configuration(&self) -> Result<(), Refusal> {
+    async fn take_configuration(&self) -> Result<(), CommandError> {
         let _edit = self.edits.lock().await;
         let engine = self.engine().await?;
         let paths = engine.paths.clone();
         let loaded = blocking(move || config::load(&paths)).await;
-        let loaded = loaded.map_err(|error| Refusal::Invalid(format!("{error:#}")))?;
+        let loaded = loaded.map_err(|error| CommandError::Invalid(format!("{error:#}")))?;
         check_fixed_settings(&engine.config, &loaded.config)?;
         let next = engine
             .reconfigured(&loaded)
             .await
-            .map_err(|error| Refusal::Invalid(error.to_string()))?;
+            .map_err(|error| CommandError::Invalid(error.to_string()))?;
         loaded.log_warnings();
 
         let new_catalogs = next.config.catalogs != engine.config.catalogs;
@@ -45,12 +45,12 @@ impl Handle {
     }
 
     /// Takes on what other members of the cluster have changed through the API.
-    pub async fn follow_roster(&self) -> Result<(), Refusal> {
+    pub async fn follow_edits(&self) -> Result<(), CommandError> {
         let _edit = self.edits.lock().await;
         self.follow_registry(self.engine().await?, Cause::Cluster).await
     }
 
-    async fn follow_registry(&self, engine: Engine, cause: Cause) -> Result<(), Refusal> {
+    async fn follow_registry(&self, engine: Engine, cause: Cause) -> Result<(), CommandError> {
         let (store, is_reload) = (&engine.runner.store.clone(), cause != Cause::Cluster);
         // A reload brings back the configured tasks that were deleted through the API.
         let deleted = if is_reload { BTreeSet::new() } else { store.deleted().await? };
@@ -61,7 +61,7 @@ impl Handle {
             let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
             let diff = registry::diff(current, wanted);
             if let Some(name) = diff.busy.first().filter(|_| is_reload) {
-                return Err(Refusal::Conflict(format!(
+                return Err(CommandError::Conflict(format!(
                     "task '{name}' is being created or deleted; reload when that has ended"
                 )));
             }
@@ -80,19 +80,21 @@ impl Handle {
             registry::drop_outdated(store, outdated).await
         };
         tidy.await.map_err(|error| {
-            Refusal::Failed(format!("the tasks were read, but the store has not followed: {error}"))
+            CommandError::Failed(format!(
+                "the tasks were read, but the store has not followed: {error}"
+            ))
         })
     }
 }
 
 /// Some settings are used once, at start.
-fn check_fixed_settings(old: &Config, new: &Config) -> Result<(), Refusal> {
+fn check_fixed_settings(old: &Config, new: &Config) -> Result<(), CommandError> {
     if old.working_dir != new.working_dir {
-        return Err(Refusal::Invalid("a change to `working_dir` needs a restart".to_owned()));
+        return Err(CommandError::Invalid("a change to `working_dir` needs a restart".to_owned()));
     }
     let [was, is] = [old, new].map(|config| config.cluster.as_ref().map(|it| &it.prefix));
     if was != is {
-        return Err(Refusal::Invalid("to join or leave a cluster needs a restart".to_owned()));
+        return Err(CommandError::Invalid("to join or leave a cluster needs a restart".to_owned()));
     }
     let ignored = [
         ("the cluster", old.cluster != new.cluster),

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::commands::{must_be_enabled, succeeded};
-use super::turn::Turn;
-use super::{Daemon, Handle, Refusal};
-use crate::driver::Decision;
+use super::permit::RunPermit;
+use super::{CommandError, Daemon, Handle};
+use crate::driver::RemoteDecision;
 use crate::engine::Phase;
 use crate::task::{Hold, Outcome, Run, TaskName, Trigger};
 
@@ -16,7 +16,7 @@ const LISTEN_AFTER: Duration = Duration::from_secs(1);
 
 impl Handle {
     /// Returns once the catalog as it is now has been applied, by the task and all that it depends on.
-    pub async fn sync(&self, name: TaskName) -> Result<(), Refusal> {
+    pub async fn sync(&self, name: TaskName) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
             must_be_enabled(&*daemon.with_task(name.clone(), |live| live.task.clone()).await?)?;
             daemon.sync_upstream(&name).await?;
@@ -26,29 +26,31 @@ impl Handle {
     }
 
     /// Interrupts the run in progress, which then counts as failed and is tried again.
-    pub async fn cancel(&self, name: TaskName) -> Result<(), Refusal> {
+    pub async fn cancel(&self, name: TaskName) -> Result<(), CommandError> {
         let running = self
-            .with_task(name.clone(), |live| live.running.as_ref().map(|it| it.order.cancel.clone()))
+            .with_task(name.clone(), |live| {
+                live.running.as_ref().map(|it| it.request.cancel.clone())
+            })
             .await?;
-        let run =
-            running.ok_or_else(|| Refusal::Conflict(format!("task '{name}' is not running")))?;
+        let run = running
+            .ok_or_else(|| CommandError::Conflict(format!("task '{name}' is not running")))?;
         tracing::info!(task_name = %name, "cancelling the run");
         run.cancel();
         Ok(())
     }
 
     /// Applies exactly the plan of the hold `id`, and returns when that has ended.
-    pub async fn approve(&self, name: TaskName, id: String) -> Result<Run, Refusal> {
+    pub async fn approve(&self, name: TaskName, id: String) -> Result<Run, CommandError> {
         self.detached(async move |daemon| {
             daemon.must_show_hold(&name, &id).await?;
-            let mut turn = daemon.fresh_turn(&name).await?;
-            must_be_enabled(&turn.order.task)?;
-            let hold = current_hold(&turn, &id).await?;
+            let mut permit = daemon.fresh_permit(&name).await?;
+            must_be_enabled(&permit.request.task)?;
+            let hold = current_hold(&permit, &id).await?;
             tracing::info!(task_name = %name, hold_id = %id, "hold approved");
-            let report = turn.runner.approve(&turn.order, &hold).await;
-            let run = turn.note(report);
+            let report = permit.runner.approve(&permit.request, &hold).await;
+            let run = permit.note(report);
             match &run.outcome {
-                Outcome::Held { .. } => Err(Refusal::Unapplied(format!(
+                Outcome::Held { .. } => Err(CommandError::Unapplied(format!(
                     "the inputs or the state of task '{name}' have changed since that plan was \
                      made, and it is held with a new one"
                 ))),
@@ -58,14 +60,14 @@ impl Handle {
         .await
     }
 
-    pub async fn reject(&self, name: TaskName, id: String) -> Result<(), Refusal> {
+    pub async fn reject(&self, name: TaskName, id: String) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
             daemon.must_show_hold(&name, &id).await?;
-            let mut turn = daemon.turn(&name).await?;
-            let hold = Arc::unwrap_or_clone(current_hold(&turn, &id).await?);
-            let report = turn.runner.reject(&turn.order, hold).await;
-            match turn.note(report).outcome {
-                Outcome::Failed { error } => Err(Refusal::Failed(error)),
+            let mut permit = daemon.permit(&name).await?;
+            let hold = Arc::unwrap_or_clone(current_hold(&permit, &id).await?);
+            let report = permit.runner.reject(&permit.request, hold).await;
+            match permit.note(report).outcome {
+                Outcome::Failed { error } => Err(CommandError::Failed(error)),
                 _ => Ok(()),
             }
         })
@@ -74,7 +76,7 @@ impl Handle {
 
     /// Syncs the tasks that `name` depends on, each after its own dependencies; but not those that a
     /// person has disabled or rejected.
-    pub(super) async fn sync_upstream(&self, name: &TaskName) -> Result<(), Refusal> {
+    pub(super) async fn sync_upstream(&self, name: &TaskName) -> Result<(), CommandError> {
         let name = name.clone();
         for task in self.ask(move |daemon| daemon.upstream(&name)).await? {
             if task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await?
@@ -85,25 +87,25 @@ impl Handle {
         Ok(())
     }
 
-    async fn sync_one(&self, name: &TaskName) -> Result<(), Refusal> {
+    async fn sync_one(&self, name: &TaskName) -> Result<(), CommandError> {
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
-        // Or a queued run could still start, after the answer, with the inputs from before.
+        // Otherwise a queued run could still start, after the answer, with the inputs from before.
         let task = name.clone();
         self.ask(move |daemon| daemon.observe_in_order(&task)).await?;
-        // With nothing to do it needs no turn, and so waits for no slot or lock.
-        let (order, phase) = self.order_now(name).await?;
+        // With nothing to do it needs no permit, and so waits for no slot or lock.
+        let (request, phase) = self.request_now(name).await?;
         if matches!(phase, Phase::Idle | Phase::Queued)
-            && self.engine().await?.runner.is_applied(&order).await?
+            && self.engine().await?.runner.is_applied(&request).await?
         {
             return Ok(());
         }
-        let mut turn = self.turn(name).await?;
-        must_be_enabled(&turn.order.task)?;
-        succeeded(name, &turn.converge(Trigger::Sync, turn.force).await)
+        let mut permit = self.permit(name).await?;
+        must_be_enabled(&permit.request.task)?;
+        succeeded(name, &permit.converge(Trigger::Sync, permit.force).await)
     }
 
-    /// Spares a wrong id the wait for a turn.
-    async fn must_show_hold(&self, name: &TaskName, id: &str) -> Result<(), Refusal> {
+    /// Refuses a wrong id before the command waits for a permit.
+    async fn must_show_hold(&self, name: &TaskName, id: &str) -> Result<(), CommandError> {
         let hold = self.with_task(name.clone(), |live| live.hold.clone()).await?;
         matching(hold, name, id).map(drop)
     }
@@ -113,19 +115,19 @@ impl Daemon {
     /// A service that runs Terraform lets people approve or reject a held plan there, too.
     pub(super) fn listen_for_decision(&mut self, name: &TaskName) {
         let (driver, daemon) = (self.engine.runner.driver.clone(), self.handle());
-        let Some(live) = self.tasks.get_mut(name).filter(|live| live.tenure.is_some()) else {
+        let Some(live) = self.tasks.get_mut(name).filter(|live| live.ownership.is_some()) else {
             return;
         };
         let Some(id) = live.hold.as_ref().map(|hold| hold.id.clone()) else { return };
         let task = live.task.clone();
         live.listener = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
-                // Not at once, or a decision that cannot be followed would be tried without a pause.
+                // Without this pause, a decision that cannot be followed would be tried in a busy loop.
                 tokio::time::sleep(LISTEN_AFTER).await;
                 let (name, id) = (task.name.clone(), id.clone());
                 let followed = match driver.decision(&task).await {
-                    Decision::Approved => daemon.approve(name, id).await.map(drop),
-                    Decision::Rejected => daemon.reject(name, id).await,
+                    RemoteDecision::Approved => daemon.approve(name, id).await.map(drop),
+                    RemoteDecision::Rejected => daemon.reject(name, id).await,
                 };
                 let Err(error) = followed else { return };
                 tracing::debug!(task_name = %task.name, %error, "cannot follow a decision on the hold");
@@ -134,18 +136,18 @@ impl Daemon {
     }
 }
 
-async fn current_hold(turn: &Turn, id: &str) -> Result<Arc<Hold>, Refusal> {
-    let name = &turn.order.task.name;
-    matching(turn.runner.store.hold(name).await?, name, id)
+async fn current_hold(permit: &RunPermit, id: &str) -> Result<Arc<Hold>, CommandError> {
+    let name = &permit.request.task.name;
+    matching(permit.runner.store.hold(name).await?, name, id)
 }
 
-fn matching(hold: Option<Arc<Hold>>, name: &TaskName, id: &str) -> Result<Arc<Hold>, Refusal> {
+fn matching(hold: Option<Arc<Hold>>, name: &TaskName, id: &str) -> Result<Arc<Hold>, CommandError> {
     match hold.filter(|hold| !hold.rejected) {
         Some(hold) if hold.id == id => Ok(hold),
-        Some(hold) => Err(Refusal::Conflict(format!(
+        Some(hold) => Err(CommandError::Conflict(format!(
             "task '{name}' is held with another plan, {}; review that one",
             hold.id
         ))),
-        None => Err(Refusal::Conflict(format!("task '{name}' is not held"))),
+        None => Err(CommandError::Conflict(format!("task '{name}' is not held"))),
     }
 }

@@ -6,7 +6,7 @@ use super::Daemon;
 use super::live::Live;
 use super::memory::Memory;
 use crate::engine::Engine;
-use crate::engine::registry::{Change, Diff, Life, Origin, RegisteredTask};
+use crate::engine::registry::{Change, Diff, Origin, RegisteredTask, TaskLife};
 use crate::engine::scheduler::{Begin, Event, Phase};
 use crate::store::{Forget, StoreError};
 use crate::task::{TaskName, Trigger};
@@ -31,7 +31,7 @@ impl Daemon {
         mut memories: BTreeMap<TaskName, Memory>,
         cause: Cause,
     ) {
-        // First, so that no slot which a change frees goes to one of them.
+        // Removed tasks are disabled first, so that none takes a slot which a later step frees.
         removed.iter().for_each(|name| self.tell(Event::Disabled(name.clone())));
         let trigger = if cause == Cause::Start { Trigger::Start } else { Trigger::Reload };
         let mut beginnings = Vec::new();
@@ -41,7 +41,7 @@ impl Daemon {
                 Change::Added => {
                     self.add(
                         registration,
-                        Life::Active,
+                        TaskLife::Active,
                         memories.remove(&name).unwrap_or_default(),
                     );
                     Some(begin)
@@ -54,7 +54,7 @@ impl Daemon {
             };
             beginnings.extend(begin.map(|begin| (name, begin)));
         }
-        removed.iter().for_each(|name| self.mark_leaving(name, Life::Dropped));
+        removed.iter().for_each(|name| self.mark_leaving(name, TaskLife::Dropped));
         // The registry's links leave out the tasks that are being created or are still running.
         if cause == Cause::Cluster {
             self.relink();
@@ -63,7 +63,7 @@ impl Daemon {
     }
 
     /// The scheduler starts nothing for it until it hears that the task is enabled.
-    pub(super) fn add(&mut self, registration: RegisteredTask, life: Life, memory: Memory) {
+    pub(super) fn add(&mut self, registration: RegisteredTask, life: TaskLife, memory: Memory) {
         let (name, position) = (registration.task.name.clone(), self.next_position());
         let live = Live::new(registration, life, position, memory, self);
         self.tasks.insert(name.clone(), live);
@@ -73,10 +73,10 @@ impl Daemon {
     fn redefine(&mut self, registration: RegisteredTask, change: Change) {
         let (name, position) = (registration.task.name.clone(), self.next_position());
         let Some(live) = self.tasks.get_mut(&name) else { return };
-        (live.life, live.position) = (Life::Active, position);
+        (live.life, live.position) = (TaskLife::Active, position);
         live.register(registration);
         live.watch(&self.engine, &self.handle);
-        // Its locks, or the member that should have them, may be others now.
+        // The new definition may need other locks, or belong with another member.
         if change == Change::Redefined && self.engine.config.cluster.is_some() {
             self.give_up(&name);
         }
@@ -110,14 +110,14 @@ impl Daemon {
 
     /// The task goes at once, or when its run ends.
     pub(super) fn dismiss(&mut self, name: &TaskName) {
-        self.mark_leaving(name, Life::Deleted);
+        self.mark_leaving(name, TaskLife::Deleted);
     }
 
-    fn mark_leaving(&mut self, name: &TaskName, life: Life) {
+    fn mark_leaving(&mut self, name: &TaskName, life: TaskLife) {
         let Some(live) = self.tasks.get_mut(name) else { return };
-        if live.life != Life::Deleted {
+        if live.life != TaskLife::Deleted {
             live.life = life;
-            live.requests.clear();
+            live.waiters.clear();
             self.tell(Event::Disabled(name.clone()));
             self.remove_if_idle(name);
         }
@@ -139,7 +139,7 @@ impl Daemon {
                 }
             });
         }
-        if live.life == Life::Dropped {
+        if live.life == TaskLife::Dropped {
             return self.remove(name);
         }
         // Its name is free only once the store has forgotten its last run too.

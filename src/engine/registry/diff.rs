@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Life, RegisteredTask};
+use super::{RegisteredTask, TaskLife};
 use crate::task::{Task, TaskName};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub enum Change {
 }
 
 pub fn diff<'a>(
-    current: impl IntoIterator<Item = (&'a Task, Life)>,
+    current: impl IntoIterator<Item = (&'a Task, TaskLife)>,
     wanted: Vec<RegisteredTask>,
 ) -> Diff {
     let by_name = current.into_iter().map(|(task, life)| (&task.name, (task, life)));
@@ -35,17 +35,17 @@ pub fn diff<'a>(
         let task = &*registration.task;
         let change = match current.remove(&task.name) {
             None => Change::Added,
-            Some((_, Life::Creating | Life::Deleted)) => {
+            Some((_, TaskLife::Creating | TaskLife::Deleted)) => {
                 diff.busy.push(task.name.clone());
                 continue;
             }
-            Some((old, Life::Active)) if old == task => Change::Unchanged,
+            Some((old, TaskLife::Active)) if old == task => Change::Unchanged,
             Some((old, _)) if old.anywhere() == task.anywhere() => Change::Adjusted,
             Some(_) => Change::Redefined,
         };
         diff.tasks.push((change, registration));
     }
-    let active = current.into_iter().filter(|(_, (_, life))| *life == Life::Active);
+    let active = current.into_iter().filter(|(_, (_, life))| *life == TaskLife::Active);
     diff.removed.extend(active.map(|(name, _)| name.clone()));
     diff
 }

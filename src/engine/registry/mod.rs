@@ -36,7 +36,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
+pub enum TaskLife {
     /// Its name is taken, but it is not listed yet.
     Creating,
     Active,
@@ -53,7 +53,7 @@ impl RegisteredTask {
     }
 }
 
-impl Life {
+impl TaskLife {
     pub fn is_leaving(self) -> bool {
         matches!(self, Self::Deleted | Self::Dropped)
     }
@@ -70,8 +70,8 @@ pub async fn load(
     Ok(tasks)
 }
 
-/// The same without a write, and with the edits that these tasks overrule. The configured tasks
-/// that are named in `deleted` are left out.
+/// As `load`, but it writes nothing, and gives the edits that these tasks overrule. The configured
+/// tasks that are named in `deleted` are left out.
 pub(super) async fn read(
     configured: &[Task],
     rules: &TaskRules,

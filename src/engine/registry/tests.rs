@@ -73,14 +73,14 @@ fn a_created_task_that_does_not_fit_takes_its_dependents_with_it() {
 #[test]
 fn a_diff_says_what_becomes_of_each_task() {
     let lives = [
-        ("same", Life::Active),
-        ("edited", Life::Active),
-        ("disabled", Life::Active),
-        ("returns", Life::Dropped),
-        ("deleted", Life::Deleted),
-        ("removed", Life::Active),
-        ("leaving", Life::Dropped),
-        ("creating", Life::Creating),
+        ("same", TaskLife::Active),
+        ("edited", TaskLife::Active),
+        ("disabled", TaskLife::Active),
+        ("returns", TaskLife::Dropped),
+        ("deleted", TaskLife::Deleted),
+        ("removed", TaskLife::Active),
+        ("leaving", TaskLife::Dropped),
+        ("creating", TaskLife::Creating),
     ];
     let current = resolved(&lives.map(|(name, _)| block(name, json!({}))), Edits::default()).tasks;
     let wanted = [

@@ -1,7 +1,7 @@
 //! A task's hooks: commands and webhooks, each within its time-out.
 //!
 //! `before_apply` hooks and `after_apply` commands are part of the run, and fail it. All the others
-//! only tell, so that a chat service that is down holds up no apply. A plan's JSON has secrets in
+//! only notify, so that a chat service that is down holds up no apply. A plan's JSON has secrets in
 //! clear, and goes to commands only.
 
 use std::io::{Seek, Write};
@@ -13,14 +13,14 @@ use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Order;
+use super::RunRequest;
 use crate::driver::Transcript;
 use crate::net::{self, NetError};
 use crate::process::{self, Ended, OutputFile, Work};
 use crate::secrets::MaskedStream;
 use crate::task::{Changes, Hook, HookAction, HookEvent, Outcome, Run, Secret, Task, Trigger};
 
-/// The waits before each further try of a webhook that only tells.
+/// The waits before each further try of a webhook that only notifies.
 const RESENDS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 /// How much of a failed command's output goes into the error.
 const QUOTED_LINES: usize = 20;
@@ -33,7 +33,7 @@ pub struct HookError {
 }
 
 /// One call of one hook.
-struct Call<'a> {
+struct HookCall<'a> {
     task: &'a Task,
     hook: &'a Hook,
     details: Value,
@@ -53,21 +53,25 @@ fn is_command(hook: &Hook) -> bool {
     matches!(hook.action, HookAction::Command { .. })
 }
 
-pub async fn before_apply(order: &Order, changes: Changes, plan: &[u8]) -> Result<(), HookError> {
-    for hook in of(&order.task, HookEvent::BeforeApply) {
-        Call::within(order, hook, changes).make(Some(plan)).await?;
+pub async fn before_apply(
+    request: &RunRequest,
+    changes: Changes,
+    plan: &[u8],
+) -> Result<(), HookError> {
+    for hook in of(&request.task, HookEvent::BeforeApply) {
+        HookCall::within(request, hook, changes).make(Some(plan)).await?;
     }
     Ok(())
 }
 
-pub async fn after_apply(order: &Order, changes: Changes) -> Result<(), HookError> {
-    for hook in of(&order.task, HookEvent::AfterApply).filter(|hook| is_command(hook)) {
-        Call::within(order, hook, changes).make(None).await?;
+pub async fn after_apply(request: &RunRequest, changes: Changes) -> Result<(), HookError> {
+    for hook in of(&request.task, HookEvent::AfterApply).filter(|hook| is_command(hook)) {
+        HookCall::within(request, hook, changes).make(None).await?;
     }
     Ok(())
 }
 
-/// Calls those for an event that is not part of a run, until one fails.
+/// Calls the hooks for an event that is not part of a run, until one fails.
 pub async fn call(
     task: &Task,
     event: HookEvent,
@@ -76,7 +80,7 @@ pub async fn call(
 ) -> Result<(), HookError> {
     for hook in of(task, event) {
         let (details, transcript) = (details.clone(), &Transcript::default());
-        Call { task, hook, details, cancel, transcript }.make(None).await?;
+        HookCall { task, hook, details, cancel, transcript }.make(None).await?;
     }
     Ok(())
 }
@@ -95,7 +99,7 @@ pub fn notify(task: &Arc<Task>, run: &Run, tracker: &TaskTracker) {
         let (task, hook, details) = (task.clone(), hook.clone(), json!(run));
         tracker.spawn(async move {
             let (cancel, transcript) = Default::default();
-            let call = Call {
+            let call = HookCall {
                 task: &task,
                 hook: &hook,
                 details,
@@ -113,9 +117,9 @@ pub fn notify(task: &Arc<Task>, run: &Run, tracker: &TaskTracker) {
     }
 }
 
-impl<'a> Call<'a> {
-    fn within(order: &'a Order, hook: &'a Hook, changes: Changes) -> Self {
-        let Order { task, cancel, transcript, .. } = order;
+impl<'a> HookCall<'a> {
+    fn within(request: &'a RunRequest, hook: &'a Hook, changes: Changes) -> Self {
+        let RunRequest { task, cancel, transcript, .. } = request;
         Self { task, hook, details: json!({ "changes": changes }), cancel, transcript }
     }
 
@@ -173,7 +177,7 @@ impl<'a> Call<'a> {
                 said.push(&lines);
             };
             let (output, mut stream) = (OutputFile::anonymous()?, MaskedStream::default());
-            let sink = |lines: &str| show(stream.push(lines));
+            let sink = |printed: process::Printed| show(stream.push(printed));
             let ended = process::run(command, Work::Vital, output, None, stop, sink).await;
             show(stream.flush());
             ended

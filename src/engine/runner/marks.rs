@@ -33,7 +33,8 @@ impl Runner {
         self.after_trials(run, command).await
     }
 
-    /// The same for a command that can replace nothing, so that only a refusal calls for trials.
+    /// As `with_safe_marks`, for a command that can replace nothing. It makes trial plans only if
+    /// Terraform refuses a mark.
     pub(super) async fn with_accepted_marks<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
         run: &Prepared<'_>,
@@ -56,8 +57,8 @@ impl Runner {
         run: &Prepared<'_>,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {
-        let look = |job| async move { self.driver.look(&job).await };
-        let unmarked = match best_trial(&run.job, look).await {
+        let background_plan = |job| async move { self.driver.background_plan(&job).await };
+        let unmarked = match best_trial(&run.job, background_plan).await {
             Ok((unmarked, _)) => unmarked,
             // The trial was only to learn old secrets, and the command shows the failure in full.
             Err(_) if run.job.root.marks.is_empty() => Unmarked::new(),
@@ -68,7 +69,7 @@ impl Runner {
         Ok(command(job).await?)
     }
 
-    /// That of the last apply, if it holds for this run too.
+    /// The marking of the last apply, if it holds for this run too.
     fn recorded_marking<'a>(&self, run: &'a Prepared) -> Option<&'a Marking> {
         let recorded = run.before.applied.as_ref()?.marking.as_ref()?;
         Some(recorded).filter(|it| **it == self.marking(run, it.unmarked.clone()))
@@ -132,7 +133,7 @@ pub(super) async fn best_trial<F: Future<Output = Result<Plan, DriverError>>>(
     Ok((unmarked, best))
 }
 
-/// None for a single value.
+/// Splits the values in two. A single value gives no halves.
 fn halves(values: &[String]) -> Vec<&[String]> {
     let (first, second) = values.split_at(values.len() / 2);
     if first.is_empty() { Vec::new() } else { vec![second, first] }

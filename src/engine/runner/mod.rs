@@ -1,10 +1,11 @@
 //! Carries one run through render, driver and store. Every mode runs tasks through it.
 //!
 //! It converges rather than reacts: it compares a digest of all that a run depends on with that of
-//! the last successful apply. The stored digest is cleared before an apply and set only by success,
-//! so a half-failed apply stays due even if the catalog changes back.
+//! the current revision. No revision is current from the beginning of an apply until its run has
+//! succeeded, so a half-failed apply stays due even if the catalog changes back.
 
 mod apply;
+mod execute;
 pub mod hooks;
 mod marks;
 mod report;
@@ -17,15 +18,16 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::hooks::HookError;
-pub use self::report::Report;
+pub use self::report::RunReport;
 pub use self::review::Review;
+use super::admission::{Candidate, Denial, Operation, StateCheck};
 use crate::config::Config;
 use crate::driver::{Driver, DriverError, Job, Transcript, local_module_digest};
 use crate::files::blocking;
 use crate::panos::CommitError;
 use crate::render::{self, RenderError, RootModule};
 use crate::secrets::{self, SecretError, Secrets};
-use crate::store::{Standing, Store, StoreError};
+use crate::store::{Store, StoreError, TaskRecord};
 use crate::task::{Caller, Digest, Inputs, Lease, Marking, Task};
 
 #[derive(Clone)]
@@ -34,13 +36,13 @@ pub struct Runner {
     pub store: Store,
     pub secrets: Secrets,
     pub config: Arc<Config>,
-    /// Hooks that only tell. No run waits for them, but the process does before it exits.
+    /// The hooks that only notify. No run waits for them, but the process does before it exits.
     pub notifications: TaskTracker,
 }
 
 /// What to run.
 #[derive(Clone)]
-pub struct Order {
+pub struct RunRequest {
     pub task: Arc<Task>,
     pub inputs: Inputs,
     pub caller: Caller,
@@ -51,7 +53,7 @@ pub struct Order {
 
 pub struct Inspection {
     pub review: Review,
-    /// Of all that the plan was made from.
+    /// The digest of all that the plan was made from.
     pub digest: Digest,
 }
 
@@ -71,40 +73,59 @@ pub enum RunError {
     Hook(#[from] HookError),
     #[error("timed out after {0:?}, the task's `timeout`: {1}")]
     TimedOut(Duration, Box<Self>),
+    #[error(transparent)]
+    Denied(#[from] Denial),
     #[error(
-        "the task's state is gone, so nothing would be destroyed; restore it, or delete the task without destroying"
+        "the apply was interrupted before it began: this member's lease on the task has run out"
     )]
-    NoStateToDestroy,
+    LeaseExpired,
     #[error("the plan cannot be rejected: somebody has had it applied")]
     AppliedElsewhere,
     #[error("cancelled: {0}")]
     Cancelled(Box<Self>),
 }
 
-/// An order that is ready for the driver.
+/// A request that is ready for the driver.
 struct Prepared<'a> {
-    order: &'a Order,
+    request: &'a RunRequest,
     job: Job,
-    /// Of all that the run depends on.
+    /// The digest of all that the run depends on.
     desired: Digest,
-    /// Of the module alone.
+    /// The digest of the module alone.
     module: Digest,
     /// Set once Terraform has been run.
     marking: OnceLock<Marking>,
-    /// As it was before the run.
-    before: Standing,
+    /// What the store had before the run.
+    before: TaskRecord,
     /// Whether its state has been seen already.
     has_state: bool,
 }
 
-impl Order {
-    /// `cancel` stops it, and its own time-out does not cancel `cancel`.
+impl Prepared<'_> {
+    /// The run as admission sees it before any evidence has been gathered.
+    fn candidate<'a>(&'a self, operation: Operation<'a>) -> Candidate<'a> {
+        Candidate {
+            operation,
+            task: &self.job.task,
+            inputs: &self.request.inputs,
+            desired: self.desired,
+            has_lease: self.job.lease.holds(),
+            applied: self.before.applied.as_ref(),
+            hold: self.before.hold.as_ref(),
+            state: StateCheck::Unchecked,
+            plan: None,
+        }
+    }
+}
+
+impl RunRequest {
+    /// Cancelling `cancel` stops the run. The run's own time-out leaves `cancel` alone.
     pub fn new(task: Arc<Task>, inputs: Inputs, cancel: &CancellationToken) -> Self {
         let (caller, lease, transcript) = Default::default();
         Self { task, inputs, caller, cancel: cancel.child_token(), lease, transcript }
     }
 
-    /// Cancels the order when its time is up, and lets `work` wind down.
+    /// Cancels the request when its time is up, and lets `work` wind down.
     async fn within_timeout<T>(
         &self,
         work: impl Future<Output = Result<T, RunError>>,
@@ -123,28 +144,28 @@ impl Order {
 
 impl Runner {
     /// Readies the task's directory, and has Terraform check what is in it.
-    pub async fn validate(&self, order: &Order) -> Result<(), RunError> {
+    pub async fn validate(&self, request: &RunRequest) -> Result<(), RunError> {
         let validation = async {
             let validate = |job| async move { self.driver.validate(&job).await };
-            self.with_accepted_marks(&self.prepare(order).await?, validate).await
+            self.with_accepted_marks(&self.prepare(request).await?, validate).await
         };
-        order.within_timeout(validation).await
+        request.within_timeout(validation).await
     }
 
-    /// What an inspection of `order` would give as its digest.
-    pub async fn digest(&self, order: &Order) -> Result<Digest, RunError> {
-        Ok(self.prepare(order).await?.desired)
+    /// What an inspection of `request` would give as its digest.
+    pub async fn digest(&self, request: &RunRequest) -> Result<Digest, RunError> {
+        Ok(self.prepare(request).await?.desired)
     }
 
-    /// Whether the last apply succeeded, had all that `order` has, and its state is still there.
-    pub async fn is_applied(&self, order: &Order) -> Result<bool, RunError> {
-        let run = self.prepare(order).await?;
+    /// Whether the last apply succeeded, had all that `request` has, and its state is still there.
+    pub async fn is_applied(&self, request: &RunRequest) -> Result<bool, RunError> {
+        let run = self.prepare(request).await?;
         Ok(run.before.digest == Some(run.desired)
-            && self.driver.sees_state(&order.task).await != Some(false))
+            && self.driver.sees_state(&request.task).await != Some(false))
     }
 
-    /// Of all that a run depends on. In a cluster it is the same on every member that would do the
-    /// same, so that a new owner runs only what is due.
+    /// The digest of all that a run depends on. In a cluster it is the same on every member that
+    /// would do the same, so that a new owner runs only what is due.
     fn desired(
         &self,
         task: &Task,
@@ -169,8 +190,8 @@ impl Runner {
         ))
     }
 
-    async fn prepare<'a>(&self, order: &'a Order) -> Result<Prepared<'a>, RunError> {
-        let Order { task, inputs, cancel, lease, transcript, .. } = order.clone();
+    async fn prepare<'a>(&self, request: &'a RunRequest) -> Result<Prepared<'a>, RunError> {
+        let RunRequest { task, inputs, cancel, lease, transcript, .. } = request.clone();
         let (runner, task) = (self.clone(), self.secrets.resolve(&task).await?);
         let render = move || -> Result<(Job, Digest), RunError> {
             let root = render::root_module(&task, &inputs, &runner.driver.site(&task))?;
@@ -182,9 +203,9 @@ impl Runner {
             Ok((Job { task, root, digest, cancel, lease, transcript, is_trial: false }, module))
         };
         let (rendered, before) =
-            tokio::join!(blocking(render), self.store.standing(&order.task.name));
+            tokio::join!(blocking(render), self.store.record(&request.task.name));
         let (job, module) = rendered?;
         let (desired, marking, before) = (job.digest, OnceLock::new(), before?);
-        Ok(Prepared { order, desired, module, marking, job, before, has_state: false })
+        Ok(Prepared { request, desired, module, marking, job, before, has_state: false })
     }
 }

@@ -5,25 +5,30 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::{Order, RunError, Runner, hooks};
+use super::{RunError, RunRequest, Runner, hooks};
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::store::StoreError;
 use crate::task::{Changes, Hold, InputDiff, Outcome, Outputs, Run, Trigger};
 
-pub struct Report {
+pub struct RunReport {
     pub run: Run,
     /// Whether it went into the task's history.
-    pub is_news: bool,
-    /// The one that stands after the run.
+    pub is_recorded: bool,
+    /// The hold that stands after the run.
     pub hold: Option<Arc<Hold>>,
-    /// With `Outcome::Applied`, if another task takes them.
+    /// The outputs of a run that applied, if another task takes them.
     pub outputs: Option<Arc<Outputs>>,
 }
 
 /// How a run that did not fail ended.
 pub(super) enum Conclusion {
-    Applied(Changes, Option<Arc<Outputs>>),
+    Applied {
+        changes: Changes,
+        outputs: Option<Arc<Outputs>>,
+        /// Against the successful apply before this one.
+        inputs: InputDiff,
+    },
     Unchanged,
     Held(Arc<Hold>),
     StillHeld(Arc<Hold>),
@@ -37,29 +42,48 @@ pub(super) enum Conclusion {
 impl Runner {
     pub(super) async fn report(
         &self,
-        order: &Order,
+        request: &RunRequest,
         trigger: Trigger,
         work: impl Future<Output = Result<Conclusion, RunError>>,
-    ) -> Report {
+    ) -> RunReport {
         let start_time = Timestamp::now();
-        self.conclude(order, trigger, start_time, order.within_timeout(work).await).await
+        self.conclude(request, trigger, start_time, request.within_timeout(work).await, None).await
     }
 
+    /// The catalog may have changed since the plan of the hold `id` was made, so the run lists the
+    /// changed inputs of the run that made it. It lists none if the history no longer has that run.
+    pub(super) async fn conclude_rejection(
+        &self,
+        request: &RunRequest,
+        id: &str,
+        start_time: Timestamp,
+        result: Result<Conclusion, RunError>,
+    ) -> RunReport {
+        let runs = self.store.runs(&request.task.name).await.unwrap_or_default();
+        let made_it =
+            |run: &Run| matches!(&run.outcome, Outcome::Held { hold_id, .. } if hold_id == id);
+        let inputs = runs.into_iter().find(made_it).map(|run| run.inputs).unwrap_or_default();
+        self.conclude(request, Trigger::Request, start_time, result, Some(inputs)).await
+    }
+
+    /// `inputs` is what the run lists as changed, if that is not what has changed in the request's.
     pub(super) async fn conclude(
         &self,
-        order: &Order,
+        request: &RunRequest,
         trigger: Trigger,
         start_time: Timestamp,
         result: Result<Conclusion, RunError>,
-    ) -> Report {
-        let is_news = match result {
+        mut inputs: Option<InputDiff>,
+    ) -> RunReport {
+        let is_recorded = match result {
             // As in CTS, every cron time leaves a trace.
             Ok(Conclusion::Unchanged) => matches!(trigger, Trigger::Schedule | Trigger::Check),
             Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected) => false,
             _ => true,
         };
         let (outcome, hold, outputs) = match result {
-            Ok(Conclusion::Applied(changes, outputs)) => {
+            Ok(Conclusion::Applied { changes, outputs, inputs: applied }) => {
+                inputs = Some(applied);
                 (Outcome::Applied { changes }, None, outputs)
             }
             Ok(Conclusion::Unchanged | Conclusion::Released) => (Outcome::Unchanged, None, None),
@@ -72,40 +96,48 @@ impl Runner {
             Ok(Conclusion::Drifted(changes)) => (Outcome::Drifted { changes }, None, None),
             Err(error) => {
                 // A run can fail before it comes to a hold, which then still stands.
-                let hold = self.store.hold(&order.task.name).await.ok().flatten();
+                let hold = self.store.hold(&request.task.name).await.ok().flatten();
                 let error = mask(&error.to_string()).into_owned();
                 (Outcome::Failed { error }, hold.filter(|hold| !hold.rejected), None)
             }
         };
-        let (id, end_time, inputs) = (Uuid::new_v4(), Timestamp::now(), InputDiff::default());
-        let mut run = Run { id, trigger, start_time, end_time, outcome, inputs };
-        if is_news {
-            log(order, &run);
-            if let Err(error) = self.record(order, &mut run).await {
-                tracing::error!(task_name = %order.task.name, %error, "cannot record the run");
+        let (id, end_time) = (Uuid::new_v4(), Timestamp::now());
+        let mut run =
+            Run { id, trigger, start_time, end_time, outcome, inputs: InputDiff::default() };
+        if is_recorded {
+            log(request, &run);
+            // A destroy applies no inputs, whether or not it succeeds.
+            let inputs = inputs.or((trigger == Trigger::Destroy).then(InputDiff::default));
+            if let Err(error) = self.record(request, &mut run, inputs).await {
+                tracing::error!(task_name = %request.task.name, %error, "cannot record the run");
             }
-            hooks::notify(&order.task, &run, &self.notifications);
+            hooks::notify(&request.task, &run, &self.notifications);
         }
-        Report { run, is_news, hold, outputs }
+        RunReport { run, is_recorded, hold, outputs }
     }
 
     /// Adds to the run what changed in its inputs, and stores it.
-    async fn record(&self, order: &Order, run: &mut Run) -> Result<(), StoreError> {
-        let (name, inputs) = (&order.task.name, order.inputs.clone());
-        let index = blocking(move || inputs.index()).await;
-        run.inputs = index.since(&self.store.applied_inputs(name).await?.unwrap_or_default());
-        // A check records them too, for a store whose last apply was an older tfsync's.
-        if let (Outcome::Applied { .. }, _) | (Outcome::Unchanged, Trigger::Check) =
-            (&run.outcome, run.trigger)
-        {
-            self.store.set_applied_inputs(name, index, order.inputs.clone()).await?;
-        }
-        self.store.add_run(name, run.clone(), order.transcript.text()).await
+    async fn record(
+        &self,
+        request: &RunRequest,
+        run: &mut Run,
+        inputs: Option<InputDiff>,
+    ) -> Result<(), StoreError> {
+        let name = &request.task.name;
+        run.inputs = match inputs {
+            Some(inputs) => inputs,
+            None => {
+                let (now, before) = (request.inputs.clone(), self.store.applied_index(name).await?);
+                blocking(move || now.index().since(&before)).await
+            }
+        };
+        self.store.add_run(name, run.clone(), request.transcript.text()).await
     }
 }
 
-fn log(order: &Order, run: &Run) {
-    let (task_name, duration) = (&order.task.name, format!("{:.2}s", run.duration().as_secs_f64()));
+fn log(request: &RunRequest, run: &Run) {
+    let (task_name, duration) =
+        (&request.task.name, format!("{:.2}s", run.duration().as_secs_f64()));
     match &run.outcome {
         Outcome::Applied { changes } => {
             tracing::info!(%task_name, %changes, %duration, "task completed")

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::marks::best_trial;
-use super::{Inspection, Order, Prepared, RunError, Runner};
+use super::{Inspection, Prepared, RunError, RunRequest, Runner};
 use crate::driver::Intent;
-use crate::task::{Applied, Inputs, Outputs, Plan, Task};
+use crate::engine::admission::{Candidate, Operation, StateCheck};
+use crate::task::{Applied, Inputs, Outputs, Plan, Task, Trigger};
 
 pub struct Review {
     pub plan: Plan,
@@ -22,9 +23,13 @@ const NO_BASELINE: &str = "max_shrink_percent was not judged by instances, but b
 
 impl Runner {
     /// Plans the task and judges the plan as a run would, and changes nothing.
-    pub async fn inspect(&self, order: &Order, intent: Intent) -> Result<Inspection, RunError> {
+    pub async fn inspect(
+        &self,
+        request: &RunRequest,
+        intent: Intent,
+    ) -> Result<Inspection, RunError> {
         let inspection = async {
-            let run = self.prepare(order).await?;
+            let run = self.prepare(request).await?;
             let inspect = |job| async move { self.driver.inspect(&job, intent).await };
             let (_, plan) = best_trial(&run.job, inspect).await?;
             let review = match intent {
@@ -33,18 +38,21 @@ impl Runner {
             };
             Ok(Inspection { review, digest: run.desired })
         };
-        order.within_timeout(inspection).await
+        request.within_timeout(inspection).await
     }
 
     async fn judge(&self, run: &Prepared<'_>, plan: Plan) -> Result<Review, RunError> {
-        let lost = match run.before.applied {
-            Some(Applied { time, has_state: true, .. }) => {
-                self.driver.lacks_state(&run.job).await?.then_some(time)
+        let state = match run.before.applied {
+            Some(Applied { time, has_state: true, .. })
+                if self.driver.lacks_state(&run.job).await? =>
+            {
+                StateCheck::Lost(time)
             }
-            _ => None,
+            _ => StateCheck::Passed,
         };
-        let hold = run.objection(lost).or_else(|| run.objection_to(&plan));
-        let unjudged = hold.is_none() && run.lacks_baseline();
+        let candidate = Candidate { state, ..run.candidate(Operation::Converge(Trigger::Request)) };
+        let hold = candidate.hold_reason(&plan);
+        let unjudged = hold.is_none() && candidate.lacks_baseline();
         Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
     }
 
@@ -54,8 +62,9 @@ impl Runner {
         source: &Task,
         cancel: &CancellationToken,
     ) -> Result<Option<Outputs>, RunError> {
-        let order = Order::new(Arc::new(source.clone()), Inputs::default(), cancel);
-        let read = async { Ok(self.driver.last_outputs(&self.prepare(&order).await?.job).await?) };
-        order.within_timeout(read).await
+        let request = RunRequest::new(Arc::new(source.clone()), Inputs::default(), cancel);
+        let read =
+            async { Ok(self.driver.last_outputs(&self.prepare(&request).await?.job).await?) };
+        request.within_timeout(read).await
     }
 }

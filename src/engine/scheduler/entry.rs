@@ -11,7 +11,7 @@ pub struct Policy {
     pub buffer: Option<BufferPeriod>,
     /// `None`: a failure is final.
     pub retry: Option<Backoff>,
-    /// How long after an apply, or the last look, to look for drift.
+    /// How long after an apply, or the last background plan, to check for drift.
     pub drift: Option<Duration>,
     pub lock: Option<String>,
     /// All that the task depends on, directly or not.
@@ -29,16 +29,16 @@ pub enum Phase {
 }
 
 #[derive(Default)]
-pub struct Entry {
+pub struct TaskEntry {
     policy: Policy,
     enabled: bool,
-    /// Of the condition's data; `None` until every input has answered.
+    /// The digest of the condition's data; `None` until every input has answered.
     digest: Option<Digest>,
-    /// What the next digest is compared with, while there is none.
+    /// While there is no digest, the last one that there was. The next is compared with it.
     baseline: Option<Digest>,
-    /// With the place in line that it had when it became due.
+    /// Why the task is due, with the place in line that it got then.
     due: Option<(Due, u64)>,
-    /// The place in line of each.
+    /// The place in line of each command that waits for a permit.
     requests: VecDeque<u64>,
     running: Option<Running>,
     standing: Standing,
@@ -63,7 +63,7 @@ struct Running {
 enum Standing {
     #[default]
     Good,
-    /// This many times in a row.
+    /// It has failed this many times in a row.
     Failed(u32),
     Held,
 }
@@ -79,7 +79,7 @@ enum Upkeep {
     },
 }
 
-/// Lower goes first.
+/// How urgent a run is. A lower rank goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Requested(u64),
@@ -98,7 +98,7 @@ impl Rank {
     }
 }
 
-impl Entry {
+impl TaskEntry {
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -139,8 +139,8 @@ impl Entry {
         }
     }
 
-    /// As in CTS, a cron time that comes during a run is skipped; but not for a look in the
-    /// background or a request, which may apply nothing.
+    /// As in CTS, a cron time that comes during a run is skipped; but not during a background
+    /// plan or a command, which may apply nothing.
     pub fn tick(&mut self, place: u64) {
         let applying = self
             .running

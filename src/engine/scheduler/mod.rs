@@ -7,7 +7,7 @@
 //! - a run waits for its buffer period, and no longer than the period's maximum;
 //! - a task that fails is tried again, and holds up none but those that depend on it;
 //! - tasks with one lock never overlap, and a task waits for those that it depends on;
-//! - a look in the background (the check after a start, or for drift) gives way to any real run;
+//! - any real run preempts a background plan (the check after a start, or for drift);
 //! - slots are lent to other work only when no task can use them, and never all of several.
 //!
 //! An event costs the logarithm of the number of tasks, and a pass over those that are kept waiting.
@@ -19,18 +19,18 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use self::entry::{Entry, Rank};
 pub use self::entry::{Phase, Policy};
+use self::entry::{Rank, TaskEntry};
 use crate::task::{Digest, TaskName, Trigger};
 
 pub struct Scheduler {
-    entries: BTreeMap<TaskName, Entry>,
+    entries: BTreeMap<TaskName, TaskEntry>,
     /// The tasks that want to run, the most urgent first.
     line: BTreeSet<(Rank, TaskName)>,
     timers: BTreeSet<(Instant, TaskName)>,
     running: BTreeMap<TaskName, Seat>,
     slots: usize,
-    /// How many of those are taken by work that is no task's.
+    /// How many slots are lent to work that is not a task's.
     lent: usize,
     /// Counts up, so that the task that has waited longest goes first.
     places: u64,
@@ -54,7 +54,7 @@ pub enum Event {
     Enabled(TaskName, Begin),
     /// A run in progress goes on.
     Disabled(TaskName),
-    /// Somebody wants a turn with the task, enabled or not, ahead of all that is merely due.
+    /// A command wants a permit for the task, enabled or not. It goes before all that is due.
     Requested(TaskName),
     /// The digest of the task's condition's data; `None` until each of its inputs has answered.
     Observed(TaskName, Option<Digest>),
@@ -89,9 +89,9 @@ pub enum Verdict {
     Held,
     /// The task is out of step by a person's choice.
     Rejected,
-    /// The turn ended without an attempt to apply.
+    /// The permit was returned without an attempt to apply.
     Untouched,
-    /// A look in the background gave way, and is still to be made.
+    /// A background plan was preempted, and is still to be made.
     Deferred,
 }
 
@@ -99,7 +99,7 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Start {
     pub task: TaskName,
-    /// `Request` is the turn of the task's oldest request.
+    /// With `Request`, the permit goes to the command that has waited longest.
     pub trigger: Trigger,
     /// Apply even if nothing has changed since the last successful apply.
     pub force: bool,
@@ -120,7 +120,7 @@ impl Scheduler {
                 self.update(&task, |entry, _| entry.configure(policy));
             }
             Event::Removed(task) => {
-                self.update(&task, |entry, _| *entry = Entry::default());
+                self.update(&task, |entry, _| *entry = TaskEntry::default());
                 self.entries.remove(&task);
             }
             Event::Enabled(task, begin) => {
@@ -161,29 +161,29 @@ impl Scheduler {
     }
 
     pub fn phase(&self, task: &TaskName) -> Option<Phase> {
-        self.entries.get(task).map(Entry::phase)
+        self.entries.get(task).map(TaskEntry::phase)
     }
 
-    /// Those of its dependencies that keep the task from starting.
+    /// The dependencies that keep the task from starting.
     pub fn waiting_for(&self, task: &TaskName) -> Vec<TaskName> {
         let Some(entry) = self.entries.get(task) else { return Vec::new() };
         let waits = |name: &&TaskName| self.running.contains_key(name) || self.lags(name, entry);
         entry.policy().after.iter().filter(waits).cloned().collect()
     }
 
-    /// The looks in the background without which a real run could start now. The caller ends them
+    /// The background plans without which a real run could start now. The caller ends them
     /// early, with `Verdict::Deferred`.
-    pub fn in_the_way(&self) -> Vec<TaskName> {
+    pub fn to_preempt(&self) -> Vec<TaskName> {
         let is_full = self.taken() >= self.slots;
-        let delays = |look: &TaskName| {
+        let delays = |plan: &TaskName| {
             self.real_runs_in_line().any(|(rank, task)| {
                 let obstacles = Vec::from_iter(self.obstacles(*rank, task));
                 obstacles.iter().all(|(_, seat)| seat.rank.is_background())
-                    && (is_full || obstacles.iter().any(|(name, _)| *name == look))
+                    && (is_full || obstacles.iter().any(|(name, _)| *name == plan))
             })
         };
-        let looks = self.running.iter().filter(|(_, seat)| seat.rank.is_background());
-        looks.map(|(task, _)| task).filter(|look| delays(look)).cloned().collect()
+        let plans = self.running.iter().filter(|(_, seat)| seat.rank.is_background());
+        plans.map(|(task, _)| task).filter(|plan| delays(plan)).cloned().collect()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -198,7 +198,7 @@ impl Scheduler {
     fn update<T>(
         &mut self,
         task: &TaskName,
-        change: impl FnOnce(&mut Entry, &mut fastrand::Rng) -> T,
+        change: impl FnOnce(&mut TaskEntry, &mut fastrand::Rng) -> T,
     ) -> Option<T> {
         let entry = self.entries.get_mut(task)?;
         entry.rank().map(|rank| self.line.remove(&(rank, task.clone())));
@@ -213,7 +213,7 @@ impl Scheduler {
         if self.stopping || self.taken() >= self.slots {
             return None;
         }
-        // Looks in the background leave at least half of the slots free.
+        // Background plans leave at least half of the slots free.
         let spare = self.taken() < (self.slots / 2).max(1);
         let mut line = self.line.iter().take_while(|(rank, _)| spare || !rank.is_background());
         let (rank, task) = line.find(|(rank, task)| self.may_start(*rank, task))?.clone();
@@ -223,7 +223,8 @@ impl Scheduler {
     }
 
     fn may_start(&self, rank: Rank, task: &TaskName) -> bool {
-        // Or two looks that a real run waits for could give way and start again in turns, for ever.
+        // Otherwise two background plans could keep a real run waiting for ever, each starting
+        // again as the other is preempted.
         let would_delay = || {
             let seat = self.seat(rank, task);
             self.real_runs_in_line().any(|(real, other)| self.clash(*real, other, (task, &seat)))
@@ -237,19 +238,19 @@ impl Scheduler {
         Seat { rank, lock: self.entries[task].policy().lock.clone() }
     }
 
-    /// Those that wait for nothing but runs in progress.
+    /// The tasks that wait for nothing but runs in progress.
     fn real_runs_in_line(&self) -> impl Iterator<Item = &(Rank, TaskName)> {
         let real = self.line.iter().take_while(|(rank, _)| !rank.is_background());
         real.filter(|(rank, task)| self.is_its_time(*rank, task))
     }
 
-    /// Whether all that the task depends on has had its turn, and is well.
+    /// Whether all that the task depends on has run, and succeeded.
     fn is_its_time(&self, rank: Rank, task: &TaskName) -> bool {
         let entry = &self.entries[task];
         rank.is_request() || !entry.policy().after.iter().any(|name| self.lags(name, entry))
     }
 
-    fn lags(&self, dependency: &TaskName, dependent: &Entry) -> bool {
+    fn lags(&self, dependency: &TaskName, dependent: &TaskEntry) -> bool {
         self.entries.get(dependency).is_some_and(|entry| entry.holds_back(dependent))
     }
 

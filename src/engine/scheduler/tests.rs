@@ -19,14 +19,14 @@ fn policy(buffer: Option<BufferPeriod>) -> Policy {
 
 /// A scheduler, with a model of the catalog, the runner and the infrastructure around it. It checks
 /// the scheduler's guarantees at every step.
-struct World {
+struct SchedulerWorld {
     scheduler: Scheduler,
     slots: usize,
     now: Instant,
-    tasks: Vec<Model>,
+    tasks: Vec<ModelTask>,
 }
 
-struct Model {
+struct ModelTask {
     name: TaskName,
     policy: Policy,
     enabled: bool,
@@ -40,14 +40,14 @@ struct Model {
     starts: Vec<(Trigger, Instant)>,
 }
 
-impl World {
+impl SchedulerWorld {
     fn new(slots: usize, policies: &[Policy]) -> Self {
         let scheduler = Scheduler::new(slots, fastrand::Rng::with_seed(1));
         let mut world = Self { scheduler, slots, now: Instant::now(), tasks: Vec::new() };
         for (number, policy) in policies.iter().enumerate() {
             let name: TaskName = format!("t{number}").parse().unwrap();
             let (catalog, applied, running, changes, starts) = Default::default();
-            let model = Model {
+            let model = ModelTask {
                 name: name.clone(),
                 policy: policy.clone(),
                 enabled: false,
@@ -76,7 +76,10 @@ impl World {
 
     fn tell(&mut self, event: Event) {
         for start in self.scheduler.handle(event, self.now) {
-            assert!(!self.scheduler.in_the_way().contains(&start.task), "a look starts in the way");
+            assert!(
+                !self.scheduler.to_preempt().contains(&start.task),
+                "a background plan starts only to be preempted"
+            );
             let policy = &self.tasks.iter().find(|task| task.name == start.task).unwrap().policy;
             for other in &self.tasks {
                 let same_lock = policy.lock.is_some() && other.policy.lock == policy.lock;
@@ -100,10 +103,10 @@ impl World {
             task.starts.push((start.trigger, self.now));
             task.running = Some((start, task.catalog.expect("a run before its inputs")));
         }
-        if let Some(look) = self.scheduler.in_the_way().pop() {
-            let task = self.tasks.iter_mut().find(|task| task.name == look).unwrap();
+        if let Some(plan) = self.scheduler.to_preempt().pop() {
+            let task = self.tasks.iter_mut().find(|task| task.name == plan).unwrap();
             assert!(task.running.take().unwrap().0.trigger.is_background(), "an apply gave way");
-            return self.tell(Event::Finished(look, Verdict::Deferred));
+            return self.tell(Event::Finished(plan, Verdict::Deferred));
         }
         let is_real = |(start, _): &&(Start, u8)| !start.trigger.is_background();
         let running = self.tasks.iter().filter(|task| task.running.is_some()).count();
@@ -120,7 +123,7 @@ impl World {
                     task.policy.buffer.map_or(first, |it| (last + it.min).min(first + it.max));
                 assert!(
                     self.now < due || real == self.slots,
-                    "a change waits beside a slot that is free, or only looks"
+                    "a change waits beside a slot that is free, or has only a background plan"
                 );
             }
         }
@@ -198,7 +201,7 @@ impl World {
 
 #[test]
 fn a_burst_gives_one_run_after_the_quiet_period() {
-    let mut world = World::settled(Some(BUFFER));
+    let mut world = SchedulerWorld::settled(Some(BUFFER));
     let began = world.now;
     for value in 1..=3 {
         world.change(0, value);
@@ -210,7 +213,7 @@ fn a_burst_gives_one_run_after_the_quiet_period() {
 
 #[test]
 fn endless_changes_run_at_the_maximum() {
-    let mut world = World::settled(Some(BUFFER));
+    let mut world = SchedulerWorld::settled(Some(BUFFER));
     let began = world.now;
     for value in 1..=30 {
         world.change(0, value);
@@ -221,7 +224,7 @@ fn endless_changes_run_at_the_maximum() {
 
 #[test]
 fn changes_during_a_run_give_exactly_one_more() {
-    let mut world = World::settled(None);
+    let mut world = SchedulerWorld::settled(None);
     (1..=5).for_each(|value| world.change(0, value));
     world.settle(None);
     assert_eq!(world.triggers(0), [Trigger::Change; 2]);
@@ -230,7 +233,7 @@ fn changes_during_a_run_give_exactly_one_more() {
 
 #[test]
 fn the_back_off_grows_up_to_its_cap() {
-    let mut world = World::settled(None);
+    let mut world = SchedulerWorld::settled(None);
     world.change(0, 1);
     for full in [1, 2, 4, 8, 16, 32, 60, 60].map(Duration::from_secs) {
         world.finish(0, false);
@@ -242,7 +245,7 @@ fn the_back_off_grows_up_to_its_cap() {
 
 #[test]
 fn a_cron_time_during_a_run_is_skipped() {
-    let mut world = World::settled(None);
+    let mut world = SchedulerWorld::settled(None);
     let tick = Event::Tick(world.tasks[0].name.clone());
     world.tell(tick.clone());
     world.tell(tick);
@@ -252,7 +255,7 @@ fn a_cron_time_during_a_run_is_skipped() {
 
 #[test]
 fn after_a_restart_changed_tasks_go_first_and_the_others_are_checked() {
-    let mut world = World::new(1, &[policy(None), policy(None)]);
+    let mut world = SchedulerWorld::new(1, &[policy(None), policy(None)]);
     world.tasks.iter_mut().for_each(|task| task.applied = Some(0));
     world.change(0, 0);
     world.change(1, 1);
@@ -269,7 +272,7 @@ fn after_a_restart_changed_tasks_go_first_and_the_others_are_checked() {
 #[test]
 fn a_check_gives_way_to_a_change_that_needs_its_lock_and_is_made_afterwards() {
     let locked = Policy { lock: Some("firewall".to_owned()), ..policy(None) };
-    let mut world = World::new(4, &[locked.clone(), locked]);
+    let mut world = SchedulerWorld::new(4, &[locked.clone(), locked]);
     world.tasks[0].applied = Some(0);
     world.change(0, 0);
     world.finish(0, true);
@@ -283,7 +286,8 @@ fn a_check_gives_way_to_a_change_that_needs_its_lock_and_is_made_afterwards() {
 #[test]
 fn the_checks_of_two_dependencies_both_give_way() {
     let after = ["t0", "t1"].map(|name| name.parse().unwrap()).into();
-    let mut world = World::new(4, &[policy(None), policy(None), Policy { after, ..policy(None) }]);
+    let mut world =
+        SchedulerWorld::new(4, &[policy(None), policy(None), Policy { after, ..policy(None) }]);
     for task in [0, 1] {
         world.tasks[task].applied = Some(0);
         world.change(task, 0);
@@ -296,7 +300,7 @@ fn the_checks_of_two_dependencies_both_give_way() {
 #[test]
 fn a_task_with_a_baseline_waits_for_a_change_from_it() {
     for (first_seen, runs) in [(0, 0), (1, 1)] {
-        let mut world = World::new(1, &[policy(None)]);
+        let mut world = SchedulerWorld::new(1, &[policy(None)]);
         world.enable(0, None);
         world.tasks[0].enabled = true;
         world.tell(Event::Enabled(world.tasks[0].name.clone(), Begin::OnChange(Digest::of(&0))));
@@ -308,7 +312,7 @@ fn a_task_with_a_baseline_waits_for_a_change_from_it() {
 #[test]
 fn a_task_runs_after_its_dependency_and_is_not_starved_by_it() {
     let dependent = Policy { after: ["t0".parse().unwrap()].into(), ..policy(None) };
-    let mut world = World::new(4, &[policy(None), dependent]);
+    let mut world = SchedulerWorld::new(4, &[policy(None), dependent]);
     world.change(1, 0);
     world.change(0, 0);
     world.finish(0, false);
@@ -322,7 +326,7 @@ fn a_task_runs_after_its_dependency_and_is_not_starved_by_it() {
 
 #[test]
 fn drift_is_looked_for_at_its_interval_whatever_else_finds_nothing_to_do() {
-    let mut world = World::new(4, &[Policy { drift: Some(10 * SECOND), ..policy(None) }]);
+    let mut world = SchedulerWorld::new(4, &[Policy { drift: Some(10 * SECOND), ..policy(None) }]);
     world.change(0, 0);
     for _ in 0..9 {
         world.finish(0, true);
@@ -335,7 +339,7 @@ fn drift_is_looked_for_at_its_interval_whatever_else_finds_nothing_to_do() {
 
 #[test]
 fn nothing_starts_after_a_stop() {
-    let mut world = World::settled(None);
+    let mut world = SchedulerWorld::settled(None);
     world.change(0, 1);
     world.tell(Event::Stop);
     let name = world.tasks[0].name.clone();
@@ -351,14 +355,14 @@ fn nothing_starts_after_a_stop() {
 #[test]
 fn a_quarter_of_the_slots_is_never_lent() {
     for (slots, most) in [(1, 1), (2, 1), (4, 3), (16, 12)] {
-        let mut world = World::new(slots, &[]);
+        let mut world = SchedulerWorld::new(slots, &[]);
         assert_eq!((0..slots).filter(|_| world.scheduler.lend()).count(), most);
     }
 }
 
 #[test]
 fn a_slot_that_comes_back_goes_to_a_task_first_and_a_stop_waits_for_the_others() {
-    let mut world = World::new(2, &[policy(None), policy(None)]);
+    let mut world = SchedulerWorld::new(2, &[policy(None), policy(None)]);
     assert!(world.scheduler.lend());
     world.change(0, 0);
     let second = world.tasks[1].name.clone();
@@ -379,7 +383,7 @@ fn a_slot_that_comes_back_goes_to_a_task_first_and_a_stop_waits_for_the_others()
 const TASKS: usize = 5;
 
 #[derive(Clone, Debug)]
-enum Step {
+enum SchedulerStep {
     Change(usize, u8),
     Finish(usize, bool),
     Tick(usize),
@@ -388,15 +392,15 @@ enum Step {
     Wait(u64),
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step() -> impl Strategy<Value = SchedulerStep> {
     // Few values, so that the catalog often changes back.
     prop_oneof![
-        4 => (0..TASKS, 0..3u8).prop_map(|(task, value)| Step::Change(task, value)),
-        4 => (0..TASKS, prop::bool::weighted(0.7)).prop_map(|(task, ok)| Step::Finish(task, ok)),
-        1 => (0..TASKS).prop_map(Step::Tick),
-        1 => (0..TASKS, any::<bool>()).prop_map(|(task, on)| Step::Enable(task, on)),
-        1 => (0..TASKS).prop_map(Step::Request),
-        2 => (0..8_000u64).prop_map(Step::Wait),
+        4 => (0..TASKS, 0..3u8).prop_map(|(task, value)| SchedulerStep::Change(task, value)),
+        4 => (0..TASKS, prop::bool::weighted(0.7)).prop_map(|(task, ok)| SchedulerStep::Finish(task, ok)),
+        1 => (0..TASKS).prop_map(SchedulerStep::Tick),
+        1 => (0..TASKS, any::<bool>()).prop_map(|(task, on)| SchedulerStep::Enable(task, on)),
+        1 => (0..TASKS).prop_map(SchedulerStep::Request),
+        2 => (0..8_000u64).prop_map(SchedulerStep::Wait),
     ]
 }
 
@@ -423,16 +427,16 @@ proptest! {
         let mut policies = policies;
         let first_two = ["t0", "t1"].map(|name| name.parse().unwrap());
         policies[TASKS - 1].after.extend(first_two.into_iter().take(dependencies));
-        let mut world = World::new(slots, &policies);
+        let mut world = SchedulerWorld::new(slots, &policies);
         world.tasks.iter_mut().zip(applied_before).for_each(|(task, value)| task.applied = value);
         for step in steps {
             match step {
-                Step::Change(task, value) => world.change(task, value),
-                Step::Finish(task, works) => world.finish(task, works),
-                Step::Tick(task) => world.tell(Event::Tick(world.tasks[task].name.clone())),
-                Step::Enable(task, on) => world.enable(task, on.then_some(Trigger::Enable)),
-                Step::Request(task) => world.request(task),
-                Step::Wait(millis) => world.wait(Duration::from_millis(millis)),
+                SchedulerStep::Change(task, value) => world.change(task, value),
+                SchedulerStep::Finish(task, works) => world.finish(task, works),
+                SchedulerStep::Tick(task) => world.tell(Event::Tick(world.tasks[task].name.clone())),
+                SchedulerStep::Enable(task, on) => world.enable(task, on.then_some(Trigger::Enable)),
+                SchedulerStep::Request(task) => world.request(task),
+                SchedulerStep::Wait(millis) => world.wait(Duration::from_millis(millis)),
             }
         }
         // A task waits for a dependency that has never had an answer.

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::expected::Reply;
-use super::history::Command::{self, Approve, Create, Delete, Destroy, Disable, Enable, Reload};
+use super::expected::CallResult;
+use super::history::Call::{self, Approve, Create, Delete, Destroy, Disable, Enable, Reload};
 use super::history::Step::{self, Ask, Catalog, Crash, Settle, Stop, Wait, Write};
 use super::history::{Definition, Name};
 use super::process;
@@ -23,7 +23,7 @@ fn after(steps: &[Step]) -> World {
     world
 }
 
-fn reply(world: &mut World, command: Command) -> Reply {
+fn reply(world: &mut World, command: Call) -> CallResult {
     world.with_daemon(async |daemon| process::ask(daemon, &command).await.0).unwrap().unwrap()
 }
 
@@ -98,7 +98,7 @@ fn a_task_with_the_name_of_a_machine_is_refused_and_the_machine_is_kept() {
     world.with_daemon(async |_| store.set_machine(&machine).await.unwrap()).unwrap();
     for has_module in [true, false] {
         let definition = Definition { has_module, ..Definition::of("vm-12345678") };
-        assert_eq!(reply(&mut world, Create { definition, now: true }), Reply::Refused);
+        assert_eq!(reply(&mut world, Create { definition, now: true }), CallResult::Refused);
     }
     let machines = world.with_daemon(async |_| store.machines().await.unwrap()).unwrap();
     assert_eq!(machines.unwrap().len(), 1);
@@ -120,9 +120,9 @@ fn a_deletion_waits_for_the_run_and_meanwhile_the_task_takes_no_command() {
         world.steps(&[Wait { seconds: 1 }]).unwrap();
     }
     world.steps(&[Ask(Delete("a"))]).unwrap();
-    assert_eq!(reply(&mut world, Delete("a")), Reply::Acknowledged);
-    assert_eq!(reply(&mut world, Disable("a")), Reply::Refused);
-    assert_eq!(reply(&mut world, Create { definition: A, now: false }), Reply::Refused);
+    assert_eq!(reply(&mut world, Delete("a")), CallResult::Acknowledged);
+    assert_eq!(reply(&mut world, Disable("a")), CallResult::Refused);
+    assert_eq!(reply(&mut world, Create { definition: A, now: false }), CallResult::Refused);
     world.steps(&[Settle]).unwrap();
     assert_eq!((world.applies("a"), pool(&world).len()), (1, 3));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::history::{Command, Definition, Name};
+use super::history::{Call, Definition, Name};
 
 /// From a task's name to its definition's label, and whether it is enabled.
 pub type Listing = BTreeMap<String, (String, bool)>;
@@ -12,13 +12,13 @@ pub struct Expected {
     /// As of the last start or reload, without those that were deleted since.
     configured: BTreeMap<Name, Definition>,
     created: BTreeMap<Name, Definition>,
-    switches: BTreeMap<Name, Switch>,
+    switches: BTreeMap<Name, ExpectedSwitch>,
     /// The tasks that were created without a run, with the instances that their service had then.
     waiting: BTreeMap<Name, Vec<Name>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Switch {
+struct ExpectedSwitch {
     enabled: bool,
     written: bool,
 }
@@ -28,13 +28,13 @@ struct Switch {
 pub enum Effect {
     Create { definition: Definition, waits_with: Option<Vec<Name>> },
     Delete(Name),
-    Switch(Name, bool),
+    ExpectedSwitch(Name, bool),
     Load(Vec<Definition>),
 }
 
 /// How much of a command has taken effect, by its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reply {
+pub enum CallResult {
     Acknowledged,
     Refused,
     /// It failed on the way, or the process crashed, so any first part of it may have.
@@ -44,21 +44,21 @@ pub enum Reply {
 impl Effect {
     /// `instances` gives those of a service, and `file` is the configuration on the disk.
     pub fn of(
-        command: &Command,
+        command: &Call,
         instances: impl Fn(Name) -> Vec<Name>,
         file: Option<&[Definition]>,
     ) -> Vec<Self> {
         match *command {
-            Command::Create { definition, now } => {
+            Call::Create { definition, now } => {
                 let waits = definition.enabled && !now;
                 let waits_with = waits.then(|| instances(definition.service));
                 vec![Self::Create { definition, waits_with }]
             }
-            Command::Delete(task) => vec![Self::Delete(task)],
-            Command::Destroy(task) => vec![Self::Switch(task, false), Self::Delete(task)],
-            Command::Enable { task, .. } => vec![Self::Switch(task, true)],
-            Command::Disable(task) => vec![Self::Switch(task, false)],
-            Command::Reload => Vec::from_iter(file.map(|file| Self::Load(file.to_vec()))),
+            Call::Delete(task) => vec![Self::Delete(task)],
+            Call::Destroy(task) => vec![Self::ExpectedSwitch(task, false), Self::Delete(task)],
+            Call::Enable { task, .. } => vec![Self::ExpectedSwitch(task, true)],
+            Call::Disable(task) => vec![Self::ExpectedSwitch(task, false)],
+            Call::Reload => Vec::from_iter(file.map(|file| Self::Load(file.to_vec()))),
             _ => Vec::new(),
         }
     }
@@ -89,28 +89,32 @@ impl Expected {
     }
 
     /// Whether a daemon at rest has no reason to refuse the command.
-    pub fn must_accept(&self, command: &Command, is_file_sound: bool) -> bool {
+    pub fn must_accept(&self, command: &Call, is_file_sound: bool) -> bool {
         let exists = |task| self.definition(task).is_some();
         match *command {
-            Command::Create { definition, .. } => !exists(definition.name) && definition.has_module,
-            Command::Delete(task) | Command::Destroy(task) => {
+            Call::Create { definition, .. } => !exists(definition.name) && definition.has_module,
+            Call::Delete(task) | Call::Destroy(task) => {
                 exists(task) && self.configured.values().all(|other| other.after != Some(task))
             }
-            Command::Enable { task, .. } | Command::Disable(task) => exists(task),
-            Command::Run(task) => self.is_enabled(task),
-            Command::Reload => is_file_sound,
+            Call::Enable { task, .. } | Call::Disable(task) => exists(task),
+            Call::Run(task) => self.is_enabled(task),
+            Call::Reload => is_file_sound,
             _ => false,
         }
     }
 
     /// Every way in which commands that overlapped, with these effects and replies, can leave it.
-    pub fn after(&self, commands: &[(&[Effect], Reply)]) -> BTreeSet<Self> {
+    pub fn after(&self, commands: &[(&[Effect], CallResult)]) -> BTreeSet<Self> {
         let mut outcomes = BTreeSet::new();
-        if commands.iter().all(|(left, reply)| left.is_empty() || *reply != Reply::Acknowledged) {
+        if commands
+            .iter()
+            .all(|(left, reply)| left.is_empty() || *reply != CallResult::Acknowledged)
+        {
             outcomes.insert(self.clone());
         }
         for (index, (effects, reply)) in commands.iter().enumerate() {
-            if let Some((effect, rest)) = effects.split_first().filter(|_| *reply != Reply::Refused)
+            if let Some((effect, rest)) =
+                effects.split_first().filter(|_| *reply != CallResult::Refused)
                 && let Some(next) = self.with(effect)
             {
                 let mut commands = commands.to_vec();
@@ -136,10 +140,10 @@ impl Expected {
             }
             Effect::Delete(task) if self.created.contains_key(task) => next.forget(task),
             Effect::Delete(task) => _ = next.configured.remove(task),
-            Effect::Switch(task, enabled) => {
+            Effect::ExpectedSwitch(task, enabled) => {
                 let written = self.definition(task)?.enabled;
                 if self.is_enabled(task) != enabled {
-                    next.switches.insert(task, Switch { enabled, written });
+                    next.switches.insert(task, ExpectedSwitch { enabled, written });
                     next.waiting.remove(task);
                 }
             }

@@ -7,9 +7,9 @@ use fastrand::Rng;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
-pub struct Faults(Arc<Mutex<State>>);
+pub struct Faults(Arc<Mutex<FaultState>>);
 
-struct State {
+struct FaultState {
     rng: Rng,
     /// How many more awaits the process gets past.
     crash_in: Option<u32>,
@@ -19,7 +19,7 @@ struct State {
 impl Faults {
     pub fn new(seed: u64) -> Self {
         let (rng, crashed) = (Rng::with_seed(seed), CancellationToken::new());
-        Self(Arc::new(Mutex::new(State { rng, crash_in: None, crashed })))
+        Self(Arc::new(Mutex::new(FaultState { rng, crash_in: None, crashed })))
     }
 
     /// Returns what was still left of the count before.
@@ -56,7 +56,7 @@ impl Faults {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, FaultState> {
         self.0.lock().unwrap()
     }
 }

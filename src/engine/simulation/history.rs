@@ -21,9 +21,9 @@ pub enum Step {
     /// Writes the configuration, which takes effect at a reload or a start.
     Write(Vec<Definition>),
     WriteBroken,
-    Ask(Command),
+    Ask(Call),
     /// Two commands at the same time.
-    Race(Command, Command),
+    Race(Call, Call),
     /// The next apply fails, once it has made this many changes.
     FailApply(usize),
     /// The process is killed at this await from now, counting from 0.
@@ -38,7 +38,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug)]
-pub enum Command {
+pub enum Call {
     Create { definition: Definition, now: bool },
     Delete(Name),
     Destroy(Name),
@@ -65,7 +65,7 @@ pub struct Definition {
     pub has_module: bool,
 }
 
-impl Command {
+impl Call {
     pub fn task(&self) -> Option<Name> {
         match *self {
             Self::Create { definition: Definition { name, .. }, .. }
@@ -120,7 +120,7 @@ pub fn generate(seed: u64) -> Vec<Step> {
     for _ in 0..rng.usize(4..14) {
         match rng.u8(..24) {
             0..4 => steps.push(Step::Catalog(pick(rng, &SERVICES), instances(rng))),
-            4..6 => steps.extend([Step::Write(file(rng)), Step::Ask(Command::Reload)]),
+            4..6 => steps.extend([Step::Write(file(rng)), Step::Ask(Call::Reload)]),
             6 => steps.push(if rng.bool() { Step::Write(file(rng)) } else { Step::WriteBroken }),
             7 => steps.push(if rng.bool() { Step::Outage } else { Step::Stop }),
             8 => steps.push(Step::FailApply(rng.usize(..3))),
@@ -140,22 +140,22 @@ pub fn generate(seed: u64) -> Vec<Step> {
     steps
 }
 
-fn command(rng: &mut Rng, task: Name) -> Command {
+fn command(rng: &mut Rng, task: Name) -> Call {
     match rng.u8(..19) {
         0..4 => {
             let definition = Definition { has_module: rng.u8(..6) > 0, ..definition(rng, task) };
-            Command::Create { definition, now: rng.bool() }
+            Call::Create { definition, now: rng.bool() }
         }
-        4..7 => Command::Delete(task),
-        7 => Command::Destroy(task),
-        8..10 => Command::Enable { task, now: rng.bool() },
-        10..12 => Command::Disable(task),
-        12 => Command::Run(task),
-        13 => Command::Sync(task),
-        14 => Command::Cancel(task),
-        15 => Command::Approve(task),
-        16 => Command::Reject(task),
-        _ => Command::Reload,
+        4..7 => Call::Delete(task),
+        7 => Call::Destroy(task),
+        8..10 => Call::Enable { task, now: rng.bool() },
+        10..12 => Call::Disable(task),
+        12 => Call::Run(task),
+        13 => Call::Sync(task),
+        14 => Call::Cancel(task),
+        15 => Call::Approve(task),
+        16 => Call::Reject(task),
+        _ => Call::Reload,
     }
 }
 

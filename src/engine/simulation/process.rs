@@ -8,13 +8,13 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::expected::{Listing, Reply};
+use super::expected::{CallResult, Listing};
 use super::faults::Faults;
-use super::history::{Command, Name};
-use super::terraform::Terraform;
-use crate::catalog::{Catalogs, Model};
+use super::history::{Call, Name};
+use super::terraform::ModelTerraform;
+use crate::catalog::{Catalogs, ModelCatalog};
 use crate::config::{self, Loaded};
-use crate::engine::daemon::{Apply, Daemon, Handle, Refusal};
+use crate::engine::daemon::{Apply, CommandError, Daemon, Handle};
 use crate::engine::{Engine, Runner, Stop, registry};
 use crate::files;
 use crate::secrets::Secrets;
@@ -28,8 +28,8 @@ const LIMIT: Duration = Duration::from_secs(6 * 3600);
 pub struct Surroundings {
     pub config_file: PathBuf,
     pub store: Store,
-    pub catalog: Arc<Model>,
-    pub terraform: Terraform,
+    pub catalog: Arc<ModelCatalog>,
+    pub terraform: ModelTerraform,
     pub faults: Faults,
 }
 
@@ -42,13 +42,13 @@ pub struct Process {
     main: TaskTracker,
 }
 
-pub enum Ended {
+pub enum ProcessEnd {
     Crashed,
     Hung,
 }
 
 impl Process {
-    pub fn start(around: &Surroundings) -> Result<(Self, Handle), Ended> {
+    pub fn start(around: &Surroundings) -> Result<(Self, Handle), ProcessEnd> {
         let faults = around.faults.clone();
         files::PAUSE.set(Some(Arc::new(move || {
             let faults = faults.clone();
@@ -88,17 +88,17 @@ impl Process {
     }
 
     /// Lets the daemon work until `client` is done.
-    pub fn run<T>(&self, client: impl Future<Output = T>) -> Result<T, Ended> {
+    pub fn run<T>(&self, client: impl Future<Output = T>) -> Result<T, ProcessEnd> {
         self.runtime.block_on(async {
             tokio::select! {
                 biased;
-                () = self.crashed.cancelled() => Err(Ended::Crashed),
-                result = tokio::time::timeout(LIMIT, client) => result.or(Err(Ended::Hung)),
+                () = self.crashed.cancelled() => Err(ProcessEnd::Crashed),
+                result = tokio::time::timeout(LIMIT, client) => result.or(Err(ProcessEnd::Hung)),
             }
         })
     }
 
-    pub fn stop(&self) -> Result<(), Ended> {
+    pub fn stop(&self) -> Result<(), ProcessEnd> {
         self.stop.drain.cancel();
         self.main.close();
         self.run(self.main.wait())
@@ -107,42 +107,40 @@ impl Process {
 
 /// The tasks that the daemon has, but for those on their way in or out.
 pub async fn listing(daemon: &Handle) -> Listing {
-    let (_, tasks) = daemon.shares().await.unwrap();
+    let (_, tasks) = daemon.ownerships().await.unwrap();
     let staying =
         tasks.into_iter().filter(|it| !it.is_leaving && !it.is_arriving).map(|it| it.task);
     staying.map(|task| (task.name.to_string(), (task.description.clone(), task.enabled))).collect()
 }
 
 /// Also says whether the answer promises that the device has been brought up to date.
-pub async fn ask(daemon: &Handle, command: &Command) -> (Reply, bool) {
+pub async fn ask(daemon: &Handle, command: &Call) -> (CallResult, bool) {
     let name = |task: Name| task.parse::<TaskName>().unwrap();
     let apply = |now| if now { Apply::Now(None) } else { Apply::Later };
     let is_applied = |run: Run| matches!(run.outcome, Outcome::Applied { .. });
     let hold = async |task: Name| daemon.status(name(task)).await.unwrap().and_then(|it| it.hold);
     let hold_id = async |task| hold(task).await.map(|hold| hold.id.clone()).unwrap_or_default();
     let result = match *command {
-        Command::Create { definition, now } => {
+        Call::Create { definition, now } => {
             let created = daemon.create(definition.block(), apply(now)).await;
             created.map(|_| now && definition.enabled && !definition.guarded)
         }
-        Command::Delete(task) => daemon.delete(name(task)).await.map(|()| false),
-        Command::Destroy(task) => daemon.destroy(name(task), None).await.map(|()| true),
-        Command::Enable { task, now } => daemon.enable(name(task), apply(now)).await.map(|()| now),
-        Command::Disable(task) => daemon.disable(name(task)).await.map(|()| false),
-        Command::Run(task) => daemon.run(name(task)).await.map(is_applied),
-        Command::Sync(task) => daemon.sync(name(task)).await.map(|()| true),
-        Command::Cancel(task) => daemon.cancel(name(task)).await.map(|()| false),
-        Command::Approve(task) => {
+        Call::Delete(task) => daemon.delete(name(task)).await.map(|()| false),
+        Call::Destroy(task) => daemon.destroy(name(task), None).await.map(|()| true),
+        Call::Enable { task, now } => daemon.enable(name(task), apply(now)).await.map(|()| now),
+        Call::Disable(task) => daemon.disable(name(task)).await.map(|()| false),
+        Call::Run(task) => daemon.run(name(task)).await.map(is_applied),
+        Call::Sync(task) => daemon.sync(name(task)).await.map(|()| true),
+        Call::Cancel(task) => daemon.cancel(name(task)).await.map(|()| false),
+        Call::Approve(task) => {
             daemon.approve(name(task), hold_id(task).await).await.map(is_applied)
         }
-        Command::Reject(task) => {
-            daemon.reject(name(task), hold_id(task).await).await.map(|()| false)
-        }
-        Command::Reload => daemon.reload().await.map(|()| false),
+        Call::Reject(task) => daemon.reject(name(task), hold_id(task).await).await.map(|()| false),
+        Call::Reload => daemon.reload().await.map(|()| false),
     };
     match result {
-        Ok(is_up_to_date) => (Reply::Acknowledged, is_up_to_date),
-        Err(Refusal::Failed(_) | Refusal::Unapplied(_)) => (Reply::Unsure, false),
-        Err(_) => (Reply::Refused, false),
+        Ok(is_up_to_date) => (CallResult::Acknowledged, is_up_to_date),
+        Err(CommandError::Failed(_) | CommandError::Unapplied(_)) => (CallResult::Unsure, false),
+        Err(_) => (CallResult::Refused, false),
     }
 }

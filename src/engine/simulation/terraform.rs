@@ -12,7 +12,7 @@ use async_trait::async_trait;
 
 use super::faults::Faults;
 use super::history::ABSENT_MODULE;
-use crate::driver::{Consent, Driver, DriverError, Fate, Intent, Job};
+use crate::driver::{Consent, DiscardResult, Driver, DriverError, Intent, Job};
 use crate::render::Site;
 use crate::task::{Changes, Digest, Outputs, Plan, Task};
 
@@ -23,7 +23,7 @@ const STEP: Duration = Duration::from_secs(1);
 pub type Resources = BTreeMap<String, u8>;
 
 #[derive(Clone)]
-pub struct Terraform {
+pub struct ModelTerraform {
     infrastructure: Arc<Mutex<Infrastructure>>,
     faults: Faults,
 }
@@ -31,7 +31,7 @@ pub struct Terraform {
 /// All that outlives the process.
 #[derive(Default)]
 pub struct Infrastructure {
-    workspaces: BTreeMap<String, Workspace>,
+    workspaces: BTreeMap<String, ModelWorkspace>,
     /// For each of the next applies, how many changes it makes before it fails.
     pub failures: VecDeque<usize>,
     /// What the device has noticed.
@@ -39,7 +39,7 @@ pub struct Infrastructure {
 }
 
 #[derive(Default)]
-pub struct Workspace {
+pub struct ModelWorkspace {
     pub state: Option<Resources>,
     pub device: Resources,
     /// How many have begun.
@@ -54,7 +54,7 @@ struct SavedPlan {
 }
 
 impl Infrastructure {
-    pub fn of(&mut self, task: &str) -> &mut Workspace {
+    pub fn of(&mut self, task: &str) -> &mut ModelWorkspace {
         self.workspaces.entry(task.to_owned()).or_default()
     }
 
@@ -63,7 +63,7 @@ impl Infrastructure {
     }
 }
 
-impl Terraform {
+impl ModelTerraform {
     pub fn new(faults: Faults) -> Self {
         Self { infrastructure: Arc::default(), faults }
     }
@@ -72,7 +72,7 @@ impl Terraform {
         self.infrastructure.lock().unwrap()
     }
 
-    fn with<T>(&self, task: &Task, work: impl FnOnce(&mut Workspace) -> T) -> T {
+    fn with<T>(&self, task: &Task, work: impl FnOnce(&mut ModelWorkspace) -> T) -> T {
         work(self.infrastructure().of(task.name.as_str()))
     }
 
@@ -125,7 +125,7 @@ impl Terraform {
         let keys = Vec::from_iter(made.map(|(key, _)| key).chain(gone));
         for key in keys.into_iter().take(fails_after.unwrap_or(usize::MAX)) {
             self.step(job).await?;
-            let existed = self.with(&job.task, |Workspace { state, device, .. }| {
+            let existed = self.with(&job.task, |ModelWorkspace { state, device, .. }| {
                 let set = |resources: &mut Resources| match to.get(key) {
                     Some(edition) => resources.insert(key.clone(), *edition),
                     None => resources.remove(key),
@@ -153,7 +153,7 @@ impl Terraform {
 }
 
 #[async_trait]
-impl Driver for Terraform {
+impl Driver for ModelTerraform {
     fn site(&self, task: &Task) -> Site<'_> {
         Site { backend: None, source: task.module.clone(), sensitive_variables: true }
     }
@@ -190,13 +190,13 @@ impl Driver for Terraform {
         self.carry_out(job, plan).await
     }
 
-    async fn discard_plan(&self, task: &Task) -> Result<Fate, DriverError> {
+    async fn discard_plan(&self, task: &Task) -> Result<DiscardResult, DriverError> {
         self.faults.pause().await;
         self.with(task, |workspace| workspace.saved_plan = None);
-        Ok(Fate::Discarded)
+        Ok(DiscardResult::Discarded)
     }
 
-    async fn look(&self, job: &Job) -> Result<Plan, DriverError> {
+    async fn background_plan(&self, job: &Job) -> Result<Plan, DriverError> {
         self.inspect(job, Intent::Converge).await
     }
 

@@ -15,12 +15,12 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::expected::{Effect, Expected, Reply};
+use super::expected::{CallResult, Effect, Expected};
 use super::faults::Faults;
-use super::history::{Command, Definition, Name, Step, TASKS};
-use super::process::{self, Ended, Process, Surroundings};
-use super::terraform::{Resources, Terraform};
-use crate::catalog::Model;
+use super::history::{Call, Definition, Name, Step, TASKS};
+use super::process::{self, Process, ProcessEnd, Surroundings};
+use super::terraform::{ModelTerraform, Resources};
+use crate::catalog::ModelCatalog;
 use crate::engine::Phase;
 use crate::engine::daemon::{Handle, TaskStatus};
 use crate::store::Store;
@@ -28,7 +28,7 @@ use crate::store::Store;
 /// Longer than any buffer period and back-off.
 const SETTLING: Duration = Duration::from_secs(3600);
 
-pub type Checked = Result<(), String>;
+pub type CheckResult = Result<(), String>;
 
 pub struct World {
     pub around: Surroundings,
@@ -54,8 +54,8 @@ impl World {
         let around = Surroundings {
             config_file: dir.path().join("tfsync.json"),
             store: Store::in_memory(),
-            catalog: Arc::new(Model::default()),
-            terraform: Terraform::new(faults.clone()),
+            catalog: Arc::new(ModelCatalog::default()),
+            terraform: ModelTerraform::new(faults.clone()),
             faults,
         };
         let mut world = Self {
@@ -74,17 +74,17 @@ impl World {
     }
 
     /// Every history ends with the daemon at rest, and with a start that must find all as it was.
-    pub fn play(seed: u64, steps: &[Step]) -> Checked {
+    pub fn play(seed: u64, steps: &[Step]) -> CheckResult {
         let mut world = Self::new(seed);
         world.steps(steps)?;
         world.finish()
     }
 
-    pub fn finish(&mut self) -> Checked {
+    pub fn finish(&mut self) -> CheckResult {
         self.steps(&[Step::Settle, Step::Stop, Step::Settle])
     }
 
-    pub fn steps(&mut self, steps: &[Step]) -> Checked {
+    pub fn steps(&mut self, steps: &[Step]) -> CheckResult {
         for step in steps {
             self.step(step).map_err(|fault| format!("{fault}, at {step:?}"))?;
             if let Some(complaint) = self.around.terraform.infrastructure().complaints.first() {
@@ -113,7 +113,7 @@ impl World {
         self.unless_ended(result)
     }
 
-    fn step(&mut self, step: &Step) -> Checked {
+    fn step(&mut self, step: &Step) -> CheckResult {
         let was_at_rest = std::mem::take(&mut self.is_at_rest);
         match step {
             Step::Catalog(service, instances) => {
@@ -166,7 +166,7 @@ impl World {
         (self.file, self.is_file_sound) = (file, true);
     }
 
-    fn start(&mut self) -> Checked {
+    fn start(&mut self) -> CheckResult {
         if self.running.is_some() {
             return Ok(());
         }
@@ -174,15 +174,16 @@ impl World {
         self.write(self.file.clone());
         let started = Process::start(&self.around);
         self.running = self.unless_ended(started)?;
-        let reply = if self.running.is_some() { Reply::Acknowledged } else { Reply::Unsure };
+        let reply =
+            if self.running.is_some() { CallResult::Acknowledged } else { CallResult::Unsure };
         self.expect(&[(&[Effect::Load(self.file.clone())], reply)])
     }
 
-    fn unless_ended<T>(&mut self, result: Result<T, Ended>) -> Result<Option<T>, String> {
+    fn unless_ended<T>(&mut self, result: Result<T, ProcessEnd>) -> Result<Option<T>, String> {
         match result {
             Ok(value) => Ok(Some(value)),
-            Err(Ended::Hung) => Err("the daemon never answered".to_owned()),
-            Err(Ended::Crashed) => {
+            Err(ProcessEnd::Hung) => Err("the daemon never answered".to_owned()),
+            Err(ProcessEnd::Crashed) => {
                 self.end_process();
                 Ok(None)
             }
@@ -194,7 +195,7 @@ impl World {
         self.around.terraform.infrastructure().process_ended();
     }
 
-    fn wait(&mut self, time: Duration) -> Checked {
+    fn wait(&mut self, time: Duration) -> CheckResult {
         self.with_daemon(async |_| tokio::time::sleep(time).await).map(drop)
     }
 
@@ -202,7 +203,7 @@ impl World {
         self.instances.get(service).cloned().unwrap_or_default()
     }
 
-    fn ask(&mut self, commands: &[&Command]) -> Result<Vec<Reply>, String> {
+    fn ask(&mut self, commands: &[&Call]) -> Result<Vec<CallResult>, String> {
         self.start()?;
         if self.running.is_none() {
             return Ok(Vec::new());
@@ -210,7 +211,7 @@ impl World {
         let file = self.is_file_sound.then_some(&*self.file);
         let effects = |command| Effect::of(command, |it| self.instances(it), file);
         let effects = Vec::from_iter(commands.iter().copied().map(effects));
-        let answers = vec![Cell::new((Reply::Unsure, false)); commands.len()];
+        let answers = vec![Cell::new((CallResult::Unsure, false)); commands.len()];
         self.with_daemon(async |daemon| {
             let asking = commands.iter().zip(&answers);
             join_all(asking.map(async |(it, answer)| answer.set(process::ask(daemon, it).await)))
@@ -218,7 +219,9 @@ impl World {
         })?;
         let devices = TASKS.map(|task| self.device(task));
         let replies = Vec::from_iter(answers.iter().map(|answer| answer.get().0));
-        for (command, _) in commands.iter().zip(&replies).filter(|(_, it)| **it != Reply::Refused) {
+        for (command, _) in
+            commands.iter().zip(&replies).filter(|(_, it)| **it != CallResult::Refused)
+        {
             self.undisturbed.retain(|task, _| Some(*task) != command.task());
         }
         self.expect(&Vec::from_iter(effects.iter().map(Vec::as_slice).zip(replies.clone())))?;
@@ -232,11 +235,11 @@ impl World {
         Ok(replies)
     }
 
-    fn ask_at_rest(&mut self, command: &Command) -> Checked {
+    fn ask_at_rest(&mut self, command: &Call) -> CheckResult {
         let is_ordinary =
             self.expected.iter().all(|it| it.must_accept(command, self.is_file_sound));
         let writes = self.around.store.rows_written();
-        if self.ask(&[command])? != [Reply::Refused] {
+        if self.ask(&[command])? != [CallResult::Refused] {
             return Ok(());
         }
         self.is_at_rest = true;
@@ -248,7 +251,7 @@ impl World {
     }
 
     /// Notes what the commands may have done, and keeps those outcomes that the daemon agrees with.
-    fn expect(&mut self, commands: &[(&[Effect], Reply)]) -> Checked {
+    fn expect(&mut self, commands: &[(&[Effect], CallResult)]) -> CheckResult {
         let before = std::mem::take(&mut self.expected);
         self.expected = before.iter().flat_map(|it| it.after(commands)).collect();
         let stays = |task: Name| {
@@ -274,7 +277,7 @@ impl World {
         Ok(())
     }
 
-    fn settle(&mut self) -> Checked {
+    fn settle(&mut self) -> CheckResult {
         self.around.faults.crash_in(None);
         self.around.terraform.infrastructure().failures.clear();
         self.around.catalog.set_reachable(true);
@@ -323,10 +326,10 @@ impl World {
         let Some(Definition { service, edition, .. }) = expected.definition(task) else {
             return Resources::new();
         };
-        self.instances(service).iter().map(|id| (Model::key(service, id), edition)).collect()
+        self.instances(service).iter().map(|id| (ModelCatalog::key(service, id), edition)).collect()
     }
 }
 
-fn status<'a>(statuses: &'a [TaskStatus], task: Name) -> Option<&'a TaskStatus> {
+fn status(statuses: &[TaskStatus], task: Name) -> Option<&TaskStatus> {
     statuses.iter().find(|status| status.task.name.as_str() == task)
 }

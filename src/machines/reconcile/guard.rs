@@ -1,34 +1,35 @@
 //! A set's `guard`. It counts machines, and holds decisions until a person approves exactly those.
 
-use super::{Decision, SetPlan, Target};
+use super::{DesiredSet, MachineDecision, SetPlan};
 use crate::task::{Approval, Digest, Guard, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hold {
-    /// It follows from what is held, so it needs no storing and outlives a restart.
+pub struct HeldDecisions {
+    /// A digest of the held decisions, so it is the same after a restart without being stored.
     pub id: String,
     pub reason: String,
-    pub decisions: Vec<Decision>,
+    pub decisions: Vec<MachineDecision>,
 }
 
 /// Moves the decisions that must wait from the plan into its hold.
-pub fn judge(target: &Target, members: usize, plan: &mut SetPlan) {
+pub fn judge(target: &DesiredSet, members: usize, plan: &mut SetPlan) {
     let guard = target.set.guard;
     let Some(reason) = objection(guard, members, &plan.decisions) else { return };
-    let waits = |decision: &Decision| decision.retires() || guard.approval == Approval::Always;
+    let waits =
+        |decision: &MachineDecision| decision.retires() || guard.approval == Approval::Always;
     let decisions = Vec::from_iter(plan.decisions.iter().filter(|it| waits(it)).cloned());
     let mut id = Digest::of(&(&target.set.name, target.edition, &decisions, guard)).to_string();
     id.truncate(16);
     plan.is_approved = target.approved == Some(&id);
     if !plan.is_approved {
         plan.decisions.retain(|decision| !waits(decision));
-        plan.hold = Some(Hold { id, reason, decisions });
+        plan.hold = Some(HeldDecisions { id, reason, decisions });
     }
 }
 
-fn objection(guard: Guard, before: usize, decisions: &[Decision]) -> Option<String> {
-    let shrinks = |decision: &&Decision| {
-        matches!(decision, Decision::Retire { reason: Reason::Surplus | Reason::Empty, .. })
+fn objection(guard: Guard, before: usize, decisions: &[MachineDecision]) -> Option<String> {
+    let shrinks = |decision: &&MachineDecision| {
+        matches!(decision, MachineDecision::Retire { reason: Reason::Surplus | Reason::Empty, .. })
     };
     let lost = decisions.iter().filter(shrinks).count();
     let retired = decisions.iter().filter(|decision| decision.retires()).count();

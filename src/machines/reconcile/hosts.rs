@@ -1,24 +1,40 @@
 //! Which containers are on which hosts, and where the next one goes.
 
-use std::collections::{HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+
+use jiff::Timestamp;
 
 use super::Machines;
 use crate::task::{Life, Machine, Placement, Provision, TaskName};
 
-/// Each host that could take a container, and where the container would then be.
-type Offers<'a> = Vec<(&'a Machine, Placement)>;
+/// A host that could take a container. The fields are in the order in which hosts are compared.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct HostCandidate<'a> {
+    is_last_resort: bool,
+    /// The host's number of containers when it was queued. Containers of another type may have been
+    /// added since.
+    load: usize,
+    created: Timestamp,
+    id: &'a TaskName,
+    instance_id: &'a str,
+    container_type: &'a str,
+}
 
-pub struct Hosts<'a> {
+/// The best candidate comes first.
+type HostQueue<'a> = BinaryHeap<Reverse<HostCandidate<'a>>>;
+
+pub struct HostLoads<'a> {
     machines: &'a Machines,
     /// A container counts until its record is gone.
     loads: HashMap<&'a TaskName, usize>,
-    /// Those that have a successor.
+    /// The hosts that have a successor.
     replaced: HashSet<&'a TaskName>,
     /// By host set and container type, so that many containers cost one search.
-    able: HashMap<(&'a TaskName, Option<&'a str>), Offers<'a>>,
+    candidates: HashMap<(&'a TaskName, Option<&'a str>), HostQueue<'a>>,
 }
 
-impl<'a> Hosts<'a> {
+impl<'a> HostLoads<'a> {
     pub fn new(machines: &'a Machines) -> Self {
         let mut loads = HashMap::new();
         for host in machines.values().filter_map(|machine| machine.host.as_ref()) {
@@ -26,7 +42,7 @@ impl<'a> Hosts<'a> {
         }
         let alive = machines.values().filter(|machine| machine.life == Life::Alive);
         let replaced = alive.filter_map(|it| it.replaces.as_ref()).collect();
-        Self { machines, loads, replaced, able: HashMap::new() }
+        Self { machines, loads, replaced, candidates: HashMap::new() }
     }
 
     pub fn load(&self, host: &TaskName) -> usize {
@@ -46,30 +62,42 @@ impl<'a> Hosts<'a> {
         set: &'a TaskName,
         wanted: Option<&'a str>,
     ) -> Result<Placement, String> {
-        let able =
-            self.able.entry((set, wanted)).or_insert_with(|| offers(self.machines, set, wanted));
-        let (host, placement) = able
-            .iter()
-            .min_by_key(|(host, _)| {
-                let is_last_resort = host.has_failed() || self.replaced.contains(&host.id);
-                (is_last_resort, self.loads.get(&host.id), host.created)
-            })
-            .ok_or_else(|| {
-                let kind = wanted.map(|kind| format!("{kind:?} ")).unwrap_or_default();
-                format!("waiting for a host: no machine of '{set}' has reported support for {kind}containers")
-            })?;
-        *self.loads.entry(&host.id).or_default() += 1;
-        Ok(placement.clone())
+        let key = (set, wanted);
+        if !self.candidates.contains_key(&key) {
+            self.candidates.insert(key, self.find_candidates(set, wanted));
+        }
+        let queue = self.candidates.entry(key).or_default();
+        while let Some(mut best) = queue.peek_mut() {
+            let load = self.loads.entry(best.0.id).or_default();
+            if best.0.load < *load {
+                best.0.load = *load;
+                continue;
+            }
+            *load += 1;
+            let HostCandidate { id, instance_id, container_type, .. } = best.0;
+            let (instance_id, container_type) = (instance_id.into(), container_type.into());
+            return Ok(Placement { id: id.clone(), instance_id, container_type });
+        }
+        let kind = wanted.map(|kind| format!("{kind:?} ")).unwrap_or_default();
+        Err(format!(
+            "waiting for a host: no machine of '{set}' has reported support for {kind}containers"
+        ))
     }
-}
 
-fn offers<'a>(machines: &'a Machines, set: &TaskName, wanted: Option<&str>) -> Offers<'a> {
-    let alive = machines.values().filter(|it| it.set == *set && it.life == Life::Alive);
-    let offers = alive.filter_map(|host| {
-        let Provision { instance_id, supported_containers, .. } = host.provision.as_ref()?;
-        let kind = supported_containers.iter().find(|kind| wanted.is_none_or(|it| it == *kind))?;
-        let (id, instance_id) = (host.id.clone(), instance_id.clone());
-        Some((host, Placement { id, instance_id, container_type: kind.clone() }))
-    });
-    offers.collect()
+    fn find_candidates(&self, set: &TaskName, wanted: Option<&str>) -> HostQueue<'a> {
+        let alive = self.machines.values().filter(|it| it.set == *set && it.life == Life::Alive);
+        let candidates = alive.filter_map(|host| {
+            let Provision { instance_id, supported_containers, .. } = host.provision.as_ref()?;
+            let is_wanted = |kind: &&String| wanted.is_none_or(|it| it == *kind);
+            Some(Reverse(HostCandidate {
+                is_last_resort: host.has_failed() || self.replaced.contains(&host.id),
+                load: self.load(&host.id),
+                created: host.created,
+                id: &host.id,
+                instance_id,
+                container_type: supported_containers.iter().find(is_wanted)?,
+            }))
+        });
+        candidates.collect()
+    }
 }

@@ -20,19 +20,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use self::guard::Hold;
-use self::hosts::Hosts;
-pub use self::presence::{Nodes, observe};
+pub use self::guard::HeldDecisions;
+pub use self::hosts::HostLoads;
+pub use self::presence::{NodeIndex, observe};
 use crate::task::{Digest, Life, Machine, MachineSet, Placement, Reason, TaskName};
 
 pub type Machines = BTreeMap<TaskName, Machine>;
 
-/// A set, and all else that decides about it.
-pub struct Target<'a> {
+/// A configured set, with the other inputs of its plan.
+pub struct DesiredSet<'a> {
     pub set: &'a MachineSet,
-    /// As it is now, which may not be as it is written.
+    /// The present size, which a scale may have made different from the configured one.
     pub replicas: usize,
-    /// That of a machine that is made now.
+    /// The edition that a machine gets if it is made now.
     pub edition: Digest,
     /// Whether the machines' presence is what the catalog says now.
     pub is_fresh: bool,
@@ -41,15 +41,15 @@ pub struct Target<'a> {
 }
 
 /// A change in which machines there are. Guards and hooks have a say in these.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub enum Decision {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum MachineDecision {
     Create { replaces: Option<TaskName> },
     Retire { id: TaskName, reason: Reason },
 }
 
-/// What follows from earlier decisions.
+/// Work on one machine that follows from earlier decisions.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum MachineStep {
     Place(TaskName, Placement),
     Provision(TaskName),
     Destroy(TaskName),
@@ -57,10 +57,10 @@ pub enum Step {
 
 #[derive(Debug, Default)]
 pub struct SetPlan {
-    pub decisions: Vec<Decision>,
-    pub steps: Vec<Step>,
+    pub decisions: Vec<MachineDecision>,
+    pub steps: Vec<MachineStep>,
     /// The decisions that wait for a person.
-    pub hold: Option<Hold>,
+    pub hold: Option<HeldDecisions>,
     /// Whether `decisions` has some that a person approved.
     pub is_approved: bool,
     /// What each machine that cannot go on is waiting for.
@@ -68,8 +68,8 @@ pub struct SetPlan {
 }
 
 #[derive(Debug)]
-pub struct Plan {
-    /// Those that are configured or have machines.
+pub struct FleetPlan {
+    /// The sets that are configured or have machines.
     pub sets: BTreeMap<TaskName, SetPlan>,
     /// When the passing of time alone could next change the plan.
     pub next: Option<Timestamp>,
@@ -81,15 +81,23 @@ struct Clock {
     next: Option<Timestamp>,
 }
 
-pub fn plan(targets: &[Target], machines: &Machines, now: Timestamp) -> Plan {
-    let mut by_set = BTreeMap::from_iter(targets.iter().map(|it| (&it.set.name, Vec::new())));
+/// The machines of each set that has any, oldest first.
+pub fn by_set(machines: &Machines) -> BTreeMap<&TaskName, Vec<&Machine>> {
+    let mut by_set = BTreeMap::<_, Vec<_>>::new();
     machines.values().for_each(|machine| by_set.entry(&machine.set).or_default().push(machine));
     by_set.values_mut().for_each(|machines| machines.sort_by_key(|machine| machine.created));
-    let (mut clock, mut hosts) = (Clock { now, next: None }, Hosts::new(machines));
+    by_set
+}
+
+pub fn plan(targets: &[DesiredSet], machines: &Machines, now: Timestamp) -> FleetPlan {
+    let targets = BTreeMap::from_iter(targets.iter().map(|it| (&it.set.name, it)));
+    let mut by_set = by_set(machines);
+    targets.keys().for_each(|name| _ = by_set.entry(*name).or_default());
+    let (mut clock, mut hosts) = (Clock { now, next: None }, HostLoads::new(machines));
 
     let mut sets = BTreeMap::new();
     for (&name, own) in &by_set {
-        let target = targets.iter().find(|target| target.set.name == *name);
+        let target = targets.get(name);
         let mut plan = SetPlan::default();
         if let Some(target) = target {
             let members = size::decide(target, own, &hosts, &mut clock, &mut plan);
@@ -103,16 +111,16 @@ pub fn plan(targets: &[Target], machines: &Machines, now: Timestamp) -> Plan {
         }
         sets.insert(name.clone(), plan);
     }
-    Plan { sets, next: clock.next }
+    FleetPlan { sets, next: clock.next }
 }
 
-/// Or what the machine is waiting for.
+/// The machine's next step, if any. The error says what the machine is waiting for.
 fn next_step<'a>(
     machine: &'a Machine,
     is_configured: bool,
-    hosts: &mut Hosts<'a>,
+    hosts: &mut HostLoads<'a>,
     clock: &mut Clock,
-) -> Result<Option<Step>, String> {
+) -> Result<Option<MachineStep>, String> {
     let id = || machine.id.clone();
     let retry_at = machine.failure.as_ref().and_then(|failure| failure.retry_at);
     if retry_at.is_some_and(|at| !clock.is_past(at, Duration::ZERO)) {
@@ -120,17 +128,17 @@ fn next_step<'a>(
     }
     match (machine.life, &machine.design.host_set) {
         (Life::Dying | Life::Dead, _) => match hosts.load(&machine.id) {
-            0 => Ok(Some(Step::Destroy(id()))),
+            0 => Ok(Some(MachineStep::Destroy(id()))),
             count => Err(format!("waiting for its containers to move: {count} left")),
         },
         _ if !is_configured => Err("its set is no longer in the configuration".to_owned()),
         _ if machine.provision.is_some() => Ok(None),
         (_, Some(set)) if machine.host.is_none() => {
             let host = hosts.place(set, machine.design.container_type.as_deref())?;
-            Ok(Some(Step::Place(id(), host)))
+            Ok(Some(MachineStep::Place(id(), host)))
         }
         _ if hosts.is_leaving(machine) => Err(Reason::HostLeaving.to_string()),
-        _ => Ok(Some(Step::Provision(id()))),
+        _ => Ok(Some(MachineStep::Provision(id()))),
     }
 }
 
@@ -144,13 +152,20 @@ impl Clock {
     }
 }
 
+impl FleetPlan {
+    /// Takes out one set's plan. A set that is not configured and has no machines has an empty one.
+    pub fn take(&mut self, set: &TaskName) -> SetPlan {
+        self.sets.remove(set).unwrap_or_default()
+    }
+}
+
 impl SetPlan {
     pub fn has_work(&self) -> bool {
         !self.decisions.is_empty() || !self.steps.is_empty()
     }
 }
 
-impl Decision {
+impl MachineDecision {
     pub fn retires(&self) -> bool {
         matches!(self, Self::Retire { .. })
     }

@@ -4,17 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
-use super::Machines;
-use super::hosts::Hosts;
-use crate::task::{Node, Presence, TaskName};
+use super::hosts::HostLoads;
+use crate::task::{Machine, Node, Presence, TaskName};
 
-pub struct Nodes<'a> {
+pub struct NodeIndex<'a> {
     names_by_provider_id: HashMap<&'a str, Vec<&'a str>>,
-    /// `None`: any of them may be.
+    /// The nodes that are occupied; `None` if that is unknown.
     occupied: Option<&'a BTreeSet<String>>,
 }
 
-impl<'a> Nodes<'a> {
+impl<'a> NodeIndex<'a> {
     pub fn new(
         nodes: impl Iterator<Item = &'a Node>,
         occupied: Option<&'a BTreeSet<String>>,
@@ -27,17 +26,16 @@ impl<'a> Nodes<'a> {
     }
 }
 
-/// The machines of `set` whose presence has changed. After a time in which nobody was looking, a
-/// node counts as empty or missing only from `now`.
+/// Those of `machines` whose presence has changed. With `was_blind`, the catalog could not be read
+/// until now, so a node counts as empty or missing only from `now`.
 pub fn observe(
-    set: &TaskName,
-    machines: &Machines,
-    nodes: &Nodes,
+    machines: &[&Machine],
+    hosts: &HostLoads,
+    nodes: &NodeIndex,
     was_blind: bool,
     now: Timestamp,
 ) -> Vec<(TaskName, Presence)> {
-    let hosts = Hosts::new(machines);
-    let changes = machines.values().filter(|it| it.set == *set).filter_map(|machine| {
+    let changes = machines.iter().filter_map(|machine| {
         let names = nodes.names_by_provider_id.get(machine.instance_id()?);
         let before = (!was_blind).then_some(&machine.presence);
         let is_empty = |node: &str| {

@@ -5,15 +5,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Clock, Decision, Hosts, SetPlan, Target};
+use super::{Clock, DesiredSet, HostLoads, MachineDecision, SetPlan};
 use crate::task::{Life, Machine, Presence, Reason, TaskName};
 
 struct Sizing<'a> {
-    target: &'a Target<'a>,
-    hosts: &'a Hosts<'a>,
+    target: &'a DesiredSet<'a>,
+    hosts: &'a HostLoads<'a>,
     clock: &'a mut Clock,
     plan: &'a mut SetPlan,
-    /// Those that no decision has been made about yet, oldest first.
+    /// The members that no decision has been made about yet, oldest first.
     members: Vec<&'a Machine>,
     /// By the id of the member that each replaces.
     successors: HashMap<&'a TaskName, &'a Machine>,
@@ -21,9 +21,9 @@ struct Sizing<'a> {
 
 /// `machines` are the set's, oldest first. Gives the number of its members.
 pub fn decide(
-    target: &Target,
+    target: &DesiredSet,
     machines: &[&Machine],
-    hosts: &Hosts,
+    hosts: &HostLoads,
     clock: &mut Clock,
     plan: &mut SetPlan,
 ) -> usize {
@@ -37,7 +37,8 @@ pub fn decide(
         }
     }
     let count = members.len();
-    plan.decisions.extend((count..target.replicas).map(|_| Decision::Create { replaces: None }));
+    plan.decisions
+        .extend((count..target.replicas).map(|_| MachineDecision::Create { replaces: None }));
     if target.is_fresh {
         // A replacement is under way from a successor's birth until its predecessor is gone.
         let room = target.set.max_unavailable.saturating_sub(machines.len() - count);
@@ -92,7 +93,8 @@ impl<'a> Sizing<'a> {
         for machine in std::mem::take(&mut self.members) {
             match (self.successors.get(&machine.id).copied(), self.flaw(machine)) {
                 (Some(successor), flaw) => self.hand_over(machine, flaw, successor),
-                // It serves nobody, so it needs neither a successor nor its turn.
+                // An unprovisioned machine needs no successor, and does not count against
+                // `max_unavailable`.
                 (None, Some(flaw)) if machine.provision.is_none() => self.retire(machine, flaw),
                 (None, Some(flaw)) => due.push((flaw, machine)),
                 (None, None) => {}
@@ -105,19 +107,22 @@ impl<'a> Sizing<'a> {
             } else if flaw == Reason::NeverJoined {
                 self.retire(machine, flaw);
             } else {
-                self.plan.decisions.push(Decision::Create { replaces: Some(machine.id.clone()) });
+                self.plan
+                    .decisions
+                    .push(MachineDecision::Create { replaces: Some(machine.id.clone()) });
                 self.wait(machine, format!("it needs a successor: {flaw}"));
             }
         }
     }
 
     fn hand_over(&mut self, old: &Machine, flaw: Option<Reason>, successor: &Machine) {
-        // A restart sets the clock of a missing node back, which is no reason to begin again.
+        // A restart resets the time for which a node has been missing. The replacement goes on even
+        // so.
         let is_missing = matches!(old.presence, Presence::NoNode { .. }) && old.has_joined;
         let Some(flaw) = flaw.or(is_missing.then_some(Reason::NodeLost)) else {
             return self.retire(successor, Reason::Unneeded);
         };
-        // A host must not wait for more of a successor than its container has ever shown.
+        // If a container on a leaving host never joined, its successor only has to be provisioned.
         let has_joined = self.has_node(successor)
             || successor.provision.is_some() && !old.has_joined && self.hosts.is_leaving(old);
         let id = &successor.id;
@@ -133,7 +138,7 @@ impl<'a> Sizing<'a> {
 
     /// Why the machine should be replaced.
     fn flaw(&mut self, machine: &Machine) -> Option<Reason> {
-        let Target { set, edition, .. } = self.target;
+        let DesiredSet { set, edition, .. } = self.target;
         let is_missing = match machine.presence {
             Presence::NoNode { since } => {
                 set.lookup.is_some() && self.clock.is_past(since, set.join_timeout)
@@ -151,7 +156,7 @@ impl<'a> Sizing<'a> {
         flaws.into_iter().find_map(|(applies, flaw)| applies.then_some(flaw))
     }
 
-    /// Without a catalog, to be provisioned is all that a machine can show.
+    /// Whether the machine has joined. Without a catalog, a provisioned machine counts as joined.
     fn has_node(&self, machine: &Machine) -> bool {
         match self.target.set.lookup {
             Some(_) => !machine.presence.nodes().is_empty(),
@@ -160,7 +165,7 @@ impl<'a> Sizing<'a> {
     }
 
     fn retire(&mut self, machine: &Machine, reason: Reason) {
-        self.plan.decisions.push(Decision::Retire { id: machine.id.clone(), reason });
+        self.plan.decisions.push(MachineDecision::Retire { id: machine.id.clone(), reason });
     }
 
     fn wait(&mut self, machine: &Machine, why: String) {

@@ -16,11 +16,12 @@ const UID: usize = 64;
 const INODE: usize = 68;
 /// `ESTABLISHED`; and `FIN_WAIT1` and `FIN_WAIT2`, of a client that has only finished sending.
 const CONNECTED: [u8; 3] = [1, 4, 5];
-/// The same in every network namespace. It also finds a socket that is bound to no interface.
+/// The loopback interface has this index in every network namespace. Asking for it also finds a
+/// socket that is bound to no interface.
 const LOOPBACK_INTERFACE: u32 = 1;
 const DEFAULT_OVERFLOW_UID: u32 = 65534;
 
-struct Entry {
+struct SocketEntry {
     state: u8,
     uid: u32,
     /// 0 once no process has the socket open. Its `uid` may then be 0 too, whoever made it.
@@ -42,7 +43,7 @@ pub fn peer_uid(local: SocketAddr, peer: SocketAddr, inode: u64) -> io::Result<u
 }
 
 /// The socket that has the address `own`, and is connected to `other`.
-fn find(own: SocketAddr, other: SocketAddr) -> io::Result<Option<Entry>> {
+fn find(own: SocketAddr, other: SocketAddr) -> io::Result<Option<SocketEntry>> {
     let ask = || {
         let protocol = Some(libc::NETLINK_SOCK_DIAG.into());
         let kernel = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, protocol)?;
@@ -86,11 +87,11 @@ fn request(own: SocketAddr, other: SocketAddr) -> Vec<u8> {
 }
 
 /// The entry or the error that the kernel has sent; `None` if it is neither.
-fn parse(answer: &[u8]) -> Option<io::Result<Entry>> {
+fn parse(answer: &[u8]) -> Option<io::Result<SocketEntry>> {
     let (header, body) = answer.split_first_chunk::<HEADER_BYTES>()?;
     let word = |at: usize| body.get(at..)?.first_chunk().copied();
     match u16::from_ne_bytes([header[4], header[5]]) {
-        SOCK_DIAG_BY_FAMILY => Some(Ok(Entry {
+        SOCK_DIAG_BY_FAMILY => Some(Ok(SocketEntry {
             state: *body.get(STATE)?,
             uid: u32::from_ne_bytes(word(UID)?),
             inode: u32::from_ne_bytes(word(INODE)?),
@@ -122,7 +123,7 @@ mod tests {
 
     use super::*;
 
-    /// The client's end and the server's.
+    /// Makes a connection, and returns the client's end and then the server's.
     fn connect(listener: &TcpListener, host: &str) -> (TcpStream, TcpStream) {
         let client = TcpStream::connect((host, listener.local_addr().unwrap().port())).unwrap();
         (client, listener.accept().unwrap().0)

@@ -4,7 +4,7 @@
 mod linux;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use tokio::net::TcpStream;
 
@@ -20,6 +20,10 @@ pub struct Connection {
 impl Connection {
     pub fn of(stream: &TcpStream, peer: SocketAddr) -> io::Result<Self> {
         Ok(Self { local: stream.local_addr()?, peer, inode: rustix::fs::fstat(stream)?.st_ino })
+    }
+
+    pub fn peer_address(self) -> IpAddr {
+        self.peer.ip().to_canonical()
     }
 
     /// The id of the user who made the client's socket. It is an error whenever that is in doubt.

@@ -22,7 +22,7 @@ pub struct Matcher {
 struct Level {
     patterns: Vec<String>,
     bytes: usize,
-    /// `None` if the patterns are too large for one.
+    /// `None` if the patterns are too large for an automaton.
     automaton: Option<AhoCorasick>,
 }
 

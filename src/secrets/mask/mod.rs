@@ -9,12 +9,13 @@ mod stream;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{LazyLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use self::matcher::Matcher;
 use self::spellings::spellings;
-pub use self::stream::MaskedStream;
+pub use self::stream::{MaskedStream, Segmenter};
 use crate::sensitive::{hide, url_credentials};
 
 /// Nothing is forgotten while the secrets take less than this.
@@ -45,9 +46,13 @@ fn with_matcher<T>(read: impl FnOnce(&Matcher) -> T) -> T {
 }
 
 fn masked<'a>(matcher: &Matcher, text: &'a str) -> Cow<'a, str> {
+    hide(text, secrets_in(matcher, text))
+}
+
+fn secrets_in(matcher: &Matcher, text: &str) -> Vec<Range<usize>> {
     let mut found = matcher.find(text);
     found.extend(url_credentials(text));
-    hide(text, found)
+    found
 }
 
 #[derive(Default)]

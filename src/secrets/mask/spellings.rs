@@ -33,7 +33,7 @@ pub fn spellings(secret: &str) -> BTreeSet<String> {
     all
 }
 
-/// As it is, and as JSON, Go and HCL quote it.
+/// The text unchanged, and as JSON, Go and HCL quote it.
 fn quoted(text: &str) -> [String; 4] {
     let quoted = Value::from(text).to_string();
     let json = &quoted[1..quoted.len() - 1];

@@ -9,11 +9,11 @@ use tokio::time::sleep;
 
 use crate::config::VaultConfig;
 use crate::net::NetError;
-use crate::net::upstream::{Answer, Product, Upstream};
+use crate::net::upstream::{Product, Upstream, UpstreamResponse};
 use crate::secrets::remember;
 use crate::task::Secret;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const VAULT: Product =
     Product { name: "Vault", token_header: "X-Vault-Token", max_answer: 2 << 20 };
 /// How soon a renewal that got no answer is tried again.
@@ -21,7 +21,7 @@ pub const RETRY: Duration = Duration::from_secs(2);
 /// A token file may come to hold another token, so the token is looked at this often at least.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-pub struct Client {
+pub struct VaultClient {
     config: VaultConfig,
     upstream: Upstream,
     /// The last wrapping token and what it held. It can be unwrapped only once.
@@ -29,7 +29,7 @@ pub struct Client {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum VaultError {
     #[error("{0}")]
     Unavailable(String),
     #[error("Vault has nothing at that path")]
@@ -38,16 +38,17 @@ pub enum Error {
     Refused { status: StatusCode, text: String },
 }
 
-impl Client {
+impl VaultClient {
     pub fn new(config: &VaultConfig) -> Result<Self, NetError> {
         let upstream = Upstream::new(VAULT, &config.endpoint, &config.tls, &config.transport)?;
         Ok(Self { config: config.clone(), upstream, unwrapped: Mutex::default() })
     }
 
     /// The token as it is now.
-    pub async fn token(&self) -> Result<Option<Secret>, Error> {
+    pub async fn token(&self) -> Result<Option<Secret>, VaultError> {
         let Some(token) = &self.config.token else { return Ok(None) };
-        let given = self.upstream.token(token).map_err(|e| Error::Unavailable(e.to_string()))?;
+        let given =
+            self.upstream.token(token).map_err(|e| VaultError::Unavailable(e.to_string()))?;
         // An agent's sink holds a wrapped token as JSON.
         let sink: Value = serde_json::from_str(given.expose()).unwrap_or_default();
         let given = sink["token"].as_str().map_or(given, Secret::new);
@@ -57,12 +58,12 @@ impl Client {
         Ok(Some(token))
     }
 
-    async fn unwrap_once(&self, wrapping: Secret) -> Result<Secret, Error> {
+    async fn unwrap_once(&self, wrapping: Secret) -> Result<Secret, VaultError> {
         let mut last = self.unwrapped.lock().await;
         if let Some((_, token)) = last.as_ref().filter(|(known, _)| *known == wrapping) {
             return Ok(token.clone());
         }
-        let failed = |why: &str| Error::Unavailable(format!("cannot unwrap the token: {why}"));
+        let failed = |why: &str| VaultError::Unavailable(format!("cannot unwrap the token: {why}"));
         let answer = self.send("sys/wrapping/unwrap", Some(&wrapping), Some(json!({}))).await;
         let answer = answer.map_err(|error| failed(&error.to_string()))?;
         let token = answer["auth"]["client_token"].as_str().map(Secret::new);
@@ -85,12 +86,12 @@ impl Client {
             let pause = match &result {
                 Ok(answer) => (lease_duration(&answer["auth"]) / 3).max(RETRY / 4),
                 // A token that cannot be renewed, such as one that never expires.
-                Err(Error::Refused { status: StatusCode::BAD_REQUEST, .. }) => LONGEST_PAUSE,
+                Err(VaultError::Refused { status: StatusCode::BAD_REQUEST, .. }) => LONGEST_PAUSE,
                 Err(error) => {
                     if !failing {
                         tracing::warn!(%error, "cannot keep the Vault token alive");
                     }
-                    if matches!(error, Error::Unavailable(_)) { RETRY } else { 15 * RETRY }
+                    if matches!(error, VaultError::Unavailable(_)) { RETRY } else { 15 * RETRY }
                 }
             };
             failing = result.is_err();
@@ -104,7 +105,7 @@ impl Client {
         path: &str,
         token: Option<&Secret>,
         body: Option<Value>,
-    ) -> Result<Value, Error> {
+    ) -> Result<Value, VaultError> {
         let path = format!("/v1/{path}");
         let mut request = match body {
             Some(body) => self.upstream.request(Method::PUT, &path).json(&body),
@@ -115,31 +116,32 @@ impl Client {
         }
         // An agent or proxy may insist on this header.
         let request = request.header("X-Vault-Request", "true");
-        let answer = self.upstream.send(request, token, PATIENCE).await.map_err(|error| {
-            // The cause may be a dead connection, or a certificate that has been replaced.
-            self.upstream.reconnect();
-            Error::Unavailable(error.to_string())
-        })?;
+        let answer =
+            self.upstream.send(request, token, REQUEST_TIMEOUT).await.map_err(|error| {
+                // The cause may be a dead connection, or a certificate that has been replaced.
+                self.upstream.reconnect();
+                VaultError::Unavailable(error.to_string())
+            })?;
         interpret(&answer)
     }
 }
 
-fn interpret(answer: &Answer) -> Result<Value, Error> {
+fn interpret(answer: &UpstreamResponse) -> Result<Value, VaultError> {
     let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
     let errors = body["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let text = Vec::from_iter(errors.flat_map(str::split_whitespace).take(60)).join(" ");
-    let refused = Error::Refused { status: answer.status, text };
+    let refused = VaultError::Refused { status: answer.status, text };
     match answer.status.as_u16() {
         200 if body.is_object() => Ok(body),
-        200 => Err(Error::Unavailable("the answer is not one of Vault's".into())),
-        204 | 404 => Err(Error::Missing),
-        307 => Err(Error::Unavailable(
+        200 => Err(VaultError::Unavailable("the answer is not one of Vault's".into())),
+        204 | 404 => Err(VaultError::Missing),
+        307 => Err(VaultError::Unavailable(
             "Vault redirects the request, as a standby does that cannot forward it, and tfsync \
              follows no redirect; make `address` lead to the active node"
                 .into(),
         )),
         // 412 is from a replica that has yet to hear of the token.
-        412 | 429 | 500.. => Err(Error::Unavailable(refused.to_string())),
+        412 | 429 | 500.. => Err(VaultError::Unavailable(refused.to_string())),
         _ => Err(refused),
     }
 }
@@ -154,11 +156,12 @@ mod tests {
 
     #[test]
     fn a_node_that_cannot_answer_for_now_says_nothing_of_the_secret_or_the_token() {
-        let outcome = |status| interpret(&Answer::sample(status, &[], r#"{"errors":["no"]}"#));
+        let outcome =
+            |status| interpret(&UpstreamResponse::sample(status, &[], r#"{"errors":["no"]}"#));
         for status in [307, 412, 429, 503] {
-            assert!(matches!(outcome(status), Err(Error::Unavailable(_))), "{status}");
+            assert!(matches!(outcome(status), Err(VaultError::Unavailable(_))), "{status}");
         }
-        assert!(matches!(outcome(403), Err(Error::Refused { .. })));
-        assert!(matches!(outcome(404), Err(Error::Missing)));
+        assert!(matches!(outcome(403), Err(VaultError::Refused { .. })));
+        assert!(matches!(outcome(404), Err(VaultError::Missing)));
     }
 }

@@ -7,18 +7,18 @@ use reqwest::StatusCode;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::client::{Client, Error, RETRY, lease_duration};
+use super::client::{RETRY, VaultClient, VaultError, lease_duration};
 use crate::task::Secret;
 
-pub struct Lease {
+pub struct VaultLease {
     pub answer: Value,
-    /// A lease ends with the token that took it.
+    /// The token that took the lease. The lease ends when the token does.
     token: Option<Secret>,
     duration: Duration,
     ends: Instant,
 }
 
-impl Lease {
+impl VaultLease {
     /// `None` if the secret has no lease.
     pub fn of(answer: &Value, token: Option<Secret>) -> Option<Self> {
         answer["lease_id"].as_str().filter(|id| !id.is_empty())?;
@@ -31,7 +31,7 @@ impl Lease {
     }
 
     /// Gives how long to wait before the next renewal, unless there is no point in one.
-    pub async fn renew(&mut self, client: &Client) -> Option<Duration> {
+    pub async fn renew(&mut self, client: &VaultClient) -> Option<Duration> {
         if self.answer["renewable"] != true || self.left().is_zero() {
             return None;
         }
@@ -43,7 +43,7 @@ impl Lease {
         match client.send("sys/leases/renew", self.token.as_ref(), Some(body)).await {
             Ok(answer) => self.ends = asked + lease_duration(&answer),
             // It has been revoked.
-            Err(Error::Refused { status: StatusCode::BAD_REQUEST, .. }) => self.ends = asked,
+            Err(VaultError::Refused { status: StatusCode::BAD_REQUEST, .. }) => self.ends = asked,
             Err(error) => tracing::warn!(%error, "cannot renew the lease of a Vault secret"),
         }
         Some(self.pause())

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::client::{Client, Error};
-use self::lease::Lease;
+use self::client::{VaultClient, VaultError};
+use self::lease::VaultLease;
 use crate::config::VaultConfig;
 use crate::net::NetError;
 use crate::task::Secret;
@@ -22,10 +22,10 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'\\');
 /// How many parts of a path may be taken for its mount, where Vault does not say.
 const MAX_MOUNT_PARTS: usize = 3;
 
-type Held = Arc<Mutex<Lease>>;
+type Held = Arc<Mutex<VaultLease>>;
 
 pub struct Vault {
-    client: Arc<Client>,
+    client: Arc<VaultClient>,
     /// A slot for each path. It is locked during a read, so that tasks share one lease.
     leases: Mutex<HashMap<String, Arc<Mutex<Option<Held>>>>>,
     _stops_renewal: DropGuard,
@@ -33,16 +33,16 @@ pub struct Vault {
 
 impl Vault {
     pub fn start(config: &VaultConfig) -> Result<Self, NetError> {
-        let (client, stop) = (Arc::new(Client::new(config)?), CancellationToken::new());
-        let keeper = client.clone();
+        let (client, stop) = (Arc::new(VaultClient::new(config)?), CancellationToken::new());
+        let renewer = client.clone();
         tokio::spawn(
-            stop.clone().run_until_cancelled_owned(async move { keeper.keep_token().await }),
+            stop.clone().run_until_cancelled_owned(async move { renewer.keep_token().await }),
         );
         Ok(Self { client, leases: Mutex::default(), _stops_renewal: stop.drop_guard() })
     }
 
     /// The secret as a template sees it.
-    pub async fn read(&self, path: &str) -> Result<Value, Error> {
+    pub async fn read(&self, path: &str) -> Result<Value, VaultError> {
         let path = path.trim().trim_matches('/');
         let token = self.client.token().await?;
         let slot = self.leases.lock().await.entry(path.to_owned()).or_default().clone();
@@ -56,7 +56,7 @@ impl Vault {
             }
         }
         let answer = self.fetch(path, token.as_ref()).await?;
-        *slot = Lease::of(&answer, token).map(|lease| {
+        *slot = VaultLease::of(&answer, token).map(|lease| {
             let (pause, held) = (lease.pause(), Arc::new(Mutex::new(lease)));
             tokio::spawn(keep(Arc::downgrade(&held), pause, self.client.clone()));
             held
@@ -64,10 +64,12 @@ impl Vault {
         Ok(for_templates(&answer))
     }
 
-    async fn fetch(&self, written: &str, token: Option<&Secret>) -> Result<Value, Error> {
+    async fn fetch(&self, written: &str, token: Option<&Secret>) -> Result<Value, VaultError> {
         let (path, query) = written.split_at(written.find('?').unwrap_or(written.len()));
         if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
-            return Err(Error::Unavailable("no part of a path may be empty, `.` or `..`".into()));
+            return Err(VaultError::Unavailable(
+                "no part of a path may be empty, `.` or `..`".into(),
+            ));
         }
         let get = |path: &str, query: &str| {
             let url = format!("{}{query}", utf8_percent_encode(path, ESCAPED));
@@ -79,11 +81,11 @@ impl Vault {
                 get(&versioned(path, mount), query).await
             }
             Ok(_) => get(path, query).await,
-            Err(error @ Error::Unavailable(_)) => Err(error),
+            Err(error @ VaultError::Unavailable(_)) => Err(error),
             // The token may not ask. A secret of version 2 is then known by its shape.
             Err(_) => {
                 let as_written = get(path, query).await;
-                if matches!(as_written, Err(Error::Missing | Error::Refused { .. })) {
+                if matches!(as_written, Err(VaultError::Missing | VaultError::Refused { .. })) {
                     for (at, _) in path.match_indices('/').take(MAX_MOUNT_PARTS) {
                         if let Ok(answer) = get(&versioned(path, &path[..=at]), query).await
                             && answer["data"]["metadata"]["version"].is_u64()
@@ -99,7 +101,11 @@ impl Vault {
 }
 
 /// Renews a lease until it is replaced or over.
-async fn keep(held: Weak<Mutex<Lease>>, first: Duration, client: Arc<Client>) -> Option<()> {
+async fn keep(
+    held: Weak<Mutex<VaultLease>>,
+    first: Duration,
+    client: Arc<VaultClient>,
+) -> Option<()> {
     let mut pause = first;
     loop {
         tokio::time::sleep(pause).await;

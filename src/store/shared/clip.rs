@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::store::backend::json;
+use crate::store::fact::json;
 use crate::task::{Hold, Outcome, Run};
 
 const MAX_PLAN: usize = 256 << 10;

@@ -1,184 +1,93 @@
-//! Opens the cluster's store, and moves a machine's own store into it.
-//!
-//! Each task moves in one transaction, which also marks it as moved. So a move that was cut short
-//! goes on where it stopped, and what was deleted since does not come back. Nothing is overwritten,
-//! and a history is taken whole or not at all: half of one could pass for an apply that succeeded.
+//! Opens the cluster's store: creates it or upgrades it if need be, and refuses a newer format.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::secrets::check_block;
-use super::values::{self, Values, Write};
-use super::{BEGUN, Shared, clip, folder, output_key, set_output, summaries};
+use super::import;
+use super::layout::{FORMAT, HEADER, StoreHeader, UpgradeStep};
+use super::storage::ConsulStore;
+use super::text_kv::{self, TextKv};
+use super::upgrade::{self, ConvertedFacts};
 use crate::consul::kv::{Kv, Op};
-use crate::store::backend::{Backend, Change, Fact, json};
+use crate::store::error::StoreError;
+use crate::store::fact::json;
 use crate::store::sqlite::Sqlite;
-use crate::store::{Created, StoreError};
-use crate::task::{Digest, Secret, TaskName};
+use crate::store::storage::Storage;
+use crate::task::Secret;
 
-const FORMAT: u64 = 1;
-const HEADER: &str = "tasks/store";
-const MOVED: &str = "tasks/moved/";
 /// Consul gives a prefix without keys the index of all KV, which would wake those that watch it.
 const ANCHOR: &str = "roster/anchor";
-/// A transaction that another member got ahead of leaves less to write the next time.
-const TRIES: usize = 5;
+/// Each reading of the header but the last is followed by a change to it, and an upgrade makes three.
+const HEADER_READS: usize = 8;
 
-#[derive(Serialize, Deserialize)]
-struct Header {
-    format: u64,
-    key: String,
+/// Writes nothing if `local` is only visited.
+pub async fn open(kv: Kv, local: &Sqlite) -> Result<ConsulStore, StoreError> {
+    let (kv, is_visited) = (TextKv(kv), !local.is_owned());
+    let keys = if is_visited { Vec::new() } else { import::movable(local).await? };
+    let (secret, converted) = prepare(&kv, local).await?;
+    let (session, withheld) = Default::default();
+    let store = ConsulStore { kv, secret, is_visited, converted, session, withheld };
+    if !keys.is_empty() {
+        import::move_in(&store, local, &keys).await?;
+    }
+    Ok(store)
 }
 
-impl Shared {
-    pub async fn open(kv: Kv, local: &Sqlite) -> Result<Self, StoreError> {
-        let (values, is_visited) = (Values(kv), !local.is_owned());
-        let tasks = if is_visited { Vec::new() } else { movable(local).await? };
-        let key = key(&values, local).await?;
-        let (session, withheld) = Default::default();
-        let shared = Self { values, key, is_visited, session, lock: None, withheld };
-        for task in &tasks {
-            shared.move_in(local, task).await?;
-        }
-        if !tasks.is_empty() {
-            local.mark_moved().await?;
-            tracing::info!(tasks = tasks.len(), "moved this machine's store into the cluster's");
-        }
-        Ok(shared)
-    }
-
-    async fn move_in(&self, local: &Sqlite, task: &TaskName) -> Result<(), StoreError> {
-        let marker = format!("{MOVED}{task}");
-        'tries: for _ in 0..TRIES {
-            if self.values.has(&marker).await? {
-                return Ok(());
+/// Gives the store's random key; and to a visitor of format 1, the facts.
+async fn prepare(
+    kv: &TextKv,
+    local: &Sqlite,
+) -> Result<(Secret, Option<ConvertedFacts>), StoreError> {
+    for _ in 0..HEADER_READS {
+        let Some((header, index)) = read_header(kv).await? else {
+            if !local.is_owned() || create(kv, local.secret()).await? {
+                return Ok((local.secret().clone(), None));
             }
-            let mut write = self.what_is_missing(local, task).await?;
-            write.ops.push(Op::Swap(marker.clone(), Vec::new(), 0));
-            for ops in write.transactions() {
-                if !self.values.txn(ops).await? {
-                    self.discard_outputs(local, task).await?;
-                    continue 'tries;
-                }
-            }
-            return Ok(());
+            continue;
+        };
+        let has_new_keys = header.format == FORMAT && header.upgrade != Some(UpgradeStep::Copying);
+        if has_new_keys && (header.upgrade.is_none() || !local.is_owned()) {
+            return Ok((Secret::new(header.key), None));
         }
-        Err(StoreError::Unavailable(format!("task '{task}' keeps changing while it is moved in")))
-    }
-
-    /// Those that went ahead of a transaction which was rolled back, unless a copy of the same store
-    /// has brought their runs.
-    async fn discard_outputs(&self, local: &Sqlite, task: &TaskName) -> Result<(), StoreError> {
-        let (sent, kept) = (local.runs(task).await?, self.history(task).await?);
-        let strays = sent.iter().filter(|run| kept.iter().all(|it| it.id != run.id));
-        let ops = Vec::from_iter(strays.map(|run| Op::Delete(output_key(task, run.id))));
-        if !ops.is_empty() {
-            self.values.txn(ops).await?;
+        if local.is_owned() {
+            upgrade::advance(kv, header, index).await?;
+            continue;
         }
-        Ok(())
-    }
-
-    /// Its transaction is rolled back if the cluster has got any of it meanwhile.
-    async fn what_is_missing(
-        &self,
-        local: &dyn Backend,
-        task: &TaskName,
-    ) -> Result<Write, StoreError> {
-        let (mut write, key) = (Write::default(), |folder: &str| format!("{folder}{task}"));
-        // Then it is another task, of the same name.
-        if self.values.has(&key(&folder(Fact::Created))).await? {
-            return Ok(write);
-        }
-        let has_begun = self.values.has(&key(BEGUN)).await?;
-        let has_switch = self.values.has(&key(&folder(Fact::Switch))).await?;
-        let mut texts = Vec::new();
-        for fact in Fact::ALL {
-            let is_superseded = match fact {
-                Fact::Created => false,
-                Fact::Switch => has_switch,
-                Fact::Baseline => has_switch || has_begun,
-                Fact::Machine | Fact::Scale => self.values.has(&key(&folder(fact))).await?,
-                _ => has_begun,
-            };
-            if !is_superseded && let (_, Some(text)) = self.fit(local, task, fact).await? {
-                texts.push((key(&folder(fact)), text));
-            }
-        }
-        if !has_begun {
-            let runs = Vec::from_iter(local.runs(task).await?.into_iter().map(clip::run));
-            for run in &runs {
-                let found = local.run_with_output(task, run.id).await?;
-                write.ahead.extend(found.map(|(_, output)| set_output(task, run.id, &output)));
-            }
-            if !runs.is_empty() {
-                texts.extend(summaries(&runs).map(|(folder, text)| (key(folder), text)));
-            }
-            write.ops.push(Op::Swap(key(BEGUN), Vec::new(), 0));
-        }
-        // This store's own, since no lock keeps the task's owner or another move out of the others.
-        let slot = Digest::of(&("slot", local.key().expose())).to_string();
-        for (key, text) in texts {
-            let value = write.stage(&key, &slot, values::pack(text));
-            write.ops.push(Op::Swap(key, value, 0));
-        }
-        Ok(write)
-    }
-
-    /// A fact of the local store, as a member would have written it.
-    async fn fit(
-        &self,
-        local: &dyn Backend,
-        task: &TaskName,
-        fact: Fact,
-    ) -> Result<Change, StoreError> {
-        let Some(text) = local.fact(task, fact).await? else { return Ok(fact.gone()) };
-        Ok(match fact {
-            Fact::Applied => {
-                let applied = local.parse(task.as_str(), fact, &text)?;
-                fact.is(Some(self.withheld.take_from(task, applied)))
-            }
-            Fact::Hold => fact.is(Some(clip::hold(local.parse(task.as_str(), fact, &text)?))),
-            // It may hold secrets. The task's first apply in the cluster records it again.
-            Fact::Entries => fact.gone(),
-            _ => (fact, Some(text)),
-        })
-    }
-}
-
-/// The tasks that are yet to move, if all of them may.
-async fn movable(local: &Sqlite) -> Result<Vec<TaskName>, StoreError> {
-    let tasks = local.tasks_to_move().await?;
-    for task in &tasks {
-        let Some(text) = local.fact(task, Fact::Created).await? else { continue };
-        let created: Created = <dyn Backend>::parse(local, task.as_str(), Fact::Created, &text)?;
-        check_block(&created.block).map_err(|reason| StoreError::Immovable {
-            path: local.path().to_owned(),
-            task: task.clone(),
-            reason,
-        })?;
-    }
-    Ok(tasks)
-}
-
-/// The first member gives the cluster its own key, so that its digests still hold.
-async fn key(values: &Values, local: &Sqlite) -> Result<Secret, StoreError> {
-    for _ in 0..TRIES {
-        if let Some(text) = values.get(HEADER).await? {
-            let format = values::parse::<Value>(HEADER, &text)?["format"].as_u64();
-            if let Some(found) = format.filter(|found| *found > FORMAT) {
-                return Err(StoreError::Cluster(format!(
-                    "it has format {found}, and this tfsync knows only formats up to {FORMAT}; \
-                     run the newer tfsync that wrote it"
-                )));
-            }
-            return Ok(Secret::new(values::parse::<Header>(HEADER, &text)?.key));
-        }
-        let header = json(&Header { format: FORMAT, key: local.key().expose().to_owned() });
-        let create =
-            vec![Op::Swap(HEADER.into(), header.into(), 0), Op::Set(ANCHOR.into(), Vec::new())];
-        if !local.is_owned() || values.txn(create).await? {
-            return Ok(local.key().clone());
+        let facts = upgrade::read_format_1(kv).await?;
+        // Otherwise an upgrade may have deleted some of them meanwhile.
+        if read_header(kv).await?.is_some_and(|(_, now)| now == index) {
+            return Ok((Secret::new(header.key), Some(facts)));
         }
     }
     Err(StoreError::Cluster(format!("its key `{HEADER}` can be neither read nor created")))
+}
+
+/// With its `modify_index`.
+async fn read_header(kv: &TextKv) -> Result<Option<(StoreHeader, u64)>, StoreError> {
+    let Some(entry) = kv.entry(HEADER).await? else { return Ok(None) };
+    let text = String::from_utf8_lossy(&entry.value);
+    let format = text_kv::parse::<Value>(HEADER, &text)?["format"].as_u64();
+    if let Some(found) = format.filter(|found| *found > FORMAT) {
+        return Err(StoreError::Cluster(format!(
+            "it has format {found}, and this tfsync knows only formats up to {FORMAT}; \
+             run the newer tfsync that wrote it"
+        )));
+    }
+    Ok(Some((text_kv::parse(HEADER, &text)?, entry.modify_index)))
+}
+
+/// The first member gives the cluster its own key, so that its digests still hold. Says whether
+/// this member was the first.
+async fn create(kv: &TextKv, secret: &Secret) -> Result<bool, StoreError> {
+    let header = StoreHeader { format: FORMAT, key: secret.expose().to_owned(), upgrade: None };
+    let header = Op::Swap(HEADER.into(), json(&header).into(), 0);
+    kv.txn(vec![header, Op::Set(ANCHOR.into(), Vec::new())]).await
+}
+
+/// The transactions of the upgrade's next step, or `None` if it is finished.
+#[cfg(test)]
+pub async fn upgrade_transactions(kv: &Kv) -> Option<Vec<Vec<Op>>> {
+    let kv = TextKv(kv.clone());
+    let is_due = |header: &StoreHeader| header.format < FORMAT || header.upgrade.is_some();
+    let header = read_header(&kv).await.unwrap().map(|(header, _)| header).filter(is_due)?;
+    Some(upgrade::next_step(&kv, header).await.unwrap().transactions())
 }

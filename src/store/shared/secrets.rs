@@ -1,42 +1,48 @@
 //! Keeps secrets out of KV, which is in Consul's snapshots and which others may be able to read.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::sensitive::holds_secret;
-use crate::task::{Applied, Outputs, TaskName};
+use crate::store::key::StoreKey;
+use crate::task::{Applied, Outputs};
 
 /// The outputs of which any is sensitive, each with the time of the apply that gave them.
 #[derive(Default)]
-pub struct Withheld(Mutex<ByTask>);
+pub struct Withheld(Mutex<OutputsByKey>);
 
-type ByTask = BTreeMap<TaskName, (Timestamp, Arc<Outputs>)>;
+type OutputsByKey = HashMap<StoreKey, (Timestamp, Arc<Outputs>)>;
 
 impl Withheld {
-    pub fn take_from(&self, task: &TaskName, mut applied: Applied) -> Applied {
-        match applied.outputs.take_if(|outputs| !outputs.sensitive.is_empty()) {
-            Some(outputs) => self.all().insert(task.clone(), (applied.time, outputs)),
-            None => self.all().remove(task),
+    /// Gives back the outputs of the apply at `time` if they may be stored, and otherwise keeps them.
+    pub fn storable(
+        &self,
+        key: &StoreKey,
+        time: Timestamp,
+        mut outputs: Option<Arc<Outputs>>,
+    ) -> Option<Arc<Outputs>> {
+        match outputs.take_if(|outputs| !outputs.sensitive.is_empty()) {
+            Some(outputs) => self.all().insert(key.clone(), (time, outputs)),
+            None => self.all().remove(key),
         };
-        applied
+        outputs
     }
 
-    /// Unless there has been another apply since, perhaps by another member.
-    pub fn restore(&self, task: &TaskName, mut applied: Applied) -> Applied {
-        if let Some((_, outputs)) = self.all().get(task).filter(|(time, _)| *time == applied.time) {
+    /// Puts the outputs back, unless there has been another apply since, perhaps by another member.
+    pub fn restore(&self, key: &StoreKey, applied: &mut Applied) {
+        if let Some((_, outputs)) = self.all().get(key).filter(|(time, _)| *time == applied.time) {
             applied.outputs = Some(outputs.clone());
         }
-        applied
     }
 
-    pub fn forget(&self, task: &TaskName) {
-        self.all().remove(task);
+    pub fn forget(&self, key: &StoreKey) {
+        self.all().remove(key);
     }
 
-    fn all(&self) -> MutexGuard<'_, ByTask> {
+    fn all(&self) -> MutexGuard<'_, OutputsByKey> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,10 +1,12 @@
 //! The store of one machine: an SQLite database in the working directory.
 
 mod open;
+mod schema;
+mod upgrade;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, PoisonError};
 
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, ToSql, params};
@@ -12,26 +14,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::backend::{Answer, Backend, Change, Fact, is_idle, kept_runs};
-use super::{Forget, StoreError};
+use self::open::Database;
+use super::error::StoreError;
+use super::fact::{Fact, FactUpdate, Forget};
+use super::key::{KeyKind, StoreKey};
+use super::storage::{Storage, StoreFuture, is_idle, kept_runs};
 use crate::files::blocking;
-use crate::task::{Run, Secret, TaskName};
+use crate::task::{Run, Secret};
 
 #[derive(Clone)]
 pub struct Sqlite(Arc<Database>);
-
-struct Database {
-    path: PathBuf,
-    files: Mutex<Files>,
-    key: Secret,
-    is_owned: bool,
-}
-
-struct Files {
-    connection: Connection,
-    /// While it is open, this process owns the working directory.
-    lock: Option<std::fs::File>,
-}
 
 impl Sqlite {
     pub fn open(working_dir: &Path) -> Result<Self, StoreError> {
@@ -62,30 +54,43 @@ impl Sqlite {
         &self.0.path
     }
 
-    /// Those that it knows anything of, unless they have been moved into a cluster. Those that the
-    /// API changed come first.
-    pub async fn tasks_to_move(&self) -> Result<Vec<TaskName>, StoreError> {
-        let sql = "SELECT task FROM (SELECT task, fact FROM facts UNION SELECT task, '' FROM runs)
-                   WHERE NOT EXISTS (SELECT * FROM facts WHERE task = '' AND fact = 'moved')
-                   GROUP BY task ORDER BY max(fact IN ('created', 'switch')) DESC, task";
-        self.with(move |connection| {
-            let name = |text: String| Ok(text.parse().map_err(FromSqlError::other)?);
-            connection.prepare(sql)?.query_map([], |row| name(row.get(0)?))?.collect()
+    /// Every key that it knows anything of, unless the store has been moved into a cluster. The
+    /// tasks that the API changed come first.
+    pub async fn keys_to_move(&self) -> Result<Vec<StoreKey>, StoreError> {
+        let sql = "SELECT name
+                   FROM (SELECT kind, name, fact FROM facts UNION SELECT kind, name, '' FROM runs)
+                   WHERE kind = ?1 AND NOT EXISTS (SELECT * FROM facts WHERE kind = 'store')
+                   GROUP BY name ORDER BY max(fact IN ('created', 'switch')) DESC, name";
+        self.read(move |connection| {
+            let (mut statement, mut keys) = (connection.prepare(sql)?, Vec::new());
+            for kind in KeyKind::ALL {
+                for name in statement.query_map([kind.as_str()], |row| row.get::<_, String>(0))? {
+                    keys.push(StoreKey { kind, name: name?.parse().map_err(FromSqlError::other)? });
+                }
+            }
+            Ok(keys)
         })
         .await
     }
 
     pub async fn mark_moved(&self) -> Result<(), StoreError> {
-        let sql = "INSERT OR REPLACE INTO facts VALUES ('', 'moved', 'true')";
-        self.transaction(true, move |connection| connection.execute(sql, []).map(drop)).await
+        self.transaction(true, |connection| connection.execute_batch(schema::MARK_MOVED)).await
     }
 
+    fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> StoreFuture<'_, T> {
+        self.with_connection(false, |connection| read(connection))
+    }
+
+    /// A `durable` one reaches the disk before it returns.
     fn transaction(
         &self,
         durable: bool,
         write: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
-    ) -> Answer<'_, ()> {
-        self.with(move |connection| {
+    ) -> StoreFuture<'_, ()> {
+        self.with_connection(true, move |connection| {
             if durable {
                 connection.execute_batch("PRAGMA synchronous = FULL")?;
             }
@@ -100,134 +105,166 @@ impl Sqlite {
         })
     }
 
-    fn with<T: Send + 'static>(
+    fn with_connection<T: Send + 'static>(
         &self,
+        writes: bool,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Answer<'_, T> {
+    ) -> StoreFuture<'_, T> {
         let database = self.0.clone();
         Box::pin(blocking(move || {
             let mut files = database.files.lock().unwrap_or_else(PoisonError::into_inner);
             open::restore_if_removed(&database.path, &mut files)?;
-            work(&mut files.connection).map_err(|error| open::explain(&database.path, error))
+            if writes {
+                files.upgrade_if_due(&database.path)?;
+            }
+            work(&mut files.connection).map_err(|error| schema::explain(&database.path, error))
         }))
     }
 }
 
-impl Backend for Sqlite {
-    fn key(&self) -> &Secret {
-        &self.0.key
+impl Storage for Sqlite {
+    fn secret(&self) -> &Secret {
+        &self.0.secret
     }
 
     fn damaged(&self, reason: String) -> StoreError {
         StoreError::Damaged { path: self.0.path.clone(), reason }
     }
 
-    fn fact(&self, task: &TaskName, fact: Fact) -> Answer<'_, Option<String>> {
-        let task = task.to_string();
-        self.with(move |connection| {
+    fn fact(&self, key: &StoreKey, fact: Fact) -> StoreFuture<'_, Option<String>> {
+        let (kind, name) = columns(key);
+        self.read(move |connection| {
             connection
-                .prepare_cached("SELECT value FROM facts WHERE task = ?1 AND fact = ?2")?
-                .query_row(params![task, fact.name()], |row| row.get(0))
+                .prepare_cached(
+                    "SELECT value FROM facts WHERE kind = ?1 AND name = ?2 AND fact = ?3",
+                )?
+                .query_row(params![kind, name, fact.to_string()], |row| row.get(0))
                 .optional()
         })
     }
 
-    fn of_every_task(&self, fact: Fact) -> Answer<'_, BTreeMap<String, String>> {
-        self.with(move |connection| {
-            let mut statement =
-                connection.prepare("SELECT task, value FROM facts WHERE fact = ?1")?;
-            statement.query_map([fact.name()], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+    fn facts(&self, kind: KeyKind, fact: Fact) -> StoreFuture<'_, BTreeMap<String, String>> {
+        self.read(move |connection| {
+            let mut statement = connection
+                .prepare("SELECT name, value FROM facts WHERE kind = ?1 AND fact = ?2")?;
+            let wanted = params![kind.as_str(), fact.to_string()];
+            statement.query_map(wanted, |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
         })
     }
 
-    fn write(&self, task: &TaskName, changes: Vec<Change>) -> Answer<'_, ()> {
-        let task = task.to_string();
-        self.transaction(changes.iter().all(|(fact, _)| !fact.is_history()), move |connection| {
-            changes.into_iter().try_for_each(|change| set_fact(connection, &task, change))
+    fn write(&self, key: &StoreKey, updates: Vec<FactUpdate>) -> StoreFuture<'_, ()> {
+        let key = key.clone();
+        self.transaction(updates.iter().all(|(fact, _)| !fact.is_history()), move |connection| {
+            updates.into_iter().try_for_each(|update| set_fact(connection, &key, update))
         })
     }
 
-    fn forget(&self, task: &TaskName, what: Forget) -> Answer<'_, ()> {
-        let task = task.to_string();
+    fn forget(&self, key: &StoreKey, what: Forget) -> StoreFuture<'_, ()> {
+        let key = key.clone();
         self.transaction(true, move |connection| {
-            what.facts().iter().try_for_each(|fact| set_fact(connection, &task, fact.gone()))?;
-            connection.execute("DELETE FROM runs WHERE task = ?1", [&task]).map(drop)
+            connection.execute("DELETE FROM runs WHERE kind = ?1 AND name = ?2", columns(&key))?;
+            match what {
+                Forget::All => connection
+                    .execute("DELETE FROM facts WHERE kind = ?1 AND name = ?2", columns(&key))
+                    .map(drop),
+                Forget::History => (Fact::FORGOTTEN_WITH_HISTORY.iter())
+                    .try_for_each(|fact| set_fact(connection, &key, fact.remove())),
+            }
         })
     }
 
-    fn add_run(&self, task: &TaskName, run: Run, output: String) -> Answer<'_, ()> {
-        let (task, idle) = (task.to_string(), is_idle(&run));
+    fn add_run(&self, key: &StoreKey, run: Run, output: String) -> StoreFuture<'_, ()> {
+        let ((kind, name), idle) = (columns(key), is_idle(&run));
         self.transaction(false, move |connection| {
             connection.execute(
-                "INSERT INTO runs (task, idle, run, output) VALUES (?1, ?2, ?3, ?4)",
-                params![task, idle, Json(run), output],
+                "INSERT INTO runs (kind, name, idle, run, output) VALUES (?1, ?2, ?3, ?4, ?5)",
+                params![kind, name, idle, JsonColumn(run), output],
             )?;
-            let trim = "DELETE FROM runs WHERE number IN (SELECT number FROM runs
-                        WHERE task = ?1 AND idle = ?2 ORDER BY number DESC LIMIT -1 OFFSET ?3)";
-            connection.execute(trim, params![task, idle, kept_runs(idle)]).map(drop)
+            let trim = "DELETE FROM runs WHERE number IN (
+                          SELECT number FROM runs WHERE kind = ?1 AND name = ?2 AND idle = ?3
+                          ORDER BY number DESC LIMIT -1 OFFSET ?4)";
+            connection.execute(trim, params![kind, name, idle, kept_runs(idle)]).map(drop)
         })
     }
 
-    fn runs(&self, task: &TaskName) -> Answer<'_, Vec<Run>> {
-        let task = task.to_string();
-        self.with(move |connection| {
-            let mut statement =
-                connection.prepare("SELECT run FROM runs WHERE task = ?1 ORDER BY number DESC")?;
-            statement.query_map([task], |row| row.get(0).map(|Json(run)| run))?.collect()
+    fn runs(&self, key: &StoreKey) -> StoreFuture<'_, Vec<Run>> {
+        let key = columns(key);
+        self.read(move |connection| {
+            let sql = "SELECT run FROM runs WHERE kind = ?1 AND name = ?2 ORDER BY number DESC";
+            let mut statement = connection.prepare(sql)?;
+            statement.query_map(key, |row| row.get(0).map(|JsonColumn(run)| run))?.collect()
         })
     }
 
-    fn run_with_output(&self, task: &TaskName, id: Uuid) -> Answer<'_, Option<(Run, String)>> {
-        let task = task.to_string();
-        self.with(move |connection| {
-            let sql = "SELECT run, output FROM runs WHERE task = ?1 AND run ->> 'id' = ?2";
-            let found = connection
-                .query_row(sql, [task, id.to_string()], |row| Ok((row.get(0)?, row.get(1)?)));
-            Ok(found.optional()?.map(|(Json(run), output)| (run, output)))
+    fn run_with_output(&self, key: &StoreKey, id: Uuid) -> StoreFuture<'_, Option<(Run, String)>> {
+        let (kind, name) = columns(key);
+        self.read(move |connection| {
+            let sql = "SELECT run, output FROM runs
+                       WHERE kind = ?1 AND name = ?2 AND run ->> 'id' = ?3";
+            let wanted = params![kind, name, id.to_string()];
+            let found = connection.query_row(sql, wanted, |row| Ok((row.get(0)?, row.get(1)?)));
+            Ok(found.optional()?.map(|(JsonColumn(run), output)| (run, output)))
         })
     }
 
-    fn recent_runs(&self, count: usize) -> Answer<'_, BTreeMap<String, Vec<Run>>> {
-        self.with(move |connection| {
+    fn recent_runs(
+        &self,
+        kind: KeyKind,
+        count: usize,
+    ) -> StoreFuture<'_, BTreeMap<String, Vec<Run>>> {
+        self.read(move |connection| {
             let mut statement = connection.prepare(
-                "SELECT task, run FROM runs WHERE number IN (
-                   SELECT number FROM (SELECT number, row_number()
-                     OVER (PARTITION BY task ORDER BY number DESC) AS age FROM runs) WHERE age <= ?1)
+                "SELECT name, run FROM runs WHERE number IN (
+                   SELECT number FROM (
+                     SELECT number, row_number() OVER (PARTITION BY name ORDER BY number DESC) AS age
+                     FROM runs WHERE kind = ?1)
+                   WHERE age <= ?2)
                  ORDER BY number DESC",
             )?;
             let mut runs: BTreeMap<String, Vec<Run>> = BTreeMap::new();
-            for row in statement.query_map([count as i64], |row| Ok((row.get(0)?, row.get(1)?)))? {
-                let (task, Json(run)) = row?;
-                runs.entry(task).or_default().push(run);
+            let wanted = params![kind.as_str(), count as i64];
+            for row in statement.query_map(wanted, |row| Ok((row.get(0)?, row.get(1)?)))? {
+                let (name, JsonColumn(run)) = row?;
+                runs.entry(name).or_default().push(run);
             }
             Ok(runs)
         })
     }
 }
 
-fn set_fact(connection: &Connection, task: &str, (fact, value): Change) -> rusqlite::Result<()> {
+/// The values of the columns `kind` and `name`.
+fn columns(key: &StoreKey) -> (&'static str, String) {
+    (key.kind.as_str(), key.name.to_string())
+}
+
+fn set_fact(
+    connection: &Connection,
+    key: &StoreKey,
+    (fact, value): FactUpdate,
+) -> rusqlite::Result<()> {
+    let ((kind, name), fact) = (columns(key), fact.to_string());
     match value {
         Some(value) => connection
-            .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3)")?
-            .execute(params![task, fact.name(), value])?,
+            .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3, ?4)")?
+            .execute(params![kind, name, fact, value])?,
         None => connection
-            .prepare_cached("DELETE FROM facts WHERE task = ?1 AND fact = ?2")?
-            .execute(params![task, fact.name()])?,
+            .prepare_cached("DELETE FROM facts WHERE kind = ?1 AND name = ?2 AND fact = ?3")?
+            .execute(params![kind, name, fact])?,
     };
     Ok(())
 }
 
 /// A value as JSON text in a column.
-struct Json<T>(T);
+struct JsonColumn<T>(T);
 
-impl<T: Serialize> ToSql for Json<T> {
+impl<T: Serialize> ToSql for JsonColumn<T> {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
         let text = serde_json::to_string(&self.0);
         text.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(column)
     }
 }
 
-impl<T: DeserializeOwned> FromSql for Json<T> {
+impl<T: DeserializeOwned> FromSql for JsonColumn<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
     }

@@ -3,34 +3,51 @@
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, OpenFlags};
 
-use super::{Database, Files, StoreError};
+use super::schema::{FORMAT, check, create, explain};
+use super::upgrade;
 use crate::files::{self, FileError, cannot};
+use crate::store::error::StoreError;
 use crate::task::Secret;
 
-/// Neither can be a task's directory, since a task's name has no dot.
+/// Neither of these two files can be a task's directory, since a task's name has no dot.
 const STORE_FILE: &str = "tfsync.db";
 const LOCK_FILE: &str = "tfsync.lock";
-
-/// The format, kept in SQLite's `user_version`.
-const FORMAT: u32 = 1;
-const SCHEMA: &str = "
-    CREATE TABLE secret (key TEXT NOT NULL);
-    INSERT INTO secret VALUES (hex(randomblob(32)));
-    CREATE TABLE facts (
-        task TEXT NOT NULL, fact TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (task, fact));
-    CREATE TABLE runs (
-        number INTEGER PRIMARY KEY, task TEXT NOT NULL, idle INTEGER NOT NULL,
-        run TEXT NOT NULL, output TEXT NOT NULL);
-    CREATE INDEX runs_by_task ON runs (task, idle, number);";
 
 /// A commit reaches the kernel but not the disk. That survives a kill; after a power cut the last
 /// ones may be missing, which is safe, since a start checks every task.
 const JOURNAL: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
+
+pub struct Database {
+    pub path: PathBuf,
+    pub files: Mutex<OpenFiles>,
+    pub secret: Secret,
+    pub is_owned: bool,
+}
+
+pub struct OpenFiles {
+    pub connection: Connection,
+    /// While it is open, this process owns the working directory.
+    lock: Option<File>,
+    /// Whether the file is still in format 1, and is read through `upgrade::overlay`.
+    is_format_1: bool,
+}
+
+impl OpenFiles {
+    /// It must be called before each write.
+    pub fn upgrade_if_due(&mut self, path: &Path) -> Result<(), StoreError> {
+        if self.is_format_1 {
+            upgrade::upgrade(&mut self.connection).map_err(|error| explain(path, error))?;
+            self.is_format_1 = false;
+            tracing::info!(path = %path.display(), "upgraded the store to format {FORMAT}");
+        }
+        Ok(())
+    }
+}
 
 pub fn owned(working_dir: &Path) -> Result<Database, StoreError> {
     files::create_dir(working_dir, 0o750)?;
@@ -40,18 +57,18 @@ pub fn owned(working_dir: &Path) -> Result<Database, StoreError> {
     drop(open_private(&path)?);
     let sqlite = |error| explain(&path, error);
     let connection = Connection::open(&path).map_err(sqlite)?;
-    let is_new = check(&connection, &path)?;
+    let format = check(&connection, &path)?;
     connection.execute_batch(JOURNAL).map_err(sqlite)?;
-    if is_new {
+    if format.is_none() {
         create(&connection).map_err(sqlite)?;
     }
-    database(connection, &path, Some(lock))
+    database(connection, &path, format, Some(lock))
 }
 
 /// Takes the working directory again if it was removed, and writes the store back from the files
 /// that are still open. Otherwise a second tfsync could start there, and the next start would not
 /// know that any task had state to lose.
-pub fn restore_if_removed(path: &Path, open: &mut Files) -> Result<(), StoreError> {
+pub fn restore_if_removed(path: &Path, open: &mut OpenFiles) -> Result<(), StoreError> {
     let (Some(held), Some(working_dir)) = (&mut open.lock, path.parent()) else { return Ok(()) };
     if held.metadata().is_ok_and(|lock| lock.nlink() == 0) {
         files::create_dir(working_dir, 0o750)?;
@@ -60,6 +77,7 @@ pub fn restore_if_removed(path: &Path, open: &mut Files) -> Result<(), StoreErro
     if !matches!(path.try_exists(), Ok(false)) {
         return Ok(());
     }
+    open.upgrade_if_due(path)?;
     let sqlite = |error| explain(path, error);
     let copy = tempfile::NamedTempFile::new_in(working_dir).map_err(cannot("write", path))?;
     open.connection.execute("VACUUM INTO ?1", [&*copy.path().to_string_lossy()]).map_err(sqlite)?;
@@ -85,26 +103,13 @@ pub fn visited(working_dir: &Path) -> Result<Database, StoreError> {
             None => Connection::open_with_flags(&path, flags),
         };
         let connection = connection.map_err(sqlite)?;
-        if !check(&connection, &path)? {
-            return database(connection, &path, None);
+        if let Some(format) = check(&connection, &path)? {
+            return database(connection, &path, Some(format), None);
         }
     }
     let connection = Connection::open_in_memory().map_err(sqlite)?;
     create(&connection).map_err(sqlite)?;
-    database(connection, &path, None)
-}
-
-pub fn explain(path: &Path, error: rusqlite::Error) -> StoreError {
-    use rusqlite::Error::{FromSqlConversionFailure, InvalidColumnType};
-
-    let path = path.to_owned();
-    let code = error.sqlite_error_code();
-    if matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-        || matches!(error, FromSqlConversionFailure(..) | InvalidColumnType(..))
-    {
-        return StoreError::Damaged { path, reason: error.to_string() };
-    }
-    StoreError::Sqlite { path, source: error }
+    database(connection, &path, None, None)
 }
 
 fn open_private(path: &Path) -> Result<File, FileError> {
@@ -124,42 +129,25 @@ fn lock(working_dir: &Path) -> Result<File, StoreError> {
             return Err(StoreError::InUse { dir: working_dir.to_owned(), pid });
         }
     }
-    // The number only makes that error more helpful.
+    // The process id only makes the error of a second tfsync more helpful.
     let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
     Ok(file)
 }
 
-/// Refuses, before anything is written, what is not a whole store of a known format. Says whether
-/// the database is empty.
-fn check(connection: &Connection, path: &Path) -> Result<bool, StoreError> {
-    let sqlite = |error| explain(path, error);
-    let number =
-        |sql: &str| connection.query_row(sql, [], |row| row.get::<_, u32>(0)).map_err(sqlite);
-    let damaged = |reason: String| StoreError::Damaged { path: path.to_owned(), reason };
-    match number("PRAGMA user_version")? {
-        0 if number("SELECT count(*) FROM sqlite_schema")? == 0 => return Ok(true),
-        0 => return Err(damaged("it is another program's database".to_owned())),
-        FORMAT => {}
-        found => return Err(StoreError::Newer { path: path.to_owned(), found, known: FORMAT }),
-    }
-    let verdict = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
-    match verdict.map_err(sqlite)? {
-        verdict if verdict == "ok" => Ok(false),
-        verdict => Err(damaged(verdict.replace('\n', " "))),
-    }
-}
-
-fn create(connection: &Connection) -> rusqlite::Result<()> {
-    connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT"))
-}
-
+/// `format` is `None` for a store that has just been created.
 fn database(
     connection: Connection,
     path: &Path,
+    format: Option<u32>,
     lock: Option<File>,
 ) -> Result<Database, StoreError> {
-    let key = connection.query_row("SELECT key FROM secret", [], |row| row.get::<_, String>(0));
-    let key = Secret::new(key.map_err(|error| explain(path, error))?);
-    let (is_owned, files) = (lock.is_some(), Mutex::new(Files { connection, lock }));
-    Ok(Database { path: path.to_owned(), files, key, is_owned })
+    let is_format_1 = format == Some(1);
+    if is_format_1 {
+        upgrade::overlay(&connection, path)?;
+    }
+    let secret = connection.query_row("SELECT key FROM secret", [], |row| row.get::<_, String>(0));
+    let secret = Secret::new(secret.map_err(|error| explain(path, error))?);
+    let (is_owned, files) =
+        (lock.is_some(), Mutex::new(OpenFiles { connection, lock, is_format_1 }));
+    Ok(Database { path: path.to_owned(), files, secret, is_owned })
 }

@@ -7,13 +7,14 @@ mod rig;
 #[allow(dead_code)]
 #[path = "../../../tests/support/tools.rs"]
 mod tools;
+mod upgrade;
 
 use serde_json::json;
 
-use self::rig::{OFF, Rig, applied, created, digest, failed, hold, name, noise, run};
-use super::{Forget, Store, StoreError};
+use self::rig::{OFF, Rig, apply, begin, created, digest, failed, hold, name, noise, run};
+use super::{Forget, Store, StoreError, object};
 use crate::consul::kv::Op;
-use crate::task::{InputIndex, Outcome};
+use crate::task::Outcome;
 
 /// One name begins with the other, as their keys then do.
 const TASKS: [&str; 2] = ["lb", "lb-é"];
@@ -31,16 +32,16 @@ async fn consul_keeps_what_a_store_must() {
     rig.own(&store, &TASKS).await;
     suite(&store).await;
     assert_eq!(rig.keys("tasks/").await, ["tasks/store"]);
+    assert!(rig.keys("machines/").await.is_empty());
     assert_eq!(rig.keys("roster/").await, ["roster/anchor"]);
 }
 
 async fn suite(store: &Store) {
     let [task, other] = TASKS.map(name);
     for task in [&task, &other] {
-        store.set_switch(task, OFF).await.unwrap();
         store.set_created(task, created(json!({ "name": task })), digest("b")).await.unwrap();
         assert_eq!(store.baselines().await.unwrap().get(task.as_str()).copied(), digest("b"));
-        store.set_applied_digest(task, digest("d")).await.unwrap();
+        apply(store, task, "d", "first", false).await;
         assert!(store.baselines().await.unwrap().is_empty());
         store.set_hold(task, hold("plan")).await.unwrap();
         store.add_run(task, failed("first"), "output".into()).await.unwrap();
@@ -49,15 +50,23 @@ async fn suite(store: &Store) {
     // What cannot be clipped comes back whole, as it grows and shrinks.
     for (seed, size) in [(1, 9), (2, 9_000), (3, 700_000), (4, 300_000), (5, 60_000)] {
         let text = noise(seed, size);
-        let inputs: InputIndex = serde_json::from_value(json!({ "kv": { &text: 1 } })).unwrap();
-        store.set_applied_inputs(&task, inputs.clone(), Default::default()).await.unwrap();
-        assert!(store.applied_inputs(&task).await.unwrap() == Some(inputs));
+        let before = store.revisions(&task).await.unwrap().objects();
+        apply(store, &task, "d", &text, false).await;
+        let outputs = store.applied(&task).await.unwrap().unwrap().outputs.unwrap();
+        assert!(outputs.values["out"] == *text);
+        let [resources] = store.revisions(&task).await.unwrap().objects()[..] else { panic!() };
+        let resources = store.object(&task, Some(resources)).await.unwrap().unwrap();
+        assert!(object::unpack::<[String; 1]>(&resources) == Some([text]));
+        // The next apply to begin drops what only the older revisions needed.
+        begin(store, &task, "e").await.unwrap();
+        assert_eq!(store.record(&task).await.unwrap().digest, None);
+        assert_eq!(store.object(&task, before.first().copied()).await.unwrap(), None);
     }
-    let (large, block) = (applied(&noise(6, 600_000), &[]), json!(noise(7, 600_000)));
-    store.set_applied(&task, large.clone()).await.unwrap();
-    assert!(store.applied(&task).await.unwrap().unwrap().outputs == large.outputs);
+    apply(store, &task, "d", "last", false).await;
+    let block = json!(noise(7, 600_000));
     store.set_created(&task, created(block.clone()), None).await.unwrap();
     assert!(store.created_tasks().await.unwrap()["lb"].block == block);
+    store.set_switch(&task, OFF).await.unwrap();
 
     let first = store.runs(&task).await.unwrap()[0].id;
     let real = Vec::from_iter((0..50).map(|number| failed(&number.to_string())));
@@ -75,8 +84,14 @@ async fn suite(store: &Store) {
     assert_eq!(found, Some((real[0].clone(), real[0].id.to_string())));
     assert_eq!(store.run_with_output(&task, first).await.unwrap(), None);
 
+    // A machine of the same name shares nothing with the task.
+    let machines = store.for_machines();
+    assert!(machines.applied(&task).await.unwrap().is_none());
+    apply(&machines, &task, "m", "vm", false).await;
+    machines.add_run(&task, failed("vm"), String::new()).await.unwrap();
+
     store.forget(&task, Forget::History).await.unwrap();
-    let left = store.standing(&task).await.unwrap();
+    let left = store.record(&task).await.unwrap();
     assert!(left.digest.is_none() && left.hold.is_none() && left.applied.is_some());
     assert!(!store.switches().await.unwrap()["lb"].enabled);
     assert_eq!(store.runs(&task).await.unwrap(), []);
@@ -87,7 +102,10 @@ async fn suite(store: &Store) {
     store.forget(&task, Forget::All).await.unwrap();
     assert!(store.applied(&task).await.unwrap().is_none());
     assert_eq!(Vec::from_iter(store.created_tasks().await.unwrap().keys()), ["lb-é"]);
-    let (left, runs) = (store.standing(&other).await.unwrap(), store.runs(&other).await.unwrap());
+    assert_eq!(machines.record(&task).await.unwrap().digest, digest("m"));
+    assert_eq!(machines.runs(&task).await.unwrap().len(), 1);
+    machines.forget(&task, Forget::All).await.unwrap();
+    let (left, runs) = (store.record(&other).await.unwrap(), store.runs(&other).await.unwrap());
     assert_eq!((left.digest, &*left.hold.unwrap().plan.text), (digest("d"), "plan"));
     assert_eq!(store.run_with_output(&other, runs[0].id).await.unwrap().unwrap().1, "output");
     store.forget(&other, Forget::All).await.unwrap();
@@ -101,9 +119,7 @@ async fn only_the_owner_writes_and_an_apply_leaves_the_roster_alone() {
     assert!(old.key() == new.key() && old.key() == idle.key() && !old.is_owned());
     rig.own(&old, &["lb"]).await;
     let roster = rig.index("roster/").await;
-    old.set_applied_digest(&task, None).await.unwrap();
-    old.set_applied(&task, applied("x", &[])).await.unwrap();
-    old.set_applied_digest(&task, digest("d")).await.unwrap();
+    apply(&old, &task, "d", "x", false).await;
     old.add_run(&task, failed("no"), String::new()).await.unwrap();
     assert_eq!(rig.index("roster/").await, roster);
 
@@ -111,8 +127,8 @@ async fn only_the_owner_writes_and_an_apply_leaves_the_roster_alone() {
     let before = rig.index("").await;
     for store in [&old, &idle] {
         for result in [
-            store.set_applied_digest(&task, None).await,
-            store.set_applied(&task, applied(&noise(1, 99_000), &[])).await,
+            store.make_due(&task).await,
+            begin(store, &task, "e").await,
             store.set_hold(&task, hold("plan")).await,
             store.set_switch(&task, OFF).await,
             store.set_created(&task, created(json!({})), None).await,
@@ -123,7 +139,7 @@ async fn only_the_owner_writes_and_an_apply_leaves_the_roster_alone() {
         }
     }
     assert_eq!(rig.index("").await, before);
-    assert_eq!(new.standing(&task).await.unwrap().digest, digest("d"));
+    assert_eq!(new.record(&task).await.unwrap().digest, digest("d"));
 }
 
 #[tokio::test]
@@ -180,14 +196,14 @@ async fn secrets_stay_out_of_consul() {
     one.can_keep(&plain).unwrap();
 
     let outputs = async |store: &Store| store.applied(&task).await.unwrap().unwrap().outputs;
-    one.set_applied(&task, applied("hunter2", &["out"])).await.unwrap();
+    apply(&one, &task, "d", "hunter2", true).await;
     assert_eq!(outputs(&one).await.unwrap().secrets(), ["hunter2"]);
     assert_eq!(outputs(&two).await, None);
     for entry in rig.kv.list("").await.unwrap() {
         assert!(!String::from_utf8(entry.value).unwrap().contains("hunter2"));
     }
     rig.own(&two, &["lb"]).await;
-    two.set_applied(&task, applied("rotated", &["out"])).await.unwrap();
+    apply(&two, &task, "d", "rotated", true).await;
     assert_eq!(outputs(&one).await, None);
 }
 
@@ -196,10 +212,10 @@ async fn a_store_that_is_newer_damaged_or_out_of_reach_says_so() {
     let mut rig = Rig::start().await;
     let store = rig.join(rig.local("a")).await;
     let set = |key: &str, text: &str| Op::Set(key.into(), text.into());
-    let ops = vec![set("tasks/store", r#"{"format":2}"#), set("tasks/hold/lb", "parts a 1-00")];
+    let ops = vec![set("tasks/store", r#"{"format":3}"#), set("tasks/hold/lb", "parts a 1-00")];
     assert!(rig.kv.txn(ops).await.unwrap());
     let error = Store::shared(rig.kv.clone(), rig.local("b")).await.err().unwrap();
-    assert!(error.to_string().contains("has format 2"), "{error}");
+    assert!(error.to_string().contains("has format 3"), "{error}");
     let error = store.hold(&name("lb")).await.unwrap_err();
     assert!(error.to_string().contains("`tasks/hold/lb` is unreadable"), "{error}");
 

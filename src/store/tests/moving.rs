@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::rig::{OFF, Rig, applied, created, digest, failed, hold, name, noise};
+use super::rig::{OFF, Rig, apply, begin, created, digest, failed, hold, name, noise};
 use crate::consul::kv::Op;
 use crate::store::{Forget, Store, StoreError};
 
@@ -12,8 +12,7 @@ async fn old_store(rig: &Rig, dir: &str) -> Store {
     store.set_switch(&name("lb"), OFF).await.unwrap();
     store.set_created(&name("api"), created(json!({ "module": dir })), None).await.unwrap();
     for task in &["lb", "api"].map(name) {
-        store.set_applied(task, applied("hunter2", &["out"])).await.unwrap();
-        store.set_applied_digest(task, digest(dir)).await.unwrap();
+        apply(&store, task, dir, "hunter2", true).await;
         store.add_run(task, failed(dir), dir.into()).await.unwrap();
     }
     store
@@ -37,9 +36,9 @@ async fn the_first_member_brings_everything_and_a_visitor_nothing() {
     assert!(second.key() == old.key());
     assert_eq!(second.created_tasks().await.unwrap()["api"].block["module"], "old");
     assert!(!second.switches().await.unwrap()["lb"].enabled);
-    let standing = second.standing(&lb).await.unwrap();
-    assert!(standing.digest == digest("old") && standing.hold.unwrap().plan.text == plan);
-    assert!(standing.applied.unwrap().outputs.is_none());
+    let record = second.record(&lb).await.unwrap();
+    assert!(record.digest == digest("old") && record.hold.unwrap().plan.text == plan);
+    assert!(record.applied.unwrap().outputs.is_none());
     assert!(first.applied(&lb).await.unwrap().unwrap().outputs.is_some());
     assert_eq!(second.recent_runs(5).await.unwrap(), old.recent_runs(5).await.unwrap());
     for run in old.runs(&lb).await.unwrap() {
@@ -58,12 +57,12 @@ async fn a_late_member_fills_gaps_and_nothing_comes_back() {
     let first = rig.join(rig.local("new")).await;
     rig.own(&first, &["lb", "api"]).await;
     // An apply has begun, and must not be taken for one that succeeded.
-    first.set_applied_digest(&lb, None).await.unwrap();
+    begin(&first, &lb, "new").await.unwrap();
 
     rig.join(old_store(&rig, "old").await).await;
-    assert_eq!(first.standing(&lb).await.unwrap().digest, None);
+    assert_eq!(first.record(&lb).await.unwrap().digest, None);
     assert!(!first.switches().await.unwrap()["lb"].enabled);
-    assert_eq!(first.standing(&api).await.unwrap().digest, digest("old"));
+    assert_eq!(first.record(&api).await.unwrap().digest, digest("old"));
 
     first.forget(&api, Forget::All).await.unwrap();
     first.set_switch(&lb, None).await.unwrap();
@@ -83,7 +82,7 @@ async fn two_stores_that_move_at_once_do_not_mix() {
     assert!(a.key() == b.key());
     let from = a.created_tasks().await.unwrap()["api"].block["module"].clone();
     let (from, runs) = (from.as_str().unwrap(), a.runs(&api).await.unwrap());
-    assert_eq!(a.standing(&api).await.unwrap().digest, digest(from));
+    assert_eq!(a.record(&api).await.unwrap().digest, digest(from));
     assert_eq!(a.run_with_output(&api, runs[0].id).await.unwrap().unwrap().1, from);
     assert_eq!(rig.keys("tasks/output/").await.len(), 2);
 }

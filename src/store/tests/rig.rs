@@ -11,8 +11,11 @@ use uuid::Uuid;
 
 use super::{ports, tools};
 use crate::consul::kv::{Kv, Op};
-use crate::store::{Created, Store, Switch};
-use crate::task::{Applied, Digest, Hold, InputDiff, Outcome, Plan, Run, TaskName, Trigger};
+use crate::store::{ApplyEnd, Created, Store, StoreError, Switch};
+use crate::task::{
+    ApplyResult, Caller, Digest, Hold, InputDiff, Inputs, Outcome, Plan, RevisionContent, Run,
+    StateSummary, TaskName, Trigger,
+};
 
 pub const OFF: Option<Switch> = Some(Switch { enabled: false, written: true });
 
@@ -68,11 +71,11 @@ impl Rig {
         Store::shared(self.kv.clone(), local).await.unwrap()
     }
 
-    /// Takes the tasks from whoever has them.
+    /// Takes the tasks and the machines from whoever has them.
     pub async fn own(&self, store: &Store, tasks: &[&str]) {
         let reply = self.kv.put("session/create", json!({})).await.unwrap();
         let session = reply.json::<Value>().unwrap()["ID"].as_str().unwrap().to_owned();
-        for key in tasks.iter().map(|task| Kv::lock_key(task)) {
+        for key in tasks.iter().map(|task| Kv::lock_key(task)).chain([Kv::MACHINES_LOCK.into()]) {
             let ops = vec![Op::Delete(key.clone()), Op::Lock(key, Vec::new(), session.clone())];
             assert!(self.kv.txn(ops).await.unwrap());
         }
@@ -115,12 +118,27 @@ pub fn failed(error: &str) -> Run {
     run(Outcome::Failed { error: error.into() })
 }
 
-/// With one output, `out`.
-pub fn applied(value: &str, sensitive: &[&str]) -> Applied {
+/// Records that an apply with the desired digest of `desired` has begun.
+pub async fn begin(store: &Store, task: &TaskName, desired: &str) -> Result<(), StoreError> {
+    let content = RevisionContent { desired: digest(desired), ..RevisionContent::default() };
+    store.begin_revision(task, content, Caller::Tfsync, Inputs::default()).await.map(drop)
+}
+
+/// Records a whole apply. It leaves the one output `out`, and one resource that is named `value`.
+pub async fn apply(store: &Store, task: &TaskName, desired: &str, value: &str, is_secret: bool) {
+    begin(store, task, desired).await.unwrap();
+    let sensitive = Vec::from_iter(is_secret.then_some("out"));
     let outputs = json!({ "values": { "out": value }, "sensitive": sensitive });
-    let outputs = Some(serde_json::from_value(outputs).unwrap());
-    let (time, module) = (Timestamp::now(), "./lb".into());
-    Applied { time, module, version: None, instances: 3, has_state: true, outputs, marking: None }
+    let resources = Some(Vec::from_iter((!is_secret).then(|| value.to_owned())));
+    let end = ApplyEnd {
+        result: ApplyResult::Applied,
+        has_state: true,
+        state: Some(StateSummary { lineage: "l".into(), serial: 2, resources }),
+        marking: None,
+        outputs: Some(serde_json::from_value(outputs).unwrap()),
+    };
+    store.complete_revision(task, end).await.unwrap();
+    store.make_current(task).await.unwrap();
 }
 
 pub fn hold(text: &str) -> Option<Arc<Hold>> {

@@ -12,40 +12,48 @@ use std::sync::Arc;
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::entry::{Entries, Entry, Flaw, same_normal_form};
+use super::entry::{CatalogEntry, Entries, Flaw, same_normal_form};
 use super::last_apply::Before;
-use super::{Answer, Inputs, Instance, LastApply, Node, Skipped, Snapshot};
+use super::{Answer, Exclusion, Instance, LastApply, LeftOut, Node, Skipped, Snapshot};
+
+/// What screening found.
+pub(super) struct Screened {
+    pub skipped: Vec<Skipped>,
+    /// The skipped instances that nothing stands in for, each with the position of its answer.
+    pub unfit: Vec<(usize, LeftOut)>,
+}
 
 struct Screen<F> {
     /// Costly to get, and needed only when an entry is odd.
     last: LazyCell<LastApply, F>,
     skipped: Vec<Skipped>,
+    unfit: Vec<(usize, LeftOut)>,
 }
 
 /// An entry that is on its way to the module.
-struct Candidate<'a, V> {
+struct IncomingEntry<'a, V> {
     answer: &'a Answer,
-    /// Of `answer`, among those of the task.
+    /// The position of `answer` among the task's answers.
     position: usize,
     key: String,
     value: V,
 }
 
-impl Inputs {
-    pub fn screened(mut answers: Vec<Answer>, last: impl FnOnce() -> LastApply) -> Self {
-        let mut screen = Screen { last: LazyCell::new(last), skipped: Vec::new() };
-        screen.variable::<Arc<Instance>>(&mut answers);
-        screen.variable::<Arc<Node>>(&mut answers);
-        screen.variable::<Vec<String>>(&mut answers);
-        screen.variable::<Vec<u8>>(&mut answers);
-        screen.skipped.sort();
-        screen.skipped.dedup();
-        Self { answers, skipped: screen.skipped.into(), ..Self::default() }
-    }
+/// Replaces each snapshot that has an odd entry. `last` is called only if there is one.
+pub(super) fn screen(answers: &mut [Answer], last: impl FnOnce() -> LastApply) -> Screened {
+    let mut screen = Screen { last: LazyCell::new(last), skipped: Vec::new(), unfit: Vec::new() };
+    screen.variable::<Arc<Instance>>(answers);
+    screen.variable::<Arc<Node>>(answers);
+    screen.variable::<Vec<String>>(answers);
+    screen.variable::<Vec<u8>>(answers);
+    let Screen { mut skipped, unfit, .. } = screen;
+    skipped.sort();
+    skipped.dedup();
+    Screened { skipped, unfit }
 }
 
 impl<F: FnOnce() -> LastApply> Screen<F> {
-    fn variable<V: Entry>(&mut self, answers: &mut [Answer]) {
+    fn variable<V: CatalogEntry>(&mut self, answers: &mut [Answer]) {
         let own = answers.iter().enumerate().filter(|(_, answer)| answer.variable == V::VARIABLE);
         let own = Vec::from_iter(own);
         let suffixes = BTreeSet::from_iter(own.iter().map(|(_, answer)| &answer.key_suffix));
@@ -63,16 +71,19 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
             for (key, value) in entries {
                 // What only triggers is not rendered, and so has nothing to be fit for.
                 candidates.extend(match answer.role.reaches_module() {
-                    true => {
-                        self.mend(Candidate { answer, position, key: value.own_key(&key), value })
-                    }
-                    false => Some(Candidate { answer, position, key, value }),
+                    true => self.mend(IncomingEntry {
+                        answer,
+                        position,
+                        key: value.own_key(&key),
+                        value,
+                    }),
+                    false => Some(IncomingEntry { answer, position, key, value }),
                 });
             }
         }
 
         let mut chosen = BTreeMap::from_iter(own.iter().map(|it| (it.0, Entries::<V>::new())));
-        for Candidate { position, key, value, .. } in self.without_rivals(candidates) {
+        for IncomingEntry { position, key, value, .. } in self.without_rivals(candidates) {
             chosen.entry(position).or_default().insert(key, value);
         }
         for (position, entries) in chosen {
@@ -87,7 +98,7 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
     }
 
     /// The last applied instances of a service that the catalog cannot tell.
-    fn fill<V: Entry>(&mut self, answer: &Answer, gap: &Skipped) -> Vec<(String, V)> {
+    fn fill<V: CatalogEntry>(&mut self, answer: &Answer, gap: &Skipped) -> Vec<(String, V)> {
         let kept = V::applied(&self.last).iter().filter_map(|(indexed, value)| {
             let key = indexed.strip_suffix(&answer.key_suffix)?;
             let is_of_it = value.service(key) == (&gap.service, &gap.namespace);
@@ -107,7 +118,10 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
     }
 
     /// The candidate if it is fit, and otherwise what stands in for it.
-    fn mend<'a, V: Entry>(&mut self, one: Candidate<'a, V>) -> Option<Candidate<'a, V>> {
+    fn mend<'a, V: CatalogEntry>(
+        &mut self,
+        one: IncomingEntry<'a, V>,
+    ) -> Option<IncomingEntry<'a, V>> {
         let Some(flaw) = one.value.flaw().or_else(|| one.unresolved_host()) else {
             return Some(one);
         };
@@ -124,16 +138,16 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
             (None, Before::Unrecorded) => (None, true),
             (None, Before::Nothing) => (None, false),
         };
-        self.skipped.push(Skipped { kept: kept.iter().len(), blocks, ..one.skipped(flaw) });
-        Some(Candidate { value: kept?, ..one })
+        self.skip(&one, Skipped { kept: kept.iter().len(), blocks, ..one.skipped(flaw) });
+        Some(IncomingEntry { value: kept?, ..one })
     }
 
     /// Of entries that Terraform would know by one key, leaves the one that was applied, or else
     /// the first. So a newcomer never takes the place of an instance that is serving.
-    fn without_rivals<'a, V: Entry>(
+    fn without_rivals<'a, V: CatalogEntry>(
         &mut self,
-        all: Vec<Candidate<'a, V>>,
-    ) -> Vec<Candidate<'a, V>> {
+        all: Vec<IncomingEntry<'a, V>>,
+    ) -> Vec<IncomingEntry<'a, V>> {
         let (mut left, mut by_key) = (Vec::new(), BTreeMap::<String, Vec<_>>::new());
         for one in all {
             match one.answer.role.reaches_module() {
@@ -151,26 +165,35 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
             }
             let Some(holder) = claims.first() else { continue };
             let stays = Vec::from_iter(claims.iter().map(|one| one.is_same(holder)));
-            let losers = claims.iter().filter(|one| !one.is_same(holder));
-            self.skipped.extend(losers.map(|one| one.skipped(one.collision(holder))));
+            for loser in claims.iter().filter(|one| !one.is_same(holder)) {
+                self.skip(loser, loser.skipped(loser.collision(holder)));
+            }
             left.extend(claims.into_iter().zip(stays).filter(|it| it.1).map(|it| it.0));
         }
         left
     }
 
-    fn before<V: Entry>(&self, one: &Candidate<V>) -> Before<V> {
+    fn skip<V: CatalogEntry>(&mut self, one: &IncomingEntry<V>, skipped: Skipped) {
+        if let Some(instance) = one.value.as_instance().filter(|_| skipped.kept == 0) {
+            let (instance, reason) = (instance.clone(), Exclusion::Skipped(skipped.clone().into()));
+            self.unfit.push((one.position, LeftOut { instance, reason }));
+        }
+        self.skipped.push(skipped);
+    }
+
+    fn before<V: CatalogEntry>(&self, one: &IncomingEntry<V>) -> Before<V> {
         self.last.before(&format!("{}{}", one.key, one.answer.key_suffix), &one.value)
     }
 }
 
-impl<V: Entry> Candidate<'_, V> {
-    /// Only the keys of instances and nodes tell their catalog.
+impl<V: CatalogEntry> IncomingEntry<'_, V> {
+    /// The key in the module's variable. Only those of instances and nodes end in their catalog.
     fn module_key(&self) -> String {
         let is_suffixed = !self.value.identity().is_empty();
         format!("{}{}", self.key, if is_suffixed { &self.answer.key_suffix } else { "" })
     }
 
-    /// Two queries of a task can see one entry.
+    /// Whether both are one entry, which two queries of a task have seen.
     fn is_same(&self, other: &Self) -> bool {
         self.key == other.key && self.value.identity() == other.value.identity()
     }

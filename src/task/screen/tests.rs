@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::task::{Data, Hosts, Role, StringMap, Variable, by_key};
+use crate::task::{Data, Hosts, Inputs, Role, StringMap, Variable, by_key};
 
 const COMPOSED: &str = "\u{e9}";
 const DECOMPOSED: &str = "e\u{301}";

@@ -17,7 +17,7 @@ use super::search::on_path;
 use super::staging::Workbench;
 use super::wanted::{NoMatch, Wanted};
 
-/// The quickest first.
+/// The conda clients, fastest first.
 const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 const OUTPUT_LIMIT: u64 = 16 << 20;
@@ -50,7 +50,7 @@ pub async fn fetch(
     let spinner = progress.add(spinner);
     spinner.enable_steady_tick(Duration::from_millis(100));
 
-    // Choosing here, not in the client, gives a rule one meaning for every source.
+    // tfsync chooses the version, not the client, so a constraint means the same for every source.
     let listing = run(&client, "search", |it| it.args(["--json", names.package])).await?;
     let offered = versions(&listing, names.package);
     if offered.is_empty() {

@@ -20,11 +20,11 @@ const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 #[error("cannot download {url}: {fault}")]
 pub struct DownloadError {
     url: Url,
-    fault: Fault,
+    fault: TransferError,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum TransferError {
     #[error("{0}")]
     Unreachable(NetError),
     #[error("the server answered {0}")]
@@ -44,19 +44,22 @@ enum Fault {
 impl DownloadError {
     /// Object stores answer 403 for a file that is not there.
     pub fn is_missing(&self) -> bool {
-        matches!(self.fault, Fault::Status(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN))
+        matches!(self.fault, TransferError::Status(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN))
     }
 
     fn may_pass(&self) -> bool {
         match self.fault {
-            Fault::Broken(_) | Fault::Stalled => true,
-            Fault::Status(status) => status.is_server_error(),
-            Fault::Unreachable(_) | Fault::TooSlow | Fault::TooLarge(_) | Fault::Save(_) => false,
+            TransferError::Broken(_) | TransferError::Stalled => true,
+            TransferError::Status(status) => status.is_server_error(),
+            TransferError::Unreachable(_)
+            | TransferError::TooSlow
+            | TransferError::TooLarge(_)
+            | TransferError::Save(_) => false,
         }
     }
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for TransferError {
     fn from(error: reqwest::Error) -> Self {
         if error.is_connect() {
             Self::Unreachable(error.into())
@@ -69,7 +72,7 @@ impl From<reqwest::Error> for Fault {
 pub struct Downloader {
     pub client: Client,
     /// How long the server may send nothing.
-    pub patience: Duration,
+    pub stall_timeout: Duration,
 }
 
 impl Downloader {
@@ -88,10 +91,11 @@ impl Downloader {
         let mut attempt = 1;
         loop {
             let transfer = async { self.transfer(url, limit, bar, open()?).await };
-            let error = match timeout(TIME_LIMIT, transfer).await.unwrap_or(Err(Fault::TooSlow)) {
-                Ok(sink) => return Ok(sink),
-                Err(fault) => DownloadError { url: shown(url), fault },
-            };
+            let error =
+                match timeout(TIME_LIMIT, transfer).await.unwrap_or(Err(TransferError::TooSlow)) {
+                    Ok(sink) => return Ok(sink),
+                    Err(fault) => DownloadError { url: shown(url), fault },
+                };
             if attempt == ATTEMPTS || !error.may_pass() {
                 return Err(error);
             }
@@ -107,24 +111,26 @@ impl Downloader {
         limit: u64,
         bar: &ProgressBar,
         mut sink: W,
-    ) -> Result<W, Fault> {
+    ) -> Result<W, TransferError> {
         let request = self.client.get(url.clone()).send();
-        let mut response = timeout(self.patience, request).await.map_err(|_| Fault::Stalled)??;
+        let mut response =
+            timeout(self.stall_timeout, request).await.map_err(|_| TransferError::Stalled)??;
         if response.status() != StatusCode::OK {
-            return Err(Fault::Status(response.status()));
+            return Err(TransferError::Status(response.status()));
         }
         match response.content_length() {
-            Some(length) if length > limit => return Err(Fault::TooLarge(limit)),
+            Some(length) if length > limit => return Err(TransferError::TooLarge(limit)),
             Some(length) => bar.set_length(length),
             None => bar.unset_length(),
         }
         let mut received = 0;
-        while let Some(chunk) =
-            timeout(self.patience, response.chunk()).await.map_err(|_| Fault::Stalled)??
+        while let Some(chunk) = timeout(self.stall_timeout, response.chunk())
+            .await
+            .map_err(|_| TransferError::Stalled)??
         {
             received += chunk.len() as u64;
             if received > limit {
-                return Err(Fault::TooLarge(limit));
+                return Err(TransferError::TooLarge(limit));
             }
             sink.write_all(&chunk)?;
             bar.set_position(received);
@@ -151,7 +157,7 @@ mod tests {
     use super::*;
 
     /// Downloads from a server that sends `answer` and then nothing, with the connection open.
-    async fn download(answer: &'static str, patience: Duration) -> DownloadError {
+    async fn download(answer: &'static str, stall_timeout: Duration) -> DownloadError {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/file", listener.local_addr().unwrap()).parse().unwrap();
         tokio::spawn(async move {
@@ -163,14 +169,14 @@ mod tests {
             }
         });
         let client = crate::net::default_client().unwrap();
-        Downloader { client, patience }.bytes(&url, 10).await.unwrap_err()
+        Downloader { client, stall_timeout }.bytes(&url, 10).await.unwrap_err()
     }
 
     #[tokio::test]
     async fn a_server_that_falls_silent_is_given_up_on() {
         for answer in ["", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"] {
             let error = download(answer, Duration::from_millis(50)).await;
-            assert!(matches!(error.fault, Fault::Stalled), "{error}");
+            assert!(matches!(error.fault, TransferError::Stalled), "{error}");
         }
     }
 
@@ -180,7 +186,7 @@ mod tests {
             ["HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\n", "HTTP/1.1 200 OK\r\n\r\neleven bytes"]
         {
             let error = download(answer, Duration::from_secs(60)).await;
-            assert!(matches!(error.fault, Fault::TooLarge(10)), "{error}");
+            assert!(matches!(error.fault, TransferError::TooLarge(10)), "{error}");
         }
     }
 }

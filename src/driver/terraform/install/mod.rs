@@ -23,8 +23,8 @@ use semver::Version;
 
 use crate::config::{InstallConfig, InstallSource};
 use crate::version::VersionRule;
-use probe::{Identity, ProbeError};
-use staging::{Lock, Workbench};
+use probe::{BinaryIdentity, ProbeError};
+use staging::{InstallLock, Workbench};
 pub use wanted::names;
 use wanted::{Wanted, is_supported};
 
@@ -46,13 +46,13 @@ pub enum InstallError {
         "{} is {found}, and tfsync needs 0.13 or later; replace it, or remove it to have one installed",
         path.display()
     )]
-    TooOld { path: PathBuf, found: Identity },
+    TooOld { path: PathBuf, found: BinaryIdentity },
     #[error(
         "{} is {found}, which version = \"{rule}\" does not allow; \
          change the version, or remove the binary to have one installed",
         path.display()
     )]
-    OutsideRule { path: PathBuf, found: Identity, rule: String },
+    OutsideRule { path: PathBuf, found: BinaryIdentity, rule: String },
     #[error("version = \"{0}\" is not supported; tfsync needs 0.13 or later")]
     UnsupportedRule(Version),
     #[error("there is no cache to install {0} into; set XDG_CACHE_HOME, HOME or the driver's path")]
@@ -82,7 +82,7 @@ enum SourceError {
     #[error("its binary {0}")]
     Unusable(#[from] ProbeError),
     #[error("its binary is {found}, not {promised}")]
-    Mislabelled { found: Identity, promised: Identity },
+    Mislabelled { found: BinaryIdentity, promised: BinaryIdentity },
 }
 
 /// Where the binary is looked for, and installed if it is missing.
@@ -120,8 +120,8 @@ pub async fn ensure(
         return Ok(binary);
     }
 
-    let lock = Lock::acquire(home.root()).await.map_err(unwritable(home.root()))?;
-    // Whoever held the lock may have done the work.
+    let lock = InstallLock::acquire(home.root()).await.map_err(unwritable(home.root()))?;
+    // The process that held the lock may have installed the binary.
     if let Some(binary) = home.find(wanted, &mut reasons).await? {
         return Ok(binary);
     }
@@ -143,7 +143,7 @@ pub async fn ensure(
                     InstallSource::Releases => "releases",
                     InstallSource::Conda => "conda",
                 };
-                // A bad signature deserves a line even if the next source succeeds.
+                // A bad signature must be logged even if the next source succeeds.
                 tracing::warn!("cannot install {wanted} from {source}: {error}");
                 reasons.push(format!("{source}: {error}"));
             }
@@ -174,7 +174,7 @@ async fn fetch(
         InstallSource::Conda => conda::fetch(wanted, bench, progress).await?,
     };
     bench.seal()?;
-    let promised = Identity { distribution: wanted.distribution, version };
+    let promised = BinaryIdentity { distribution: wanted.distribution, version };
     let found = probe::identify(&bench.binary()).await?;
     if found != promised {
         return Err(SourceError::Mislabelled { found, promised });

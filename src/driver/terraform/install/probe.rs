@@ -11,12 +11,12 @@ use super::process::{self, ProcessError};
 use super::wanted::{DISTRIBUTIONS, names};
 use crate::config::Distribution;
 
-/// The answer takes a tenth of a second. The rest is for a cold disk on a busy machine.
+/// `version` usually takes a tenth of a second, but far longer from a cold disk on a busy machine.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const OUTPUT_LIMIT: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq)]
-pub struct Identity {
+pub struct BinaryIdentity {
     pub distribution: Distribution,
     pub version: Version,
 }
@@ -29,7 +29,7 @@ pub enum ProbeError {
     Unrecognised,
 }
 
-pub async fn identify(path: &Path) -> Result<Identity, ProbeError> {
+pub async fn identify(path: &Path) -> Result<BinaryIdentity, ProbeError> {
     // Not `-json`: it does not name the distribution, and old versions lack it.
     let mut command = Command::new(path);
     command.arg("version").env("CHECKPOINT_DISABLE", "1");
@@ -41,15 +41,15 @@ pub async fn identify(path: &Path) -> Result<Identity, ProbeError> {
     output.lines().find_map(parse).ok_or(ProbeError::Unrecognised)
 }
 
-fn parse(line: &str) -> Option<Identity> {
+fn parse(line: &str) -> Option<BinaryIdentity> {
     let mut words = line.split_whitespace();
     let product = words.next()?;
     let distribution = DISTRIBUTIONS.into_iter().find(|it| names(*it).product == product)?;
     let version = words.next()?.strip_prefix('v')?.parse().ok()?;
-    Some(Identity { distribution, version })
+    Some(BinaryIdentity { distribution, version })
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for BinaryIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", names(self.distribution).product, self.version)
     }

@@ -14,7 +14,7 @@ use semver::Version;
 
 use super::download::{DownloadError, Downloader, shown};
 use super::signature::{KeyError, ReleaseKey};
-use super::site::{BadUrl, Site};
+use super::site::{BadUrl, ReleaseSite};
 use super::staging::Workbench;
 use super::wanted::{NoMatch, Wanted};
 use crate::config::InstallConfig;
@@ -22,7 +22,7 @@ use crate::driver::terraform::hash::sha256;
 use crate::net::{self, NetError};
 use crate::version::VersionRule;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const INDEX_LIMIT: u64 = 32 << 20;
 const CHECKSUMS_LIMIT: u64 = 1 << 20;
 const ARCHIVE_LIMIT: u64 = 512 << 20;
@@ -62,12 +62,12 @@ pub async fn fetch(
     bench: &Workbench,
     progress: &MultiProgress,
 ) -> Result<Version, ReleasesError> {
-    let site = Site::new(wanted.distribution, config.releases_url.as_deref())?;
+    let site = ReleaseSite::new(wanted.distribution, config.releases_url.as_deref())?;
     let key = match &config.releases_key {
         Some(path) => ReleaseKey::read(path)?,
         None => ReleaseKey::official(wanted.distribution)?,
     };
-    let downloader = Downloader { client: net::default_client()?, patience: PATIENCE };
+    let downloader = Downloader { client: net::default_client()?, stall_timeout: STALL_TIMEOUT };
 
     let version = choose(&downloader, &site, wanted).await?;
     let signed = signed_checksum(&downloader, &site, &key, &version).await?;
@@ -95,7 +95,7 @@ pub async fn fetch(
 
 async fn choose(
     downloader: &Downloader,
-    site: &Site,
+    site: &ReleaseSite,
     wanted: Wanted<'_>,
 ) -> Result<Version, ReleasesError> {
     // An exact version needs no index, so a mirror can be one copied directory.
@@ -113,7 +113,7 @@ async fn choose(
 /// files of another release cannot stand in.
 async fn signed_checksum(
     downloader: &Downloader,
-    site: &Site,
+    site: &ReleaseSite,
     key: &ReleaseKey,
     version: &Version,
 ) -> Result<String, ReleasesError> {

@@ -14,7 +14,7 @@ use crate::config::Distribution;
 #[error("releases_url must be an http or https URL")]
 pub struct BadUrl;
 
-pub struct Site {
+pub struct ReleaseSite {
     distribution: Distribution,
     pub index: Url,
     /// Holds a directory for each version.
@@ -43,7 +43,7 @@ struct OpenTofuRelease {
     files: Vec<String>,
 }
 
-impl Site {
+impl ReleaseSite {
     pub fn new(distribution: Distribution, mirror: Option<&str>) -> Result<Self, BadUrl> {
         let root = |official| {
             let url = Url::parse(mirror.unwrap_or(official)).ok();
@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn terraform_comes_from_hashicorps_release_site() {
-        let site = Site::new(Distribution::Terraform, None).unwrap();
+        let site = ReleaseSite::new(Distribution::Terraform, None).unwrap();
         assert_eq!(site.index.as_str(), "https://releases.hashicorp.com/terraform/index.json");
         assert_eq!(
             site.signature(&Version::new(1, 12, 1), "72D7468F").0.as_str(),
@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn opentofu_is_listed_on_its_own_site_and_comes_from_github() {
-        let site = Site::new(Distribution::OpenTofu, None).unwrap();
+        let site = ReleaseSite::new(Distribution::OpenTofu, None).unwrap();
         assert_eq!(site.index.as_str(), "https://get.opentofu.org/tofu/api.json");
         assert_eq!(
             site.signature(&Version::new(1, 8, 0), "E5FD9F80").0.as_str(),
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn a_mirror_may_sit_under_a_path_with_or_without_a_final_slash() {
         for mirror in ["https://mirror.example/tools", "https://mirror.example/tools/"] {
-            let site = Site::new(Distribution::Terraform, Some(mirror)).unwrap();
+            let site = ReleaseSite::new(Distribution::Terraform, Some(mirror)).unwrap();
             assert_eq!(site.index.as_str(), "https://mirror.example/tools/terraform/index.json");
         }
     }
@@ -177,7 +177,7 @@ mod tests {
             {"id": "nightly", "files": []},
             {"id": "1.8.0", "files": [format!("tofu_1.8.0_{}.zip", platform())]},
         ]});
-        let site = Site::new(Distribution::OpenTofu, None).unwrap();
+        let site = ReleaseSite::new(Distribution::OpenTofu, None).unwrap();
         assert_eq!(site.versions(index.to_string().as_bytes()).unwrap(), [Version::new(1, 8, 0)]);
     }
 }

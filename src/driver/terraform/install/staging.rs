@@ -14,15 +14,16 @@ use tokio::time::{Instant, sleep};
 const LOCK_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// The sole right to install into a directory. The system takes it back from a process that dies.
-pub struct Lock {
+pub struct InstallLock {
     directory: PathBuf,
     _file: File,
 }
 
-impl Lock {
+impl InstallLock {
     pub async fn acquire(directory: &Path) -> io::Result<Self> {
         fs::create_dir_all(directory)?;
-        // Never removed: a process that waits on the old file would hold it beside a new one.
+        // The file is never removed, or two processes could lock the old file and a new one at
+        // once.
         let file = File::create(directory.join(".tfsync-install.lock"))?;
         if !try_lock(&file)? {
             tracing::info!("waiting for another process to install into {}", directory.display());

@@ -17,24 +17,24 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use walkdir::WalkDir;
 
-use super::checksums::{self, Fit, Lock};
+use super::checksums::{self, DependencyLock, Fit};
 use super::needs::Needs;
 use super::{cli_config, installed_in, packages};
 use crate::config::{Distribution, TerraformConfig};
 use crate::driver::terraform::LOCK_FILE;
-use crate::driver::terraform::session::{Session, Workspace};
+use crate::driver::terraform::session::{Session, WorkspaceChoice};
 use crate::driver::{DriverError, Job};
 use crate::files::{self, FileError, blocking, cannot};
 use crate::task::Digest;
 
-/// In the working directory. No task's name starts with a dot.
+/// The shared cache, in the working directory. No task's name starts with a dot.
 const SHARED: &str = ".providers";
-/// In the shared cache, so that a rename reaches it.
+/// Where downloads arrive. It is inside the shared cache, so that a rename can move them there.
 const INCOMING: &str = ".tfsync-incoming";
-/// In a task's `.terraform`, for a build that differs from the shared one.
+/// The directory in a task's `.terraform` for a build that differs from the shared one.
 const PRIVATE: &str = "tfsync-providers";
 /// How long an `init` waits for the downloads of others before it makes its own.
-const PATIENCE: Duration = Duration::from_secs(60);
+const DOWNLOAD_WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Cache {
     default_dir: PathBuf,
@@ -60,11 +60,11 @@ impl Cache {
         &self,
         session: &Session<'_>,
         job: &Job,
-        workspace: Workspace,
+        workspace: WorkspaceChoice,
     ) -> Result<(), DriverError> {
         let (dir, shared) = (session.dir(), self.dir(job));
         let own = shared.join(INCOMING).join(Digest::of(&dir.to_string_lossy()).to_string());
-        let view = View { shared, own, installed: installed_in(dir) };
+        let view = CacheView { shared, own, installed: installed_in(dir) };
 
         let mut needs = Needs::of(dir).await;
         let lock_file = fs::read_to_string(dir.join(LOCK_FILE)).ok();
@@ -73,11 +73,12 @@ impl Cache {
             (&needs.types, &needs.requirements, lock_file),
         ));
         if needs.is_partial && !self.is_met(kind).await {
-            // Modules are fetched outside any turn. If that fails, `init` says why.
+            // Modules are fetched without holding a provider's lock. If that fails, `init` reports
+            // it.
             let _ = session.get_modules().await;
             needs = Needs::of(dir).await;
         }
-        let turns = tokio::time::timeout(PATIENCE, self.take_turns(kind, &needs));
+        let turns = tokio::time::timeout(DOWNLOAD_WAIT_TIMEOUT, self.take_turns(kind, &needs));
         let _turns = job.cancel.run_until_cancelled(turns).await;
 
         view.init(session, workspace, Downloads::Shared).await?;
@@ -87,7 +88,7 @@ impl Cache {
         Ok(())
     }
 
-    /// Runs `init` in a stand-in, and writes to `aside` in place of the shared cache.
+    /// Runs `init` in a scratch directory, and writes to `aside` in place of the shared cache.
     pub async fn init_aside(
         &self,
         session: &Session<'_>,
@@ -95,8 +96,8 @@ impl Cache {
         aside: &Path,
     ) -> Result<(), DriverError> {
         let (own, installed) = (aside.join("plugin-cache"), installed_in(session.dir()));
-        let view = View { shared: self.dir(job), own, installed };
-        view.init(session, Workspace::Task, Downloads::Private).await
+        let view = CacheView { shared: self.dir(job), own, installed };
+        view.init(session, WorkspaceChoice::Task, Downloads::Private).await
     }
 
     fn dir(&self, job: &Job) -> PathBuf {
@@ -107,7 +108,8 @@ impl Cache {
         self.met.lock().await.get(&kind).is_some_and(|used| used.iter().all(|it| it.exists()))
     }
 
-    /// None once it is known that there is nothing to download. All take them in the same order.
+    /// Takes the lock of each provider that may be downloaded, always in the same order. It takes
+    /// none if nothing has to be downloaded.
     async fn take_turns(&self, kind: Digest, needs: &Needs) -> Vec<OwnedMutexGuard<()>> {
         let mut held = Vec::new();
         for provider in &needs.types {
@@ -129,24 +131,24 @@ enum Downloads {
 
 /// The shared cache as one `init` sees it.
 #[derive(Clone)]
-struct View {
+struct CacheView {
     shared: PathBuf,
-    /// What Terraform takes for its plugin cache.
+    /// The directory that Terraform is given as its plugin cache.
     own: PathBuf,
     installed: PathBuf,
 }
 
-impl View {
+impl CacheView {
     async fn init(
         &self,
         session: &Session<'_>,
-        workspace: Workspace,
+        workspace: WorkspaceChoice,
         mut downloads: Downloads,
     ) -> Result<(), DriverError> {
         let (shared, dir) = (self.shared.clone(), session.dir().to_owned());
         // Terraform would unpack a download that it prefers through the link, over the shared copy.
         let judged: Vec<(PathBuf, Fit)> = blocking(move || {
-            let lock = Lock::read(&dir);
+            let lock = DependencyLock::read(&dir);
             packages(&shared).into_iter().map(|it| (it.clone(), lock.judge(&shared, &it))).collect()
         })
         .await;
@@ -170,7 +172,7 @@ impl View {
     }
 
     fn open(&self, offered: &[PathBuf]) -> Result<(), FileError> {
-        // What is there was left by an `init` that was killed.
+        // Anything in this directory was left by an `init` that was killed.
         let _ = fs::remove_dir_all(&self.own);
         for link in packages(&self.installed).iter().map(|package| self.installed.join(package)) {
             if !link.exists() {
@@ -182,8 +184,8 @@ impl View {
         offered.try_for_each(|it| link(&self.shared.join(it), &self.own.join(it)))
     }
 
-    /// Terraform links a package only once it is whole and checked, so this is right after a failure
-    /// too.
+    /// Shares what `init` has downloaded. Terraform links a package only once it is complete and
+    /// checked, so this is safe after a failed `init` too.
     fn close(&self, damaged: &[PathBuf]) -> Result<(), FileError> {
         for package in packages(&self.installed) {
             let [installed, own, shared] =
@@ -209,14 +211,15 @@ impl View {
 }
 
 fn publish(package: &Path, entry: &Path) -> io::Result<()> {
-    // Else a power cut could leave a short file, which a task with no lock file would trust.
+    // Without a sync, a power cut could leave a short file, which a task with no lock file would
+    // trust.
     for file in WalkDir::new(package).into_iter().flatten().filter(|it| it.file_type().is_file()) {
         File::open(file.path())?.sync_all()?;
     }
     fs::create_dir_all(entry.parent().unwrap_or(entry))?;
     match fs::rename(package, entry) {
         Ok(()) => checksums::record(entry),
-        // Another task was first.
+        // Another task has shared the same package meanwhile.
         Err(_) if entry.is_dir() => Ok(()),
         Err(error) => Err(error),
     }

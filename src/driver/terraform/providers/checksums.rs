@@ -13,19 +13,19 @@ use crate::driver::terraform::LOCK_FILE;
 use crate::driver::terraform::hash::sha256;
 
 /// A root module's lock file; empty if it has none.
-pub struct Lock(Value);
+pub struct DependencyLock(Value);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fit {
-    /// The lock file agrees, or has nothing to say.
+    /// The package matches the lock file, or the lock file does not list it.
     Usable,
-    /// It has changed since it was shared.
+    /// The package has changed since it was shared.
     Damaged,
-    /// It is sound, but the lock file wants another build of that version.
+    /// The package is intact, but the lock file wants another build of that version.
     Foreign,
 }
 
-impl Lock {
+impl DependencyLock {
     pub fn read(root: &Path) -> Self {
         let text = fs::read_to_string(root.join(LOCK_FILE)).unwrap_or_default();
         Self(hcl::from_str(&text).unwrap_or_default())
@@ -54,7 +54,7 @@ impl Lock {
     }
 }
 
-/// Notes what `copy` holds now, beside it.
+/// Writes the checksum of `copy` to a file beside it.
 pub fn record(copy: &Path) -> io::Result<()> {
     fs::write(note(copy), checksum(copy)?)
 }

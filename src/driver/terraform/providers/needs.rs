@@ -14,15 +14,15 @@ use crate::files::blocking;
 use crate::render::file_names;
 use crate::task::is_local_source;
 
-/// Ends the reading of modules that call each other.
+/// The most modules that are read, so that a cycle of module calls ends.
 const MAX_MODULES: usize = 500;
 
 #[derive(Default)]
 pub struct Needs {
     pub types: BTreeSet<String>,
-    /// Those with a configuration beside the one that tfsync wrote.
+    /// The providers that have another configuration besides the one that tfsync wrote.
     pub configured_elsewhere: BTreeSet<String>,
-    /// All that bears on which versions will do.
+    /// Everything that constrains the providers' versions.
     pub requirements: Vec<Value>,
     /// A module has yet to be downloaded, or cannot be read.
     pub is_partial: bool,
@@ -86,7 +86,7 @@ impl Needs {
                 self.types.insert(type_of(kind.split('_').next().unwrap_or(kind)));
             }
         }
-        // It is built in.
+        // The provider `terraform` is built in, and is never downloaded.
         self.types.remove("terraform");
     }
 }

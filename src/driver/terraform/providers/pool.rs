@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::task::TaskName;
 
 pub struct Pool<T> {
-    /// The longest idle first. What is in use is not here, so it has one user.
+    /// The idle items, longest idle first. An item in use is taken out, so it has only one user.
     idle: Arc<Mutex<VecDeque<Idle<T>>>>,
     room: Arc<Semaphore>,
     lifetime: Duration,
@@ -27,7 +27,8 @@ impl<T: Send + 'static> Pool<T> {
         Self { idle: Arc::default(), room: Arc::new(Semaphore::new(size)), lifetime }
     }
 
-    /// Room for a new item to hold, at the cost of idle ones. `None` if those in use leave none.
+    /// Reserves room for a new item, and drops idle ones to make it. `None` if the items in use
+    /// take all the room.
     pub fn reserve(&self, size: u32) -> Option<OwnedSemaphorePermit> {
         loop {
             match self.room.clone().try_acquire_many_owned(size) {

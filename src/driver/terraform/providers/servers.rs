@@ -16,13 +16,13 @@ use tokio::process::{Child, Command};
 
 use crate::driver::terraform::scratch;
 
-/// No secret: it tells a provider that a person did not start it by mistake.
+/// This is no secret: it tells a provider that a person did not start it by mistake.
 const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 const WATCH: &str = r#"read -r line; rm -rf -- "$1"; kill -s KILL 0"#;
 const MAX_HANDSHAKE_BYTES: u64 = 4096;
 
 pub struct Servers {
-    /// Never waited for, so the group's id stays its own.
+    /// This child is never reaped, so no other process group can get the same id.
     _watcher: Child,
     group: Pid,
     lifeline: PipeWriter,
@@ -77,7 +77,8 @@ impl Servers {
             && self.addresses.values().all(has_socket)
     }
 
-    /// Terraform never reads its input here, so that is where it holds the pipe.
+    /// Points `terraform` at the providers. It gets the lifeline as its standard input, which it
+    /// never reads.
     pub fn attach(&self, terraform: &mut Command) -> io::Result<()> {
         terraform.stdin(self.lifeline.try_clone()?);
         terraform.env("TF_REATTACH_PROVIDERS", json!(self.addresses).to_string());

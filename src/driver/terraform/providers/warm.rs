@@ -19,7 +19,7 @@ use std::{fs, io};
 use tokio::process::Command;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::checksums::Lock;
+use super::checksums::DependencyLock;
 use super::needs::Needs;
 use super::pool::{Pool, lock};
 use super::servers::Servers;
@@ -37,23 +37,23 @@ const GOGC: &str = "400";
 
 pub struct Warm {
     distribution: Distribution,
-    pool: Pool<Running>,
+    pool: Pool<RunningProviders>,
     /// For each task, the installation that Terraform last accepted.
     accepted: Mutex<HashMap<TaskName, Digest>>,
-    /// For each task, the key with which its providers did not start.
+    /// For each task, the `key` of the settings with which its providers failed to start.
     refused: Mutex<HashMap<TaskName, Digest>>,
 }
 
-struct Running {
+struct RunningProviders {
     key: Digest,
     servers: Servers,
     _room: OwnedSemaphorePermit,
 }
 
 /// One command's hold on its task's providers. Dropping it kills them.
-pub struct Lease {
+pub struct WarmLease {
     installation: Digest,
-    running: Option<Running>,
+    running: Option<RunningProviders>,
 }
 
 /// The providers in a task's directory that may be kept warm.
@@ -76,7 +76,7 @@ impl Warm {
         job: &Job,
         terraform: &mut Command,
         command: impl Fn(&Path) -> Command,
-    ) -> Option<Lease> {
+    ) -> Option<WarmLease> {
         let task = &job.task.name;
         let (kept, accepted) = (self.pool.take(task), lock(&self.accepted).remove(task));
         if cli_config::overrides_providers(job, self.distribution) {
@@ -86,25 +86,27 @@ impl Warm {
         let key = key(job, installation.digest, terraform)?;
         let mut running = None;
         if accepted == Some(installation.digest) && lock(&self.refused).get(task) != Some(&key) {
-            let fits = |mut it: Running| (it.key == key && it.servers.are_running()).then_some(it);
+            let fits = |mut it: RunningProviders| {
+                (it.key == key && it.servers.are_running()).then_some(it)
+            };
             running = match kept.and_then(fits) {
                 None => self.start(job, key, &installation, command).await,
                 kept => kept,
             };
         }
         let running = running.filter(|it| it.servers.attach(terraform).is_ok());
-        Some(Lease { installation: installation.digest, running })
+        Some(WarmLease { installation: installation.digest, running })
     }
 
-    /// After a command that succeeded.
-    pub fn keep(&self, job: &Job, lease: Lease) {
+    /// Keeps the providers running for the next command. Call it after a command has succeeded.
+    pub fn keep(&self, job: &Job, lease: WarmLease) {
         lock(&self.accepted).insert(job.task.name.clone(), lease.installation);
         if let Some(running) = lease.running {
             self.pool.put(&job.task.name, running);
         }
     }
 
-    /// After an `init` that succeeded.
+    /// Records the installed providers as checked by Terraform. Call it after `init` has succeeded.
     pub async fn accept(&self, job: &Job) {
         if let Some(installation) = Installation::read(job).await {
             lock(&self.accepted).insert(job.task.name.clone(), installation.digest);
@@ -117,7 +119,7 @@ impl Warm {
         key: Digest,
         installation: &Installation,
         command: impl Fn(&Path) -> Command,
-    ) -> Option<Running> {
+    ) -> Option<RunningProviders> {
         let size = Some(installation.binaries.len()).filter(|it| (1..=MAX_SERVERS).contains(it))?;
         let _room = self.pool.reserve(size.try_into().ok()?)?;
         let start = tokio::time::timeout(MAX_START, async {
@@ -135,7 +137,7 @@ impl Warm {
         match job.cancel.run_until_cancelled(start).await?.unwrap_or_else(|it| Err(it.into())) {
             Ok(servers) => {
                 tracing::debug!(%task_name, "started warm providers");
-                Some(Running { key, servers, _room })
+                Some(RunningProviders { key, servers, _room })
             }
             Err(error) => {
                 tracing::warn!(%task_name, %error, "cannot keep the task's providers warm");
@@ -146,11 +148,11 @@ impl Warm {
     }
 }
 
-/// All that a running provider may have taken in.
+/// A digest of every setting that a running provider may have read.
 fn key(job: &Job, installation: Digest, terraform: &Command) -> Option<Digest> {
     let settings = job.root.files.iter().filter(|file| !file.is_catalog_data()).map(|it| &it.text);
     let environment = Vec::from_iter(terraform.as_std().get_envs());
-    // A directory that was removed and made again is another one.
+    // The inode tells a directory from one that was removed and made again at the same path.
     let dir = fs::metadata(&job.task.working_dir).ok()?;
     Some(Digest::of(&(installation, Vec::from_iter(settings), environment, dir.dev(), dir.ino())))
 }
@@ -160,7 +162,7 @@ impl Installation {
         let dir = &job.task.working_dir;
         let needs = Some(Needs::of(dir).await).filter(|needs| !needs.is_partial)?;
         let lock_file = fs::read_to_string(dir.join(LOCK_FILE)).ok()?;
-        let (lock, root) = (Lock::read(dir), installed_in(dir));
+        let (lock, root) = (DependencyLock::read(dir), installed_in(dir));
         let (mut binaries, mut stamps) = (Vec::new(), Vec::new());
         for package in packages(&root) {
             let Some(address) = lock.address_of(&package) else { continue };

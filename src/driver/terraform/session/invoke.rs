@@ -7,17 +7,14 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::{Place, Session, Workspace};
+use super::{RootLocation, Session, WorkspaceChoice};
 use crate::driver::plain::plain;
 use crate::driver::terraform::{OWN_DIR, Terraform, environment, output};
-use crate::driver::transcript::Clipped;
 use crate::driver::{DriverError, Job, diagnostics};
 use crate::files::cannot;
-use crate::process::{self, Ended, OutputFile, Work};
-use crate::secrets::MaskedStream;
+use crate::process::{self, Ended, OutputFile, Printed, Work};
+use crate::secrets::{Segmenter, mask};
 
-/// How much of one command's output is kept, and so the longest plan that is shown whole.
-const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// How often a command is tried again after colliding with another.
 const COLLISIONS: usize = 8;
 /// The commands that start providers.
@@ -35,7 +32,7 @@ impl Session<'_> {
     pub(super) async fn read(
         &self,
         args: &[&str],
-        workspace: Workspace,
+        workspace: WorkspaceChoice,
     ) -> Result<Vec<u8>, DriverError> {
         let temporary = std::env::temp_dir();
         let unusable = || cannot("use a temporary file in", &temporary);
@@ -51,7 +48,7 @@ impl Session<'_> {
     pub(super) async fn run(
         &self,
         args: &[&str],
-        workspace: Workspace,
+        workspace: WorkspaceChoice,
         stdout: Option<&std::fs::File>,
     ) -> Result<String, DriverError> {
         for _ in 0..COLLISIONS {
@@ -70,7 +67,7 @@ impl Session<'_> {
     async fn run_once(
         &self,
         args: &[&str],
-        workspace: Workspace,
+        workspace: WorkspaceChoice,
         stdout: Option<&std::fs::File>,
     ) -> Result<String, DriverError> {
         let Terraform { binary, config, .. } = self.terraform;
@@ -86,27 +83,31 @@ impl Session<'_> {
             false => tracing::debug!(task_name = %task.name, "running {line}"),
         }
 
-        // Not masked until it has been read: a secret may be one of Terraform's own words.
-        let mut output = Clipped::new(MAX_OUTPUT_BYTES);
+        // This copy is parsed, so it is not masked: a secret may be one of Terraform's own words.
+        let mut output = String::new();
         let is_json = stdout.is_none() && args.contains(&"-json");
         let is_logged = config.log && !self.job.is_trial;
-        let show = |lines: String| {
+        let mut keep = |segment: String| {
+            output.push_str(&segment);
+            let lines = mask(&segment);
             transcript.push(&lines);
             for line in lines.lines().filter(|line| is_logged && !line.is_empty()) {
                 tracing::info!(task_name = %task.name, "{line}");
             }
         };
-        let mut stream = MaskedStream::default();
-        let sink = |lines: &str| {
-            let lines = if is_json { &plain(lines) } else { lines };
-            output.push(lines);
-            show(stream.push(lines));
+        let mut segmenter = Segmenter::default();
+        let sink = |printed: Printed| match printed {
+            // `plain` would end a piece of a long line, perhaps in the middle of a secret.
+            Printed::Lines(lines) if is_json && lines.ends_with('\n') => {
+                keep(segmenter.push(Printed::Lines(&plain(lines))));
+            }
+            printed => keep(segmenter.push(printed)),
         };
         let mut command = self.command(args, workspace);
         if args[0] == "init" && self.must_answer_init() {
             command.env_remove("TF_INPUT").stdin(yes().map_err(cannot("run", &binary.path))?);
         }
-        let may_be_warm = matches!((&self.place, self.work), (Place::Owned, Work::Vital))
+        let may_be_warm = matches!((&self.place, self.work), (RootLocation::Owned, Work::Vital))
             && WITH_PROVIDERS.contains(&args[0]);
         let warm = self.terraform.warm.as_ref().filter(|_| may_be_warm);
         let lease = match warm {
@@ -116,13 +117,12 @@ impl Session<'_> {
         if !self.job.lease.holds() {
             return Err(DriverError::Interrupted(name));
         }
-        let _running = self.terraform.crowd.join(&mut command, self.job);
+        let _running = self.terraform.cpu_share.join(&mut command, self.job);
         let ended = process::run(command, self.work, output_file, stdout, cancel, sink).await;
-        show(stream.flush());
+        keep(segmenter.flush());
         let Ended::Exited(status) = ended.map_err(cannot("run", &binary.path))? else {
             return Err(DriverError::Interrupted(name));
         };
-        let output = output.text();
         // Before 1.0 it may leave work undone when it is interrupted, and still report success.
         if !self.terraform.is_at_least(1, 0) && output::was_interrupted(&output) {
             return Err(DriverError::Interrupted(name));
@@ -144,18 +144,18 @@ impl Session<'_> {
         }
     }
 
-    fn command(&self, args: &[&str], workspace: Workspace) -> Command {
+    fn command(&self, args: &[&str], workspace: WorkspaceChoice) -> Command {
         let home = &self.job.task.working_dir;
         let mut command = self.program(&self.terraform.binary.path, workspace);
         // `path.cwd` is where Terraform was started, so a module sees the same from a stand-in.
-        if let Place::Scratch(dir) = &self.place
+        if let RootLocation::Scratch(dir) = &self.place
             && self.terraform.is_at_least(0, 14)
             && home.is_dir()
         {
             command.current_dir(home).arg(format!("-chdir={}", dir.display()));
         }
         if let Some(dir) = self.plugin_cache {
-            // Without the second, a task that has no lock file yet would download again.
+            // Without the second variable, a task that has no lock file yet would download again.
             command.env("TF_PLUGIN_CACHE_DIR", dir);
             command.env("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "1");
         }
@@ -164,21 +164,22 @@ impl Session<'_> {
     }
 
     /// Terraform or a provider, in the session's directory and environment.
-    fn program(&self, path: &Path, workspace: Workspace) -> Command {
+    fn program(&self, path: &Path, workspace: WorkspaceChoice) -> Command {
         let (config, task) = (&self.terraform.config, &self.job.task);
         let mut command = Command::new(path);
         let consul = (self.backend.kind == "consul").then_some(&*config.consul);
         environment::set(command.current_dir(self.dir()), consul, self.job);
-        let workspace = if workspace == Workspace::Task { task.name.as_str() } else { "default" };
+        let workspace =
+            if workspace == WorkspaceChoice::Task { task.name.as_str() } else { "default" };
         command.env("TF_WORKSPACE", workspace);
-        if config.persist_log && matches!(self.place, Place::Owned) {
+        if config.persist_log && matches!(self.place, RootLocation::Owned) {
             command.env("TF_LOG", "TRACE").env("TF_LOG_PATH", self.dir().join("terraform.log"));
         }
         command
     }
 
     async fn output_file(&self) -> Result<Option<OutputFile>, DriverError> {
-        if !matches!(self.place, Place::Owned) {
+        if !matches!(self.place, RootLocation::Owned) {
             let temporary = std::env::temp_dir();
             let file = OutputFile::anonymous().map_err(cannot("create a file in", &temporary))?;
             return Ok(Some(file));

@@ -4,7 +4,7 @@ mod invoke;
 
 use std::path::{Path, PathBuf};
 
-use super::plan::{self, Summary};
+use super::plan::{self, PlanSummary};
 use super::{Terraform, output, rotation, state};
 use crate::config::Backend;
 use crate::driver::{DriverError, Intent, Job, diagnostics};
@@ -18,7 +18,7 @@ const QUIET: [&str; 2] = ["-no-color", "-input=false"];
 pub struct Session<'a> {
     terraform: &'a Terraform,
     job: &'a Job,
-    place: Place,
+    place: RootLocation,
     backend: &'a Backend,
     plugin_cache: Option<&'a Path>,
     work: Work,
@@ -26,7 +26,7 @@ pub struct Session<'a> {
 
 /// Where the root module is, and whether tfsync may write there.
 #[derive(Clone)]
-pub enum Place {
+pub enum RootLocation {
     /// The task's directory, which this process owns.
     Owned,
     /// The task's directory, which another process may own.
@@ -36,10 +36,10 @@ pub enum Place {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Workspace {
-    /// The task's. Any command but `init` creates it if it is missing.
+pub enum WorkspaceChoice {
+    /// The task's workspace. Any command but `init` creates it if it is missing.
     Task,
-    /// The one that always exists.
+    /// The workspace `default`, which always exists.
     Default,
 }
 
@@ -51,7 +51,7 @@ pub enum Push {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(terraform: &'a Terraform, job: &'a Job, place: Place) -> Self {
+    pub fn new(terraform: &'a Terraform, job: &'a Job, place: RootLocation) -> Self {
         let backend = &terraform.config.backend;
         Self { terraform, job, place, backend, plugin_cache: None, work: Work::Vital }
     }
@@ -63,18 +63,18 @@ impl<'a> Session<'a> {
 
     pub fn dir(&self) -> &Path {
         match &self.place {
-            Place::Owned | Place::Visited => &self.job.task.working_dir,
-            Place::Scratch(dir) => dir,
+            RootLocation::Owned | RootLocation::Visited => &self.job.task.working_dir,
+            RootLocation::Scratch(dir) => dir,
         }
     }
 
     pub async fn get_modules(&self) -> Result<(), DriverError> {
-        self.run(&["get", "-no-color"], Workspace::Default, None).await.map(drop)
+        self.run(&["get", "-no-color"], WorkspaceChoice::Default, None).await.map(drop)
     }
 
     pub async fn init(
         &self,
-        workspace: Workspace,
+        workspace: WorkspaceChoice,
         plugin_cache: Option<&Path>,
     ) -> Result<(), DriverError> {
         let session = Session { plugin_cache, place: self.place.clone(), ..*self };
@@ -99,18 +99,18 @@ impl<'a> Session<'a> {
     pub async fn apply(&self, intent: Intent) -> Result<Changes, DriverError> {
         let command = if intent == Intent::Destroy { "destroy" } else { "apply" };
         let mut args = [&[command, "-auto-approve"], &QUIET[..]].concat();
-        // To show how a long text has changed takes Terraform the square of its lines, before it
-        // changes anything. In JSON it shows no such differences.
+        // Terraform's time to print the diff of a long text is quadratic in its lines, and delays
+        // the apply. With `-json` it prints no diffs.
         if self.job.root.has_parts() && self.terraform.is_at_least(1, 0) {
             args.push("-json");
         }
-        self.applied_changes(command, &self.run(&args, Workspace::Task, None).await?)
+        self.applied_changes(command, &self.run(&args, WorkspaceChoice::Task, None).await?)
     }
 
     pub async fn apply_plan(&self, saved: &Path) -> Result<Changes, DriverError> {
         let saved = saved.to_string_lossy();
         let args = [&["apply"], &QUIET[..], &[&saved]].concat();
-        match self.run(&args, Workspace::Task, None).await {
+        match self.run(&args, WorkspaceChoice::Task, None).await {
             Err(error) if output::refuses_plan(&error) => Err(DriverError::StalePlan),
             result => self.applied_changes("apply", &result?),
         }
@@ -132,19 +132,20 @@ impl<'a> Session<'a> {
     }
 
     pub async fn validate(&self) -> Result<(), DriverError> {
-        self.run(&["validate", "-no-color"], Workspace::Default, None).await.map(drop)
+        self.run(&["validate", "-no-color"], WorkspaceChoice::Default, None).await.map(drop)
     }
 
     /// Plans into the file `saved`.
     pub async fn plan(&self, saved: &Path, extra: &[String]) -> Result<Plan, DriverError> {
-        // Terraform would let anyone read it, but keeps the mode of a file that exists.
+        // Terraform would make the plan readable by anyone, but it keeps the mode of an existing
+        // file.
         files::write_whole(saved, b"", 0o600)?;
         let out = format!("-out={}", saved.display());
         let mut args = [&["plan", &out], &QUIET[..]].concat();
         args.extend(extra.iter().map(String::as_str));
-        let text = self.run(&args, Workspace::Task, None).await?;
+        let text = self.run(&args, WorkspaceChoice::Task, None).await?;
         let json = self.plan_json(saved).await?;
-        let Summary { changes, changes_present, resources } = plan::summary(&json)
+        let PlanSummary { changes, changes_present, resources } = plan::summary(&json)
             .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
         if changes_present && !self.job.root.secrets.is_empty() {
             rotation::remember_replaced(&json);
@@ -159,14 +160,14 @@ impl<'a> Session<'a> {
     }
 
     /// A plan that takes no lock, and leaves the processor and the warm providers to real runs.
-    pub async fn look(&self, file: &Path) -> Result<Plan, DriverError> {
+    pub async fn background_plan(&self, file: &Path) -> Result<Plan, DriverError> {
         let session = Session { work: Work::Dispensable, place: self.place.clone(), ..*self };
         session.plan(file, &["-lock=false".to_owned()]).await
     }
 
-    /// Asks without creating it.
+    /// Whether the task's workspace exists. It does not create the workspace.
     pub async fn has_workspace(&self) -> Result<bool, DriverError> {
-        let listed = self.read(&["workspace", "list"], Workspace::Default).await?;
+        let listed = self.read(&["workspace", "list"], WorkspaceChoice::Default).await?;
         let listed = String::from_utf8_lossy(&listed);
         let has = |wanted: &str| output::workspaces(&listed).any(|name| name == wanted);
         // Only the `remote` backend can be without a default workspace.
@@ -181,7 +182,7 @@ impl<'a> Session<'a> {
         if !self.has_workspace().await? {
             return Ok(None);
         }
-        let printed = self.read(&["state", "pull"], Workspace::Task).await?;
+        let printed = self.read(&["state", "pull"], WorkspaceChoice::Task).await?;
         match output::json_object(&printed) {
             Some(json) => Ok((!state::is_blank(json)).then(|| json.to_vec())),
             None if printed.trim_ascii().is_empty() => Ok(None),
@@ -190,7 +191,7 @@ impl<'a> Session<'a> {
     }
 
     async fn read_json(&self, args: &[&str]) -> Result<Vec<u8>, DriverError> {
-        let printed = self.read(args, Workspace::Task).await?;
+        let printed = self.read(args, WorkspaceChoice::Task).await?;
         let json =
             output::json_object(&printed).ok_or_else(|| self.unconfirmed(args[0], "JSON"))?;
         Ok([json, b"\n"].concat())
@@ -207,6 +208,6 @@ impl<'a> Session<'a> {
         let force: &[&str] = if push == Push::Forced { &["-force"] } else { &[] };
         let file = file.to_string_lossy();
         let args = [&["state", "push"], force, &[&file]].concat();
-        self.run(&args, Workspace::Task, None).await.map(drop)
+        self.run(&args, WorkspaceChoice::Task, None).await.map(drop)
     }
 }

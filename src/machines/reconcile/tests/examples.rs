@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn the_unprovisioned_go_first_then_the_failed_the_empty_the_missing_and_the_oldest() {
-    let mut world = World::settled(5, 0);
+    let mut world = FleetModel::settled(5, 0);
     world.set(HOSTS).replicas = 6;
     world.round(HOSTS);
     let [oldest, _, missing, empty, failed, new] = world.ids(HOSTS).try_into().unwrap();
@@ -22,7 +22,7 @@ fn the_unprovisioned_go_first_then_the_failed_the_empty_the_missing_and_the_olde
 
 #[test]
 fn an_expired_machine_stays_until_its_successor_has_joined() {
-    let mut world = World::settled(2, 0);
+    let mut world = FleetModel::settled(2, 0);
     world.set(HOSTS).ttl = Some(60 * MINUTE);
     assert_eq!(world.plan_at(world.now).next, Some(world.now + 60 * MINUTE));
     world.wait(60 * MINUTE);
@@ -42,7 +42,7 @@ fn an_expired_machine_stays_until_its_successor_has_joined() {
 
 #[test]
 fn a_machine_that_works_outlasts_a_successor_that_has_failed_or_is_not_needed() {
-    let mut world = World::settled(1, 0);
+    let mut world = FleetModel::settled(1, 0);
     world.sets[HOSTS].edition = 1;
     world.round(HOSTS);
     let [old, new] = world.ids(HOSTS).try_into().unwrap();
@@ -60,7 +60,7 @@ fn a_machine_that_works_outlasts_a_successor_that_has_failed_or_is_not_needed() 
 
 #[test]
 fn time_in_which_the_catalog_was_stale_counts_against_no_machine() {
-    let mut world = World::settled(2, 0);
+    let mut world = FleetModel::settled(2, 0);
     world.set(HOSTS).empty_ttl = Some(15 * MINUTE);
     let [lost, empty] = world.ids(HOSTS).try_into().unwrap();
     world.nodes.remove(&lost);
@@ -77,7 +77,7 @@ fn time_in_which_the_catalog_was_stale_counts_against_no_machine() {
 
 #[test]
 fn a_container_goes_to_the_least_loaded_host_that_supports_it_or_says_why_not() {
-    let mut world = World::settled(0, 4);
+    let mut world = FleetModel::settled(0, 4);
     let waits = world.plan(CONTAINERS).waits;
     let why =
         "waiting for a host: no machine of 'metal' has reported support for \"lxd\" containers";
@@ -102,7 +102,7 @@ fn each_guard_holds_retirements_until_exactly_those_are_approved() {
         (Guard { max_destroy: Some(1), ..none }, "2 of its machines would be retired, and max"),
         (Guard { approval: Approval::Destroy, ..none }, "retired, which needs approval"),
     ] {
-        let mut world = World::settled(4, 0);
+        let mut world = FleetModel::settled(4, 0);
         (world.set(HOSTS).guard, world.set(HOSTS).replicas) = (guard, 3);
         assert_eq!(world.plan(HOSTS).hold.is_some(), guard.approval == Approval::Destroy);
         world.set(HOSTS).replicas = 2;

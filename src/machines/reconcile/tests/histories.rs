@@ -60,7 +60,7 @@ prop_compose! {
     }
 }
 
-impl World {
+impl FleetModel {
     fn undergo(&mut self, happening: Happening) {
         let ids = Vec::from_iter(self.machines.keys().cloned());
         let pick = |place: usize| ids.get(place % ids.len().max(1)).into_iter();
@@ -101,7 +101,7 @@ proptest! {
         sets in [any_set(HOSTS), any_set(CONTAINERS), any_set(UNLISTED)],
         history in prop::collection::vec(happening(), 0..100),
     ) {
-        let mut world = World::new();
+        let mut world = FleetModel::new();
         world.sets.iter_mut().zip(sets).for_each(|(model, set)| model.set = set);
         history.into_iter().for_each(|happening| world.undergo(happening));
 
@@ -116,7 +116,7 @@ proptest! {
             world.wait(15 * MINUTE);
             world.settle();
         }
-        for (number, Model { set, edition, .. }) in world.sets.iter().enumerate() {
+        for (number, SetModel { set, edition, .. }) in world.sets.iter().enumerate() {
             prop_assert_eq!(world.ids(number).len(), set.replicas);
             for machine in world.ids(number).iter().map(|id| &world.machines[id]) {
                 let age = world.now.duration_since(machine.provision.as_ref().unwrap().time);

@@ -26,10 +26,10 @@ static SETS: LazyLock<Vec<MachineSet>> = LazyLock::new(|| {
     crate::config::load(&[file]).unwrap().config.machine_sets
 });
 
-/// The reconciler, with a model of the keeper and the catalog around it. It checks the reconciler's
+/// The reconciler, with a model of the controller and the catalog around it. It checks the reconciler's
 /// guarantees at every plan.
-struct World {
-    sets: Vec<Model>,
+struct FleetModel {
+    sets: Vec<SetModel>,
     machines: Machines,
     /// The catalog: how many nodes each machine has, and the machines that carry a service.
     nodes: BTreeMap<TaskName, usize>,
@@ -39,7 +39,7 @@ struct World {
     retired: Vec<(TaskName, Reason)>,
 }
 
-struct Model {
+struct SetModel {
     /// Its `replicas` is the size that it has now.
     set: MachineSet,
     edition: u8,
@@ -49,9 +49,9 @@ struct Model {
     approved: Option<String>,
 }
 
-impl World {
+impl FleetModel {
     fn new() -> Self {
-        let model = |set: &MachineSet| Model {
+        let model = |set: &MachineSet| SetModel {
             set: set.clone(),
             edition: 0,
             is_configured: true,
@@ -101,16 +101,17 @@ impl World {
             }
         }
         nodes.push(Node { name: "stranger".to_owned(), ..Node::default() });
-        let nodes = Nodes::new(nodes.iter(), Some(&occupied));
+        let nodes = NodeIndex::new(nodes.iter(), Some(&occupied));
         for model in self.sets.iter_mut().filter(|it| it.set.lookup.is_some()) {
             let sees = model.is_configured && model.is_fresh;
             let was_blind = std::mem::replace(&mut model.was_blind, !sees);
             if !sees {
                 continue;
             }
-            for (id, presence) in
-                observe(&model.set.name, &self.machines, &nodes, was_blind, self.now)
-            {
+            let own = by_set(&self.machines).remove(&model.set.name).unwrap_or_default();
+            let changes =
+                observe(&own, &HostLoads::new(&self.machines), &nodes, was_blind, self.now);
+            for (id, presence) in changes {
                 let machine = self.machines.get_mut(&id).unwrap();
                 machine.has_joined |= !presence.nodes().is_empty();
                 machine.presence = presence;
@@ -118,8 +119,8 @@ impl World {
         }
     }
 
-    fn plan_at(&self, now: Timestamp) -> Plan {
-        let targets = self.sets.iter().filter(|it| it.is_configured).map(|model| Target {
+    fn plan_at(&self, now: Timestamp) -> FleetPlan {
+        let targets = self.sets.iter().filter(|it| it.is_configured).map(|model| DesiredSet {
             set: &model.set,
             replicas: model.set.replicas,
             edition: Digest::of(&model.edition),
@@ -138,13 +139,13 @@ impl World {
         plan
     }
 
-    fn check(&self, model: &Model, plan: &SetPlan) {
-        let Model { set, is_configured, is_fresh, .. } = model;
+    fn check(&self, model: &SetModel, plan: &SetPlan) {
+        let SetModel { set, is_configured, is_fresh, .. } = model;
         let mut going = BTreeMap::new();
         for decision in &plan.decisions {
             assert!(is_configured, "a set that is not configured changes");
             assert!(plan.is_approved || set.guard.approval != Approval::Always, "not approved");
-            let Decision::Retire { id, reason } = decision else { continue };
+            let MachineDecision::Retire { id, reason } = decision else { continue };
             assert!(is_fresh, "a stale catalog retires a machine");
             assert!(plan.is_approved || set.guard.approval == Approval::Never, "not approved");
             assert!(going.insert(id, *reason).is_none(), "a machine is retired twice");
@@ -182,22 +183,25 @@ impl World {
             }
         }
         let successors = own().filter(|it| it.life == Life::Alive && self.is_successor(it));
-        let new =
-            plan.decisions.iter().filter(|it| matches!(it, Decision::Create { replaces: Some(_) }));
+        let new = plan
+            .decisions
+            .iter()
+            .filter(|it| matches!(it, MachineDecision::Create { replaces: Some(_) }));
         assert!(successors.count() + new.count() <= set.max_unavailable, "too many successors");
 
         for step in &plan.steps {
-            let (Step::Place(id, _) | Step::Provision(id) | Step::Destroy(id)) = step;
+            let (MachineStep::Place(id, _) | MachineStep::Provision(id) | MachineStep::Destroy(id)) =
+                step;
             let machine = &self.machines[id];
             assert!(!machine.is_busy, "two runs for one machine");
             let host = match step {
-                Step::Destroy(_) => {
+                MachineStep::Destroy(_) => {
                     assert_eq!(machine.life, Life::Dying);
                     assert_eq!(self.containers_on(id), 0, "a host dies under its containers");
                     continue;
                 }
-                Step::Place(_, host) => Some(host),
-                Step::Provision(_) => machine.host.as_ref(),
+                MachineStep::Place(_, host) => Some(host),
+                MachineStep::Provision(_) => machine.host.as_ref(),
             };
             assert!(*is_configured && machine.life == Life::Alive && machine.provision.is_none());
             let host_life = host.map(|host| self.machines[&host.id].life);
@@ -210,7 +214,7 @@ impl World {
         old.is_some_and(|old| old.life == Life::Alive)
     }
 
-    /// Does as the keeper does, and tells whether there was anything to do.
+    /// Does as the controller does, and tells whether there was anything to do.
     fn round(&mut self, set: usize) -> bool {
         let plan = self.plan(set);
         let has_work = plan.has_work();
@@ -218,14 +222,14 @@ impl World {
         model.approved = None;
         for decision in plan.decisions {
             match decision {
-                Decision::Create { replaces } => {
+                MachineDecision::Create { replaces } => {
                     self.made += 1;
                     let (nonce, design) = (format!("{:08}", self.made), model.set.design.clone());
                     let edition = Digest::of(&model.edition);
                     let new = Machine::new(&model.set.name, nonce, design, edition, self.now);
                     self.machines.insert(new.id.clone(), Machine { replaces, ..new });
                 }
-                Decision::Retire { id, reason } => {
+                MachineDecision::Retire { id, reason } => {
                     model.set.replicas -= usize::from(reason == Reason::Empty);
                     self.machines.get_mut(&id).unwrap().retire(reason);
                     self.retired.push((id, reason));
@@ -234,8 +238,10 @@ impl World {
         }
         for step in if has_work { self.plan(set).steps } else { Vec::new() } {
             match step {
-                Step::Place(id, host) => self.machines.get_mut(&id).unwrap().host = Some(host),
-                Step::Provision(id) | Step::Destroy(id) => {
+                MachineStep::Place(id, host) => {
+                    self.machines.get_mut(&id).unwrap().host = Some(host)
+                }
+                MachineStep::Provision(id) | MachineStep::Destroy(id) => {
                     self.machines.get_mut(&id).unwrap().is_busy = true;
                 }
             }
@@ -294,7 +300,7 @@ impl World {
         panic!("the machines never come to rest");
     }
 
-    /// Nothing may come due before the time that the plan names, or the keeper would sleep through it.
+    /// Nothing may come due before the time that the plan names, or the controller would sleep through it.
     fn wait(&mut self, time: Duration) {
         self.observe();
         let (before, end) = (self.plan_at(self.now), self.now + time);

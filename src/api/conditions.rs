@@ -1,0 +1,141 @@
+//! The conditions of a task or a machine set: what about it needs attention. They are worked out
+//! here alone, and the status, the metrics, the command line and the dashboard all show these.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::engine::daemon::TaskStatus;
+use crate::machines::SetStatus;
+use crate::secrets::mask;
+use crate::task::{Outcome, Stale};
+
+/// Lists and event streams carry every task's conditions, and an error can have many pages.
+const MAX_MESSAGE_CHARS: usize = 200;
+
+/// Conditions are listed in this order, the most pressing first. Later versions may add types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ConditionType {
+    Disabled,
+    Unconfigured,
+    Held,
+    Failing,
+    Rejected,
+    Stale,
+    Drifted,
+    Skipping,
+    Waiting,
+    Starting,
+    /// The daemon never sends it. It is how a client reads a type that is new to it.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A condition that is true now. One that is false is not listed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StatusCondition {
+    #[serde(rename = "type")]
+    pub kind: ConditionType,
+    /// One line for a person. Its wording may change.
+    pub message: String,
+    /// When the condition became true, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+}
+
+impl StatusCondition {
+    fn new(kind: ConditionType, message: &str) -> Self {
+        // Masking comes first, because a secret that has been cut is no longer recognised.
+        let masked = mask(message);
+        let words = masked.split_whitespace().take(MAX_MESSAGE_CHARS);
+        let mut message = Vec::from_iter(words).join(" ");
+        if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
+            message.replace_range(end.., "…");
+        }
+        Self { kind, message, since: None }
+    }
+
+    fn since(self, time: Timestamp) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    fn stale(stale: &Stale) -> Self {
+        Self::new(ConditionType::Stale, &stale.reason).since(stale.since)
+    }
+}
+
+pub fn has(conditions: &[StatusCondition], kind: ConditionType) -> bool {
+    conditions.iter().any(|condition| condition.kind == kind)
+}
+
+pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
+    use ConditionType::{Disabled, Drifted, Failing, Held, Rejected, Skipping, Starting, Waiting};
+    let TaskStatus { task, hold, runs, stale, drift, skipped, waiting_for, starting, .. } = status;
+    let new = StatusCondition::new;
+    let all = [
+        (!task.enabled).then(|| new(Disabled, "the task is disabled")),
+        hold.as_ref().map(|hold| new(Held, &hold.reason).since(hold.since)),
+        runs.first().and_then(|run| match run.outcome {
+            Outcome::Failed { .. } => Some(new(Failing, &run.error()?)),
+            Outcome::Rejected => Some(new(Rejected, &run.error()?).since(run.end_time)),
+            _ => None,
+        }),
+        stale.as_ref().map(StatusCondition::stale),
+        drift
+            .as_ref()
+            .map(|it| new(Drifted, &format!("drifted {}", it.plan.changes)).since(it.since)),
+        (!skipped.is_empty()).then(|| new(Skipping, &format!("{} skipped", skipped.len()))),
+        (!waiting_for.is_empty()).then(|| {
+            let names = Vec::from_iter(waiting_for.iter().map(|name| name.as_str()));
+            new(Waiting, &format!("waiting for {}", names.join(", ")))
+        }),
+        starting.then(|| new(Starting, "its first run has not ended")),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+pub fn of_set(set: &SetStatus) -> Vec<StatusCondition> {
+    use ConditionType::{Failing, Held, Unconfigured};
+    let new = StatusCondition::new;
+    let all = [
+        (!set.configured).then(|| new(Unconfigured, "no longer in the configuration")),
+        set.hold.as_ref().map(|hold| new(Held, &hold.reason)),
+        set.error.as_ref().map(|error| new(Failing, error)),
+        set.stale.as_ref().map(StatusCondition::stale),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_message_is_one_bounded_line() {
+        let message = |text: &str| StatusCondition::new(ConditionType::Failing, text).message;
+        assert_eq!(message("Error:\n\n  no route\n"), "Error: no route");
+        let longest = "é".repeat(MAX_MESSAGE_CHARS);
+        assert_eq!(message(&longest), longest);
+        assert_eq!(message(&format!("{longest}é")), format!("{longest}…"));
+    }
+
+    #[test]
+    fn a_set_has_only_the_conditions_that_are_true_the_most_pressing_first() {
+        let set = json!({ "name": "s", "configured": true, "alive": 1 });
+        let mut set: SetStatus = from_value(set).unwrap();
+        assert_eq!(of_set(&set), []);
+
+        set.stale = Some(Stale { since: Timestamp::UNIX_EPOCH, reason: "no leader".into() });
+        (set.configured, set.error) = (false, Some("a hook refused".into()));
+        let expected = json!([
+            { "type": "unconfigured", "message": "no longer in the configuration" },
+            { "type": "failing", "message": "a hook refused" },
+            { "type": "stale", "message": "no leader", "since": "1970-01-01T00:00:00Z" },
+        ]);
+        assert_eq!(json!(of_set(&set)), expected);
+    }
+}

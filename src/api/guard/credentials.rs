@@ -1,0 +1,43 @@
+//! The token or password in a request's `Authorization` header.
+
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::task::Secret;
+
+/// Every machine's password is at least this long.
+const MIN_PASSWORD_BYTES: usize = 32;
+
+/// The API's token. Hashes are compared, so that the time taken does not reveal the token's length.
+#[derive(Clone, Copy)]
+pub struct TokenHash([u8; 32]);
+
+impl TokenHash {
+    pub fn of(token: &Secret) -> Self {
+        Self(Sha256::digest(token.expose()).into())
+    }
+
+    pub fn is_in(&self, headers: &HeaderMap) -> bool {
+        let token = credentials(headers, "Bearer");
+        token.is_some_and(|token| Sha256::digest(token)[..].ct_eq(&self.0[..]).into())
+    }
+}
+
+/// A machine's password, sent as a Bearer token or by Basic authentication.
+pub fn password(headers: &HeaderMap) -> Option<String> {
+    let basic = || {
+        let pair = BASE64_STANDARD.decode(credentials(headers, "Basic")?).ok()?;
+        Some(pair.splitn(2, |byte| *byte == b':').nth(1)?.to_vec())
+    };
+    let bytes = credentials(headers, "Bearer").map(<[u8]>::to_vec).or_else(basic)?;
+    String::from_utf8(bytes).ok().filter(|password| password.len() >= MIN_PASSWORD_BYTES)
+}
+
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a [u8]> {
+    let (given, rest) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(scheme.len())?;
+    let rest = rest.strip_prefix(b" ").filter(|_| given.eq_ignore_ascii_case(scheme.as_bytes()));
+    rest.map(<[u8]>::trim_ascii)
+}

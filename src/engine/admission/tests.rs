@@ -1,0 +1,127 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::config::test_task;
+use crate::task::Changes;
+
+const CHANGE: Operation = Operation::Converge(Trigger::Change);
+
+/// All that a candidate borrows.
+struct Situation {
+    task: Task,
+    inputs: Inputs,
+    applied: Applied,
+    hold: Option<Arc<Hold>>,
+}
+
+impl Situation {
+    /// The last apply had two instances, and the catalog now has none.
+    fn with(keys: Value) -> Self {
+        let time = Timestamp::UNIX_EPOCH;
+        let applied = Applied { time, instances: 2, has_state: true, marking: None, outputs: None };
+        Self { task: test_task("", keys), inputs: Inputs::default(), applied, hold: None }
+    }
+
+    fn held(self, rejected: bool) -> Self {
+        let (digest, since) = (hold_digest(&self.task, Digest::of("now")), Timestamp::UNIX_EPOCH);
+        let (id, reason) = Default::default();
+        let hold = Hold { id, reason, since, plan: plan(1), digest, rejected };
+        Self { hold: Some(Arc::new(hold)), ..self }
+    }
+
+    fn candidate<'a>(&'a self, operation: Operation<'a>) -> Candidate<'a> {
+        Candidate {
+            operation,
+            task: &self.task,
+            inputs: &self.inputs,
+            desired: Digest::of("now"),
+            has_lease: true,
+            applied: Some(&self.applied),
+            hold: self.hold.as_ref(),
+            state: StateCheck::Passed,
+            plan: None,
+        }
+    }
+}
+
+fn plan(destroy: usize) -> Plan {
+    let changes = Changes { destroy, ..Changes::default() };
+    Plan { changes, changes_present: destroy > 0, ..Plan::default() }
+}
+
+fn decision(candidate: Candidate) -> String {
+    match admit(&candidate) {
+        Admission::Allow(Admitted(ApplyMode::Saved(_, consent))) => format!("Allow({consent:?})"),
+        Admission::Allow(Admitted(mode)) => format!("Allow({mode:?})"),
+        Admission::Defer(Deferral::Held(_)) => "Defer(Held)".to_owned(),
+        Admission::Deny(Denial::Disabled(_)) => "Deny(Disabled)".to_owned(),
+        Admission::Hold(_) => "Hold".to_owned(),
+        other => format!("{other:?}"),
+    }
+}
+
+#[test]
+fn an_ordinary_change_needs_only_a_check_of_the_state() {
+    let plain = Situation::with(json!({}));
+    let run = plain.candidate(CHANGE);
+    assert_eq!(decision(Candidate { state: StateCheck::Unchecked, ..run }), "Needs(State)");
+    assert_eq!(decision(run), "Allow(Direct)");
+}
+
+#[test]
+fn a_guard_sees_the_plan_and_holds_only_one_that_changes_something() {
+    for guard in [
+        json!({ "min_instances": 1 }),
+        json!({ "max_shrink_percent": 50 }),
+        json!({ "max_destroy": 1 }),
+        json!({ "approval": "destroy" }),
+    ] {
+        let (guarded, empty, large) =
+            (Situation::with(json!({ "guard": guard })), plan(0), plan(2));
+        let run = guarded.candidate(CHANGE);
+        let decisions = [None, Some(&empty), Some(&large)].map(|plan| Candidate { plan, ..run });
+        assert_eq!(decisions.map(decision), ["Needs(Plan)", "Allow(Guards)", "Hold"], "{guard}");
+    }
+}
+
+#[test]
+fn a_lost_state_holds_an_apply_and_denies_a_destroy() {
+    let (plain, plan) = (Situation::with(json!({})), plan(1));
+    let state = StateCheck::Lost(Timestamp::UNIX_EPOCH);
+    assert_eq!(decision(Candidate { state, plan: Some(&plan), ..plain.candidate(CHANGE) }), "Hold");
+    let destroy = plain.candidate(Operation::Destroy);
+    assert_eq!(decision(Candidate { state, ..destroy }), "Deny(NoStateToDestroy)");
+}
+
+#[test]
+fn a_hold_stands_until_the_inputs_change_or_somebody_asks_for_a_run() {
+    for (rejected, stands) in [(false, "Defer(Held)"), (true, "Defer(Rejected)")] {
+        let held = Situation::with(json!({ "guard": { "approval": "always" } })).held(rejected);
+        let run = held.candidate(CHANGE);
+        assert_eq!(decision(run), stands);
+        assert_eq!(decision(Candidate { desired: Digest::of("later"), ..run }), "Needs(Plan)");
+        assert_eq!(decision(held.candidate(Operation::Converge(Trigger::Request))), "Needs(Plan)");
+    }
+}
+
+#[test]
+fn an_approval_covers_only_the_inputs_that_were_planned() {
+    let held = Situation::with(json!({ "guard": { "min_instances": 1 } })).held(false);
+    let run = held.candidate(Operation::Approve(held.hold.as_ref().unwrap()));
+    assert_eq!(decision(run), "Allow(Person)");
+    assert_eq!(decision(Candidate { desired: Digest::of("later"), ..run }), "Deny(PlanOutdated)");
+}
+
+#[test]
+fn nothing_is_applied_without_the_lease_and_a_disabled_task_is_only_destroyed() {
+    for (enabled, expected) in [
+        (true, ["Defer(LeaseExpired)"; 3]),
+        (false, ["Deny(Disabled)", "Deny(Disabled)", "Allow(Destroy)"]),
+    ] {
+        let held = Situation::with(json!({ "enabled": enabled })).held(false);
+        let approve = Operation::Approve(held.hold.as_ref().unwrap());
+        let operations = [Operation::Converge(Trigger::Request), approve, Operation::Destroy];
+        let runs = operations.map(|it| Candidate { has_lease: !enabled, ..held.candidate(it) });
+        assert_eq!(runs.map(decision), expected);
+    }
+}

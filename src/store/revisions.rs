@@ -1,0 +1,230 @@
+//! Reads and writes revisions. Each write is one transaction, which also stores the objects that
+//! the revisions have come to need and deletes those that they need no more.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Store;
+use super::error::StoreError;
+use super::fact::{Fact, FactUpdate};
+use super::key::StoreKey;
+use super::object::{self, PackedObject};
+use crate::files::blocking;
+use crate::task::{
+    Applied, ApplyResult, Caller, Completion, Digest, Hold, InputIndex, InputObjects, Inputs,
+    LastApply, Marking, Outputs, Revision, RevisionContent, Revisions, StateRecord, StateSummary,
+    TaskName,
+};
+
+/// What the store has that decides whether a task is due, and whether it may run.
+#[derive(Default)]
+pub struct TaskRecord {
+    /// The desired digest of the current revision. There is none unless the last run that could
+    /// change anything succeeded.
+    pub digest: Option<Digest>,
+    pub applied: Option<Applied>,
+    pub hold: Option<Arc<Hold>>,
+}
+
+/// The inputs of the last successful apply. They are large and seldom needed, so they stay packed
+/// until an entry has to stand in for one that can no longer be used.
+#[derive(Default)]
+pub struct StoredApply {
+    index: Option<String>,
+    entries: Option<String>,
+}
+
+/// What an apply left, for its revision.
+pub struct ApplyEnd {
+    pub result: ApplyResult,
+    pub has_state: bool,
+    pub state: Option<StateSummary>,
+    pub marking: Option<Marking>,
+    /// They replace the stored outputs if the result is `Applied`, unless it was a destroy.
+    pub outputs: Option<Arc<Outputs>>,
+}
+
+impl StoredApply {
+    /// Entries that cannot be read count as not recorded.
+    pub fn unpack(&self) -> LastApply {
+        let entries: LastApply =
+            self.entries.as_deref().and_then(object::unpack).unwrap_or_default();
+        match self.index.as_deref().and_then(object::unpack) {
+            Some(index) => entries.confirmed_by(index),
+            None => entries,
+        }
+    }
+}
+
+impl Store {
+    pub async fn record(&self, name: &TaskName) -> Result<TaskRecord, StoreError> {
+        let key = self.kind.key(name);
+        let (revisions, current, outputs, hold) = tokio::try_join!(
+            self.revisions(name),
+            self.storage().get(&key, Fact::Current),
+            self.storage().get(&key, Fact::Outputs),
+            self.hold(name)
+        )?;
+        let digest = current.and_then(|id| revisions.desired(id));
+        let mut applied = revisions.applied(outputs);
+        if let (Some(applied), Some(shared)) = (&mut applied, &self.shared) {
+            shared.withheld.restore(&key, applied);
+        }
+        Ok(TaskRecord { digest, applied, hold })
+    }
+
+    pub async fn applied(&self, name: &TaskName) -> Result<Option<Applied>, StoreError> {
+        Ok(self.record(name).await?.applied)
+    }
+
+    pub async fn revisions(&self, name: &TaskName) -> Result<Revisions, StoreError> {
+        Ok(self.storage().get(&self.kind.key(name), Fact::Revisions).await?.unwrap_or_default())
+    }
+
+    /// The index of the last successful apply's inputs. It is empty if none can be read.
+    pub async fn applied_index(&self, name: &TaskName) -> Result<InputIndex, StoreError> {
+        let address = self.revisions(name).await?.applied_inputs().index;
+        let Some(text) = self.object(name, address).await? else {
+            return Ok(InputIndex::default());
+        };
+        Ok(blocking(move || object::unpack(&text).unwrap_or_default()).await)
+    }
+
+    pub async fn last_apply(&self, name: &TaskName) -> Result<StoredApply, StoreError> {
+        let InputObjects { index, entries } = self.revisions(name).await?.applied_inputs();
+        let (index, entries) =
+            tokio::try_join!(self.object(name, index), self.object(name, entries))?;
+        Ok(StoredApply { index, entries })
+    }
+
+    /// Records that an apply is about to start, which leaves the task due until `make_current`.
+    /// It fills in `content.inputs`, and gives the index of `inputs`.
+    pub async fn begin_revision(
+        &self,
+        name: &TaskName,
+        content: RevisionContent,
+        caller: Caller,
+        inputs: Inputs,
+    ) -> Result<InputIndex, StoreError> {
+        let (index, inputs, objects) = blocking(move || pack_inputs(&inputs)).await;
+        let (content, start_time) = (RevisionContent { inputs, ..content }, Timestamp::now());
+        let revision = Revision { content, caller: Some(caller), start_time, completion: None };
+        let key = self.kind.key(name);
+        let begin = |revisions: &mut Revisions| {
+            revisions.push(revision);
+            Some(make_due(&key))
+        };
+        self.update(&key, objects, begin).await.map(|()| index)
+    }
+
+    /// Completes the revision that was begun, unless the task has been forgotten since.
+    pub async fn complete_revision(
+        &self,
+        name: &TaskName,
+        end: ApplyEnd,
+    ) -> Result<(), StoreError> {
+        let ApplyEnd { result, has_state, state, marking, outputs } = end;
+        let (state, resources) = match state {
+            Some(state) => blocking(move || pack_state(state)).await,
+            None => (None, None),
+        };
+        let (key, time) = (self.kind.key(name), Timestamp::now());
+        let complete = |revisions: &mut Revisions| {
+            let revision = revisions.newest_mut().filter(|it| it.completion.is_none())?;
+            revision.completion = Some(Completion { time, result, has_state, state, marking });
+            if result != ApplyResult::Applied || revision.content.is_destroy {
+                return Some(Vec::new());
+            }
+            let outputs = match &self.shared {
+                Some(shared) => shared.withheld.storable(&key, time, outputs),
+                None => outputs,
+            };
+            Some(vec![Fact::Outputs.set(outputs)])
+        };
+        self.update(&key, Vec::from_iter(resources), complete).await
+    }
+
+    /// Records that all of the run that applied the newest revision has succeeded.
+    pub async fn make_current(&self, name: &TaskName) -> Result<(), StoreError> {
+        let succeed = |revisions: &mut Revisions| {
+            let revision = revisions.newest_mut()?;
+            let id = (!revision.content.is_destroy).then(|| revision.id());
+            revision.completion.as_mut().filter(|it| it.result == ApplyResult::Applied)?.result =
+                ApplyResult::Succeeded;
+            Some(vec![Fact::Current.set(id)])
+        };
+        self.update(&self.kind.key(name), Vec::new(), succeed).await
+    }
+
+    /// Records that the infrastructure may no longer match the newest revision.
+    pub async fn make_due(&self, name: &TaskName) -> Result<(), StoreError> {
+        let key = self.kind.key(name);
+        self.storage().write(&key, make_due(&key)).await
+    }
+
+    /// Gives the current revision these inputs, after a plan has shown that they are what is applied.
+    /// That fills in the entries, which format 1 did not record.
+    pub async fn confirm_inputs(&self, name: &TaskName, inputs: Inputs) -> Result<(), StoreError> {
+        let key = self.kind.key(name);
+        let current: Option<Digest> = self.storage().get(&key, Fact::Current).await?;
+        let (_, inputs, objects) = blocking(move || pack_inputs(&inputs)).await;
+        let confirm = |revisions: &mut Revisions| {
+            let revision = (revisions.newest_mut())
+                .filter(|it| Some(it.id()) == current && it.content.inputs != inputs)?;
+            revision.content.inputs = inputs;
+            Some(vec![Fact::Current.set(Some(revision.id()))])
+        };
+        self.update(&key, objects, confirm).await
+    }
+
+    pub(super) async fn object(
+        &self,
+        name: &TaskName,
+        address: Option<Digest>,
+    ) -> Result<Option<String>, StoreError> {
+        let Some(address) = address else { return Ok(None) };
+        self.storage().fact(&self.kind.key(name), Fact::Object(address)).await
+    }
+
+    /// `change` gives what else to write with the revisions, or `None` to write nothing. Only the
+    /// run that has the task's permit calls this, so nothing comes between the read and the write.
+    async fn update(
+        &self,
+        key: &StoreKey,
+        objects: Vec<PackedObject>,
+        change: impl FnOnce(&mut Revisions) -> Option<Vec<FactUpdate>>,
+    ) -> Result<(), StoreError> {
+        let mut revisions = self.revisions(&key.name).await?;
+        let stored = revisions.objects();
+        let Some(mut updates) = change(&mut revisions) else { return Ok(()) };
+        let needed = revisions.objects();
+        let unneeded = stored.iter().filter(|address| !needed.contains(address));
+        updates.extend(unneeded.map(|address| Fact::Object(*address).remove()));
+        let new = objects.into_iter().filter(|object| !stored.contains(&object.address));
+        updates.extend(new.map(|object| (Fact::Object(object.address), Some(object.text))));
+        updates.push(Fact::Revisions.set(Some(revisions)));
+        self.storage().write(key, updates).await
+    }
+}
+
+/// A baseline goes too, since it would have a restarted task wait for a change.
+fn make_due(key: &StoreKey) -> Vec<FactUpdate> {
+    let facts = [Fact::Current, Fact::Baseline].into_iter();
+    facts.filter(|fact| Fact::of(key.kind).contains(fact)).map(Fact::remove).collect()
+}
+
+fn pack_inputs(inputs: &Inputs) -> (InputIndex, InputObjects, Vec<PackedObject>) {
+    let index = inputs.index();
+    let objects = [object::pack(&index), object::pack(&LastApply::of(inputs).without_secrets())];
+    let [index_address, entries] = objects.each_ref().map(|it| Some(it.as_ref()?.address));
+    (index, InputObjects { index: index_address, entries }, objects.into_iter().flatten().collect())
+}
+
+fn pack_state(state: StateSummary) -> (Option<StateRecord>, Option<PackedObject>) {
+    let StateSummary { lineage, serial, resources } = state;
+    let (resource_count, object) =
+        (resources.as_ref().map(Vec::len), resources.as_ref().and_then(object::pack));
+    let resources = object.as_ref().map(|object| object.address);
+    (Some(StateRecord { lineage, serial, resource_count, resources }), object)
+}

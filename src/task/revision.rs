@@ -1,0 +1,262 @@
+//! Revisions: what each apply had, and what it left.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, Digest, Outputs};
+
+/// How many of the newest revisions are kept, besides the pinned ones.
+const KEPT: usize = 5;
+
+/// One apply or destroy. It is recorded before Terraform starts, and holds no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub content: RevisionContent,
+    /// `None` for an apply that was recorded in format 1.
+    pub caller: Option<Caller>,
+    pub start_time: Timestamp,
+    /// `None` while Terraform runs, and for good if it was interrupted or tfsync was killed.
+    pub completion: Option<Completion>,
+}
+
+/// What an apply had. A digest is `None` if format 1 did not record it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RevisionContent {
+    pub is_destroy: bool,
+    /// The digest of all that the run depended on.
+    pub desired: Option<Digest>,
+    /// The digest of the task's definition.
+    pub spec: Option<Digest>,
+    /// The module's source, without any credential.
+    pub module: String,
+    pub version: Option<String>,
+    /// The digest of the module's source and version, and of a local module's files.
+    pub module_digest: Option<Digest>,
+    pub instances: usize,
+    pub inputs: InputObjects,
+}
+
+/// The addresses of the objects in the store that hold a revision's inputs. An empty object is not
+/// stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InputObjects {
+    /// An `InputIndex`.
+    pub index: Option<Digest>,
+    /// A `LastApply`.
+    pub entries: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Completion {
+    pub time: Timestamp,
+    pub result: ApplyResult,
+    /// Whether the task is known to have had a state afterwards.
+    pub has_state: bool,
+    /// `None` if the driver could not read the state.
+    pub state: Option<StateRecord>,
+    /// `None` if it applied a plan that an earlier run had made.
+    pub marking: Option<Marking>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApplyResult {
+    /// The driver applied nothing: the saved plan was stale, or it waits for a person.
+    NotApplied,
+    /// Terraform ended with an error, perhaps after it had changed something.
+    Failed,
+    /// Terraform succeeded, but the firewall's commit or the `after_apply` hooks have not yet.
+    Applied,
+    /// The whole run succeeded.
+    Succeeded,
+}
+
+/// A Terraform state, as a driver reads it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StateSummary {
+    pub lineage: String,
+    pub serial: u64,
+    /// The addresses of the managed resource instances. `None` if the state is encrypted.
+    pub resources: Option<Vec<String>>,
+}
+
+/// A `StateSummary` as a revision keeps it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StateRecord {
+    pub lineage: String,
+    pub serial: u64,
+    pub resource_count: Option<usize>,
+    /// The address of the object that lists the resources, if that is stored.
+    pub resources: Option<Digest>,
+}
+
+/// How an apply marked its sensitive values. A run that would do the same needs no trial plans.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marking {
+    /// The digest of the secrets and their marks.
+    pub digest: Digest,
+    /// The values that the module could not take as sensitive.
+    pub unmarked: BTreeSet<String>,
+}
+
+/// What a run needs to know of the last apply in which Terraform succeeded.
+#[derive(Clone, Debug)]
+pub struct Applied {
+    pub time: Timestamp,
+    pub instances: usize,
+    pub has_state: bool,
+    pub marking: Option<Marking>,
+    /// They are recorded only if another task takes them, and apart from the revision.
+    pub outputs: Option<Arc<Outputs>>,
+}
+
+/// The revisions of one task or machine, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Revisions(Vec<Revision>);
+
+impl Revision {
+    /// Two applies that had the same content have the same id.
+    pub fn id(&self) -> Digest {
+        Digest::of(&self.content)
+    }
+
+    pub fn result(&self) -> Option<ApplyResult> {
+        self.completion.as_ref().map(|completion| completion.result)
+    }
+}
+
+impl Revisions {
+    /// A retry takes the place of the failure before it, so that retries push nothing out.
+    pub fn push(&mut self, revision: Revision) {
+        self.0.pop_if(|last| {
+            matches!(last.result(), Some(ApplyResult::Failed | ApplyResult::NotApplied))
+                && last.content == revision.content
+        });
+        self.0.push(revision);
+        let (pinned, first_kept) = (self.pinned(), self.0.len().saturating_sub(KEPT));
+        let all = std::mem::take(&mut self.0).into_iter().enumerate();
+        let kept = all.filter(|(place, _)| *place >= first_kept || pinned.contains(place));
+        self.0 = kept.map(|(_, revision)| revision).collect();
+    }
+
+    pub fn newest_mut(&mut self) -> Option<&mut Revision> {
+        self.0.last_mut()
+    }
+
+    /// The desired digest of the newest revision, if that has this id.
+    pub fn desired(&self, id: Digest) -> Option<Digest> {
+        self.0.last().filter(|revision| revision.id() == id)?.content.desired
+    }
+
+    pub fn applied(&self, outputs: Option<Arc<Outputs>>) -> Option<Applied> {
+        let Revision { content, completion, .. } = &self.0[self.last_applied()?];
+        let Completion { time, has_state, marking, .. } = completion.clone()?;
+        Some(Applied { time, instances: content.instances, has_state, marking, outputs })
+    }
+
+    /// The inputs of the last apply whose whole run succeeded.
+    pub fn applied_inputs(&self) -> InputObjects {
+        self.last_succeeded().map(|place| self.0[place].content.inputs).unwrap_or_default()
+    }
+
+    /// The objects that the store must keep, which are those of the pinned revisions.
+    pub fn objects(&self) -> Vec<Digest> {
+        let mut objects = Vec::new();
+        for Revision { content, completion, .. } in self.pinned().iter().map(|it| &self.0[*it]) {
+            let resources = completion.as_ref().and_then(|it| it.state.as_ref()?.resources);
+            let all = [content.inputs.index, content.inputs.entries, resources];
+            for address in all.into_iter().flatten() {
+                if !objects.contains(&address) {
+                    objects.push(address);
+                }
+            }
+        }
+        objects
+    }
+
+    /// The places of the revisions that say what the infrastructure may be like: the newest, the
+    /// last that was applied, the last that succeeded, and the first that was cut short since.
+    fn pinned(&self) -> Vec<usize> {
+        let (newest, applied) = (self.0.len().checked_sub(1), self.last_applied());
+        let cut_short =
+            (applied.unwrap_or(0)..self.0.len()).find(|place| self.0[*place].completion.is_none());
+        [newest, applied, self.last_succeeded(), cut_short].into_iter().flatten().collect()
+    }
+
+    fn last_applied(&self) -> Option<usize> {
+        self.last_with(&[ApplyResult::Applied, ApplyResult::Succeeded])
+    }
+
+    fn last_succeeded(&self) -> Option<usize> {
+        self.last_with(&[ApplyResult::Succeeded])
+    }
+
+    fn last_with(&self, results: &[ApplyResult]) -> Option<usize> {
+        self.0.iter().rposition(|revision| {
+            !revision.content.is_destroy
+                && revision.result().is_some_and(|it| results.contains(&it))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ApplyResult::{Failed, Succeeded};
+    use super::*;
+
+    fn revision(instances: usize, result: Option<ApplyResult>) -> Revision {
+        let (time, index) = (Timestamp::UNIX_EPOCH, Some(Digest::of(&instances)));
+        let inputs = InputObjects { index, entries: None };
+        let completion =
+            |result| Completion { time, result, has_state: true, state: None, marking: None };
+        Revision {
+            content: RevisionContent { instances, inputs, ..RevisionContent::default() },
+            caller: None,
+            start_time: time,
+            completion: result.map(completion),
+        }
+    }
+
+    fn instances(revisions: &Revisions) -> Vec<usize> {
+        revisions.0.iter().map(|it| it.content.instances).collect()
+    }
+
+    #[test]
+    fn failures_push_out_neither_what_was_applied_nor_what_was_cut_short() {
+        let mut revisions = Revisions::default();
+        let first = [Some(Succeeded), Some(Succeeded), Some(ApplyResult::Applied), None, None];
+        for (number, result) in first.into_iter().chain([Some(Failed); 95]).enumerate() {
+            revisions.push(revision(number, result));
+        }
+        assert_eq!(instances(&revisions), [1, 2, 3, 95, 96, 97, 98, 99]);
+        assert_eq!(revisions.objects(), [99, 2, 1, 3].map(|it| Digest::of(&it)));
+        assert_eq!(revisions.applied(None).unwrap().instances, 2);
+        assert_eq!(revisions.applied_inputs().index, Some(Digest::of(&1)));
+
+        revisions.push(revision(100, Some(Succeeded)));
+        assert_eq!(instances(&revisions), [96, 97, 98, 99, 100]);
+        assert_eq!(revisions.objects(), [Digest::of(&100)]);
+    }
+
+    #[test]
+    fn a_retry_replaces_a_failure_but_not_an_apply_that_was_cut_short() {
+        let mut revisions = Revisions::default();
+        for result in [None, Some(Failed), Some(Failed), Some(Succeeded)] {
+            revisions.push(revision(1, result));
+        }
+        let results = Vec::from_iter(revisions.0.iter().map(Revision::result));
+        assert_eq!(results, [None, Some(Succeeded)]);
+    }
+
+    #[test]
+    fn a_destroy_does_not_count_as_the_last_apply() {
+        let (mut revisions, mut destroy) = (Revisions::default(), revision(0, Some(Succeeded)));
+        destroy.content.is_destroy = true;
+        revisions.push(revision(3, Some(Succeeded)));
+        revisions.push(destroy);
+        assert_eq!(revisions.applied(None).unwrap().instances, 3);
+    }
+}
