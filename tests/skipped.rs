@@ -174,6 +174,28 @@ fn a_new_owner_keeps_what_the_last_one_applied_and_no_secret_is_stored_for_that(
 }
 
 #[test]
+fn an_entry_keeps_what_terraform_applied_even_if_a_hook_then_failed_the_run() {
+    let world = World::new();
+    let list = |meta: Value, other: &str| {
+        let web = |id: &str| json!({ "name": "web", "id": id });
+        world.list_services(json!([{ "name": "web", "id": "a", "meta": meta }, web(other)]));
+    };
+    list(json!({}), "b");
+    let hook = r#"hook "after_apply" { command = ["false"] }"#;
+    world.config().file_catalog("catalog").task(task("lb").with(hook)).write();
+    let mut daemon = world.start();
+    daemon.expect_log("task failed");
+
+    let twins = json!({ "\u{e9}": "1", "e\u{301}": "2" });
+    list(twins.clone(), "c");
+    world.expect("lb", &["a", "c"]);
+    daemon.stop();
+    list(twins, "d");
+    world.run(&["run"]).fails().says("after_apply");
+    world.expect("lb", &["a", "d"]);
+}
+
+#[test]
 fn keys_that_collide_in_files_freeze_no_other_instance() {
     let world = World::new();
     let on = |id: &str, node: &str| json!({ "name": "web", "id": id, "node": node });

@@ -56,7 +56,8 @@ pub async fn registered_tasks(
     Ok((store, members))
 }
 
-/// Like `registered_tasks`, for a command that only reads. With a snapshot, a cluster's Consul may be out of reach.
+/// Like `registered_tasks`, for a command that only reads. With a snapshot, a cluster's Consul may
+/// be out of reach.
 pub async fn visit(
     loaded: &Loaded,
     has_snapshot: bool,

@@ -47,6 +47,11 @@ pub enum StoreError {
          once without `high_availability`, and delete that task", .path.display()
     )]
     Immovable { path: PathBuf, task: TaskName, reason: String },
+    #[error(
+        "a machine has the name '{0}', and a task of that name would share its Terraform state; \
+         choose another name for the task"
+    )]
+    NameOfMachine(TaskName),
     #[error(transparent)]
     File(#[from] FileError),
 }

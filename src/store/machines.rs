@@ -9,7 +9,7 @@ use super::Store;
 use super::error::StoreError;
 use super::fact::Fact;
 use super::key::KeyKind;
-use crate::task::{Machine, TaskName};
+use crate::task::{Machine, Task, TaskName};
 
 /// A set was scaled through the API, or lost an empty machine.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -28,6 +28,13 @@ impl Store {
 
     pub async fn machines(&self) -> Result<Vec<Machine>, StoreError> {
         Ok(self.storage().get_all(KeyKind::Machine, Fact::Machine).await?.into_values().collect())
+    }
+
+    /// Fails if a machine has the name of one of the tasks.
+    pub async fn check_task_names(&self, tasks: &[Task]) -> Result<(), StoreError> {
+        let machines = self.storage().facts(KeyKind::Machine, Fact::Machine).await?;
+        let taken = tasks.iter().find(|task| machines.contains_key(task.name.as_str()));
+        taken.map_or(Ok(()), |task| Err(StoreError::NameOfMachine(task.name.clone())))
     }
 
     pub async fn set_machine(&self, machine: &Machine) -> Result<(), StoreError> {

@@ -37,7 +37,7 @@ use crate::task::{Hold, Run, Secret, TaskName};
 
 #[derive(Clone)]
 pub struct Store {
-    /// In a cluster it only holds the working directory.
+    /// In a cluster it only locks the working directory.
     local: Sqlite,
     shared: Option<Arc<ConsulStore>>,
     /// Whether the names that it is given for revisions, holds and runs are tasks' or machines'.

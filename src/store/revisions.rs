@@ -27,7 +27,7 @@ pub struct TaskRecord {
     pub hold: Option<Arc<Hold>>,
 }
 
-/// The inputs of the last successful apply. They are large and seldom needed, so they stay packed
+/// The inputs that Terraform last applied. They are large and seldom needed, so they stay packed
 /// until an entry has to stand in for one that can no longer be used.
 #[derive(Default)]
 pub struct StoredApply {
@@ -84,7 +84,7 @@ impl Store {
 
     /// The index of the last successful apply's inputs. It is empty if none can be read.
     pub async fn applied_index(&self, name: &TaskName) -> Result<InputIndex, StoreError> {
-        let address = self.revisions(name).await?.applied_inputs().index;
+        let address = self.revisions(name).await?.succeeded_inputs().index;
         let Some(text) = self.object(name, address).await? else {
             return Ok(InputIndex::default());
         };
@@ -163,19 +163,26 @@ impl Store {
         self.storage().write(&key, make_due(&key)).await
     }
 
-    /// Gives the current revision these inputs, after a plan has shown that they are what is applied.
-    /// That fills in the entries, which format 1 did not record.
-    pub async fn confirm_inputs(&self, name: &TaskName, inputs: Inputs) -> Result<(), StoreError> {
-        let key = self.kind.key(name);
-        let current: Option<Digest> = self.storage().get(&key, Fact::Current).await?;
+    /// Gives the values of its inputs to a current revision that has none, as one from format 1.
+    /// The caller has found that `inputs` are what that revision applied.
+    pub async fn fill_in_entries(
+        &self,
+        name: &TaskName,
+        inputs: &Inputs,
+    ) -> Result<(), StoreError> {
+        let InputObjects { index: Some(_), entries: None } =
+            self.revisions(name).await?.applied_inputs()
+        else {
+            return Ok(());
+        };
+        let inputs = inputs.clone();
         let (_, inputs, objects) = blocking(move || pack_inputs(&inputs)).await;
-        let confirm = |revisions: &mut Revisions| {
-            let revision = (revisions.newest_mut())
-                .filter(|it| Some(it.id()) == current && it.content.inputs != inputs)?;
+        let fill_in = |revisions: &mut Revisions| {
+            let revision = revisions.newest_mut().filter(|it| it.content.inputs != inputs)?;
             revision.content.inputs = inputs;
             Some(vec![Fact::Current.set(Some(revision.id()))])
         };
-        self.update(&key, objects, confirm).await
+        self.update(&self.kind.key(name), objects, fill_in).await
     }
 
     pub(super) async fn object(

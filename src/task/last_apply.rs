@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{CatalogEntry, Entries};
-use super::{Answer, Digest, InputIndex, Inputs, Instance, Node, Variable};
+use super::{Answer, Digest, InputIndex, Inputs, Instance, Labels, Node, Variable};
 use crate::sensitive::holds_secret;
 
 /// The entries of an apply's inputs, under the same keys as in its `InputIndex`.
@@ -53,8 +53,16 @@ impl LastApply {
         }
     }
 
-    /// Without the keys whose name or value looks like a secret.
+    /// Leaves out each entry that has what looks like a secret in its value, meta or tags.
     pub fn without_secrets(mut self) -> Self {
+        let in_meta = |meta: &Labels| meta.iter().any(|(key, it)| holds_secret(key, &it.into()));
+        let in_tags =
+            |tags: &[String]| tags.iter().any(|tag| holds_secret("", &tag.as_str().into()));
+        self.services.retain(|_, one| {
+            !(in_meta(&one.meta) || in_meta(&one.node_meta) || in_tags(&one.tags))
+        });
+        self.catalog_services.retain(|_, tags| !in_tags(tags));
+        self.nodes.retain(|_, node| !in_meta(&node.meta));
         self.consul_kv
             .retain(|key, value| !holds_secret(key, &String::from_utf8_lossy(value).into()));
         self
@@ -90,5 +98,31 @@ impl LastApply {
     /// The keys that were applied, and whose entries are not known.
     pub(super) fn unrecorded<V: CatalogEntry>(&self) -> impl Iterator<Item = &String> {
         self.index.keys(V::VARIABLE).filter(|key| !V::applied(self).contains_key(*key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn no_entry_with_a_secret_is_stored() {
+        let url = "postgres://u:hunter2@127.0.0.1/app";
+        let last = json!({
+            "services": {
+                "plain": { "meta": { "zone": "a" }, "tags": ["v1"] },
+                "meta": { "meta": { "password": "hunter2" } },
+                "node_meta": { "node_meta": { "dsn": url } },
+                "tags": { "tags": [url] },
+            },
+            "catalog_services": { "plain": ["v1"], "tags": [url] },
+            "nodes": { "plain": {}, "meta": { "meta": { "api_token": "hunter2" } } },
+        });
+        let kept = json!(serde_json::from_value::<LastApply>(last).unwrap().without_secrets());
+        for variable in ["services", "catalog_services", "nodes"] {
+            assert_eq!(Vec::from_iter(kept[variable].as_object().unwrap().keys()), ["plain"]);
+        }
     }
 }

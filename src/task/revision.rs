@@ -157,8 +157,13 @@ impl Revisions {
         Some(Applied { time, instances: content.instances, has_state, marking, outputs })
     }
 
-    /// The inputs of the last apply whose whole run succeeded.
+    /// The inputs that Terraform last applied, even if a hook or a commit failed afterwards.
     pub fn applied_inputs(&self) -> InputObjects {
+        self.last_applied().map(|place| self.0[place].content.inputs).unwrap_or_default()
+    }
+
+    /// The inputs of the last apply whose whole run succeeded.
+    pub fn succeeded_inputs(&self) -> InputObjects {
         self.last_succeeded().map(|place| self.0[place].content.inputs).unwrap_or_default()
     }
 
@@ -234,7 +239,8 @@ mod tests {
         assert_eq!(instances(&revisions), [1, 2, 3, 95, 96, 97, 98, 99]);
         assert_eq!(revisions.objects(), [99, 2, 1, 3].map(|it| Digest::of(&it)));
         assert_eq!(revisions.applied(None).unwrap().instances, 2);
-        assert_eq!(revisions.applied_inputs().index, Some(Digest::of(&1)));
+        assert_eq!(revisions.applied_inputs().index, Some(Digest::of(&2)));
+        assert_eq!(revisions.succeeded_inputs().index, Some(Digest::of(&1)));
 
         revisions.push(revision(100, Some(Succeeded)));
         assert_eq!(instances(&revisions), [96, 97, 98, 99, 100]);

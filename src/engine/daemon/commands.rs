@@ -71,6 +71,7 @@ impl From<StoreError> for CommandError {
         match error {
             StoreError::NotOwner(task) => Self::Elsewhere(task),
             StoreError::Unavailable(_) => Self::Unavailable(error.to_string()),
+            StoreError::NameOfMachine(_) => Self::Invalid(error.to_string()),
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -78,7 +79,10 @@ impl From<StoreError> for CommandError {
 
 impl From<RunError> for CommandError {
     fn from(error: RunError) -> Self {
-        Self::Failed(error.to_string())
+        match error {
+            RunError::Denied(denial) => Self::Conflict(denial.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The commands that create, delete and destroy tasks.
 //!
-//! A creation that is refused leaves the store as it was, whatever that knows of the name.
+//! A command that is refused leaves the store as it was. An apply that fails is no refusal: it may
+//! have changed the state, so an earlier task of that name keeps the record of it.
 
 use std::sync::Arc;
 
@@ -79,6 +80,7 @@ impl Handle {
             daemon.must_be_removable(&name).await?;
             let mut permit = daemon.fresh_permit(&name).await?;
             confirm(&permit, inspected).await?;
+            permit.runner.check_destroy(&permit.request).await?;
             daemon.switch(name.clone(), None).await?;
             let report = permit.runner.destroy(&permit.request).await;
             succeeded(&name, &permit.note(report))?;
@@ -102,20 +104,13 @@ impl Handle {
         }
     }
 
-    /// Refuses the name of a machine, since the two would share a Terraform workspace and its state.
     async fn decode(&self, block: &Value) -> Result<Task, CommandError> {
         let engine = self.engine().await?;
         let (task, warnings) = engine.rules.decode(block).map_err(CommandError::Invalid)?;
         for warning in warnings {
             tracing::warn!(task_name = %task.name, "{warning}");
         }
-        let machines = engine.runner.store.machines().await?;
-        if machines.iter().any(|machine| machine.id == task.name) {
-            let name = &task.name;
-            return Err(CommandError::Invalid(format!(
-                "a machine has the name '{name}'; choose another"
-            )));
-        }
+        engine.runner.store.check_task_names(std::slice::from_ref(&task)).await?;
         Ok(task)
     }
 

@@ -196,14 +196,17 @@ impl Live {
             return;
         };
         self.drift = drift;
-        for RunReport { run, is_recorded, hold, outputs } in reports {
+        for RunReport { run, is_recorded, is_applied, hold, outputs } in reports {
             let mut lag = None;
             if matches!(run.outcome, Outcome::Applied { .. }) {
                 (self.drift, self.outputs) = (None, outputs);
                 lag = changed_at.map(|time| time.elapsed());
             }
             if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Unchanged) {
-                (self.applied_inputs, changed_at) = (Some(request.inputs.clone()), None);
+                changed_at = None;
+            }
+            if is_applied {
+                self.applied_inputs = Some(request.inputs.clone());
                 self.stored_apply = StoredApply::default();
             }
             (self.hold, self.starting) = (hold, false);

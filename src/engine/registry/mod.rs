@@ -78,6 +78,7 @@ pub(super) async fn read(
     store: &Store,
     deleted: BTreeSet<String>,
 ) -> Result<(Vec<RegisteredTask>, Vec<Outdated>), StoreError> {
+    store.check_task_names(configured).await?;
     let edits = Edits {
         created: store.created_tasks().await?,
         switches: store.switches().await?,

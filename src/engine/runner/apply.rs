@@ -80,12 +80,20 @@ impl Runner {
 
     /// Adds to the task's history that the check which began `since` found nothing to change.
     pub async fn report_checked(&self, request: &RunRequest, since: Timestamp) -> RunReport {
-        if let Err(error) =
-            self.store.confirm_inputs(&request.task.name, request.inputs.clone()).await
-        {
-            tracing::error!(task_name = %request.task.name, %error, "cannot record the checked inputs");
-        }
         self.conclude(request, Trigger::Check, since, Ok(Conclusion::Unchanged), None).await
+    }
+
+    /// Fails if admission would deny a destroy. It changes nothing.
+    pub async fn check_destroy(&self, request: &RunRequest) -> Result<(), RunError> {
+        let check = async {
+            let run = self.prepare(request).await?;
+            let state = self.check_state(&run).await?;
+            match admit(&Candidate { state, ..run.candidate(Operation::Destroy) }) {
+                Admission::Deny(denial) => Err(denial.into()),
+                _ => Ok(()),
+            }
+        };
+        request.within_timeout(check).await
     }
 
     /// Destroys the task's resources.
@@ -118,6 +126,9 @@ impl Runner {
         let has_outputs = run.before.applied.as_ref().is_some_and(|it| it.outputs.is_some());
         let force = force || task.links.exports_outputs && !has_outputs;
         if !force && run.before.digest == Some(run.desired) {
+            if matches!(trigger, Trigger::Start | Trigger::Handover) {
+                self.store.fill_in_entries(name, &run.request.inputs).await?;
+            }
             if held.is_none() && trigger != Trigger::Sync {
                 return Ok(Conclusion::Unchanged);
             }

@@ -8,13 +8,15 @@ use uuid::Uuid;
 use super::{RunError, RunRequest, Runner, hooks};
 use crate::files::blocking;
 use crate::secrets::mask;
-use crate::store::StoreError;
+use crate::store::{StoreError, TaskRecord};
 use crate::task::{Changes, Hold, InputDiff, Outcome, Outputs, Run, Trigger};
 
 pub struct RunReport {
     pub run: Run,
     /// Whether it went into the task's history.
     pub is_recorded: bool,
+    /// Whether the infrastructure now has the run's inputs. That can be so after a failure, too.
+    pub is_applied: bool,
     /// The hold that stands after the run.
     pub hold: Option<Arc<Hold>>,
     /// The outputs of a run that applied, if another task takes them.
@@ -66,7 +68,8 @@ impl Runner {
         self.conclude(request, Trigger::Request, start_time, result, Some(inputs)).await
     }
 
-    /// `inputs` is what the run lists as changed, if that is not what has changed in the request's.
+    /// The run lists `inputs` as its changes. Without them, it lists how the request's inputs differ
+    /// from those of the last successful apply.
     pub(super) async fn conclude(
         &self,
         request: &RunRequest,
@@ -81,6 +84,10 @@ impl Runner {
             Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected) => false,
             _ => true,
         };
+        let mut is_applied = matches!(
+            result,
+            Ok(Conclusion::Applied { .. } | Conclusion::Unchanged | Conclusion::Released)
+        );
         let (outcome, hold, outputs) = match result {
             Ok(Conclusion::Applied { changes, outputs, inputs: applied }) => {
                 inputs = Some(applied);
@@ -95,8 +102,11 @@ impl Runner {
             Ok(Conclusion::Rejected | Conclusion::StillRejected) => (Outcome::Rejected, None, None),
             Ok(Conclusion::Drifted(changes)) => (Outcome::Drifted { changes }, None, None),
             Err(error) => {
-                // A run can fail before it comes to a hold, which then still stands.
-                let hold = self.store.hold(&request.task.name).await.ok().flatten();
+                // A run can fail before it comes to a hold, which then still stands. It can also
+                // fail after Terraform has succeeded.
+                let TaskRecord { hold, applied, .. } =
+                    self.store.record(&request.task.name).await.unwrap_or_default();
+                is_applied = applied.is_some_and(|applied| applied.time >= start_time);
                 let error = mask(&error.to_string()).into_owned();
                 (Outcome::Failed { error }, hold.filter(|hold| !hold.rejected), None)
             }
@@ -113,7 +123,7 @@ impl Runner {
             }
             hooks::notify(&request.task, &run, &self.notifications);
         }
-        RunReport { run, is_recorded, hold, outputs }
+        RunReport { run, is_recorded, is_applied, hold, outputs }
     }
 
     /// Adds to the run what changed in its inputs, and stores it.

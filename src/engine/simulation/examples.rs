@@ -100,6 +100,9 @@ fn a_task_with_the_name_of_a_machine_is_refused_and_the_machine_is_kept() {
         let definition = Definition { has_module, ..Definition::of("vm-12345678") };
         assert_eq!(reply(&mut world, Create { definition, now: true }), CallResult::Refused);
     }
+    world.steps(&[Write(vec![Definition::of("vm-12345678")])]).unwrap();
+    assert_eq!(reply(&mut world, Reload), CallResult::Refused);
+    assert_eq!(world.applies("vm-12345678"), 0);
     let machines = world.with_daemon(async |_| store.machines().await.unwrap()).unwrap();
     assert_eq!(machines.unwrap().len(), 1);
 }

@@ -16,7 +16,8 @@ use crate::task::Secret;
 
 /// Consul gives a prefix without keys the index of all KV, which would wake those that watch it.
 const ANCHOR: &str = "roster/anchor";
-/// Each reading of the header but the last is followed by a change to it, and an upgrade makes three.
+/// An upgrade changes the header three times, and each change takes one more read. The rest is a
+/// margin for changes that other members make meanwhile.
 const HEADER_READS: usize = 8;
 
 /// Writes nothing if `local` is only visited.
