@@ -126,7 +126,7 @@ fn definition(config: &RegistrationConfig, api: &ApiConfig) -> Value {
     service
 }
 
-/// What the agent is to try.
+/// The health check that the agent is to run on this daemon.
 fn probe(check: &DefaultCheck, api: &ApiConfig) -> Option<Value> {
     let base = match (check, &api.tls) {
         (DefaultCheck::Off, _) => return None,

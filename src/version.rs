@@ -22,7 +22,7 @@ pub struct VersionRule {
 struct Clause {
     /// Absent for a bare version, which means "equal".
     operator: Option<Operator>,
-    /// With zeros for the numbers that were left out.
+    /// The version, with zeros for the numbers that were left out.
     version: Version,
     /// How many numbers were written.
     parts: usize,

@@ -211,9 +211,20 @@ fn a_module_that_loops_over_secrets_still_works() {
         assert_clean(&world.run(&["run"]).succeeds().output());
         assert_eq!(std::fs::read_dir(world.path("sync-tasks/lb/made")).unwrap().count(), 4);
         // It was no part of the loop, so it keeps its mark.
-        assert!(world.read("sync-tasks/lb/sensitive_override.tf").contains("var.password"));
+        assert!(world.read("sync-tasks/lb/main.tf").contains("sensitive(var.password)"));
         world.run(&["inspect", "-detailed-exitcode"]).exits(0);
     }
+}
+
+#[test]
+fn a_misspelt_variable_is_refused_beside_a_secret_too() {
+    let world = World::new();
+    world.list_web(&["a"]);
+    world.write("module/password.tf", "variable \"password\" {}");
+    let variables = r#"variables = { prot = "443", password = "\"LEAK-password\"" }"#;
+    world.config().file_catalog("catalog").task(task("lb").with(variables)).write();
+    assert_clean(&world.run(&["run"]).fails().says("named \"prot\" is not expected").output());
+    assert_eq!(world.attempts("lb"), 0);
 }
 
 #[test]

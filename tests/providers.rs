@@ -79,7 +79,7 @@ fn repeated_blocks_nested_blocks_and_maps_reach_a_real_provider() {
            }}"#
     );
     let reader = task("reader").module("./reader").with(r#"providers = ["vault"]"#);
-    world.config().file_catalog("catalog.hcl").text(provider).task(reader).write();
+    world.config().file_catalog("catalog.hcl").text(&provider).task(reader.clone()).write();
     world.run(&["run"]).succeeds();
 
     let is_login = |(head, _): &(String, _)| head.contains("/v1/auth/approle/login ");
@@ -87,7 +87,13 @@ fn repeated_blocks_nested_blocks_and_maps_reach_a_real_provider() {
     assert!(head.contains("x-first: one") && head.contains("x-second: two"), "{head}");
     let parameters: Value = serde_json::from_slice(&body).unwrap();
     assert_eq!(parameters, json!({ "role_id": "hunter2 ${x}", "secret_id": "7" }));
-    for file in ["main.tf", "providers_override.tf.json"] {
-        assert!(!world.read(format!("sync-tasks/reader/{file}")).contains("hunter2"), "{file}");
+    let block = world.read("sync-tasks/reader/providers.tf.json");
+    assert!(block.contains("role_id") && !block.contains("hunter2"), "{block}");
+
+    // A misspelt setting is refused, and does not leave the provider with its default.
+    for (right, wrong) in [("skip_child_token", "skip_child"), ("auth_login", "auth_logn")] {
+        let provider = provider.replace(right, wrong);
+        world.config().file_catalog("catalog.hcl").text(provider).task(reader.clone()).write();
+        world.run(&["run"]).fails().says(&format!("named \"{wrong}\""));
     }
 }

@@ -48,7 +48,7 @@ fn with_two_dashes(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     words.into_iter().map(rewrite).collect()
 }
 
-/// After the program's name, and any `-chdir`.
+/// Where the command is: after the program's name, and any `-chdir`.
 fn command_position(words: &[OsString]) -> usize {
     let mut position = 1;
     loop {

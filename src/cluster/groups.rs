@@ -13,7 +13,7 @@ use crate::driver::local_module_digest;
 use crate::task::{Digest, MachineSet, Secret, Task, TaskName};
 
 pub struct Group {
-    /// In the order of their names; never empty.
+    /// At least one task, in the order of their names.
     pub tasks: Vec<Arc<Task>>,
     /// All that its owner must hold.
     pub keys: Vec<String>,

@@ -12,7 +12,7 @@ use crate::task::{AgentPool, Secret, TaskSpec, Workspace};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CloudConfig {
-    /// With its scheme, and no `/` at the end.
+    /// The service's URL, with its scheme and no `/` at the end.
     pub url: String,
     pub organization: String,
     /// It may be a template.

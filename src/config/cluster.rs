@@ -17,7 +17,7 @@ const TTLS: std::ops::RangeInclusive<Duration> =
 pub struct ClusterConfig {
     pub name: String,
     pub consul: ConsulConfig,
-    /// Of all its keys; no `/` at either end.
+    /// The prefix of all the cluster's keys, with no `/` at either end.
     pub prefix: String,
     pub namespace: Option<String>,
     pub session_ttl: Duration,

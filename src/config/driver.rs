@@ -33,7 +33,7 @@ pub enum DriverConfig {
 }
 
 impl DriverConfig {
-    /// That of the root modules, if they have one.
+    /// The backend of the root modules, if they have one.
     pub fn backend(&self) -> Option<&Backend> {
         match self {
             Self::Terraform(terraform) => Some(&terraform.backend),

@@ -9,7 +9,7 @@ use crate::text;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_TOTAL_BYTES: u64 = 64 << 20;
-/// In one directory.
+/// The most configuration files that one directory may have.
 const MAX_FILES: usize = 10_000;
 
 pub fn read(host: &Host, paths: &[PathBuf], report: &Report) -> Vec<SyntaxNode> {

@@ -10,7 +10,7 @@ use super::{Host, Report, Template, VaultConfig};
 use crate::task::{Provider, Secret, Task, Values};
 
 pub struct ProviderBlocks {
-    /// In the order written.
+    /// The blocks are in the order written.
     blocks: Vec<Provider>,
     requirements: Values,
 }

@@ -5,7 +5,7 @@ use reqwest::Url;
 use super::decode::{Block, Spanned};
 use super::{ConsulConfig, DefaultCheck, RegistrationConfig};
 
-/// With whether it is turned on. `id` is the top-level key.
+/// Gives the settings, and whether registration is on. `id` is the value of the top-level key.
 pub fn decode(
     mut block: Block,
     id: Option<String>,

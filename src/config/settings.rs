@@ -23,7 +23,7 @@ pub struct Config {
     pub driver: super::DriverConfig,
     pub cluster: Option<super::ClusterConfig>,
     pub secrets: super::SecretsConfig,
-    /// In the order written.
+    /// The tasks are in the order written.
     pub tasks: Vec<Task>,
     pub machine_sets: Vec<MachineSet>,
 }
@@ -68,12 +68,12 @@ pub struct KubernetesConfig {
     pub context: Option<String>,
 }
 
-/// With the environment filled in.
+/// How to reach Consul, with the values from the environment filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NomadConfig {
     pub endpoint: Endpoint,
     pub token: Option<Secret>,
-    /// For queries that name none.
+    /// The namespace for queries that name none.
     pub namespace: Option<String>,
     pub region: Option<String>,
     pub tls: ClientTls,

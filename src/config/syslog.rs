@@ -26,7 +26,7 @@ const FACILITIES: [(&str, u8); 20] = [
     ("local6", 22),
     ("local7", 23),
 ];
-/// Those of Linux, macOS and the BSDs.
+/// The syslog sockets of Linux, macOS and the BSDs.
 const SOCKETS: [&str; 3] = ["/dev/log", "/var/run/syslog", "/var/run/log"];
 
 pub fn decode(mut block: Block, host: &Host) -> Option<SyslogConfig> {

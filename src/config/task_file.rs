@@ -1,5 +1,5 @@
 //! Reads the file of `task create` into the API's task object. Unknown keys are passed on as they
-//! are written, so the daemon alone decides which keys a task may have.
+//! are written, since the daemon may know more keys than this program.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::task::{TaskName, TaskSpec, Values, Variables};
 
 pub struct TaskFile {
     pub name: TaskName,
-    /// Without `variable_files`.
+    /// The task's keys, without `variable_files`.
     pub task: Values,
     /// What the variable files assign. Any of it may be a secret.
     pub file_values: Values,

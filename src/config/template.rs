@@ -99,7 +99,7 @@ enum TemplateToken<'a> {
     Text(String),
     Word(&'a str),
     Open,
-    /// With the fields that follow it.
+    /// A closing parenthesis, with the fields that follow it.
     Close(&'a str),
     Pipe,
     Assign,

@@ -29,7 +29,7 @@ use crate::catalog::Catalogs;
 use crate::config::{Config, TaskRules};
 use crate::task::{Outcome, Run, Task};
 
-/// What both loops work with.
+/// The parts that the daemon and a batch both work with.
 #[derive(Clone)]
 pub struct Engine {
     pub config: Arc<Config>,

@@ -91,7 +91,7 @@ impl MachineStore {
         self.machines.get_mut(id).map(change);
     }
 
-    /// With its runs.
+    /// Deletes the machine's record, with its runs.
     pub async fn forget(&mut self, id: &TaskName) -> Result<(), StoreError> {
         if let Some(store) = &self.store {
             store.forget(id, Forget::All).await?;

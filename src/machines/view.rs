@@ -13,9 +13,9 @@ use crate::task::{Life, Machine, Presence, Reason, Stale, TaskName, Trace};
 
 #[derive(Clone)]
 pub struct FleetView {
-    /// By name.
+    /// The sets are sorted by name.
     pub sets: Vec<SetStatus>,
-    /// By set, and then oldest first.
+    /// The machines are sorted by set, and then oldest first.
     pub machines: Vec<MachineStatus>,
     /// How long it took to match the nodes and to plan.
     pub planned_in: Duration,
@@ -92,7 +92,7 @@ pub struct MachineStatus {
     pub status: String,
     /// The failure, or what it is waiting for, or what it has reported.
     pub message: String,
-    /// By tfsync's account or its own.
+    /// Whether its last run failed, or it has reported a failure itself.
     pub failed: bool,
     /// Null until it is provisioned.
     pub instance_id: Option<String>,

@@ -32,7 +32,7 @@ pub struct Product {
     pub max_answer: usize,
 }
 
-/// Of any status.
+/// A server's whole response, whatever its status.
 pub struct UpstreamResponse {
     pub status: StatusCode,
     pub body: Vec<u8>,

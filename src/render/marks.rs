@@ -2,8 +2,8 @@
 //! module derives from them.
 //!
 //! A mark is set as deep in a value as is known, since Terraform refuses a `for_each` over a marked
-//! map but not over a map of marked values. The marks are in an override file of their own, so the
-//! rest of the root module is the same with any of them left out.
+//! map but not over a map of marked values. The marks are in the `module` block itself: if an
+//! override file had them, Terraform would no longer refuse a misspelt argument of that block.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,13 +26,6 @@ pub struct Mark {
 }
 
 pub type Marks = BTreeSet<Mark>;
-
-/// An argument of the module block, ready for a template.
-#[derive(serde::Serialize)]
-pub struct MarkedArgument {
-    name: Identifier,
-    value: String,
-}
 
 impl Mark {
     fn new(path: &[&str]) -> Self {
@@ -73,13 +66,13 @@ fn guess<'a>(place: Place, path: &mut Vec<&'a str>, value: &'a Value, marks: &mu
     marks.extend(place.secret_parts(value).map(|_| Mark::new(path)));
 }
 
-pub fn arguments(marks: &Marks) -> Result<Vec<MarkedArgument>, RenderError> {
+/// For each variable that has a mark, the expression that gives it to the module.
+pub fn expressions(marks: &Marks) -> Result<BTreeMap<&str, String>, RenderError> {
     let paths = Vec::from_iter(marks.iter().map(|mark| &mark.path[..]));
-    let argument = |(name, paths): (&str, Vec<&[String]>)| {
-        let name = Identifier::new(name)?;
-        Ok(MarkedArgument { value: marked(&format!("var.{}", name.as_str()), &paths)?, name })
+    let expression = |(name, paths): (_, Vec<&[String]>)| {
+        Ok((name, marked(&format!("var.{}", Identifier::new(name)?.as_str()), &paths)?))
     };
-    by_first_key(&paths).into_iter().map(argument).collect()
+    by_first_key(&paths).into_iter().map(expression).collect()
 }
 
 /// An expression for `reference` with a mark at each of `paths`.

@@ -11,7 +11,7 @@ mod task_variables;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 use tera::{Context, Tera};
@@ -31,10 +31,11 @@ const VARIABLES: &str = "variables.tf";
 const CATALOG_VALUES: &str = "terraform.tfvars";
 const CATALOG_PARTS: &str = "catalog_override.tf.json";
 const PROVIDER_VALUES: &str = "providers.auto.tfvars";
-const NESTED_PROVIDER_ARGUMENTS: &str = "providers_override.tf.json";
+const NESTED_PROVIDERS: &str = "providers.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";
 const TASK_VALUES: &str = "variables.auto.tfvars";
-const MARKS: &str = "sensitive_override.tf";
+/// A task's directory may have it from an earlier release. It would override the providers.
+const FORMER_NESTED_PROVIDERS: &str = "providers_override.tf.json";
 
 const FILE_NAMES: [&str; 9] = [
     MAIN,
@@ -42,10 +43,10 @@ const FILE_NAMES: [&str; 9] = [
     CATALOG_VALUES,
     CATALOG_PARTS,
     PROVIDER_VALUES,
-    NESTED_PROVIDER_ARGUMENTS,
+    NESTED_PROVIDERS,
     TASK_VARIABLES,
     TASK_VALUES,
-    MARKS,
+    FORMER_NESTED_PROVIDERS,
 ];
 
 /// Every path that a root module's file can have, so that a driver can remove those left over.
@@ -60,7 +61,6 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
         (MAIN, include_str!("../../templates/main.tf.tera")),
         (VARIABLES, include_str!("../../templates/variables.tf.tera")),
         (TASK_VARIABLES, include_str!("../../templates/variables.module.tf.tera")),
-        (MARKS, include_str!("../../templates/sensitive_override.tf.tera")),
         ("tfvars", include_str!("../../templates/tfvars.tera")),
     ])
     .expect("the built-in templates parse");
@@ -88,6 +88,8 @@ pub struct RootModule {
     pub secrets: BTreeSet<String>,
     /// What Terraform is told is sensitive.
     pub marks: Marks,
+    /// What `main.tf` is rendered from, and its text without any mark.
+    unmarked_main: Arc<(Context, String)>,
 }
 
 #[derive(Clone)]
@@ -106,14 +108,18 @@ pub enum Secrecy {
 }
 
 impl RootModule {
-    pub fn with_marks(mut self, task: &Task, marks: Marks) -> Result<Self, RenderError> {
-        self.files.retain(|file| !file.is_marks());
-        if !marks.is_empty() {
-            let context = json!({ "task": task.name, "arguments": marks::arguments(&marks)? });
-            let text = TEMPLATES.render(MARKS, &Context::from_serialize(&context)?)?;
-            self.files.push(RootFile { name: MARKS, text, secrecy: Secrecy::Private });
+    pub fn with_marks(mut self, marks: Marks) -> Result<Self, RenderError> {
+        let mut context = self.unmarked_main.0.clone();
+        context.insert("marked", &marks::expressions(&marks)?);
+        for main in self.files.iter_mut().filter(|file| file.name == MAIN) {
+            main.text = TEMPLATES.render(MAIN, &context)?;
         }
         Ok(Self { marks, ..self })
+    }
+
+    /// The text that one of its files has without the marks, which change nothing that is built.
+    pub fn unmarked_text<'a>(&'a self, file: &'a RootFile) -> &'a str {
+        if file.name == MAIN { &self.unmarked_main.1 } else { &file.text }
     }
 
     /// Whether it is given so much that a variable travels in parts.
@@ -143,11 +149,6 @@ impl RootFile {
     /// Whether it says where the backend and the module are, as seen from this machine.
     pub fn has_places(&self) -> bool {
         self.name == MAIN
-    }
-
-    /// Whether it only tells Terraform what is sensitive, and so changes nothing that is built.
-    pub fn is_marks(&self) -> bool {
-        self.name == MARKS
     }
 
     /// Whether it has nothing but what the catalogs say.
@@ -185,8 +186,8 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     if !fed.in_parts.is_empty() {
         files.push(RootFile { name: CATALOG_PARTS, text: fed.in_parts, secrecy: Secrecy::Public });
     }
-    if let Some(text) = providers::nested_arguments(&providers) {
-        files.push(RootFile { name: NESTED_PROVIDER_ARGUMENTS, text, secrecy: Secrecy::Public });
+    if let Some(text) = providers::nested_blocks(&providers) {
+        files.push(RootFile { name: NESTED_PROVIDERS, text, secrecy: Secrecy::Public });
     }
     if !task_values.is_empty() {
         files.push(configuration(TASK_VARIABLES, Secrecy::Public)?);
@@ -199,8 +200,11 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     let private_values = provider_values.into_iter().chain(task_values).collect();
     let of_outputs = inputs.outputs().values().flat_map(|outputs| outputs.secrets());
     let secrets = task.secrets().chain(of_outputs).collect();
-    let root = RootModule { files, private_values, env, secrets, marks: Marks::new() };
-    root.with_marks(task, marks::of(task, inputs))
+    let unmarked_main = Arc::new((context, files[0].text.clone()));
+    let root =
+        RootModule { files, private_values, env, secrets, marks: Marks::new(), unmarked_main };
+    let marks = marks::of(task, inputs);
+    if marks.is_empty() { Ok(root) } else { root.with_marks(marks) }
 }
 
 /// All that the templates see. Each piece is an [`Identifier`], an [`Attribute`] or a comment line,
@@ -241,6 +245,7 @@ fn context(
         "fed": fed,
         "exports_outputs": task.links.exports_outputs,
         "task_variables": task_variables,
+        "marked": {},
         "secret_variable": (task.purpose == Purpose::Machine).then_some(MachineSet::PASSWORD),
     }))?)
 }

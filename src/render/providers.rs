@@ -1,8 +1,9 @@
 //! Provider blocks. They name only variables, so that their values stay in one private file.
 //!
 //! Only a provider's schema says whether `login { … }` is a block or a map, and CTS's language
-//! cannot tell the two apart. Terraform's JSON syntax leaves that to the schema too. So plain
-//! arguments go into `main.tf`, and nested ones into a JSON override of the same block.
+//! cannot tell the two apart. Terraform's JSON syntax leaves that to the schema too. So a
+//! provider with nested arguments has its block in JSON, and any other in `main.tf`. No block is
+//! split by an override file, since Terraform ignores the unknown arguments of such a block.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -16,7 +17,8 @@ pub struct ProviderBlock<'a> {
     name: Identifier,
     /// The root variable that holds its settings.
     variable: Identifier,
-    plain_arguments: Vec<Identifier>,
+    arguments: Vec<Identifier>,
+    is_nested: bool,
     #[serde(skip)]
     provider: &'a Provider,
 }
@@ -24,13 +26,12 @@ pub struct ProviderBlock<'a> {
 impl<'a> ProviderBlock<'a> {
     pub fn new(provider: &'a Provider, task: &Task) -> Result<Self, RenderError> {
         let suffix = if task.variables.contains_key(&provider.name) { "_provider" } else { "" };
-        let plain = provider.arguments.iter().filter(|(_, value)| !is_nested(value));
+        let names = provider.arguments.keys().map(|name| Identifier::new(name));
         Ok(Self {
             name: Identifier::new(&provider.name)?,
             variable: Identifier::new(&format!("{}{suffix}", provider.name))?,
-            plain_arguments: plain
-                .map(|(name, _)| Identifier::new(name))
-                .collect::<Result<_, _>>()?,
+            arguments: names.collect::<Result<_, _>>()?,
+            is_nested: provider.arguments.values().any(is_nested),
             provider,
         })
     }
@@ -41,17 +42,12 @@ impl<'a> ProviderBlock<'a> {
     }
 }
 
-/// The text of the override file, if any provider has nested arguments.
-pub fn nested_arguments(blocks: &[ProviderBlock]) -> Option<String> {
-    let mut providers = Values::new();
-    for block in blocks {
-        let mut nested = block.provider.arguments.clone();
-        nested.retain(|_, value| is_nested(value));
-        if !nested.is_empty() {
-            let body = references(&nested.into(), &format!("var.{}", block.variable.as_str()));
-            providers.insert(block.provider.name.clone(), body);
-        }
-    }
+/// The JSON blocks of the providers that have nested arguments, if there are any.
+pub fn nested_blocks(blocks: &[ProviderBlock]) -> Option<String> {
+    let providers = Values::from_iter(blocks.iter().filter(|block| block.is_nested).map(|block| {
+        let (variable, arguments) = block.setting();
+        (block.provider.name.clone(), references(&arguments, &format!("var.{variable}")))
+    }));
     (!providers.is_empty()).then(|| format!("{:#}\n", json!({ "provider": providers })))
 }
 

@@ -21,7 +21,7 @@ use crate::net::{self, NetError};
 use crate::sensitive::secrets_in;
 use crate::task::{Hook, HookAction, Provider, Secret, Task};
 
-/// For all the reads of one run.
+/// The time limit for all the reads of one run together.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Clones share their leases, which are renewed until the last one is dropped.

@@ -23,7 +23,7 @@ pub struct Machine {
     /// The machine that goes when this one has joined.
     pub replaces: Option<TaskName>,
     pub design: Arc<Design>,
-    /// Of its design and its module's contents.
+    /// The digest of its design and its module's contents.
     pub edition: Digest,
     pub host: Option<Placement>,
     pub trace: Trace,
@@ -36,7 +36,7 @@ pub struct Machine {
     pub presence: Presence,
     /// Whether it has ever had a node.
     pub has_joined: bool,
-    /// Of the password that it was given.
+    /// The digest of the password that it was given.
     pub password: Option<Digest>,
     pub own_report: Option<OwnReport>,
     /// A run for it is in progress, or waits for a slot.
@@ -102,7 +102,7 @@ pub struct Provision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub message: String,
-    /// In a row.
+    /// How many runs have failed in a row.
     pub count: u32,
     /// `None`: at once, which is how a start finds it.
     #[serde(skip)]
@@ -172,7 +172,7 @@ impl Machine {
         self.provision.as_ref().map(|provision| provision.instance_id.as_str())
     }
 
-    /// By tfsync's account or its own.
+    /// Whether its last run failed, or it has reported a failure itself.
     pub fn has_failed(&self) -> bool {
         let says_so = |report: &OwnReport| matches!(&*report.status, "error" | "failed");
         self.failure.is_some() || self.own_report.as_ref().is_some_and(says_so)

@@ -39,7 +39,7 @@ pub enum Data {
     Kv(BTreeMap<String, Vec<u8>>),
     /// By the key that the node has in `var.nodes`.
     Nodes(BTreeMap<String, Arc<Node>>),
-    /// By `Node::name`.
+    /// The names of the nodes that run a service.
     Occupied(BTreeSet<String>),
 }
 

@@ -30,7 +30,7 @@ type TaskEvents = BTreeMap<TaskName, TaskEvent>;
 pub struct Relay {
     cluster: ClusterLink,
     views: watch::Receiver<Arc<ClusterView>>,
-    /// By member id and URL.
+    /// The stream from each other member, by its id and URL.
     streams: BTreeMap<(String, String), AbortOnDropHandle<()>>,
     inbox: watch::Sender<Updates>,
     arrivals: watch::Receiver<Updates>,

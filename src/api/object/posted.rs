@@ -59,9 +59,6 @@ fn block(posted: &Values, keys: &[SpecKey], path: &str) -> Result<Values, String
     let names = Vec::from_iter(keys.iter().map(|key| key.api_name()));
     let mut block = Values::new();
     for (name, posted) in posted {
-        if posted.is_null() && NULLABLE.contains(&name.as_str()) {
-            continue;
-        }
         let Some(at) = names.iter().position(|known| known == name) else {
             let name = String::from_iter(name.chars().take(100));
             let help = match words::nearest(&name, names.iter().map(String::as_str)) {
@@ -71,6 +68,9 @@ fn block(posted: &Values, keys: &[SpecKey], path: &str) -> Result<Values, String
             };
             return Err(format!("{path}: unknown field `{name}`; {help}"));
         };
+        if posted.is_null() && NULLABLE.contains(&name.as_str()) {
+            continue;
+        }
         block.insert(keys[at].name.to_owned(), key(posted, keys[at], &format!("{path}.{name}"))?);
     }
     match keys.iter().find(|key| key.is_required && !block.contains_key(key.name)) {

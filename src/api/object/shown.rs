@@ -57,7 +57,7 @@ impl TaskObject {
     }
 }
 
-/// The task's spec, with the values that replies give resolved and not as written.
+/// The task's spec as CTS's replies give it, with some defaults filled in.
 fn as_in_cts(task: &Task) -> TaskSpec {
     let mut spec = task.spec.clone();
     spec.description = redact_urls(&spec.description).into_owned();

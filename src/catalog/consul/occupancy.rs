@@ -31,7 +31,7 @@ struct OccupancyReader<'a> {
     agent: &'a Agent,
     scope: &'a Scope,
     aside: &'a [String],
-    /// Until Consul says that it has none.
+    /// Consul is taken to have namespaces until it says that it has none.
     has_namespaces: bool,
 }
 

@@ -21,8 +21,8 @@ pub enum Topic {
 
 /// What one read of a topic gave.
 pub struct Fetched {
-    /// Instances of any health. One that only fails a check has plainly not been hidden by an ACL,
-    /// so it can be taken out at once, with no second read.
+    /// Instances of any health. An instance that turns failing is still listed, so no second read
+    /// is needed to show that an ACL has not hidden it.
     pub found: Data,
     pub index: u64,
     pub filtering: Filtering,

@@ -16,7 +16,7 @@ pub struct Contents {
     generation: u64,
     services: ServiceIndex,
     kv: BTreeMap<String, String>,
-    /// By their key in `var.nodes`.
+    /// The nodes, by their key in `var.nodes`.
     nodes: BTreeMap<String, Arc<task::Node>>,
 }
 

@@ -73,7 +73,7 @@ impl<T: Object> Mirrors<T> {
 }
 
 impl<T: Object> ObjectStore<T> {
-    /// In order of subject, namespace and name.
+    /// The wanted objects, in order of subject, namespace and name.
     pub fn matching(&self, wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
         self.lock().values().filter(|object| wanted(object)).cloned().collect()
     }

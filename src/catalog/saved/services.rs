@@ -20,7 +20,7 @@ pub struct Services {
     /// Every service that matches one of these is in `instances`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     regexps: BTreeSet<String>,
-    /// By service. One that was asked for and has none is there too.
+    /// Each service's instances. A service that was asked for and has none is listed too.
     #[serde(deserialize_with = "super::distinct")]
     instances: BTreeMap<String, Vec<Instance>>,
     /// The services whose instances the catalog could not tell.

@@ -164,7 +164,7 @@ struct PlannedCall<'a> {
 struct InspectionReply {
     changes_present: bool,
     plan: String,
-    /// Of the plan's inputs. A CTS daemon gives none.
+    /// The digest of the plan's inputs. A CTS daemon gives none.
     digest: Option<String>,
 }
 

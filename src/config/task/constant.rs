@@ -21,9 +21,9 @@ use super::loops;
 use crate::config::syntax::would_be_rounded;
 
 const CHECKED: &str = "checked_arithmetic";
-/// In one object. The parser compares each key with each.
+/// The most keys in one object. The parser compares each key with every other.
 const MAX_KEYS: usize = 10_000;
-/// In one expression. Each is a level of recursion.
+/// The most splats in one expression. Each is a level of recursion.
 const MAX_SPLATS: usize = 64;
 
 /// Refuses text that the parser would be slow on, with an offset and the limit.

@@ -71,9 +71,9 @@ impl Visit for Survey {
 
 struct Loops {
     whole: Survey,
-    /// By the loops that the visit is in.
+    /// How often the enclosing loops repeat the expression that is being visited.
     repeats: usize,
-    /// In bytes.
+    /// The largest estimate so far, in bytes.
     worst: usize,
 }
 

@@ -11,7 +11,7 @@ use crate::config::spec::{self, Location};
 use crate::task::spec::{SERVICE_KEYS, ServiceSpec, SpecBlock};
 use crate::task::{Input, Role, Selector, StringMap, Subject, TaskSpec, Variable};
 
-/// By id.
+/// The top-level `service` blocks, by id.
 pub struct ServiceBlocks(BTreeMap<String, (ServiceSpec, ServiceSelection)>);
 
 #[derive(Clone, Default)]

@@ -27,7 +27,7 @@ const THROTTLED_RETRIES: u32 = 30;
 
 /// A client for the service's host, and for the upload and log hosts that the service names.
 pub struct HcpHost {
-    /// With no `/` at the end.
+    /// The service's URL, with no `/` at the end.
     address: String,
     server: Server,
     elsewhere: OnceCell<reqwest::Client>,

@@ -48,9 +48,9 @@ pub async fn write(
         let present = list(api, workspace).await?;
         for old in &present {
             let is_wanted = wanted.iter().any(|it| it.is(old));
-            let to_preempt = is_wanted || shadows_input(job, old);
+            let in_the_way = is_wanted || shadows_input(job, old);
             let is_ours = old.text("description").starts_with(MARK);
-            if to_preempt && !is_ours && !workspace.was_driven_by_cts() {
+            if in_the_way && !is_ours && !workspace.was_driven_by_cts() {
                 return Err(DriverError::Service(format!(
                     "the workspace {} has a variable {:?} that tfsync did not make, and the task \
                      sets it too; delete it there",
@@ -58,7 +58,7 @@ pub async fn write(
                     old.text("key")
                 )));
             }
-            if !is_wanted && (is_ours || to_preempt) {
+            if !is_wanted && (is_ours || in_the_way) {
                 let what = format!("delete the variable {}", old.text("key"));
                 let path = workspace.path(&format!("/vars/{}", old.id));
                 match api.write(&what, Method::DELETE, &path, None).await {

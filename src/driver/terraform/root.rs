@@ -16,8 +16,8 @@ pub fn claim(task: &Task) -> Result<(), DriverError> {
     }
     let main = std::fs::read_to_string(dir.join("main.tf")).unwrap_or_default();
     let left_by_cts = main.contains(&format!("module \"{}\"", task.name));
-    let to_preempt = file_names().map(|name| dir.join(name)).find(|path| path.exists());
-    if let Some(path) = to_preempt.filter(|_| !left_by_cts) {
+    let in_the_way = file_names().map(|name| dir.join(name)).find(|path| path.exists());
+    if let Some(path) = in_the_way.filter(|_| !left_by_cts) {
         return Err(DriverError::NotOurs(path));
     }
     files::create_dir(dir, 0o750)?;

@@ -144,7 +144,7 @@ fn without(job: &Job, unmarked: &Unmarked) -> Result<Job, RunError> {
         return Ok(job.clone());
     }
     let marks = job.root.marks.iter().filter(|mark| !unmarked.contains(&mark.value()));
-    let root = RootModule::clone(&job.root).with_marks(&job.task, marks.cloned().collect())?;
+    let root = RootModule::clone(&job.root).with_marks(marks.cloned().collect())?;
     Ok(Job { root: Arc::new(root), ..job.clone() })
 }
 

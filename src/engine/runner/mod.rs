@@ -40,7 +40,7 @@ pub struct Runner {
     pub notifications: TaskTracker,
 }
 
-/// What to run.
+/// A task with the inputs for one run, and who asked for it.
 #[derive(Clone)]
 pub struct RunRequest {
     pub task: Arc<Task>,
@@ -174,14 +174,13 @@ impl Runner {
         contents: Option<Digest>,
     ) -> Digest {
         let is_shared = self.config.cluster.is_some();
-        let files =
-            root.files.iter().filter(|file| !(file.is_marks() || is_shared && file.has_places()));
+        let files = root.files.iter().filter(|file| !(is_shared && file.has_places()));
         let requirements = Vec::from_iter(task.providers.iter().map(|it| &it.requirement));
         let module = (&task.module, &task.version, &task.arguments, task.links.exports_outputs);
         Digest::of(&(
             // Keyed, so that the digest is no way to test a guess at a secret.
             self.store.key().expose(),
-            Vec::from_iter(files.map(|file| (file.name, &file.text))),
+            Vec::from_iter(files.map(|file| (file.name, root.unmarked_text(file)))),
             Vec::from_iter(root.env.iter().map(|(name, value)| (name, value.expose()))),
             inputs.trigger(),
             (module, requirements, contents),

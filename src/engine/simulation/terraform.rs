@@ -16,7 +16,7 @@ use crate::driver::{Consent, DiscardResult, Driver, DriverError, Intent, Job};
 use crate::render::Site;
 use crate::task::{Changes, Digest, Outputs, Plan, Task};
 
-/// Of a plan, and of each change.
+/// How long a plan takes, and each change of an apply.
 const STEP: Duration = Duration::from_secs(1);
 
 /// From an instance's key to the edition of the task that made or last changed its resource.

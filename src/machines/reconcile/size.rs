@@ -15,7 +15,7 @@ struct Sizing<'a> {
     plan: &'a mut SetPlan,
     /// The members that no decision has been made about yet, oldest first.
     members: Vec<&'a Machine>,
-    /// By the id of the member that each replaces.
+    /// The successors, by the id of the member that each replaces.
     successors: HashMap<&'a TaskName, &'a Machine>,
 }
 

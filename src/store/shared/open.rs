@@ -62,7 +62,7 @@ async fn prepare(
     Err(StoreError::Cluster(format!("its key `{HEADER}` can be neither read nor created")))
 }
 
-/// With its `modify_index`.
+/// Gives the header with its `modify_index`.
 async fn read_header(kv: &TextKv) -> Result<Option<(StoreHeader, u64)>, StoreError> {
     let Some(entry) = kv.entry(HEADER).await? else { return Ok(None) };
     let text = String::from_utf8_lossy(&entry.value);

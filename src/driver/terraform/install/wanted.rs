@@ -11,11 +11,11 @@ pub const DISTRIBUTIONS: [Distribution; 2] = [Distribution::Terraform, Distribut
 
 /// What a distribution is called in each place.
 pub struct Names {
-    /// In messages, and in the binary's own `version` output.
+    /// Its name in messages, and in the binary's own `version` output.
     pub product: &'static str,
     /// The binary, and the start of a release's file names.
     pub program: &'static str,
-    /// In the configuration, and on conda-forge.
+    /// Its name in the configuration, and on conda-forge.
     pub package: &'static str,
 }
 

@@ -58,7 +58,7 @@ pub struct WarmLease {
 
 /// The providers in a task's directory that may be kept warm.
 struct Installation {
-    /// By address.
+    /// Each provider's address, with its binary.
     binaries: Vec<(String, PathBuf)>,
     digest: Digest,
 }
