@@ -29,7 +29,7 @@ use crate::task::{Inputs, MachineSet, Purpose, Secret, Task, Values};
 const MAIN: &str = "main.tf";
 const VARIABLES: &str = "variables.tf";
 const CATALOG_VALUES: &str = "terraform.tfvars";
-const CATALOG_PARTS: &str = "catalog_override.tf.json";
+pub const CATALOG_PARTS: &str = "catalog_override.tf.json";
 const PROVIDER_VALUES: &str = "providers.auto.tfvars";
 const NESTED_PROVIDERS: &str = "providers.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";

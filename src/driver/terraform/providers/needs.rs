@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::driver::terraform::DATA_DIR;
 use crate::files::blocking;
-use crate::render::file_names;
+use crate::render::{CATALOG_PARTS, file_names};
 use crate::task::is_local_source;
 
 /// The most modules that are read, so that a cycle of module calls ends.
@@ -39,7 +39,7 @@ impl Needs {
         let mut due = vec![(String::new(), root.to_owned())];
         for _ in 0..MAX_MODULES {
             let Some((key, dir)) = due.pop() else { break };
-            let Some(files) = configuration(&dir) else {
+            let Some(files) = configuration(&dir, key.is_empty()) else {
                 needs.is_partial = true;
                 continue;
             };
@@ -92,13 +92,15 @@ impl Needs {
 }
 
 /// Each file of a module by name, in the shape of Terraform's JSON syntax.
-fn configuration(dir: &Path) -> Option<Vec<(String, Value)>> {
+fn configuration(dir: &Path, is_root: bool) -> Option<Vec<(String, Value)>> {
     let entries = fs::read_dir(dir).ok()?.flatten();
     let mut names: Vec<_> = entries.filter_map(|it| it.file_name().into_string().ok()).collect();
     names.retain(|name| {
         let stem = name.trim_end_matches(".json");
         !name.starts_with('.') && (stem.ends_with(".tf") || stem.ends_with(".tofu"))
     });
+    // The catalog's data names no provider, and would take ten times its size once parsed.
+    names.retain(|name| !(is_root && name == CATALOG_PARTS));
     names.sort();
     let parse = |name: String| {
         let text = fs::read_to_string(dir.join(&name)).ok()?;
