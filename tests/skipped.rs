@@ -1,7 +1,5 @@
 //! One odd entry stops nothing beside it: it is passed on, or it keeps what was last applied for it.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
 use crate::support::{Consul, Daemon, Nomad, World, task, until, until_eq};
@@ -156,10 +154,7 @@ fn a_new_owner_keeps_what_the_last_one_applied_and_no_secret_is_stored_for_that(
     a.settle("keys");
     assert_eq!(a.stop(), 0);
     let objects = consul.entries(&format!("{}/tasks/objects/keys/", Consul::CLUSTER));
-    let stored = String::from_iter(objects.iter().map(|object| {
-        let gzip = BASE64_STANDARD.decode(object.value.trim_matches('"')).unwrap();
-        std::io::read_to_string(GzDecoder::new(&*gzip)).unwrap()
-    }));
+    let stored = String::from_iter(objects.into_iter().map(|object| object.value));
     assert!(stored.contains(r#""consul_kv":{"app/a":[49]}"#), "{stored}");
 
     consul.delete_kv("app/password");

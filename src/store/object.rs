@@ -1,5 +1,6 @@
-//! The large parts of revisions. Each is stored under the digest of its content, as JSON in gzip
-//! and base64, so revisions that had the same inputs or resources share one.
+//! The large parts of revisions. Each is stored under the digest of its content, so revisions that
+//! had the same inputs or resources share one. It is JSON; if that is long, it is a JSON string with
+//! the gzip of it in base64.
 
 use std::io::Write;
 
@@ -13,6 +14,8 @@ use crate::task::Digest;
 
 /// The most that an object may take once it is packed.
 const MAX_BYTES: usize = 16 << 20;
+/// To set up a compressor takes longer than to store this much, and Terraform's start waits for it.
+const MAX_PLAIN_BYTES: usize = 16 << 10;
 
 pub struct PackedObject {
     pub address: Digest,
@@ -24,14 +27,22 @@ pub fn pack<T: Serialize + Default + PartialEq>(value: &T) -> Option<PackedObjec
     if *value == T::default() {
         return None;
     }
-    let (plain, mut gzip) = (json(value), GzEncoder::new(Vec::new(), Compression::fast()));
+    let plain = json(value);
+    let address = Digest::of(&plain);
+    if plain.len() <= MAX_PLAIN_BYTES {
+        return Some(PackedObject { address, text: plain });
+    }
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     gzip.write_all(plain.as_bytes()).ok()?;
     let text = json(&BASE64_STANDARD.encode(gzip.finish().ok()?));
-    (text.len() <= MAX_BYTES).then(|| PackedObject { address: Digest::of(&plain), text })
+    (text.len() <= MAX_BYTES).then_some(PackedObject { address, text })
 }
 
 /// `None` if the text cannot be read.
 pub fn unpack<T: DeserializeOwned>(text: &str) -> Option<T> {
-    let gzip = BASE64_STANDARD.decode(serde_json::from_str::<&str>(text).ok()?).ok()?;
+    let Ok(base64) = serde_json::from_str::<&str>(text) else {
+        return serde_json::from_str(text).ok();
+    };
+    let gzip = BASE64_STANDARD.decode(base64).ok()?;
     serde_json::from_str(&std::io::read_to_string(GzDecoder::new(&*gzip)).ok()?).ok()
 }
