@@ -28,7 +28,7 @@ use self::fact::Fact;
 pub use self::fact::Forget;
 use self::key::KeyKind;
 pub use self::machines::Scale;
-pub use self::revisions::{ApplyEnd, StoredApply, TaskRecord};
+pub use self::revisions::{ApplyEnd, PackedInputs, StoredApply, TaskRecord};
 use self::shared::ConsulStore;
 use self::sqlite::Sqlite;
 use self::storage::Storage;

@@ -17,6 +17,7 @@ const MAX_BYTES: usize = 16 << 20;
 /// To set up a compressor takes longer than to store this much, and Terraform's start waits for it.
 const MAX_PLAIN_BYTES: usize = 16 << 10;
 
+#[derive(Clone)]
 pub struct PackedObject {
     pub address: Digest,
     pub text: String,

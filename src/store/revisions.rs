@@ -25,6 +25,15 @@ pub struct TaskRecord {
     pub digest: Option<Digest>,
     pub applied: Option<Applied>,
     pub hold: Option<Arc<Hold>>,
+    pub revisions: Revisions,
+}
+
+/// A run's inputs as its revision keeps them. To pack large ones takes a while, and no I/O.
+#[derive(Clone)]
+pub struct PackedInputs {
+    pub index: Arc<InputIndex>,
+    addresses: InputObjects,
+    objects: Vec<PackedObject>,
 }
 
 /// The inputs that Terraform last applied. They are large and seldom needed, so they stay packed
@@ -43,6 +52,20 @@ pub struct ApplyEnd {
     pub marking: Option<Marking>,
     /// They replace the stored outputs if the result is `Applied`, unless it was a destroy.
     pub outputs: Option<Arc<Outputs>>,
+}
+
+impl PackedInputs {
+    pub fn of(inputs: &Inputs) -> Self {
+        let index = inputs.index();
+        let objects =
+            [object::pack(&index), object::pack(&LastApply::of(inputs).without_secrets())];
+        let [index_address, entries] = objects.each_ref().map(|it| Some(it.as_ref()?.address));
+        Self {
+            index: Arc::new(index),
+            addresses: InputObjects { index: index_address, entries },
+            objects: objects.into_iter().flatten().collect(),
+        }
+    }
 }
 
 impl StoredApply {
@@ -71,7 +94,7 @@ impl Store {
         if let (Some(applied), Some(shared)) = (&mut applied, &self.shared) {
             shared.withheld.restore(&key, applied);
         }
-        Ok(TaskRecord { digest, applied, hold })
+        Ok(TaskRecord { digest, applied, hold, revisions })
     }
 
     pub async fn applied(&self, name: &TaskName) -> Result<Option<Applied>, StoreError> {
@@ -99,23 +122,23 @@ impl Store {
     }
 
     /// Records that an apply is about to start, which leaves the task due until `make_current`.
-    /// It fills in `content.inputs`, and gives the index of `inputs`.
+    /// `before` is the task's record as the run read it. `content.inputs` is filled in here.
     pub async fn begin_revision(
         &self,
         name: &TaskName,
+        before: &TaskRecord,
         content: RevisionContent,
         caller: Caller,
-        inputs: Inputs,
-    ) -> Result<InputIndex, StoreError> {
-        let (index, inputs, objects) = blocking(move || pack_inputs(&inputs)).await;
-        let (content, start_time) = (RevisionContent { inputs, ..content }, Timestamp::now());
+        inputs: PackedInputs,
+    ) -> Result<(), StoreError> {
+        let content = RevisionContent { inputs: inputs.addresses, ..content };
+        let (key, start_time) = (self.kind.key(name), Timestamp::now());
         let revision = Revision { content, caller: Some(caller), start_time, completion: None };
-        let key = self.kind.key(name);
         let begin = |revisions: &mut Revisions| {
             revisions.push(revision);
             Some(make_due(&key))
         };
-        self.update(&key, objects, begin).await.map(|()| index)
+        self.update(&key, before.revisions.clone(), inputs.objects, begin).await
     }
 
     /// Completes the revision that was begun, unless the task has been forgotten since.
@@ -142,7 +165,7 @@ impl Store {
             };
             Some(vec![Fact::Outputs.set(outputs)])
         };
-        self.update(&key, Vec::from_iter(resources), complete).await
+        self.update(&key, self.revisions(name).await?, Vec::from_iter(resources), complete).await
     }
 
     /// Records that all of the run that applied the newest revision has succeeded.
@@ -154,7 +177,7 @@ impl Store {
                 ApplyResult::Succeeded;
             Some(vec![Fact::Current.set(id)])
         };
-        self.update(&self.kind.key(name), Vec::new(), succeed).await
+        self.update(&self.kind.key(name), self.revisions(name).await?, Vec::new(), succeed).await
     }
 
     /// Records that the infrastructure may no longer match the newest revision.
@@ -168,21 +191,22 @@ impl Store {
     pub async fn fill_in_entries(
         &self,
         name: &TaskName,
+        before: &TaskRecord,
         inputs: &Inputs,
     ) -> Result<(), StoreError> {
-        let InputObjects { index: Some(_), entries: None } =
-            self.revisions(name).await?.applied_inputs()
+        let InputObjects { index: Some(_), entries: None } = before.revisions.applied_inputs()
         else {
             return Ok(());
         };
         let inputs = inputs.clone();
-        let (_, inputs, objects) = blocking(move || pack_inputs(&inputs)).await;
+        let PackedInputs { addresses, objects, .. } =
+            blocking(move || PackedInputs::of(&inputs)).await;
         let fill_in = |revisions: &mut Revisions| {
-            let revision = revisions.newest_mut().filter(|it| it.content.inputs != inputs)?;
-            revision.content.inputs = inputs;
+            let revision = revisions.newest_mut().filter(|it| it.content.inputs != addresses)?;
+            revision.content.inputs = addresses;
             Some(vec![Fact::Current.set(Some(revision.id()))])
         };
-        self.update(&self.kind.key(name), objects, fill_in).await
+        self.update(&self.kind.key(name), before.revisions.clone(), objects, fill_in).await
     }
 
     pub(super) async fn object(
@@ -195,14 +219,14 @@ impl Store {
     }
 
     /// `change` gives what else to write with the revisions, or `None` to write nothing. Only the
-    /// run that has the task's permit calls this, so nothing comes between the read and the write.
+    /// run that has the task's permit calls this, so `revisions` are still those in the store.
     async fn update(
         &self,
         key: &StoreKey,
+        mut revisions: Revisions,
         objects: Vec<PackedObject>,
         change: impl FnOnce(&mut Revisions) -> Option<Vec<FactUpdate>>,
     ) -> Result<(), StoreError> {
-        let mut revisions = self.revisions(&key.name).await?;
         let stored = revisions.objects();
         let Some(mut updates) = change(&mut revisions) else { return Ok(()) };
         let needed = revisions.objects();
@@ -219,13 +243,6 @@ impl Store {
 fn make_due(key: &StoreKey) -> Vec<FactUpdate> {
     let facts = [Fact::Current, Fact::Baseline].into_iter();
     facts.filter(|fact| Fact::of(key.kind).contains(fact)).map(Fact::remove).collect()
-}
-
-fn pack_inputs(inputs: &Inputs) -> (InputIndex, InputObjects, Vec<PackedObject>) {
-    let index = inputs.index();
-    let objects = [object::pack(&index), object::pack(&LastApply::of(inputs).without_secrets())];
-    let [index_address, entries] = objects.each_ref().map(|it| Some(it.as_ref()?.address));
-    (index, InputObjects { index: index_address, entries }, objects.into_iter().flatten().collect())
 }
 
 fn pack_state(state: StateSummary) -> (Option<StateRecord>, Option<PackedObject>) {

@@ -1,6 +1,6 @@
 //! The entries that a task's last apply had, to stand in for those that can no longer be used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -55,14 +55,19 @@ impl LastApply {
 
     /// Leaves out each entry that has what looks like a secret in its value, meta or tags.
     pub fn without_secrets(mut self) -> Self {
-        let in_meta = |meta: &Labels| meta.iter().any(|(key, it)| holds_secret(key, &it.into()));
-        let in_tags =
-            |tags: &[String]| tags.iter().any(|tag| holds_secret("", &tag.as_str().into()));
-        self.services.retain(|_, one| {
-            !(in_meta(&one.meta) || in_meta(&one.node_meta) || in_tags(&one.tags))
-        });
-        self.catalog_services.retain(|_, tags| !in_tags(tags));
-        self.nodes.retain(|_, node| !in_meta(&node.meta));
+        // Instances share most of their meta and tags, so each is judged once.
+        let mut judged = HashMap::new();
+        let mut is_secret = |name: &str, text: &str| {
+            let key = (name.to_owned(), text.to_owned());
+            *judged.entry(key).or_insert_with(|| holds_secret(name, &text.into()))
+        };
+        let mut is_clean = |metas: &[&Labels], tags: &[String]| {
+            let tags = tags.iter().map(|tag| ("", tag.as_str()));
+            !metas.iter().flat_map(|it| it.iter()).chain(tags).any(|(key, it)| is_secret(key, it))
+        };
+        self.services.retain(|_, one| is_clean(&[&one.meta, &one.node_meta], &one.tags));
+        self.catalog_services.retain(|_, tags| is_clean(&[], tags));
+        self.nodes.retain(|_, node| is_clean(&[&node.meta], &[]));
         self.consul_kv
             .retain(|key, value| !holds_secret(key, &String::from_utf8_lossy(value).into()));
         self

@@ -14,19 +14,27 @@ use crate::driver::{DiscardResult, DriverError};
 use crate::engine::admission::{
     Admission, Candidate, Deferral, Denial, Evidence, Operation, StateCheck, admit,
 };
+use crate::files::blocking;
+use crate::store::PackedInputs;
 use crate::task::{Applied, Changes, Hold, Plan, Task, Trigger};
 
 impl Runner {
     /// Applies the task, unless `force` is off and nothing has changed, or unless it is held.
     pub async fn converge(&self, request: &RunRequest, trigger: Trigger, force: bool) -> RunReport {
         let work = async {
-            // A change nearly always ends in an apply, so the check of the state starts at once.
-            let sees_state = async {
-                trigger == Trigger::Change
-                    && self.driver.sees_state(&request.task).await == Some(true)
-            };
-            let (has_state, run) = tokio::join!(sees_state, self.prepare(request));
-            self.apply_if_due(&Prepared { has_state, ..run? }, trigger, force).await
+            if trigger != Trigger::Change {
+                return self.apply_if_due(&self.prepare(request).await?, trigger, force).await;
+            }
+            // A change nearly always ends in an apply, so all that one needs is begun at once.
+            let inputs = request.inputs.clone();
+            let (sees_state, run, packed) = tokio::join!(
+                self.driver.sees_state(&request.task),
+                self.prepare(request),
+                blocking(move || PackedInputs::of(&inputs)),
+            );
+            let run =
+                Prepared { has_state: sees_state == Some(true), packed: Some(packed), ..run? };
+            self.apply_if_due(&run, trigger, force).await
         };
         self.report(request, trigger, work).await
     }
@@ -126,10 +134,10 @@ impl Runner {
         let has_outputs = run.before.applied.as_ref().is_some_and(|it| it.outputs.is_some());
         let force = force || task.links.exports_outputs && !has_outputs;
         if !force && run.before.digest == Some(run.desired) {
-            if matches!(trigger, Trigger::Start | Trigger::Handover) {
-                self.store.fill_in_entries(name, &run.request.inputs).await?;
-            }
             if held.is_none() && trigger != Trigger::Sync {
+                if matches!(trigger, Trigger::Start | Trigger::Handover) {
+                    self.store.fill_in_entries(name, &run.before, &run.request.inputs).await?;
+                }
                 return Ok(Conclusion::Unchanged);
             }
             // After a hold, the task's directory still has the inputs that were held.

@@ -13,10 +13,11 @@ use super::report::Conclusion;
 use super::{Prepared, RunError, Runner, hooks};
 use crate::driver::{DriverError, Intent};
 use crate::engine::admission::{Admitted, ApplyMode, hold_digest};
+use crate::files::blocking;
 use crate::panos;
 use crate::secrets::mask;
 use crate::sensitive::redact_urls;
-use crate::store::ApplyEnd;
+use crate::store::{ApplyEnd, PackedInputs};
 use crate::task::{
     ApplyResult, Changes, Digest, Hold, HookEvent, InputDiff, InputIndex, InputObjects, Inputs,
     Outputs, Plan, RevisionContent, StateSummary,
@@ -29,7 +30,7 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
 struct ApplyProducts {
     changes: Changes,
     outputs: Option<Arc<Outputs>>,
-    index: InputIndex,
+    index: Arc<InputIndex>,
 }
 
 impl Runner {
@@ -97,8 +98,12 @@ impl Runner {
         }
         let inputs = if is_destroy { Inputs::default() } else { request.inputs.clone() };
         let content = self.revision_content(run, is_destroy, &inputs);
-        let index =
-            self.store.begin_revision(name, content, request.caller.clone(), inputs).await?;
+        let packed = match run.packed.clone() {
+            Some(packed) => packed,
+            None => blocking(move || PackedInputs::of(&inputs)).await,
+        };
+        let (index, caller) = (packed.index.clone(), request.caller.clone());
+        self.store.begin_revision(name, &run.before, content, caller, packed).await?;
 
         let applied = async {
             let changes = self.call_driver(run, mode).await?;

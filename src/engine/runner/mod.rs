@@ -27,7 +27,7 @@ use crate::files::blocking;
 use crate::panos::CommitError;
 use crate::render::{self, RenderError, RootModule};
 use crate::secrets::{self, SecretError, Secrets};
-use crate::store::{Store, StoreError, TaskRecord};
+use crate::store::{PackedInputs, Store, StoreError, TaskRecord};
 use crate::task::{Caller, Digest, Inputs, Lease, Marking, Task};
 
 #[derive(Clone)]
@@ -99,6 +99,8 @@ struct Prepared<'a> {
     before: TaskRecord,
     /// Whether its state has been seen already.
     has_state: bool,
+    /// The inputs for its revision, if they have been packed already.
+    packed: Option<PackedInputs>,
 }
 
 impl Prepared<'_> {
@@ -205,6 +207,15 @@ impl Runner {
             tokio::join!(blocking(render), self.store.record(&request.task.name));
         let (job, module) = rendered?;
         let (desired, marking, before) = (job.digest, OnceLock::new(), before?);
-        Ok(Prepared { request, desired, module, marking, job, before, has_state: false })
+        Ok(Prepared {
+            request,
+            desired,
+            module,
+            marking,
+            job,
+            before,
+            has_state: false,
+            packed: None,
+        })
     }
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{ports, tools};
 use crate::consul::kv::{Kv, Op};
-use crate::store::{ApplyEnd, Created, Store, StoreError, Switch};
+use crate::store::{ApplyEnd, Created, PackedInputs, Store, StoreError, Switch};
 use crate::task::{
     ApplyResult, Caller, Digest, Hold, InputDiff, Inputs, Outcome, Plan, RevisionContent, Run,
     StateSummary, TaskName, Trigger,
@@ -121,7 +121,8 @@ pub fn failed(error: &str) -> Run {
 /// Records that an apply with the desired digest of `desired` has begun.
 pub async fn begin(store: &Store, task: &TaskName, desired: &str) -> Result<(), StoreError> {
     let content = RevisionContent { desired: digest(desired), ..RevisionContent::default() };
-    store.begin_revision(task, content, Caller::Tfsync, Inputs::default()).await.map(drop)
+    let (before, inputs) = (store.record(task).await?, PackedInputs::of(&Inputs::default()));
+    store.begin_revision(task, &before, content, Caller::Tfsync, inputs).await
 }
 
 /// Records a whole apply. It leaves the one output `out`, and one resource that is named `value`.
