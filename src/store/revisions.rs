@@ -83,12 +83,14 @@ impl StoredApply {
 impl Store {
     pub async fn record(&self, name: &TaskName) -> Result<TaskRecord, StoreError> {
         let key = self.kind.key(name);
-        let (revisions, current, outputs, hold) = tokio::try_join!(
-            self.revisions(name),
-            self.storage().get(&key, Fact::Current),
-            self.storage().get(&key, Fact::Outputs),
-            self.hold(name)
-        )?;
+        let (storage, facts) =
+            (self.storage(), [Fact::Revisions, Fact::Current, Fact::Outputs, Fact::Hold]);
+        let texts = storage.facts_of(&key, &facts).await?;
+        let revisions: Revisions =
+            storage.decode(&key, Fact::Revisions, texts[0].as_deref())?.unwrap_or_default();
+        let current = storage.decode(&key, Fact::Current, texts[1].as_deref())?;
+        let outputs = storage.decode(&key, Fact::Outputs, texts[2].as_deref())?;
+        let hold = storage.decode(&key, Fact::Hold, texts[3].as_deref())?;
         let digest = current.and_then(|id| revisions.desired(id));
         let mut applied = revisions.applied(outputs);
         if let (Some(applied), Some(shared)) = (&mut applied, &self.shared) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, try_join_all};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
@@ -18,6 +18,10 @@ pub trait Storage: Send + Sync {
     fn damaged(&self, reason: String) -> StoreError;
 
     fn fact(&self, key: &StoreKey, fact: Fact) -> StoreFuture<'_, Option<String>>;
+    /// The texts of several facts of one key, in the order asked for.
+    fn facts_of(&self, key: &StoreKey, facts: &[Fact]) -> StoreFuture<'_, Vec<Option<String>>> {
+        Box::pin(try_join_all(facts.iter().map(|fact| self.fact(key, *fact))))
+    }
     /// The fact's text for each name of this kind that has it.
     fn facts(&self, kind: KeyKind, fact: Fact) -> StoreFuture<'_, BTreeMap<String, String>>;
     /// Makes all of the updates, or none.
@@ -41,8 +45,16 @@ impl dyn Storage + '_ {
         key: &StoreKey,
         fact: Fact,
     ) -> Result<Option<T>, StoreError> {
-        let text = self.fact(key, fact).await?;
-        text.map(|text| self.parse(key.kind, key.name.as_str(), fact, &text)).transpose()
+        self.decode(key, fact, self.fact(key, fact).await?.as_deref())
+    }
+
+    pub fn decode<T: DeserializeOwned>(
+        &self,
+        key: &StoreKey,
+        fact: Fact,
+        text: Option<&str>,
+    ) -> Result<Option<T>, StoreError> {
+        text.map(|text| self.parse(key.kind, key.name.as_str(), fact, text)).transpose()
     }
 
     pub async fn get_all<T: DeserializeOwned>(

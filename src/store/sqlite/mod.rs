@@ -132,14 +132,14 @@ impl Storage for Sqlite {
     }
 
     fn fact(&self, key: &StoreKey, fact: Fact) -> StoreFuture<'_, Option<String>> {
-        let (kind, name) = columns(key);
+        let key = key.clone();
+        self.read(move |connection| get_fact(connection, &key, fact))
+    }
+
+    fn facts_of(&self, key: &StoreKey, facts: &[Fact]) -> StoreFuture<'_, Vec<Option<String>>> {
+        let (key, facts) = (key.clone(), facts.to_vec());
         self.read(move |connection| {
-            connection
-                .prepare_cached(
-                    "SELECT value FROM facts WHERE kind = ?1 AND name = ?2 AND fact = ?3",
-                )?
-                .query_row(params![kind, name, fact.to_string()], |row| row.get(0))
-                .optional()
+            facts.iter().map(|it| get_fact(connection, &key, *it)).collect()
         })
     }
 
@@ -235,6 +235,18 @@ impl Storage for Sqlite {
 /// The values of the columns `kind` and `name`.
 fn columns(key: &StoreKey) -> (&'static str, String) {
     (key.kind.as_str(), key.name.to_string())
+}
+
+fn get_fact(
+    connection: &Connection,
+    key: &StoreKey,
+    fact: Fact,
+) -> rusqlite::Result<Option<String>> {
+    let (kind, name) = columns(key);
+    connection
+        .prepare_cached("SELECT value FROM facts WHERE kind = ?1 AND name = ?2 AND fact = ?3")?
+        .query_row(params![kind, name, fact.to_string()], |row| row.get(0))
+        .optional()
 }
 
 fn set_fact(
