@@ -21,13 +21,13 @@ fn world_with_a_file() -> World {
 }
 
 #[test]
-fn drift_is_reported_and_left_alone_until_it_is_gone() {
+fn drift_is_reported_and_left_alone_until_it_is_gone_even_over_a_restart() {
     let world = world_with_a_file();
     let listener = Listener::start(&world, "webhook");
     let hook = format!("hook \"on_drift\" {{ url = \"http://127.0.0.1:{}\" }}", listener.port);
     let lb = task("lb").module("./file").with(r#"drift { interval = "200ms" }"#).with(&hook);
     world.config().file_catalog("catalog").task(lb).write();
-    let daemon = world.start();
+    let mut daemon = world.start();
     daemon.expect_log("task completed");
 
     world.write("out", "edited");
@@ -36,11 +36,16 @@ fn drift_is_reported_and_left_alone_until_it_is_gone() {
     let body = listener.bodies().remove(0);
     assert_eq!(serde_json::from_str::<Value>(&body).unwrap()["event"], "on_drift");
     assert!(!body.contains("local_file"), "{body}");
+    assert_eq!(daemon.stop(), 0);
+
+    // The check after a start reports it once more, and the periodic checks go on from there.
+    let daemon = world.start();
+    until("drift is shown again", || daemon.status("lb")["drift"].is_object());
     assert_eq!(world.read("out"), "edited");
 
     world.write("out", "a");
     until("drift is no longer shown", || daemon.status("lb")["drift"].is_null());
-    assert_eq!(listener.bodies().len(), 1);
+    until_eq("the webhook's calls", 2, || listener.bodies().len());
 }
 
 #[test]

@@ -65,6 +65,7 @@ impl RunPermit {
             self.converge(trigger, self.force).await;
             return;
         }
+        let only_reports = self.request.task.drift.is_some_and(|policy| !policy.repair);
         match (self.background_plan().await, trigger) {
             (None, _) => self.was_preempted = true,
             (Some(found), Trigger::Drift) => self.handle_drift(found).await,
@@ -72,6 +73,7 @@ impl RunPermit {
                 let report = self.runner.report_checked(&self.request, since).await;
                 self.note(report);
             }
+            (Some(found), _) if only_reports => self.handle_drift(found).await,
             // If the plan failed, the apply reports the error and is retried.
             (Some(_), _) => _ = self.converge(trigger, true).await,
         }

@@ -242,7 +242,7 @@ impl TaskEntry {
             Verdict::Deferred if trigger == Trigger::Check => Some(Upkeep::Check),
             Verdict::Deferred => Some(Upkeep::Drift { place }),
             Verdict::Unchanged => self.upkeep.or(next_drift),
-            Verdict::Untouched if trigger != Trigger::Drift => self.upkeep,
+            Verdict::Untouched if !trigger.is_background() => self.upkeep,
             Verdict::Applied | Verdict::Untouched => next_drift,
             Verdict::Failed | Verdict::Held | Verdict::Rejected => None,
         };
