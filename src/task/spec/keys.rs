@@ -68,19 +68,19 @@ block! {
 
 block! {
     ConditionSpec {
-        services: Option<InputSpec>;
-        catalog_services: Option<InputSpec> => named("catalog-services");
-        consul_kv: Option<InputSpec> => named("consul-kv");
-        nodes: Option<InputSpec>;
+        services: Option<Box<InputSpec>>;
+        catalog_services: Option<Box<InputSpec>> => named("catalog-services");
+        consul_kv: Option<Box<InputSpec>> => named("consul-kv");
+        nodes: Option<Box<InputSpec>>;
         schedule: Option<ScheduleSpec>;
     }
 }
 
 block! {
     ModuleInputSpec {
-        services: Option<InputSpec>;
-        consul_kv: Option<InputSpec> => named("consul-kv");
-        nodes: Option<InputSpec>;
+        services: Option<Box<InputSpec>>;
+        consul_kv: Option<Box<InputSpec>> => named("consul-kv");
+        nodes: Option<Box<InputSpec>>;
         /// The outputs of the tasks in `depends_on`.
         outputs: Option<OutputsSpec>;
     }

@@ -29,6 +29,21 @@ pub trait SpecBlock {
     fn from_values(set: &Values) -> Self;
 }
 
+/// A large block that is seldom set is boxed, since every task has room for all of its keys.
+impl<T: SpecBlock> SpecBlock for Box<T> {
+    fn keys() -> &'static [SpecKey] {
+        T::keys()
+    }
+
+    fn to_values(&self) -> Values {
+        T::to_values(self)
+    }
+
+    fn from_values(set: &Values) -> Self {
+        Self::new(T::from_values(set))
+    }
+}
+
 impl<T: SpecBlock> SpecValue for T {
     fn value_type() -> ValueType {
         ValueType::Block(T::keys().to_vec())
