@@ -87,7 +87,7 @@ fn repeated_blocks_nested_blocks_and_maps_reach_a_real_provider() {
     assert!(head.contains("x-first: one") && head.contains("x-second: two"), "{head}");
     let parameters: Value = serde_json::from_slice(&body).unwrap();
     assert_eq!(parameters, json!({ "role_id": "hunter2 ${x}", "secret_id": "7" }));
-    let block = world.read("sync-tasks/reader/providers.tf.json");
+    let block = world.read("sync-tasks/reader/providers.nested.tf.json");
     assert!(block.contains("role_id") && !block.contains("hunter2"), "{block}");
 
     // A misspelt setting is refused, and does not leave the provider with its default.

@@ -31,7 +31,7 @@ const VARIABLES: &str = "variables.tf";
 const CATALOG_VALUES: &str = "terraform.tfvars";
 pub const CATALOG_PARTS: &str = "catalog_override.tf.json";
 const PROVIDER_VALUES: &str = "providers.auto.tfvars";
-const NESTED_PROVIDERS: &str = "providers.tf.json";
+const NESTED_PROVIDERS: &str = "providers.nested.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";
 const TASK_VALUES: &str = "variables.auto.tfvars";
 /// A task's directory may have it from an earlier release. It would override the providers.
