@@ -107,7 +107,9 @@ impl Pipeline {
             };
             outputs.extend(found.map(|found| (source, found)));
         }
-        let last = store.last_apply(&self.task_name).await.map_err(|error| error.to_string())?;
+        let name = &self.task_name;
+        let last = async { store.last_apply(name, &store.revisions(name).await?).await };
+        let last = last.await.map_err(|error| error.to_string())?;
         let inputs = self.inputs(|| last.unpack(), |source| outputs.get(source).cloned());
         let inputs = inputs.map_err(|missing| missing.to_string())?;
         log_skipped(&self.task_name, &inputs, &[]);

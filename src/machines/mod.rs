@@ -126,8 +126,7 @@ impl Fleet {
         ownership: Ownership,
         leave: CancellationToken,
     ) -> Result<Arc<Controller>, MachineError> {
-        let store =
-            MachineStore::read(&engine.runner.store.for_machines(), self.lives.clone()).await?;
+        let store = MachineStore::read(&engine.runner.store, self.lives.clone()).await?;
         let wake = Arc::new(Notify::new());
         let controller = Controller {
             state: FleetState::new(engine, store, mode, wake.clone()).await.into(),

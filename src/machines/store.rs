@@ -29,7 +29,7 @@ impl MachineStore {
         lives: broadcast::Sender<MachineStatus>,
     ) -> Result<Self, StoreError> {
         let (machines, scales) = tokio::try_join!(store.machines(), store.scales())?;
-        let (store, by_instance) = (Some(store.clone()), BTreeMap::new());
+        let (store, by_instance) = (Some(store.for_machines()), BTreeMap::new());
         let mut read = Self { store, machines: Machines::new(), by_instance, scales, lives };
         machines.into_iter().for_each(|machine| read.insert(machine));
         Ok(read)

@@ -116,8 +116,12 @@ impl Store {
         Ok(blocking(move || object::unpack(&text).unwrap_or_default()).await)
     }
 
-    pub async fn last_apply(&self, name: &TaskName) -> Result<StoredApply, StoreError> {
-        let InputObjects { index, entries } = self.revisions(name).await?.applied_inputs();
+    pub async fn last_apply(
+        &self,
+        name: &TaskName,
+        revisions: &Revisions,
+    ) -> Result<StoredApply, StoreError> {
+        let InputObjects { index, entries } = revisions.applied_inputs();
         let (index, entries) =
             tokio::try_join!(self.object(name, index), self.object(name, entries))?;
         Ok(StoredApply { index, entries })

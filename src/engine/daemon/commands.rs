@@ -319,5 +319,5 @@ pub(super) fn succeeded(name: &TaskName, run: &Run) -> Result<(), CommandError> 
 }
 
 pub(super) fn must_be_enabled(task: &Task) -> Result<(), CommandError> {
-    admission::require_enabled(task).map_err(|denial| CommandError::Conflict(denial.to_string()))
+    Ok(admission::require_enabled(task).map_err(RunError::Denied)?)
 }

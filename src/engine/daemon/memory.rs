@@ -35,20 +35,17 @@ impl Memory {
         let mut histories = store.recent_runs(RECENT_RUNS).await?;
         for RegisteredTask { task, baseline, .. } in tasks {
             let runs = histories.remove(task.name.as_str()).unwrap_or_default();
-            let (record, last_apply) =
-                tokio::try_join!(store.record(&task.name), store.last_apply(&task.name))?;
+            let record = store.record(&task.name).await?;
+            let last_apply = store.last_apply(&task.name, &record.revisions).await?;
             memories.insert(task.name.clone(), Self::new(runs, record, *baseline, last_apply));
         }
         Ok(memories)
     }
 
     pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
-        let (mut runs, record, baseline, last_apply) = tokio::try_join!(
-            store.runs(name),
-            store.record(name),
-            store.baseline(name),
-            store.last_apply(name)
-        )?;
+        let (mut runs, record, baseline) =
+            tokio::try_join!(store.runs(name), store.record(name), store.baseline(name))?;
+        let last_apply = store.last_apply(name, &record.revisions).await?;
         runs.truncate(RECENT_RUNS);
         Ok(Self::new(runs, record, baseline, last_apply))
     }
