@@ -77,4 +77,11 @@ fn each_task_has_a_workspace_in_postgresql_that_outlives_its_directory() {
     world.remove("sync-tasks");
     world.run(&["run", "a"]).succeeds();
     assert_eq!(world.runs("a"), 1, "the state was found, so nothing was made again");
+
+    postgres.query(&world, "delete from terraform_remote_state.states where name = 'a'").succeeds();
+    world.run(&["run", "a"]).fails().says("its state is gone");
+    let daemon = world.start();
+    world.run(&["task", "restore", "a"]).succeeds();
+    daemon.settle("a");
+    assert_eq!(world.runs("a"), 1, "the copy was put back");
 }

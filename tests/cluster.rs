@@ -4,6 +4,7 @@ mod api;
 mod configuration;
 #[cfg(all(target_os = "linux", feature = "slow-tests"))]
 mod history;
+mod losses;
 mod placement;
 mod stored;
 

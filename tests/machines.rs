@@ -6,3 +6,4 @@ mod cluster;
 mod emptiness;
 mod example;
 mod life;
+mod slips;

@@ -50,6 +50,7 @@ mod rendering;
 mod review;
 mod secrets;
 mod skipped;
+mod state;
 mod store;
 mod upgrade;
 mod versions;

@@ -4,7 +4,18 @@
 
 import { call, explain, follow } from "./api.js";
 import { button, distance, draw, h } from "./dom.js";
-import { badge, coloured, counts, runReport, state, terminal, tone, took, why } from "./views.js";
+import {
+  badge,
+  coloured,
+  counts,
+  health,
+  runReport,
+  state,
+  terminal,
+  tone,
+  took,
+  why,
+} from "./views.js";
 
 /**
  * To a plan in the service that made it.
@@ -197,18 +208,20 @@ export class Detail {
       state(task),
       h("span", { class: "quiet" }, about),
       task.owner && h("span", { class: "quiet" }, `on ${task.owner}`),
-      h(
-        "div",
-        { class: "actions" },
-        this.#action("inspect", "Inspect", "", inspect),
-        task.enabled && this.#action("run", "Run now", "", run),
-        this.#action("switch", task.enabled ? "Disable" : "Enable", "", toggle),
-      ),
+      health(task) !== "orphaned" &&
+        h(
+          "div",
+          { class: "actions" },
+          this.#action("inspect", "Inspect", "", inspect),
+          task.enabled && this.#action("run", "Run now", "", run),
+          this.#action("switch", task.enabled ? "Disable" : "Enable", "", toggle),
+        ),
     ]);
   }
 
   #drawNotes() {
     const { stale, skipped, next_retry, waiting_for } = this.task;
+    const orphaned = this.task.conditions.find(({ type }) => type === "orphaned")?.message;
     /** @param {string} kind @param {Child[]} words */
     const note = (kind, ...words) => h("p", { class: `note ${kind}` }, ...words);
     /** @param {Skipped} entry */
@@ -218,7 +231,8 @@ export class Detail {
       return note("warn", `Skipped ${entry} (${field}): ${reason}. ${fate}`);
     };
     draw(this.#parts.notice, this.#notice, () => [this.#notice && note("bad", this.#notice)]);
-    draw(this.#parts.notes, [stale, skipped, next_retry, waiting_for], () => [
+    draw(this.#parts.notes, [stale, skipped, next_retry, waiting_for, orphaned], () => [
+      orphaned && note("warn", `It is no longer in the configuration, and is ${orphaned}.`),
       stale && note("warn", "Stale for ", distance(stale.since), `: ${stale.reason}`),
       ...(skipped ?? []).map(skip),
       next_retry && note("warn", "The next try is in ", distance(next_retry), "."),
@@ -269,6 +283,8 @@ export class Detail {
           h(
             "div",
             { class: "actions" },
+            shown.can_restore &&
+              this.#action("restore", "Restore the state", "", decide("restore", shown.id)),
             this.#action("reject", "Reject", "", decide("reject", shown.id)),
             this.#action("approve", "Approve and apply", "primary", decide("approve", shown.id)),
           ),

@@ -6,7 +6,16 @@ import { has, health, plural, state, tone } from "./views.js";
 /** @typedef {{task: Task, rank: number, item: HTMLElement, link: HTMLElement}} Row */
 
 /** @type {Record<string, number>} */
-const RANKS = { held: 0, failing: 1, rejected: 1, stale: 2, drifted: 2, skipping: 2, disabled: 4 };
+const RANKS = {
+  held: 0,
+  failing: 1,
+  rejected: 1,
+  stale: 2,
+  drifted: 2,
+  skipping: 2,
+  orphaned: 2,
+  disabled: 4,
+};
 const ORDINARY = 3;
 
 /** @type {Record<string, (task: Task) => boolean>} */

@@ -7,6 +7,7 @@ type Skipped = Record<"service" | "namespace" | "key" | "field" | "reason", stri
   kept: number;
 };
 type ConditionType =
+  | "orphaned"
   | "disabled"
   | "unconfigured"
   | "held"
@@ -20,13 +21,15 @@ type ConditionType =
 type Condition = { type: ConditionType; message: string; since?: string };
 type Catalog = { name: string; stale: Stale | null };
 type Pending = { since: string; changes: Changes; plan?: string; url?: string };
-type Hold = Pending & { id: string; reason: string };
+type Hold = Pending & { id: string; reason: string; can_restore: boolean };
 type KeyList = { count: number; keys: string[] };
 type BriefRun = { id: string; trigger: string; result: Result; end_time: string };
 
 type Run = BriefRun & {
   start_time: string;
   inputs: Record<string, Record<"added" | "removed" | "changed", KeyList>>;
+  module_change?: { to: { source: string; version: string | null; contents: string | null } };
+  unaccounted?: string[];
   changes?: Changes;
   error?: string;
   reason?: string;

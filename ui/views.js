@@ -14,6 +14,7 @@ const TRIGGERS = {
   request: "Somebody asked for it",
   sync: "Somebody waited for a sync",
   reload: "The configuration was reloaded",
+  module: "The module changed again",
   approval: "A hold was decided",
   handover: "A member of the cluster took the task over",
   drift: "A check for drift",
@@ -39,6 +40,7 @@ const TONES = {
   healthy: "good",
   applied: "good",
   held: "warn",
+  orphaned: "warn",
   stale: "warn",
   drifted: "warn",
   skipping: "warn",
@@ -162,6 +164,9 @@ export function runReport(run) {
   const ms = took(run);
   const length = ms < 10_000 ? `${(ms / 1000).toFixed(1)}s` : duration(ms);
   const problem = run.error ?? run.reason;
+  const module = run.module_change?.to;
+  const edition = module?.contents ?? module?.version;
+  const version = edition ? ` at ${edition}` : "";
   // A hold shows the same plan above.
   const folded = run.result === "held";
   return [
@@ -174,6 +179,8 @@ export function runReport(run) {
       h("span", { class: "aside" }, distance(run.end_time), ` ago, took ${length}`),
     ),
     problem && h("p", { class: `note ${tone(run.result)}` }, problem),
+    module && h("p", { class: "quiet" }, `The module has changed to ${module.source}${version}.`),
+    run.unaccounted && h("p", { class: "note warn" }, `Unaccounted for: ${run.unaccounted}`),
     ...inputChanges(run.inputs),
     run.output &&
       h(

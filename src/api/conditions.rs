@@ -17,6 +17,7 @@ const MAX_MESSAGE_CHARS: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConditionType {
+    Orphaned,
     Disabled,
     Unconfigured,
     Held,
@@ -71,11 +72,14 @@ pub fn has(conditions: &[StatusCondition], kind: ConditionType) -> bool {
 }
 
 pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
-    use ConditionType::{Disabled, Drifted, Failing, Held, Rejected, Skipping, Starting, Waiting};
+    use ConditionType::{
+        Disabled, Drifted, Failing, Held, Orphaned, Rejected, Skipping, Starting, Waiting,
+    };
     let TaskStatus { task, hold, runs, stale, drift, skipped, waiting_for, starting, .. } = status;
     let new = StatusCondition::new;
     let all = [
-        (!task.enabled).then(|| new(Disabled, "the task is disabled")),
+        status.orphan.as_ref().map(|orphan| new(Orphaned, &orphan.describe())),
+        (!task.enabled && status.orphan.is_none()).then(|| new(Disabled, "the task is disabled")),
         hold.as_ref().map(|hold| new(Held, &hold.reason).since(hold.since)),
         runs.first().and_then(|run| match run.outcome {
             Outcome::Failed { .. } => Some(new(Failing, &run.error()?)),
@@ -91,6 +95,9 @@ pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
             let names = Vec::from_iter(waiting_for.iter().map(|name| name.as_str()));
             new(Waiting, &format!("waiting for {}", names.join(", ")))
         }),
+        status
+            .waits_for_last_owner
+            .then(|| new(Waiting, "its last owner may still be applying it")),
         starting.then(|| new(Starting, "its first run has not ended")),
     ];
     all.into_iter().flatten().collect()

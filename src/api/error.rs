@@ -135,7 +135,9 @@ impl From<MachineError> for ApiError {
             MachineError::Conflict(_) => ErrorCode::Conflict,
             MachineError::Elsewhere => ErrorCode::NotOwner,
             MachineError::Catalog(_) => ErrorCode::Unavailable,
-            MachineError::Store(_) | MachineError::Failed(_) => ErrorCode::Failed,
+            MachineError::Store(_) | MachineError::ModuleRecord(_) | MachineError::Failed(_) => {
+                ErrorCode::Failed
+            }
         };
         Self::new(code, error)
     }

@@ -76,6 +76,7 @@ fn table() -> Vec<(Permission, AnsweredBy, RouteHandler)> {
         (Operate, TaskOwner, Documented(routes!(steering::cancel))),
         (Approve, TaskOwner, Documented(routes!(steering::approve))),
         (Approve, TaskOwner, Documented(routes!(steering::reject))),
+        (Approve, TaskOwner, Documented(routes!(steering::restore))),
         (Approve, MachinesOwner, Documented(routes!(machine_sets::approve))),
         (Administer, AnyMember, Documented(routes!(steering::reload))),
         (Administer, AnyMember, Documented(routes!(tasks::create))),

@@ -89,6 +89,23 @@ pub async fn reject(
     Ok(Accepted::reply())
 }
 
+/// Put this machine's copy in the place of a state that is gone, older or another, and run the task
+#[utoipa::path(
+    post, path = "/v1/tasks/{name}/restore", operation_id = "restore_state", params(TaskPath),
+    responses(
+        (status = 200, body = Accepted),
+        (status = 409, body = ApiError, description = "The state has no such fault, or there is no copy"),
+        (status = "default", body = ApiError),
+    ),
+)]
+pub async fn restore(
+    daemon: Handle,
+    NamedTask(name): NamedTask,
+) -> Result<Json<Accepted>, ApiError> {
+    daemon.restore(name).await?;
+    Ok(Accepted::reply())
+}
+
 /// Read the configuration again; the runs that follow are not waited for
 #[utoipa::path(
     post, path = "/v1/reload", operation_id = "reload",

@@ -62,6 +62,8 @@ pub struct Status {
     pub hold: Option<HoldSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<PendingPlan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphaned: Option<OrphanSummary>,
     /// The dependencies that keep it queued.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
@@ -72,8 +74,20 @@ pub struct Status {
 pub struct HoldSummary {
     pub id: String,
     pub reason: String,
+    /// Whether the task's state is at fault, and `restore` would put a good copy in its place.
+    #[serde(default)]
+    pub can_restore: bool,
     #[serde(flatten)]
     pub pending: PendingPlan,
+}
+
+/// What a task that is gone from the configuration has left.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct OrphanSummary {
+    /// The number of its resources, if that is known.
+    pub resources: Option<usize>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub applied_at: Option<Timestamp>,
 }
 
 /// A plan that has not been applied.
@@ -217,9 +231,14 @@ impl Status {
             hold: status.hold.map(|hold| HoldSummary {
                 id: hold.id.clone(),
                 reason: hold.reason.clone(),
+                can_restore: hold.state_fault.is_some_and(|fault| fault.can_restore),
                 pending: pending(hold.since, &hold.plan),
             }),
             drift: status.drift.map(|drift| pending(drift.since, &drift.plan)),
+            orphaned: status.orphan.map(|it| OrphanSummary {
+                resources: it.resource_count(),
+                applied_at: it.applied_at(),
+            }),
             waiting_for: status.waiting_for,
         }
     }

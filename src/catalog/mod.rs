@@ -129,6 +129,21 @@ impl Catalogs {
         })
     }
 
+    /// Why the answer to a query for nodes may lack the node of this name, or with `None` any node,
+    /// although it exists. Only Consul leaves out what may not be read without saying so.
+    pub async fn why_node_may_be_hidden(
+        &self,
+        query: &Query,
+        node: Option<&str>,
+    ) -> Result<Option<String>, CatalogError> {
+        let Some(Catalog { source: Source::Consul(consul), .. }) = self.by_name.get(&query.catalog)
+        else {
+            return Ok(None);
+        };
+        let reason = consul.why_node_may_be_hidden(query, node).await;
+        reason.map_err(|failure| CatalogError::new(&query.catalog, failure))
+    }
+
     /// As `watch`, and each snapshot says what its instances' host names resolve to.
     pub fn watch_with_hosts(&self, query: &Query) -> Watch {
         let watch = self.watch(query);

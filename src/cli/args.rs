@@ -118,6 +118,10 @@ pub struct ReviewFlags {
     /// End an inspection with 2 if there are changes, and 3 if a guard would hold one
     #[arg(long, switch = false)]
     pub detailed_exitcode: bool,
+    /// Compare with the configuration in this checkout, and report each task that is removed, is
+    /// disabled or has lost a guard
+    #[arg(long, value_name = "DIR")]
+    pub base: Option<PathBuf>,
     #[command(flatten)]
     pub snapshot: SnapshotFlag,
 }

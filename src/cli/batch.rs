@@ -21,14 +21,16 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
     let progress = MultiProgress::new();
     let loaded = setup::configure(&args.config, &progress)?;
     let local = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
-    let (store, members) = setup::registered_tasks(&loaded, local).await.or_exit(Code::Failed)?;
-    let (tasks, disabled) = select(members, &args.tasks)?;
+    let (store, registry) = setup::registered_tasks(&loaded, local).await.or_exit(Code::Failed)?;
+    let (tasks, disabled) = select(registry.tasks, &args.tasks)?;
     if let (Some(task), false) = (disabled.first(), args.tasks.is_empty()) {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
         return Err(Code::Failed.because(reason));
     }
     let (catalogs, stop) = (setup::catalogs(&loaded, None)?, setup::stop_on_signals_or_hangup()?);
-    let engine = setup::engine(&loaded, catalogs, store.clone(), stop.clone(), &progress).await?;
+    let engine =
+        setup::engine(&loaded, catalogs, store.clone(), registry.orphans, stop.clone(), &progress)
+            .await?;
     let mut session = None;
     if let Some(config) = &loaded.config.cluster {
         let kv = Kv::new(config).or_exit(Code::BadConfiguration)?;

@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 use crate::config::Loaded;
 use crate::consul::kv::Kv;
 use crate::engine::daemon::{Daemon, Handle, Ownership};
-use crate::engine::registry::RegisteredTask;
+use crate::engine::registry::Registry;
 use crate::machines::Fleet;
 use crate::registration::Registration;
 use crate::store::{Store, StoreError};
@@ -35,9 +35,11 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
     else {
         return Ok(Code::Success);
     };
-    let (store, tasks) = registered_tasks.or_exit(Code::Failed)?;
+    let (store, Registry { tasks, orphans }) = registered_tasks.or_exit(Code::Failed)?;
     let catalogs = setup::catalogs(&loaded, None)?;
-    let engine = setup::engine(&loaded, catalogs, store.clone(), stop.clone(), &progress).await?;
+    let mut engine =
+        setup::engine(&loaded, catalogs, store.clone(), orphans, stop.clone(), &progress).await?;
+    engine.runner.is_daemon = true;
 
     let daemon = Daemon::new(engine.clone(), tasks).await.or_exit(Code::Failed)?;
     let fleet = Fleet::new(daemon.handle());
@@ -74,10 +76,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
 }
 
 /// A cluster's store is in Consul, and the daemon waits for an absent Consul.
-async fn wait_for_tasks(
-    loaded: &Loaded,
-    local: Store,
-) -> Result<(Store, Vec<RegisteredTask>), StoreError> {
+async fn wait_for_tasks(loaded: &Loaded, local: Store) -> Result<(Store, Registry), StoreError> {
     let mut said = String::new();
     loop {
         match setup::registered_tasks(loaded, local.clone()).await {

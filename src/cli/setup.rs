@@ -11,10 +11,10 @@ use crate::catalog::{Catalogs, Saved};
 use crate::config::{self, Loaded};
 use crate::consul::kv::Kv;
 use crate::driver::SetupError;
-use crate::engine::registry::{self, RegisteredTask};
+use crate::engine::registry::{self, Orphan, Registry};
 use crate::engine::{AssemblyError, Engine, Stop};
-use crate::logging;
 use crate::store::{Store, StoreError};
+use crate::{cluster, logging};
 
 const DEFAULT_FILE: &str = "tfsync.hcl";
 
@@ -43,31 +43,33 @@ pub fn paths(flags: &ConfigFlags) -> Result<Vec<PathBuf>, ExitError> {
 pub async fn registered_tasks(
     loaded: &Loaded,
     local: Store,
-) -> Result<(Store, Vec<RegisteredTask>), StoreError> {
+) -> Result<(Store, Registry), StoreError> {
     let store = match &loaded.config.cluster {
         Some(cluster) => {
             let kv =
                 Kv::new(cluster).map_err(|error| StoreError::Unavailable(error.to_string()))?;
-            Store::shared(kv, local).await?
+            let store = Store::shared(kv, local).await?;
+            cluster::wait_for_recovery(&store, cluster, &loaded.config).await?;
+            store
         }
-        None => local,
+        None => {
+            local.require_never_shared().await?;
+            local
+        }
     };
-    let members = registry::load(&loaded.config.tasks, &loaded.rules, &store).await?;
-    Ok((store, members))
+    let registry = registry::load(&loaded.config.tasks, &loaded.rules, &store).await?;
+    Ok((store, registry))
 }
 
 /// Like `registered_tasks`, for a command that only reads. With a snapshot, a cluster's Consul may
 /// be out of reach.
-pub async fn visit(
-    loaded: &Loaded,
-    has_snapshot: bool,
-) -> Result<(Store, Vec<RegisteredTask>), ExitError> {
+pub async fn visit(loaded: &Loaded, has_snapshot: bool) -> Result<(Store, Registry), ExitError> {
     let local = Store::visit(&loaded.config.working_dir).or_exit(Code::Failed)?;
     match registered_tasks(loaded, local.clone()).await {
         Err(error @ StoreError::Unavailable(_)) if has_snapshot => {
             tracing::warn!(%error, "going on without the cluster's store");
-            let members = registry::load(&loaded.config.tasks, &loaded.rules, &local).await;
-            Ok((local, members.or_exit(Code::Failed)?))
+            let registry = registry::load(&loaded.config.tasks, &loaded.rules, &local).await;
+            Ok((local, registry.or_exit(Code::Failed)?))
         }
         result => result.or_exit(Code::Failed),
     }
@@ -89,10 +91,11 @@ pub async fn engine(
     loaded: &Loaded,
     catalogs: Catalogs,
     store: Store,
+    orphans: Vec<Orphan>,
     stop: Stop,
     progress: &MultiProgress,
 ) -> Result<Engine, ExitError> {
-    let engine = Engine::new(loaded, catalogs, store, stop.clone(), progress);
+    let engine = Engine::new(loaded, catalogs, store, orphans, stop.clone(), progress);
     match stop.drain.run_until_cancelled(engine).await {
         Some(Err(AssemblyError::Driver(SetupError::Install(error)))) => {
             Err(Code::NoTerraform.because(error))

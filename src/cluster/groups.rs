@@ -29,10 +29,13 @@ pub struct TaskDigests {
     known: HashMap<TaskName, (Arc<Task>, Digest)>,
 }
 
-/// The task's own lock, and that of its `lock`: another configuration may give that to other tasks.
+/// The task's own lock; those of the names that it had before, under which another member may
+/// still run it; and that of its `lock`, which another configuration may give to other tasks.
 pub fn keys(task: &Task) -> impl Iterator<Item = String> {
     let named = task.lock.as_ref().map(|name| format!("live/named/{}", Digest::of(name)));
-    std::iter::once(Kv::lock_key(task.name.as_str())).chain(named)
+    let names =
+        BTreeSet::from_iter([&task.name, task.state_name()].into_iter().chain(&task.moved_from));
+    names.into_iter().map(|name| Kv::lock_key(name.as_str())).chain(named)
 }
 
 impl TaskDigests {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use uuid::Uuid;
 
+use super::departures::{Departures, SessionHome};
 use super::groups::{Group, TaskDigests};
 use super::live::LiveKeys;
 use super::machines::MachineDuty;
@@ -15,7 +16,7 @@ use super::newest::{Configuration, Occasion};
 use super::placement::Record;
 use super::session::{self, ConsulSession};
 use super::term::Term;
-use super::{ClusterView, FORMAT, RETRY};
+use super::{ClusterView, FORMAT, RETRY, recovery};
 use crate::config::{ClusterConfig, Config};
 use crate::consul::Error;
 use crate::consul::kv::Kv;
@@ -23,16 +24,20 @@ use crate::engine::Stop;
 use crate::engine::daemon::{Handle, Stopped, TaskOwnership};
 use crate::files::blocking;
 use crate::machines::Fleet;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 use crate::task::{Digest, Secret};
 
+pub const STORE_LOST: &str =
+    "Consul has lost the cluster's store, and the members are writing it back";
+
 pub struct Membership {
-    config: ClusterConfig,
+    pub config: ClusterConfig,
     pub kv: Kv,
     pub daemon: Handle,
     pub fleet: Fleet,
     pub keeping: Option<MachineDuty>,
-    store: Store,
+    pub store: Store,
+    pub departures: Departures,
     pub stop: Stop,
     definitions: Arc<Mutex<Option<TaskDigests>>>,
     /// What `configuration` was made from.
@@ -73,6 +78,7 @@ impl Membership {
             fleet,
             keeping: None,
             store,
+            departures: Departures::default(),
             stop,
             definitions: Arc::default(),
             loaded: None,
@@ -106,7 +112,7 @@ impl Membership {
                 Stopped = Term::new(&mut self, &session, live).serve() => {}
                 () = daemon.stopped() => {}
                 () = lost.cancelled() => {
-                    if !self.stop.interrupt.is_cancelled() {
+                    if !self.stop.interrupt.is_cancelled() && self.view.borrow().trouble.as_deref() != Some(STORE_LOST) {
                         self.report("its session was not renewed in time, so its runs are interrupted".to_owned());
                     }
                 }
@@ -131,6 +137,7 @@ impl Membership {
             session::destroy(&self.kv, id).await?;
             self.unended = None;
         }
+        self.recover_if_lost().await.map_err(|error| Error::Invalid(error.to_string()))?;
         let live = LiveKeys::read(&self.kv, 0).await?;
         // The first member restores deleted tasks, as a daemon without a cluster does at its start.
         if self.loaded.is_none() && live.members.is_empty() {
@@ -140,7 +147,21 @@ impl Membership {
                 .map_err(|error| Error::Invalid(error.to_string()))?;
         }
         let lost = self.stop.interrupt.child_token();
-        Ok((ConsulSession::create(&self.kv, &self.config, lost).await?, live))
+        let session = ConsulSession::create(&self.kv, &self.config, lost).await?;
+        self.record.home = SessionHome::of(&self.kv, &session.id).await.unwrap_or_default();
+        Ok((session, live))
+    }
+
+    async fn recover_if_lost(&self) -> Result<(), StoreError> {
+        if self.store.is_lost().await?
+            && let Ok((config, ownerships)) = self.daemon.ownerships().await
+        {
+            self.report(STORE_LOST.to_owned());
+            let tasks = ownerships.iter().map(|it| it.task.name.clone()).collect();
+            let view = self.view.borrow().clone();
+            recovery::recover(&self.store, (&self.config, &config), tasks, &view).await?;
+        }
+        Ok(())
     }
 
     /// Returns once no task is this member's, and none runs here.

@@ -3,6 +3,7 @@
 //! `placement` says who should own each of the `groups`; a `term` takes and hands over tasks to
 //! match; and the `session`'s lease says for how long this member may go on running them.
 
+mod departures;
 mod digest;
 mod groups;
 mod live;
@@ -10,6 +11,7 @@ mod machines;
 mod membership;
 mod newest;
 mod placement;
+mod recovery;
 mod session;
 mod term;
 mod view;
@@ -24,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::live::LiveKeys;
 use self::membership::Membership;
+pub use self::recovery::wait_for_recovery;
 pub use self::session::ConsulSession;
 pub use self::view::{ClusterView, Member};
 use crate::config::ClusterConfig;

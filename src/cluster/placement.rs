@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::departures::SessionHome;
 use crate::task::Digest;
 
 /// From this many groups for each member, the size of a share is capped.
@@ -21,6 +22,8 @@ pub struct Record {
     pub leaving: bool,
     /// The digest of the key that it sends with forwarded requests. The key itself stays out of Consul.
     pub key_digest: Option<Digest>,
+    /// Where its session is.
+    pub home: Option<SessionHome>,
     /// For each task that it has and may own, the digest of that task's group.
     pub tasks: BTreeMap<String, u32>,
     /// The tasks that it must own for now, because it is creating one of them.

@@ -2,8 +2,8 @@
 //!
 //! Consul ends a session no sooner than its TTL after the last renewal was sent. The lease runs out
 //! after two thirds of that, so runs are interrupted before any other member can have their locks.
-//! The exception is an agent that leaves or is deregistered: its sessions end at once, and only
-//! Terraform's state lock keeps a new owner out until the next renewal or the end of the lease.
+//! The exception is an agent that leaves or is deregistered: its sessions end at once, and
+//! `departures` has a new owner wait.
 
 use std::time::{Duration, Instant};
 
@@ -52,7 +52,8 @@ impl ConsulSession {
             "Checks": [], "NodeChecks": [],
         });
         let NewSession { id } = kv.put("session/create", settings).await?.json()?;
-        let ownership = Ownership { lease: Lease::until(sent + ttl * 2 / 3), lost };
+        let ownership =
+            Ownership { lease: Lease::until(sent + lease_time(ttl)), lost, contested_until: None };
         let (renewing, watching) =
             (renew(kv.clone(), id.clone(), ttl, ownership.clone()), watch(ownership.clone()));
         let renewer = tokio::spawn(async { _ = tokio::join!(renewing, watching) });
@@ -85,6 +86,11 @@ impl ConsulSession {
     }
 }
 
+/// How long after a renewal was sent a member may go on running its tasks.
+pub fn lease_time(ttl: Duration) -> Duration {
+    ttl * 2 / 3
+}
+
 pub async fn destroy(kv: &Kv, id: &str) -> Result<(), Error> {
     kv.put(&format!("session/destroy/{id}"), Value::Null).await.map(drop)
 }
@@ -97,7 +103,7 @@ async fn renew(kv: Kv, id: String, ttl: Duration, ownership: Ownership) {
         let sent = Instant::now();
         pause = match timeout(ttl / 3, kv.put(&path, Value::Null)).await {
             Ok(Ok(_)) => {
-                ownership.lease.extend_to(sent + ttl * 2 / 3);
+                ownership.lease.extend_to(sent + lease_time(ttl));
                 ttl / 8
             }
             Ok(Err(Error::Refused { status: StatusCode::NOT_FOUND, .. })) => {
@@ -112,7 +118,7 @@ async fn renew(kv: Kv, id: String, ttl: Duration, ownership: Ownership) {
     }
 }
 
-async fn watch(Ownership { lease, lost }: Ownership) {
+async fn watch(Ownership { lease, lost, .. }: Ownership) {
     while let Some(end) = lease.end().filter(|_| lease.holds()) {
         sleep_until(end.into()).await;
     }

@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::groups::Group;
 use super::live::{LiveKeys, member_key};
 use super::machines::{ALL_SETS, MachineDuty};
+use super::membership::STORE_LOST;
 use super::session::ConsulSession;
 use super::{Membership, newest, placement};
 use crate::consul::Error;
@@ -85,7 +86,10 @@ impl<'a> Term<'a> {
     }
 
     fn see(&mut self, live: LiveKeys) {
-        if live.index >= self.live.index {
+        // The index goes back when Consul loses its data, and this member's record goes with it.
+        let is_missing =
+            |live: &LiveKeys| live.members.iter().all(|(id, _)| *id != self.session.id);
+        if live.index >= self.live.index || is_missing(&live) && !is_missing(&self.live) {
             self.live = live;
         }
     }
@@ -143,9 +147,12 @@ impl<'a> Term<'a> {
             self.taking.contains(name)
                 || ownerships.get(name).is_some_and(|it| it.is_own || it.is_busy)
         });
-        self.take(&ready, &ownerships);
+        let Membership { departures, kv, config, .. } = &mut *self.member;
+        let contested_until = departures.contested_until((kv, config), &self.live).await?;
+        let ownership = Ownership { contested_until, ..self.session.ownership.clone() };
+        self.take(&ready, &ownerships, &ownership);
 
-        self.keep_machines(may_keep && self.holds(&machines));
+        self.keep_machines(may_keep && self.holds(&machines), ownership);
 
         let mut in_use = BTreeSet::from_iter(self.taken.values().flat_map(|keys| keys.iter()));
         in_use.extend(self.member.keeping.as_ref().map(|_| &machines));
@@ -160,12 +167,12 @@ impl<'a> Term<'a> {
         Ok(())
     }
 
-    fn keep_machines(&mut self, should: bool) {
+    fn keep_machines(&mut self, should: bool, ownership: Ownership) {
         let Membership { keeping, fleet, daemon, stop, .. } = &mut *self.member;
         match keeping {
             Some(keeping) if !should => keeping.leave(),
             None if should => {
-                let (ownership, leave) = (self.session.ownership.clone(), stop.drain.child_token());
+                let leave = stop.drain.child_token();
                 *keeping =
                     Some(MachineDuty::begin(fleet.clone(), daemon.clone(), ownership, leave));
             }
@@ -178,6 +185,11 @@ impl<'a> Term<'a> {
         if self.live.members.iter().any(|(session, it)| *session == self.session.id && it == record)
         {
             return Ok(());
+        }
+        // Its record may be missing because all keys are, though its session has outlived them.
+        if self.member.store.is_lost().await.map_err(|error| Error::Invalid(error.to_string()))? {
+            self.session.ownership.lost.cancel();
+            return Err(Error::Invalid(STORE_LOST.to_owned()));
         }
         let value = json!(record).to_string().into_bytes();
         if !self.session.lock(&[&member_key(&record.id)], &value).await? {
@@ -209,7 +221,12 @@ impl<'a> Term<'a> {
         Ok(())
     }
 
-    fn take(&mut self, ready: &[&Group], ownerships: &BTreeMap<&TaskName, &TaskOwnership>) {
+    fn take(
+        &mut self,
+        ready: &[&Group],
+        ownerships: &BTreeMap<&TaskName, &TaskOwnership>,
+        ownership: &Ownership,
+    ) {
         let mut batch = Vec::new();
         for group in ready {
             let new = Vec::from_iter(
@@ -226,11 +243,7 @@ impl<'a> Term<'a> {
             }
         }
         if !batch.is_empty() {
-            self.takings.spawn(take(
-                self.member.daemon.clone(),
-                batch,
-                self.session.ownership.clone(),
-            ));
+            self.takings.spawn(take(self.member.daemon.clone(), batch, ownership.clone()));
         }
     }
 }

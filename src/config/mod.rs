@@ -30,7 +30,7 @@ pub mod template;
 mod tests;
 mod vault;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use api::{ApiConfig, ServerTls};
@@ -38,6 +38,7 @@ pub use cloud::CloudConfig;
 pub use cluster::ClusterConfig;
 pub use driver::DriverConfig;
 use host::Host;
+pub use host::name as host_name;
 pub use report::ConfigError;
 use report::Report;
 pub use settings::*;
@@ -62,6 +63,12 @@ pub struct Loaded {
 /// Loads files and directories; later ones win. Relative paths start at the current directory.
 pub fn load(paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
     load_on(&Host::current()?, paths)
+}
+
+/// As `load`, with `dir` in place of the current directory.
+pub fn load_in(dir: &Path, paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
+    let host = Host::current()?;
+    load_on(&Host { dir: host.path(dir), ..host }, paths)
 }
 
 fn load_on(host: &Host, paths: &[PathBuf]) -> Result<Loaded, ConfigError> {
@@ -107,6 +114,24 @@ impl TaskRules {
             let mut block = decode::Block::new("`machine_set`", [tree], report);
             Some(task::machine_set::template(&mut block, set, &self.0, &VariableFiles::default()))
         })
+    }
+
+    /// The task that destroys what the removed task `name` has left.
+    pub fn decode_orphan(
+        &self,
+        name: &TaskName,
+        recipe: &serde_json::Value,
+    ) -> Result<Task, String> {
+        let (mut task, _) = from_json(recipe, |tree, report| {
+            let mut block = decode::Block::new("`task`", [tree], report);
+            let dir = block.text("working_dir");
+            let mut task = task::from_recipe(&mut block, name, &self.0, &VariableFiles::default());
+            task.working_dir = dir.as_ref().map_or(task.working_dir, |dir| self.0.host.path(dir));
+            task.spec.working_dir = dir;
+            Some(task)
+        })?;
+        task.enabled = false;
+        Ok(task)
     }
 }
 

@@ -52,7 +52,8 @@ pub fn decode(files: &[SyntaxNode], host: &Host, report: &Report) -> (Config, ta
     let max_parallel_tasks =
         root.get("max_parallel_tasks").map_or((2 * host.cores).max(4), NonZeroUsize::get);
 
-    let consul = consul::decode(root.block("consul"), root.text("id"), host);
+    let id = root.text("id");
+    let consul = consul::decode(root.block("consul"), id.clone(), host);
     let catalogs = CatalogBlocks::decode(&mut root, &consul, host);
     let driver = driver::decode(&mut root, &consul, &catalogs, &working_dir, host);
     let cluster = cluster::decode(&mut root, &consul, &api, driver.config.backend());
@@ -84,6 +85,7 @@ pub fn decode(files: &[SyntaxNode], host: &Host, report: &Report) -> (Config, ta
     let name = cluster.as_ref().map(|cluster| cluster.name.clone());
     let registration = consul.registration.filter(|_| has_consul);
     let config = Config {
+        id: id.filter(|id| !id.is_empty()),
         log,
         registration: registration.map(|it| RegistrationConfig { cluster: name, ..it }),
         api,
@@ -108,12 +110,22 @@ fn ignore_license(root: &mut Block) {
 }
 
 fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
-    let (mut names, mut dirs) = (HashMap::new(), HashMap::new());
+    let (mut names, mut states, mut dirs) = (HashMap::new(), HashMap::new(), HashMap::new());
     for Spanned { value: task, span } in tasks {
         let name = &task.name;
         if let Some(first) = names.insert(name, span) {
             let error = span.error(format!("there is already a task `{name}`, at {first}"));
             report.add(error.help("give each task its own name"));
+        } else if task.moved_from.as_ref() == Some(name) {
+            let error = span.error(format!("task `{name}` has its own name in `moved_from`"));
+            report.add(error.help("write the name that it had before, or remove the key"));
+        } else if let Some(other) = states.insert(task.state_name(), name) {
+            let state = task.state_name();
+            let error = span
+                .error(format!("tasks `{other}` and `{name}` would share the state of `{state}`"));
+            report.add(
+                error.help("`moved_from` must name a task that is gone, and only one task may"),
+            );
         } else if let Some(other) = dirs.insert(without_dots(&task.working_dir), name) {
             let error =
                 span.error(format!("tasks `{other}` and `{name}` have the same `working_dir`"));

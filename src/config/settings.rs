@@ -10,6 +10,8 @@ use crate::version::VersionRule;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
+    /// The daemon's `id`, if it is written.
+    pub id: Option<String>,
     pub log: LogConfig,
     pub api: ApiConfig,
     /// `None` if it is turned off, or Consul is neither configured nor used.

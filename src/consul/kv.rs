@@ -103,6 +103,11 @@ impl Kv {
         self.client.send(&Request::with_body(Method::PUT, path, body).within(&self.scope)).await
     }
 
+    /// A consistent read of any path after `/v1/`.
+    pub async fn ask(&self, path: &str) -> Result<super::Reply, Error> {
+        self.client.send(&Request::get(path).within(&self.scope).consistent()).await
+    }
+
     /// Replaces the connections after a failure, which an idle connection may have caused.
     pub fn reconnect(&self) {
         self.client.reconnect();

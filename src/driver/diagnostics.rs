@@ -51,14 +51,16 @@ fn hints(errors: &str) -> Vec<String> {
             name = &found[1]
         )
     });
-    // The Consul backend prints the second of these, since it locks as soon as it opens a
-    // workspace.
-    let locked = ["Error acquiring the state lock", "failed to lock state"];
-    let locked = locked.iter().any(|words| errors.contains(words)).then_some(
+    let locked = is_about_a_lock(errors).then_some(
         "tfsync never forces a lock. It tries again until the holder lets go, or until you run \
          `force-unlock` in the task's directory.",
     );
     undeclared.chain(locked.map(str::to_owned)).collect()
+}
+
+/// The Consul backend prints the second of these, since it locks as soon as it opens a workspace.
+pub fn is_about_a_lock(errors: &str) -> bool {
+    ["Error acquiring the state lock", "failed to lock state"].iter().any(|it| errors.contains(it))
 }
 
 /// A plan without the advice to apply its file, which is temporary and not for people to apply.

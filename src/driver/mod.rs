@@ -4,6 +4,7 @@ mod diagnostics;
 mod hcp;
 mod module;
 mod plain;
+mod state;
 pub mod terraform;
 mod transcript;
 
@@ -14,14 +15,17 @@ use indicatif::MultiProgress;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-pub use self::module::{local_module_digest, local_path, module_source};
+pub use self::module::{
+    ModuleFiles, local_module_digest, local_module_files, local_path, module_digest, module_source,
+};
+pub use self::state::{State, StateAccess, StateCopy};
 pub use self::transcript::Transcript;
 use crate::config::DriverConfig;
 use crate::files::FileError;
 use crate::net::NetError;
 use crate::render::{RootModule, Site};
 use crate::secrets::Secrets;
-use crate::task::{Changes, Digest, Lease, Outputs, Plan, StateSummary, Task};
+use crate::task::{Changes, Digest, Lease, Outputs, Plan, Task};
 
 /// Where Terraform runs. A task has at most one saved plan, which `plan` makes.
 ///
@@ -69,27 +73,30 @@ pub trait Driver: Send + Sync {
     /// time.
     async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError>;
 
-    /// Whether anything has ever been applied to the task's state; `None` if that cannot be found
-    /// out cheaply.
-    async fn sees_state(&self, task: &Task) -> Option<bool>;
+    /// The task's state, if that can be told without Terraform and without changing anything.
+    /// `Some(None)` means that nothing has been applied to it.
+    async fn peek_state(&self, task: &Task) -> Option<Option<State>>;
 
-    /// As `sees_state`, but after fetching any state that the driver knows of elsewhere.
-    async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
-        Ok(self.sees_state(&job.task).await)
-    }
+    /// The task's state, or `None` if nothing has been applied to it.
+    async fn read_state(
+        &self,
+        job: &Job,
+        access: StateAccess,
+    ) -> Result<Option<State>, DriverError>;
 
-    /// Whether `has_state` would say no. It changes nothing.
-    async fn lacks_state(&self, job: &Job) -> Result<bool, DriverError> {
-        Ok(self.sees_state(&job.task).await == Some(false))
-    }
+    /// The names that start with `prefix` of the states that are kept where the job's is, and of
+    /// those that this machine has a copy of. It changes nothing.
+    async fn state_names(&self, job: &Job, prefix: &str) -> Result<Vec<String>, DriverError>;
 
-    /// The task's state as it is now, which the runner asks for after each apply or destroy. It
-    /// changes nothing and starts no Terraform. It is `None` if nothing has been applied to the
-    /// state, or if the state cannot be read that cheaply, so `None` is always a right answer.
-    /// Any other answer means that `has_state` would say yes. The lineage stays the same for the
-    /// life of a state, and the serial grows with each change to it.
-    async fn read_state(&self, _task: &Task) -> Option<StateSummary> {
+    /// Where the driver keeps a copy of each task's last good state, unless a service does that.
+    fn copies(&self) -> Option<&dyn StateCopies> {
         None
+    }
+
+    /// Waits for a Terraform that an earlier tfsync left running, and gives the addresses of the
+    /// resources that it began to create. `None` if a service sees every run to its end.
+    async fn wait_for_earlier_run(&self, _job: &Job) -> Result<Option<Vec<String>>, DriverError> {
+        Ok(None)
     }
 
     /// Brings whatever it keeps for people to look at in line with `job`.
@@ -101,6 +108,25 @@ pub trait Driver: Send + Sync {
     fn take_over(&self, _task: &Task, _applied: Option<Timestamp>) -> Result<(), DriverError> {
         Ok(())
     }
+}
+
+/// The private copies of states that a driver keeps on this machine.
+#[async_trait]
+pub trait StateCopies: Send + Sync {
+    /// When the task's copy was made. It is quick to tell.
+    fn time(&self, task: &Task) -> Option<Timestamp>;
+
+    async fn read(&self, task: &Task) -> Option<StateCopy>;
+
+    async fn write(&self, job: &Job, state: State) -> Result<(), DriverError>;
+
+    /// Stops using the copy, but keeps its file for a person.
+    fn set_aside(&self, task: &Task) -> Result<(), DriverError>;
+
+    fn remove(&self, task: &Task) -> Result<(), DriverError>;
+
+    /// Makes the copy the task's state. `found`, which it replaces, is kept in a file.
+    async fn restore(&self, job: &Job, found: Option<State>) -> Result<(), DriverError>;
 }
 
 /// Who lets a saved plan be applied.
@@ -175,12 +201,17 @@ pub enum Intent {
 pub enum DriverError {
     /// Terraform's own diagnostics, and perhaps a hint.
     #[error("{command} failed:\n{diagnostics}")]
-    Failed { command: String, diagnostics: String },
+    Failed { command: String, diagnostics: String, may_have_changed: bool },
+    /// It had begun to change resources, and `creating` has those that it began to create.
+    #[error("{command} ended without saving its state ({why})")]
+    CutShort { command: String, why: String, creating: Vec<String> },
+    #[error("cannot read the task's state: {0}")]
+    UnreadableState(serde_json::Error),
     #[error("the saved plan is gone, or the state has changed since it was made")]
     StalePlan,
     /// The run waits for a person or a policy, outside tfsync.
     #[error("{reason}")]
-    Waiting { reason: String, plan: Plan },
+    Waiting { reason: String, plan: Box<Plan> },
     /// What went wrong with a service that runs Terraform, and what to do. It holds no secret.
     #[error("{0}")]
     Service(String),
@@ -211,6 +242,31 @@ pub enum DriverError {
 }
 
 impl DriverError {
+    /// Whether somebody else holds the state's lock.
+    pub fn is_locked(&self) -> bool {
+        self.own_diagnostics().is_some_and(diagnostics::is_about_a_lock)
+    }
+
+    /// Whether an apply that ended in this error may have changed a resource.
+    pub fn may_have_changed(&self) -> bool {
+        match self {
+            Self::Failed { may_have_changed, .. } => *may_have_changed,
+            Self::CutShort { .. }
+            | Self::Service(_)
+            | Self::Interrupted(_)
+            | Self::Unreadable { .. }
+            | Self::Unconfirmed { .. }
+            | Self::File(_) => true,
+            Self::StalePlan
+            | Self::Waiting { .. }
+            | Self::UnreadableState(_)
+            | Self::Migration(_)
+            | Self::UnsavedState { .. }
+            | Self::NotOurs(_)
+            | Self::NotACopy(_) => false,
+        }
+    }
+
     /// Terraform's errors, unless they quote a provisioner's output, which may say anything.
     pub fn own_diagnostics(&self) -> Option<&str> {
         let Self::Failed { diagnostics, .. } = self else { return None };

@@ -1,5 +1,6 @@
 //! Where a task's module is, and whether it has changed.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use sha2::{Digest as _, Sha256};
@@ -34,10 +35,24 @@ pub fn module_source(task: &Task) -> String {
     }
 }
 
-/// A digest of a local module's files, except hidden ones, logs and tfsync's own. For a machine it
+/// For each file of a module, by its path there, a text that changes when the file does.
+pub type ModuleFiles = BTreeMap<PathBuf, String>;
+
+pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
+    local_module_files(task, config).as_ref().map(module_digest)
+}
+
+/// Stored digests were made in exactly this way.
+pub fn module_digest(files: &ModuleFiles) -> Digest {
+    Digest::of(&Vec::from_iter(
+        files.iter().map(|(path, content)| (path.to_string_lossy(), content)),
+    ))
+}
+
+/// A local module's files, except hidden ones, logs and tfsync's own. For a machine it
 /// also leaves out READMEs and editors' backups. An unreadable file counts as absent; Terraform
 /// reports it if it needs it.
-pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
+pub fn local_module_files(task: &Task, config: &Config) -> Option<ModuleFiles> {
     // Modification times differ between the members of a cluster, so they are left out there. They
     // are also left out for machines, which a fresh checkout must not replace.
     let counts_time = config.cluster.is_none() && task.purpose == Purpose::Catalog;
@@ -49,20 +64,19 @@ pub fn local_module_digest(task: &Task, config: &Config) -> Option<Digest> {
         let is_note = name.ends_with(b".md") || name.ends_with(b"~");
         entry.depth() == 0 || !(is_aside || is_note && task.purpose == Purpose::Machine)
     };
-    let entries = WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
+    let entries = WalkDir::new(&root).follow_links(true).into_iter();
     let files = entries.filter_entry(belongs).flatten().filter(|entry| entry.file_type().is_file());
-    let contents: Vec<(String, String)> = files
-        .filter_map(|file| {
-            let metadata = file.metadata().ok()?;
-            let content = if metadata.len() > MAX_HASHED_BYTES {
-                size_and_time(metadata.len(), metadata.modified().ok().filter(|_| counts_time))
-            } else {
-                hex::encode(Sha256::digest(std::fs::read(file.path()).ok()?))
-            };
-            Some((file.path().strip_prefix(&root).ok()?.to_string_lossy().into_owned(), content))
-        })
-        .collect();
-    Some(Digest::of(&contents))
+    let contents = files.filter_map(|file| {
+        let metadata = file.metadata().ok()?;
+        let content = if metadata.len() > MAX_HASHED_BYTES {
+            size_and_time(metadata.len(), metadata.modified().ok().filter(|_| counts_time))
+        } else {
+            hex::encode(Sha256::digest(std::fs::read(file.path()).ok()?))
+        };
+        let path = file.path().strip_prefix(&root).ok()?;
+        Some((path.to_string_lossy().into_owned().into(), content))
+    });
+    Some(contents.collect())
 }
 
 /// Stands for the content of a file that is too large to hash. Stored digests cover this exact text.

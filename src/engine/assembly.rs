@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tokio_util::task::TaskTracker;
 
+use super::registry::Orphan;
 use super::{Engine, Runner, Stop};
 use crate::catalog::{CatalogError, Catalogs};
 use crate::config::Loaded;
@@ -29,6 +30,7 @@ impl Engine {
         loaded: &Loaded,
         catalogs: Catalogs,
         store: Store,
+        orphans: Vec<Orphan>,
         stop: Stop,
         progress: &MultiProgress,
     ) -> Result<Self, AssemblyError> {
@@ -41,6 +43,8 @@ impl Engine {
             secrets,
             config: config.clone(),
             notifications: TaskTracker::new(),
+            orphans: Arc::new(orphans),
+            is_daemon: false,
         };
         let paths: Arc<[PathBuf]> = paths.clone().into();
         Ok(Self { config, paths, rules: rules.clone(), catalogs, runner, stop })

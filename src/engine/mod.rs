@@ -9,6 +9,7 @@ pub mod batch;
 pub mod daemon;
 pub mod offline;
 mod pipeline;
+pub mod recipe;
 pub mod registry;
 mod runner;
 mod scheduler;
@@ -22,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
 use self::pipeline::Pipeline;
-pub use self::runner::{Review, RunReport, RunRequest, Runner, hooks};
+pub use self::runner::{ApplyEffect, Review, RunError, RunReport, RunRequest, Runner, hooks};
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;

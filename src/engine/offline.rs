@@ -60,7 +60,12 @@ pub async fn render(
         pipeline.refresh().await.map_err(|error| failed(name, &error))?;
         let inputs = pipeline.inputs_from_store(store, async |_| Ok(None)).await;
         let inputs = inputs.map_err(|error| failed(name, &error))?;
-        let site = Site { backend, source: module_source(task), sensitive_variables: true };
+        let site = Site {
+            backend,
+            source: module_source(task),
+            sensitive_variables: true,
+            can_sign: false,
+        };
         let root = render::root_module(task, &inputs, &site);
         let root = root.map_err(|error| failed(name, &error))?;
         terraform::write_copy(&out.join(name.as_str()), &root).map_err(|error| failed(name, &error))

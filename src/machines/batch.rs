@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::reconcile::MachineStep;
 use super::state::{ControllerMode, FleetState};
 use super::store::MachineStore;
+use super::survey::{Survey, Surveyor};
 use super::view::Proposal;
 use super::{Fleet, MachineError};
 use crate::engine::daemon::{Daemon, Ownership};
@@ -52,10 +53,12 @@ pub async fn inspect(
     let store =
         MachineStore::read(&engine.runner.store, broadcast::Sender::new(1)).await?.in_memory();
     let mode = ControllerMode::Once(Timestamp::now());
-    let mut state = FleetState::new(engine.clone(), store, mode, Arc::default()).await;
+    let mut state = FleetState::new(engine.clone(), store, mode, Arc::default()).await?;
+    let mut unsurveyed = survey(&mut state).await;
     // The first plan opens any further watch that planning needs.
     state.plan().await?;
     let mut unanswered = refresh(&state).await;
+    unanswered.append(&mut unsurveyed);
     let reviews = state.plan().await?.sets.into_iter().map(|(name, plan)| {
         let held = plan.hold.iter().flat_map(|hold| &hold.decisions);
         let Proposal { create, replace, retire } = plan.decisions.iter().chain(held).collect();
@@ -93,6 +96,20 @@ pub async fn inspect(
         (name, review)
     });
     Ok(reviews.collect())
+}
+
+/// Surveys the sets that need it, and gives those for which that fails.
+async fn survey(state: &mut FleetState) -> BTreeMap<TaskName, MachineError> {
+    let due = state.sets.values().filter(|tracked| matches!(tracked.survey, Survey::Due));
+    let mut failures = BTreeMap::new();
+    for set in Vec::from_iter(due.map(|tracked| tracked.set.clone())) {
+        let ended = async {
+            let survey = Surveyor::new(state, set.clone())?.run(&state.engine.stop.drain).await?;
+            state.end_survey(&set.name, survey).await
+        };
+        failures.extend(ended.await.err().map(|error| (set.name.clone(), error)));
+    }
+    failures
 }
 
 /// Gives the sets whose catalog does not answer.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::state::FleetState;
+use super::survey::Survey;
 use super::{Fleet, MachineError};
 use crate::secrets::mask;
 use crate::sensitive::MASK;
@@ -40,7 +41,7 @@ impl Fleet {
         .await
     }
 
-    /// Lets the decisions of the hold `id` go ahead.
+    /// Lets the decisions of the hold `id` go ahead, or takes back the machines that it found.
     pub async fn approve(&self, set: String, id: String) -> Result<(), MachineError> {
         self.command(move |state| {
             Box::pin(async move {
@@ -48,6 +49,9 @@ impl Fleet {
                 match (state.plan().await?.take(&name).hold, state.sets.get_mut(&name)) {
                     (Some(hold), Some(tracked)) if hold.id == id => {
                         tracing::info!(%set, hold_id = id, "hold approved");
+                        if let Survey::Held(found) = tracked.survey.clone() {
+                            return state.take_back(&name, &found).await;
+                        }
                         tracked.approved = Some(id);
                         Ok(())
                     }

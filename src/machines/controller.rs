@@ -18,11 +18,12 @@ use tokio_util::sync::CancellationToken;
 use super::grouped::RequestQueue;
 use super::reconcile::{FleetPlan, MachineDecision, MachineStep, SetPlan};
 use super::state::{ControllerMode, FleetState};
+use super::survey::Surveyor;
 use super::view::{FleetView, HoldStatus, Proposal};
 use super::{MachineError, work};
 use crate::engine::daemon::{Handle, Ownership};
 use crate::engine::hooks;
-use crate::task::{HookEvent, MachineSet, TaskName};
+use crate::task::{HookEvent, MachineSet, Presence, TaskName};
 
 /// The longest sleep before a deadline. Ages are by the wall clock, which can be set and which
 /// advances while the computer is suspended.
@@ -101,8 +102,10 @@ impl Controller {
     pub(super) async fn follow_reload(&self) {
         let mut state = self.state.lock().await;
         let Ok(engine) = self.daemon.engine().await else { return };
-        if !Arc::ptr_eq(&engine.config, &state.engine.config) {
-            state.configure(engine).await;
+        if !Arc::ptr_eq(&engine.config, &state.engine.config)
+            && let Err(error) = state.configure(engine).await
+        {
+            tracing::error!(%error, "the machine sets stay as they were; reload again");
         }
     }
 
@@ -140,9 +143,15 @@ impl Controller {
     }
 
     async fn round(self: Arc<Self>, name: TaskName, set: Option<Arc<MachineSet>>, plan: SetPlan) {
+        if let Some(set) = set.clone().filter(|_| plan.needs_survey) {
+            return drop(
+                self.end_deciding(&name, self.survey(set).await.map(|()| Vec::new())).await,
+            );
+        }
         // The plan is confirmed first, so that hooks are not told of retirements due to a lagging
         // catalog.
-        let plan = match self.confirm(&name, plan).await {
+        let confirmed = async { self.spare_hidden(&name, self.confirm(&name, plan).await?).await };
+        let plan = match confirmed.await {
             Ok(plan) if plan.has_work() => plan,
             other => return drop(self.end_deciding(&name, other.map(|_| Vec::new())).await),
         };
@@ -170,6 +179,50 @@ impl Controller {
         if let Some(set) = set {
             self.tell(&set, HookEvent::AfterReconcile, &details).await;
         }
+    }
+
+    async fn survey(&self, set: Arc<MachineSet>) -> Result<(), MachineError> {
+        let surveyor = Surveyor::new(&*self.state.lock().await, set.clone())?;
+        let survey = surveyor.run(&self.leave).await?;
+        self.state.lock().await.end_survey(&set.name, survey).await
+    }
+
+    /// Leaves out the decisions about machines that have no node, if the catalog may only be hiding
+    /// it. Their `join_timeout` starts again.
+    async fn spare_hidden(
+        &self,
+        name: &TaskName,
+        mut plan: SetPlan,
+    ) -> Result<SetPlan, MachineError> {
+        let (node_watch, suspects) = {
+            let state = self.state.lock().await;
+            let Some(tracked) = state.sets.get(name) else { return Ok(plan) };
+            let machines = plan
+                .decisions
+                .iter()
+                .filter_map(|it| state.store.get(it.may_be_for_want_of_a_node()?).ok());
+            let missing =
+                machines.filter(|it| it.has_lacked_node_for(tracked.set.join_timeout, state.now()));
+            (
+                tracked.node_watch.clone(),
+                Vec::from_iter(missing.map(|it| (it.id.clone(), it.last_node.clone()))),
+            )
+        };
+        let Some(node_watch) = node_watch else { return Ok(plan) };
+        for (id, node) in suspects {
+            let Some(reason) = node_watch.why_hidden(node.as_deref()).await? else { continue };
+            tracing::warn!(machine = %id, reason, "the machine's node may only be hidden, so it is kept");
+            plan.decisions.retain(|it| it.may_be_for_want_of_a_node() != Some(&id));
+            let mut state = self.state.lock().await;
+            let since = state.now();
+            state.store.note(&id, |machine| {
+                if let Presence::NoNode { .. } = machine.presence {
+                    (machine.presence, machine.hidden_by) =
+                        (Presence::NoNode { since }, Some(reason));
+                }
+            });
+        }
+        Ok(plan)
     }
 
     /// Plans again after a consistent read of the catalog, if the plan retires any machine.

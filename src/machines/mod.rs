@@ -7,13 +7,14 @@
 pub mod batch;
 mod commands;
 mod controller;
+mod editions;
 mod grouped;
 mod module_inputs;
 mod node_watch;
-mod recipe;
 mod reconcile;
 mod state;
 mod store;
+mod survey;
 mod view;
 mod work;
 
@@ -65,6 +66,8 @@ pub enum MachineError {
     Catalog(#[from] CatalogError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    ModuleRecord(#[from] editions::ModuleRecordError),
     #[error("{0}")]
     Failed(String),
 }
@@ -129,7 +132,7 @@ impl Fleet {
         let store = MachineStore::read(&engine.runner.store, self.lives.clone()).await?;
         let wake = Arc::new(Notify::new());
         let controller = Controller {
-            state: FleetState::new(engine, store, mode, wake.clone()).await.into(),
+            state: FleetState::new(engine, store, mode, wake.clone()).await?.into(),
             daemon: self.daemon.clone(),
             ownership,
             leave,

@@ -5,10 +5,10 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::recipe;
 use super::state::FleetState;
 use crate::config::ApiConfig;
 use crate::driver::local_path;
+use crate::engine::recipe;
 use crate::secrets;
 use crate::task::{Digest, Machine, MachineSet, Outputs, Provision, Secret, Task, Values};
 
@@ -62,7 +62,8 @@ fn template(
     let own = || {
         let (mut task, warnings) =
             state.engine.rules.decode_recipe(&machine.set, &machine.design.recipe)?;
-        let is_whole = recipe::restore(&mut task, &machine.id, set.map(|set| &set.template));
+        let dir = task.working_dir.join(machine.id.as_str());
+        let is_whole = recipe::restore(&mut task, &machine.id, &dir, set.map(|set| &set.template));
         Ok::<_, String>((task, is_whole && warnings.is_empty()))
     };
     let Some(MachineSet { template, design, .. }) = set else {

@@ -69,6 +69,11 @@ impl NodeWatch {
         [&self.nodes].into_iter().chain(needed).find_map(|feed| feed.watch.current().stale)
     }
 
+    /// Why the catalog may be hiding the node of this name, or with `None` a node of any name.
+    pub async fn why_hidden(&self, node: Option<&str>) -> Result<Option<String>, CatalogError> {
+        self.catalogs.why_node_may_be_hidden(&self.lookup.nodes, node).await
+    }
+
     /// Returns once `snapshot` is at least as new as the catalog was at the call.
     pub async fn refresh(&self) -> Result<(), CatalogError> {
         let occupied = async { self.occupied.as_ref()?.watch.refresh().await.err() };

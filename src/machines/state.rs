@@ -2,6 +2,7 @@
 //! decides.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,18 +11,20 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::MachineError;
+use super::editions::{ModuleUse, edition, source_files};
 use super::grouped::{BySet, SetResults};
 use super::node_watch::NodeWatch;
 use super::reconcile::{
     self, DesiredSet, FleetPlan, HostLoads, MachineDecision, MachineStep, SetPlan,
 };
 use super::store::MachineStore;
+use super::survey::{self, Survey};
 use super::view::{FleetView, MachineStatus, SetStatus};
-use crate::driver::local_module_digest;
+use crate::driver::{ModuleFiles, local_path};
 use crate::engine::Engine;
 use crate::files::blocking;
 use crate::task::{
-    Backoff, Design, Digest, Failure, Life, Machine, MachineSet, Presence, Reason, TaskName,
+    Backoff, Digest, Failure, Life, Machine, MachineSet, Presence, Reason, Task, TaskName,
 };
 
 pub struct FleetState {
@@ -31,6 +34,8 @@ pub struct FleetState {
     /// Why a set's last reconciliation could not begin.
     pub failures: BTreeMap<TaskName, Failure>,
     pub mode: ControllerMode,
+    /// How many runs of each local module are in progress.
+    module_runs: BTreeMap<PathBuf, usize>,
     wake: Arc<Notify>,
     planned_in: Duration,
 }
@@ -49,7 +54,9 @@ pub struct ConfiguredSet {
     pub node_watch: Option<NodeWatch>,
     /// The id of the hold that a person has approved.
     pub approved: Option<String>,
-    edition: Digest,
+    pub survey: Survey,
+    /// As `DesiredSet::current`, with the one that was seen last at the end.
+    editions: Vec<Digest>,
     /// The catalog had no fresh answer when it was last looked at.
     is_blind: bool,
 }
@@ -60,28 +67,35 @@ impl FleetState {
         store: MachineStore,
         mode: ControllerMode,
         wake: Arc<Notify>,
-    ) -> Self {
-        let (sets, failures, planned_in) = Default::default();
-        let mut state =
-            Self { engine: engine.clone(), store, sets, failures, mode, wake, planned_in };
-        state.configure(engine).await;
-        state
+    ) -> Result<Self, MachineError> {
+        let (sets, failures, module_runs, planned_in) = Default::default();
+        let mut state = Self {
+            engine: engine.clone(),
+            store,
+            sets,
+            failures,
+            mode,
+            module_runs,
+            wake,
+            planned_in,
+        };
+        state.configure(engine).await?;
+        Ok(state)
     }
 
     /// The new watches are opened before the old ones close, so those in common keep their answers.
-    pub async fn configure(&mut self, mut engine: Engine) {
+    pub async fn configure(&mut self, mut engine: Engine) -> Result<(), MachineError> {
         engine.runner.store = engine.runner.store.for_machines();
-        let config = engine.config.clone();
-        let editions = blocking(move || {
-            Vec::from_iter(config.machine_sets.iter().map(|set| {
-                let (task, contents) = (&set.template, local_module_digest(&set.template, &config));
-                // A local module is its contents, wherever they are.
-                let source = contents.is_none().then_some(&task.module);
-                edition(&set.design, &(source, &task.version, sorted(&task.arguments), contents))
-            }))
-        });
         let mut sets = BTreeMap::new();
-        for (set, edition) in engine.config.machine_sets.iter().zip(editions.await) {
+        for set in &engine.config.machine_sets {
+            // A module that cannot be looked at counts as away, and its machines' runs say why.
+            let files = self.look_at_module(&set.template).await;
+            let editions =
+                Vec::from_iter(files.ok().and_then(|files| edition(set, files.as_ref())));
+            let survey = match self.store.is_surveyed(&set.name).await? {
+                true => Survey::Done,
+                false => Survey::Due,
+            };
             let open =
                 |it| NodeWatch::open(it, set.empty_ttl.is_some(), &engine.catalogs, &self.wake);
             let before = self.sets.get(&set.name);
@@ -90,12 +104,58 @@ impl FleetState {
                 approved: before.and_then(|it| it.approved.clone()),
                 is_blind: before.is_none_or(|it| it.is_blind),
                 set: Arc::new(set.clone()),
-                edition,
+                survey,
+                editions,
             };
             sets.insert(set.name.clone(), tracked);
         }
         (self.engine, self.sets) = (engine, sets);
         self.failures.clear();
+        Ok(())
+    }
+
+    /// To be called before a machine's run, and followed by `end_module_run` unless it fails. Says
+    /// whether the set's module has changed since it was last looked at.
+    pub async fn begin_module_run(
+        &mut self,
+        set: &TaskName,
+        task: &Task,
+    ) -> Result<bool, MachineError> {
+        local_path(task).into_iter().for_each(|dir| *self.module_runs.entry(dir).or_default() += 1);
+        let files = self.look_at_module(task).await.inspect_err(|_| self.count_run_out(task))?;
+        let tracked = self.sets.get_mut(set).filter(|it| it.set.template.module == task.module);
+        let Some((now, tracked)) =
+            tracked.and_then(|it| Some((edition(&it.set, files.as_ref())?, it)))
+        else {
+            return Ok(false);
+        };
+        let has_changed = tracked.editions.last() != Some(&now);
+        tracked.editions.retain(|edition| *edition != now);
+        tracked.editions.push(now);
+        Ok(has_changed)
+    }
+
+    pub async fn end_module_run(&mut self, task: &Task) {
+        self.count_run_out(task);
+        if let Err(error) = self.look_at_module(task).await {
+            tracing::warn!(%error, "cannot note which files the module has written");
+        }
+    }
+
+    fn count_run_out(&mut self, task: &Task) {
+        local_path(task)
+            .into_iter()
+            .for_each(|dir| _ = self.module_runs.entry(dir).and_modify(|runs| *runs -= 1));
+    }
+
+    async fn look_at_module(&self, task: &Task) -> Result<Option<ModuleFiles>, MachineError> {
+        let usage = match local_path(task).and_then(|dir| self.module_runs.get(&dir)) {
+            _ if self.store.is_in_memory() => ModuleUse::Inspected,
+            Some(1..) => ModuleUse::Running,
+            _ => ModuleUse::Idle,
+        };
+        let (task, config) = (task.clone(), self.engine.config.clone());
+        Ok(blocking(move || source_files(&task, &config, usage)).await?)
     }
 
     pub fn now(&self) -> Timestamp {
@@ -120,6 +180,9 @@ impl FleetState {
             for (id, presence) in changes.into_iter().flatten() {
                 let see = |machine: &mut Machine| {
                     machine.has_joined |= !presence.nodes().is_empty();
+                    if let Some(node) = presence.nodes().first() {
+                        (machine.last_node, machine.hidden_by) = (Some(node.clone()), None);
+                    }
                     machine.presence = presence;
                 };
                 self.store.update(&id, see).await?;
@@ -134,15 +197,25 @@ impl FleetState {
         let targets = Vec::from_iter(self.sets.values().map(|tracked| DesiredSet {
             set: &tracked.set,
             replicas: self.store.replicas(&tracked.set),
-            edition: tracked.edition,
+            edition: tracked.edition(),
+            current: &tracked.editions,
             is_fresh: !tracked.is_blind,
             approved: tracked.approved.as_deref(),
         }));
-        let plan = reconcile::plan(&targets, self.store.machines(), now);
+        let mut plan = reconcile::plan(&targets, self.store.machines(), now);
         self.planned_in = spent + began.elapsed();
         // An approval lapses when its plan does, so it cannot apply to an equal plan later.
         for (name, tracked) in &mut self.sets {
-            tracked.approved.take_if(|_| !plan.sets[name].is_approved);
+            let Some(plan) = plan.sets.get_mut(name) else { continue };
+            tracked.approved.take_if(|_| !plan.is_approved);
+            match &tracked.survey {
+                Survey::Done => {}
+                Survey::Due => *plan = SetPlan { needs_survey: true, ..SetPlan::default() },
+                Survey::Held(found) => {
+                    let hold = survey::hold(name, found, std::mem::take(&mut plan.decisions));
+                    *plan = SetPlan { hold: Some(hold), ..SetPlan::default() };
+                }
+            }
         }
         Ok(plan)
     }
@@ -223,14 +296,13 @@ impl FleetState {
         name: &TaskName,
         decision: MachineDecision,
     ) -> Result<(), MachineError> {
-        let Some(ConfiguredSet { set, edition, approved, .. }) = self.sets.get_mut(name) else {
-            return Ok(());
-        };
-        *approved = None;
+        let Some(tracked) = self.sets.get_mut(name) else { return Ok(()) };
+        tracked.approved = None;
+        let (set, edition) = (&tracked.set, tracked.edition());
         match decision {
             MachineDecision::Create { replaces } => {
                 let draw =
-                    || Machine::new(name, nonce(), set.design.clone(), *edition, Timestamp::now());
+                    || Machine::new(name, nonce(), set.design.clone(), edition, Timestamp::now());
                 let mut machine = draw();
                 while self.store.machines().contains_key(&machine.id) {
                     machine = draw();
@@ -276,6 +348,11 @@ impl FleetState {
 }
 
 impl ConfiguredSet {
+    /// The edition that a machine gets if it is made now.
+    pub fn edition(&self) -> Digest {
+        self.editions.last().copied().unwrap_or_else(|| Digest::of(&"the module is away"))
+    }
+
     /// The machines whose presence has changed; `None` if the catalog has no fresh answer.
     fn observe(
         &mut self,
@@ -300,20 +377,6 @@ impl ConfiguredSet {
             (node_watch.snapshot()?, self.is_blind && mode == ControllerMode::Daemon);
         Some(reconcile::observe(own, hosts, &snapshot.nodes()?, was_blind, now))
     }
-}
-
-/// A digest of all that makes a machine outdated. It is part of the store's format: a change to
-/// this function replaces every machine in every installation.
-fn edition(design: &Design, module: &impl serde::Serialize) -> Digest {
-    let Design { series, constraints, host_set, container_type, recipe: _ } = design;
-    Digest::of(&(module, series, sorted(constraints), host_set, container_type))
-}
-
-/// Sorts the keys, so that reordering them in the configuration replaces no machine.
-fn sorted(values: &crate::task::Values) -> serde_json::Value {
-    let mut value = serde_json::Value::from(values.clone());
-    value.sort_all_objects();
-    value
 }
 
 /// A random name that is short enough to go into a host name.

@@ -19,6 +19,8 @@ pub struct MachineStore {
     /// The ids of the provisioned machines, by their set and instance id.
     by_instance: BTreeMap<(TaskName, String), BTreeSet<TaskName>>,
     scales: BTreeMap<TaskName, Scale>,
+    /// For each set that has been surveyed, whether that survey has ended.
+    surveys: BTreeMap<String, bool>,
     lives: broadcast::Sender<MachineStatus>,
 }
 
@@ -28,15 +30,42 @@ impl MachineStore {
         store: &Store,
         lives: broadcast::Sender<MachineStatus>,
     ) -> Result<Self, StoreError> {
-        let (machines, scales) = tokio::try_join!(store.machines(), store.scales())?;
+        let (machines, scales, surveys) =
+            tokio::try_join!(store.machines(), store.scales(), store.surveys())?;
         let (store, by_instance) = (Some(store.for_machines()), BTreeMap::new());
-        let mut read = Self { store, machines: Machines::new(), by_instance, scales, lives };
+        let mut read =
+            Self { store, machines: Machines::new(), by_instance, scales, surveys, lives };
         machines.into_iter().for_each(|machine| read.insert(machine));
         Ok(read)
     }
 
     pub fn in_memory(self) -> Self {
         Self { store: None, ..self }
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.store.is_none()
+    }
+
+    /// Whether the store has every machine of the set. A set whose machines an earlier release
+    /// made was never surveyed, and needs no survey.
+    pub async fn is_surveyed(&mut self, set: &TaskName) -> Result<bool, StoreError> {
+        if !self.surveys.contains_key(set.as_str()) && self.of_set(set).next().is_some() {
+            self.set_surveyed(set, true).await?;
+        }
+        Ok(self.surveys.get(set.as_str()) == Some(&true))
+    }
+
+    pub async fn set_surveyed(
+        &mut self,
+        set: &TaskName,
+        has_ended: bool,
+    ) -> Result<(), StoreError> {
+        if let Some(store) = &self.store {
+            store.set_surveyed(set, has_ended).await?;
+        }
+        self.surveys.insert(set.to_string(), has_ended);
+        Ok(())
     }
 
     pub fn machines(&self) -> &Machines {

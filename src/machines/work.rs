@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::controller::Controller;
 use super::reconcile::MachineStep;
 use super::{MachineError, module_inputs};
-use crate::engine::{RunReport, RunRequest, Runner};
+use crate::engine::{ApplyEffect, RunError, RunReport, RunRequest, Runner};
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::task::{
@@ -33,7 +33,11 @@ impl Controller {
     pub(super) async fn carry_out(&self, step: MachineStep) -> Result<(), String> {
         let (MachineStep::Provision(id) | MachineStep::Destroy(id) | MachineStep::Place(id, _)) =
             &step;
-        let slot = self.leave.run_until_cancelled(self.daemon.slot()).await.and_then(Result::ok);
+        let slot = async {
+            self.wait_for_last_owner(id).await;
+            self.daemon.slot().await
+        };
+        let slot = self.leave.run_until_cancelled(slot).await.and_then(Result::ok);
         // Boxed, so that a machine which only waits for a slot does not take the memory of a run.
         let result = match step {
             _ if slot.is_none() => Ok(()),
@@ -59,29 +63,72 @@ impl Controller {
         result.map_err(|error| format!("machine {id}: {error}"))
     }
 
+    /// In a cluster, the member that had the machines before may still be running this one's apply.
+    async fn wait_for_last_owner(&self, id: &TaskName) {
+        let Some(until) = self.ownership.contested_until else { return };
+        let store = self.state.lock().await.engine.runner.store.clone();
+        if !store.revisions(id).await.is_ok_and(|revisions| !revisions.is_unfinished()) {
+            tokio::time::sleep_until(until).await;
+        }
+    }
+
+    /// Does `work` for a machine while its module counts as running. `work` is told whether the
+    /// module has changed since it was last looked at.
+    async fn with_run<T>(
+        &self,
+        id: &TaskName,
+        work: impl AsyncFnOnce(&MachineRun, bool) -> Result<T, MachineError>,
+    ) -> Result<T, MachineError> {
+        let run = self.begin(id).await?;
+        let task = &run.request.task;
+        let has_changed = self.state.lock().await.begin_module_run(&run.machine.set, task).await?;
+        let result = work(&run, has_changed).await;
+        self.state.lock().await.end_module_run(task).await;
+        result
+    }
+
     async fn provision(&self, id: &TaskName) -> Result<(), MachineError> {
-        let MachineRun { machine, runner, request } = self.begin(id).await?;
-        let password = Digest::of(module_inputs::password(&machine, runner.store.key()).expose());
+        let provision = async |run: &MachineRun, has_module_changed: bool| {
+            // A successor may no longer be needed, as when the module was only away for a while.
+            match has_module_changed && run.machine.replaces.is_some() {
+                true => Ok(()),
+                false => self.apply_provision(run).await,
+            }
+        };
+        self.with_run(id, provision).await
+    }
+
+    async fn apply_provision(&self, run: &MachineRun) -> Result<(), MachineError> {
+        let (MachineRun { machine, runner, request }, id) = (run, &run.machine.id);
+        let password = Digest::of(module_inputs::password(machine, runner.store.key()).expose());
         {
             let mut state = self.state.lock().await;
             if state.store.get(id)?.life != Life::Alive {
                 return Ok(());
             }
+            // It is made from the module and arguments that its set has now, whenever it was recorded.
+            let tracked = state.sets.get(&machine.set).filter(|it| it.set.design == machine.design);
+            let edition = tracked.map_or(machine.edition, |tracked| tracked.edition());
             let begin = |it: &mut Machine| {
                 (it.trace, it.password) = (Trace::Unsure, Some(password));
-                it.design = machine.design.clone();
+                (it.design, it.edition) = (machine.design.clone(), edition);
             };
             state.store.update(id, begin).await?;
         }
         self.wake.notify_one();
 
         let trigger = if machine.failure.is_some() { Trigger::Retry } else { Trigger::Provision };
-        let report = runner.converge(&request, trigger, true).await;
+        if machine.trace != Trace::Nothing {
+            run.restore_state().await?;
+        }
+        let report = runner.converge(request, trigger, true).await;
         let is_in_doubt = machine.trace == Trace::Unsure || self.ownership.lost.is_cancelled();
-        let trace = match &report.outputs {
-            Some(_) => Trace::InState,
-            None if is_in_doubt => Trace::Unsure,
-            None => Trace::Failed,
+        let trace = match report.effect {
+            _ if report.outputs.is_some() => Trace::InState,
+            _ if is_in_doubt => Trace::Unsure,
+            ApplyEffect::Unrecorded => Trace::Unsure,
+            ApplyEffect::Nothing => machine.trace,
+            ApplyEffect::Partial | ApplyEffect::InStep => Trace::Failed,
         };
         let provision = provision_of(report);
         let mut state = self.state.lock().await;
@@ -104,19 +151,30 @@ impl Controller {
 
     async fn destroy(&self, id: &TaskName) -> Result<(), MachineError> {
         let machine = self.state.lock().await.store.get(id)?.clone();
-        if machine.life == Life::Dying && machine.trace != Trace::Nothing {
-            let run = self.begin(id).await?;
-            if machine.trace != Trace::InState {
-                self.settle(&run).await?;
+        let take_down = async |run: &MachineRun, _| {
+            if machine.trace != Trace::Nothing {
+                run.restore_state().await?;
+                if machine.trace != Trace::InState {
+                    self.settle(run).await?;
+                }
+                if let Some(twin) = self.state.lock().await.store.twin_of(id) {
+                    return Err(MachineError::Failed(format!(
+                        "its instance is that of machine {twin}, and would be destroyed with it; \
+                         run `tfsync machine remove -abandon {id}`"
+                    )));
+                }
+                run.take_down().await?;
             }
-            if let Some(twin) = self.state.lock().await.store.twin_of(id) {
-                return Err(MachineError::Failed(format!(
-                    "its instance is that of machine {twin}, and would be destroyed with it; \
-                     run `tfsync machine remove -abandon {id}`"
-                )));
-            }
-            run.take_down().await?;
-            blocking(move || clear(&run.request.task)).await;
+            let task = run.request.task.clone();
+            run.runner.remove_state_copy(&task);
+            blocking(move || clear(&task)).await;
+            Ok(())
+        };
+        // A machine gets its password when its first run begins.
+        if machine.life == Life::Dying
+            && (machine.trace != Trace::Nothing || machine.password.is_some())
+        {
+            self.with_run(id, take_down).await?;
         }
         let mut state = self.state.lock().await;
         state.store.update(id, |it| (it.life, it.failure) = (Life::Dead, None)).await?;
@@ -169,14 +227,36 @@ impl Controller {
 }
 
 impl MachineRun {
+    /// Nobody applies a machine by hand, so a state that is gone or older is put back unasked.
+    async fn restore_state(&self) -> Result<(), MachineError> {
+        match self.runner.restore_state(&self.request).await {
+            // The run that follows says what is wrong with the state.
+            Ok(()) | Err(RunError::NothingToRestore | RunError::NoCopy(_)) => Ok(()),
+            Err(error) => Err(MachineError::Failed(error.to_string())),
+        }
+    }
+
     async fn take_down(&self) -> Result<(), MachineError> {
         let Self { machine, runner, request } = self;
-        // After an apply that succeeded, no state means a lost one, and the runner refuses that.
-        let is_applied =
-            machine.provision.is_some() || runner.store.applied(&machine.id).await?.is_some();
-        if !is_applied && runner.driver.sees_state(&request.task).await == Some(false) {
-            // There is nothing to destroy, and a broken module would fail even that run.
-            return Ok(());
+        // After an apply on record, no state means a lost one, and the runner refuses that.
+        if runner.store.applied(&machine.id).await?.is_none() {
+            let state = runner.last_state(request).await;
+            match (
+                state.map_err(|error| MachineError::Failed(error.to_string()))?,
+                &machine.provision,
+            ) {
+                (Some(_), _) => {}
+                // There is nothing to destroy, and a broken module would fail even that run.
+                (None, None) => return Ok(()),
+                (None, Some(Provision { instance_id, .. })) => {
+                    return Err(MachineError::Failed(format!(
+                        "its state is gone, so nothing would be destroyed; restore the state, or \
+                         remove the instance {instance_id:?} by hand and run \
+                         `tfsync machine remove -abandon {}`",
+                        machine.id
+                    )));
+                }
+            }
         }
         match runner.destroy(request).await.run.error() {
             Some(error) => Err(MachineError::Failed(error)),

@@ -35,14 +35,24 @@ pub enum Work {
 
 impl Work {
     /// How long an interrupted process has to save its state.
-    fn grace_period(self) -> Duration {
+    pub fn grace_period(self) -> Duration {
         Duration::from_secs(if self == Self::Vital { 30 } else { 2 })
     }
 }
 
 pub enum Ended {
     Exited(ExitStatus),
-    Interrupted,
+    /// It has no status if it was never started.
+    Interrupted(Option<ExitStatus>),
+}
+
+impl Ended {
+    pub fn status(&self) -> Option<ExitStatus> {
+        match *self {
+            Self::Exited(status) => Some(status),
+            Self::Interrupted(status) => status,
+        }
+    }
 }
 
 /// Runs `command` to its end, and gives `sink` its output, without the middle if it is very long.
@@ -56,7 +66,7 @@ pub async fn run(
     mut sink: impl FnMut(Printed),
 ) -> io::Result<Ended> {
     if cancel.is_cancelled() {
-        return Ok(Ended::Interrupted);
+        return Ok(Ended::Interrupted(None));
     }
     let stdout = stdout.unwrap_or(&output.file).try_clone()?;
     command.stdout(stdout).stderr(output.file.try_clone()?).process_group(0);
@@ -91,7 +101,11 @@ pub async fn run(
         signal_group(Signal::KILL);
     }
     output.finish(&mut sink).await;
-    Ok(if interrupted && !status.success() { Ended::Interrupted } else { Ended::Exited(status) })
+    Ok(if interrupted && !status.success() {
+        Ended::Interrupted(Some(status))
+    } else {
+        Ended::Exited(status)
+    })
 }
 
 /// With these variables a child could speak to systemd for the daemon.
@@ -142,7 +156,7 @@ mod tests {
         };
         let (ended, read_by_then) =
             tokio::join!(run(cat, Work::Dispensable, output, None, &cancel, sink), timeout);
-        assert!(matches!(ended, Ok(Ended::Interrupted)));
+        assert!(matches!(ended, Ok(Ended::Interrupted(_))));
         assert!(read_by_then <= 2 * CHUNK_BYTES, "{read_by_then}");
         assert!(read.get() <= 2 * KEPT_BYTES);
     }

@@ -36,6 +36,8 @@ pub struct OutputFile {
     /// The last read filled its chunk, so more is likely to be waiting.
     is_behind: bool,
     unfinished_line: Vec<u8>,
+    /// The end of what a child of an earlier process printed to it.
+    left_over: Vec<u8>,
 }
 
 impl OutputFile {
@@ -63,12 +65,26 @@ impl OutputFile {
                 return Ok(None);
             }
         }
-        file.set_len(0)?;
-        Ok(Some(Self::new(file)))
+        let mut claimed = Self::new(file);
+        let length = claimed.length();
+        claimed.left_over = vec![0; length.min(KEPT_BYTES) as usize];
+        claimed.file.read_at(&mut claimed.left_over, length.saturating_sub(KEPT_BYTES))?;
+        claimed.file.set_len(0)?;
+        Ok(Some(claimed))
+    }
+
+    pub fn take_left_over(&mut self) -> String {
+        String::from_utf8_lossy(&std::mem::take(&mut self.left_over)).into_owned()
     }
 
     fn new(file: File) -> Self {
-        Self { file, read_up_to: 0, is_behind: false, unfinished_line: Vec::new() }
+        Self {
+            file,
+            read_up_to: 0,
+            is_behind: false,
+            unfinished_line: Vec::new(),
+            left_over: Vec::new(),
+        }
     }
 
     /// Waits, and then passes on at most one chunk of the output's start. It is safe to cancel.

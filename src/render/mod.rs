@@ -24,7 +24,7 @@ use self::providers::ProviderBlock;
 use self::variables::FedVariable;
 use crate::builtin;
 use crate::config::Backend;
-use crate::task::{Inputs, MachineSet, Purpose, Secret, Task, Values};
+use crate::task::{Inputs, MachineSet, Purpose, Secret, Signature, Task, Values};
 
 const MAIN: &str = "main.tf";
 const VARIABLES: &str = "variables.tf";
@@ -33,11 +33,12 @@ pub const CATALOG_PARTS: &str = "catalog_override.tf.json";
 const PROVIDER_VALUES: &str = "providers.auto.tfvars";
 const NESTED_PROVIDERS: &str = "providers.nested.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";
-const TASK_VALUES: &str = "variables.auto.tfvars";
+pub const TASK_VALUES: &str = "variables.auto.tfvars";
+const SIGNATURE: &str = "tfsync.signature.tf";
 /// A task's directory may have it from an earlier release. It would override the providers.
 const FORMER_NESTED_PROVIDERS: &str = "providers_override.tf.json";
 
-const FILE_NAMES: [&str; 9] = [
+const FILE_NAMES: [&str; 10] = [
     MAIN,
     VARIABLES,
     CATALOG_VALUES,
@@ -46,6 +47,7 @@ const FILE_NAMES: [&str; 9] = [
     NESTED_PROVIDERS,
     TASK_VARIABLES,
     TASK_VALUES,
+    SIGNATURE,
     FORMER_NESTED_PROVIDERS,
 ];
 
@@ -61,6 +63,7 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
         (MAIN, include_str!("../../templates/main.tf.tera")),
         (VARIABLES, include_str!("../../templates/variables.tf.tera")),
         (TASK_VARIABLES, include_str!("../../templates/variables.module.tf.tera")),
+        (SIGNATURE, include_str!("../../templates/signature.tf.tera")),
         ("tfvars", include_str!("../../templates/tfvars.tera")),
     ])
     .expect("the built-in templates parse");
@@ -75,6 +78,8 @@ pub struct Site<'a> {
     pub source: String,
     /// Whether Terraform knows `sensitive` on a variable, as it does from 0.14.
     pub sensitive_variables: bool,
+    /// Whether an apply may leave the task's signature in the state.
+    pub can_sign: bool,
 }
 
 #[derive(Clone)]
@@ -88,6 +93,7 @@ pub struct RootModule {
     pub secrets: BTreeSet<String>,
     /// What Terraform is told is sensitive.
     pub marks: Marks,
+    pub signature: Option<Signature>,
     /// What `main.tf` is rendered from, and its text without any mark.
     unmarked_main: Arc<(Context, String)>,
 }
@@ -115,6 +121,19 @@ impl RootModule {
             main.text = TEMPLATES.render(MAIN, &context)?;
         }
         Ok(Self { marks, ..self })
+    }
+
+    /// Has an apply leave this signature in the state, or none.
+    pub fn signed(mut self, signature: Option<&Signature>) -> Result<Self, RenderError> {
+        self.files.retain(|file| file.name != SIGNATURE);
+        if let Some(signature) = signature {
+            let value = expression(Signature::OUTPUT, &json!(signature).to_string().into(), 1)?;
+            let context =
+                Context::from_serialize(&json!({ "name": Signature::OUTPUT, "value": value }))?;
+            let text = TEMPLATES.render(SIGNATURE, &context)?;
+            self.files.push(RootFile { name: SIGNATURE, text, secrecy: Secrecy::Public });
+        }
+        Ok(Self { signature: signature.cloned(), ..self })
     }
 
     /// The text that one of its files has without the marks, which change nothing that is built.
@@ -201,8 +220,8 @@ pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModu
     let of_outputs = inputs.outputs().values().flat_map(|outputs| outputs.secrets());
     let secrets = task.secrets().chain(of_outputs).collect();
     let unmarked_main = Arc::new((context, files[0].text.clone()));
-    let root =
-        RootModule { files, private_values, env, secrets, marks: Marks::new(), unmarked_main };
+    let (marks, signature) = Default::default();
+    let root = RootModule { files, private_values, env, secrets, marks, signature, unmarked_main };
     let marks = marks::of(task, inputs);
     if marks.is_empty() { Ok(root) } else { root.with_marks(marks) }
 }
@@ -235,7 +254,7 @@ fn context(
     };
 
     Ok(Context::from_serialize(&json!({
-        "task": task.name,
+        "task": task.state_name(),
         "description": Vec::from_iter(description),
         "requirements": Attribute::all(&requirements, 2)?,
         "backend": site.backend.map(backend).transpose()?,

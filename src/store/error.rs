@@ -52,6 +52,18 @@ pub enum StoreError {
          choose another name for the task"
     )]
     NameOfMachine(TaskName),
+    #[error(
+        "task '{renamed}' was renamed and still has the state of '{state}', which task '{other}' \
+         would share; choose another name for '{other}'"
+    )]
+    SharedState { renamed: TaskName, state: TaskName, other: TaskName },
+    #[error(
+        "the store {} was last used by a member of a cluster, and lacks all that the cluster has \
+         done since. Put `high_availability` back; a cluster can have one member. Or stop all \
+         members and move the file away, which forgets the tasks that were created or disabled \
+         through the API, and holds each machine set until you take its machines back", .path.display()
+    )]
+    LeftCluster { path: PathBuf },
     #[error(transparent)]
     File(#[from] FileError),
 }

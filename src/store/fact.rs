@@ -23,8 +23,13 @@ pub enum Fact {
     Object(Digest),
     Outputs,
     Hold,
+    Definition,
     Machine,
     Scale,
+    /// Whether a set's machines are known to be all in the store.
+    Surveyed,
+    /// When a cluster's store lost its data, and so perhaps what it knew under this key.
+    Lost,
 }
 
 /// How much of a task or a machine the store is to lose.
@@ -38,17 +43,18 @@ pub enum Forget {
 
 impl Fact {
     /// What `Forget::History` removes, besides the runs.
-    pub const FORGOTTEN_WITH_HISTORY: [Self; 2] = [Self::Current, Self::Hold];
+    pub const FORGOTTEN_WITH_HISTORY: [Self; 3] = [Self::Current, Self::Hold, Self::Definition];
 
     /// All that a key of this kind can have, but for objects.
     pub fn of(kind: KeyKind) -> &'static [Self] {
         use Fact::*;
         match kind {
-            KeyKind::Task => {
-                &[Created, Switch, Baseline, Deleted, Revisions, Current, Outputs, Hold]
-            }
+            KeyKind::Task => &[
+                Created, Switch, Baseline, Deleted, Revisions, Current, Outputs, Hold, Definition,
+                Lost,
+            ],
             KeyKind::Machine => &[Machine, Revisions, Current, Outputs, Hold],
-            KeyKind::Set => &[Scale],
+            KeyKind::Set => &[Scale, Surveyed, Lost],
         }
     }
 
@@ -59,7 +65,8 @@ impl Fact {
 
     /// Whether a run wrote it, so that another run could work it out again.
     pub fn is_history(self) -> bool {
-        !self.is_edit() && !matches!(self, Self::Machine | Self::Scale)
+        !self.is_edit()
+            && !matches!(self, Self::Machine | Self::Scale | Self::Surveyed | Self::Lost)
     }
 
     pub fn set(self, value: Option<impl Serialize>) -> FactUpdate {
@@ -85,7 +92,10 @@ impl fmt::Display for Fact {
             Self::Outputs => "outputs",
             Self::Hold => "hold",
             Self::Machine => "machine",
+            Self::Definition => "definition",
             Self::Scale => "scale",
+            Self::Surveyed => "surveyed",
+            Self::Lost => "lost",
         })
     }
 }

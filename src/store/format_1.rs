@@ -80,7 +80,7 @@ fn revision_facts(
         RevisionContent { desired, module, version, instances, inputs, ..Default::default() };
     let completion =
         Some(Completion { time, result: ApplyResult::Succeeded, has_state, state: None, marking });
-    let revision = Revision { content, caller: None, start_time: time, completion };
+    let revision = Revision { completion, ..Revision::new(content, None, time) };
 
     let mut converted = Vec::from_iter(desired.map(|_| (Fact::Current, json(&revision.id()))));
     converted.extend(index.map(|object| (Fact::Object(object.address), object.text)));

@@ -47,6 +47,22 @@ impl Store {
         Ok(scales.filter_map(|(set, scale)| Some((set.parse().ok()?, scale))).collect())
     }
 
+    /// For each set that has been surveyed, whether that survey has ended.
+    pub async fn surveys(&self) -> Result<BTreeMap<String, bool>, StoreError> {
+        self.storage().get_all(KeyKind::Set, Fact::Surveyed).await
+    }
+
+    pub async fn set_surveyed(&self, set: &TaskName, has_ended: bool) -> Result<(), StoreError> {
+        self.storage()
+            .write(&KeyKind::Set.key(set), vec![Fact::Surveyed.set(Some(has_ended))])
+            .await
+    }
+
+    /// Whether the set was in the configuration when the cluster's store lost its data.
+    pub async fn has_lost_set(&self, set: &TaskName) -> Result<bool, StoreError> {
+        Ok(self.storage().fact(&KeyKind::Set.key(set), Fact::Lost).await?.is_some())
+    }
+
     pub async fn set_scale(&self, set: &TaskName, scale: Option<Scale>) -> Result<(), StoreError> {
         self.storage().write(&KeyKind::Set.key(set), vec![Fact::Scale.set(scale)]).await
     }

@@ -2,6 +2,7 @@
 //!
 //! Whatever a call has returned from survives a kill. `docs/store.md` describes the formats.
 
+mod definitions;
 mod edits;
 mod error;
 mod fact;
@@ -9,6 +10,7 @@ mod format_1;
 mod key;
 mod machines;
 mod object;
+mod recovery;
 mod revisions;
 mod shared;
 mod sqlite;
@@ -28,8 +30,9 @@ use self::fact::Fact;
 pub use self::fact::Forget;
 use self::key::KeyKind;
 pub use self::machines::Scale;
-pub use self::revisions::{ApplyEnd, PackedInputs, StoredApply, TaskRecord};
+pub use self::revisions::{ApplyEnd, PackedInputs, StateLeft, StoredApply, TaskRecord};
 use self::shared::ConsulStore;
+pub use self::shared::MemberKnowledge;
 use self::sqlite::Sqlite;
 use self::storage::Storage;
 use crate::consul::kv::Kv;
@@ -54,6 +57,11 @@ impl Store {
     /// not exist reads as an empty one.
     pub fn visit(working_dir: &Path) -> Result<Self, StoreError> {
         Ok(Self { local: Sqlite::visit(working_dir)?, shared: None, kind: KeyKind::Task })
+    }
+
+    /// Whether some process owns this working directory now.
+    pub fn is_in_use(working_dir: &Path) -> bool {
+        sqlite::is_in_use(working_dir)
     }
 
     /// An owned store that lasts as long as its clones.

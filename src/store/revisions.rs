@@ -12,9 +12,8 @@ use super::key::StoreKey;
 use super::object::{self, PackedObject};
 use crate::files::blocking;
 use crate::task::{
-    Applied, ApplyResult, Caller, Completion, Digest, Hold, InputIndex, InputObjects, Inputs,
-    LastApply, Marking, Outputs, Revision, RevisionContent, Revisions, StateRecord, StateSummary,
-    TaskName,
+    Applied, AppliedDefinition, ApplyResult, Completion, Digest, Hold, InputIndex, InputObjects,
+    Inputs, LastApply, Marking, Outputs, Revision, Revisions, StateRecord, StateSummary, TaskName,
 };
 
 /// What the store has that decides whether a task is due, and whether it may run.
@@ -26,6 +25,9 @@ pub struct TaskRecord {
     pub applied: Option<Applied>,
     pub hold: Option<Arc<Hold>>,
     pub revisions: Revisions,
+    pub definition: Option<AppliedDefinition>,
+    /// When the cluster's store lost its data, if the task has no revision since.
+    pub lost_at: Option<Timestamp>,
 }
 
 /// A run's inputs as its revision keeps them. To pack large ones takes a while, and no I/O.
@@ -47,11 +49,25 @@ pub struct StoredApply {
 /// What an apply left, for its revision.
 pub struct ApplyEnd {
     pub result: ApplyResult,
-    pub has_state: bool,
-    pub state: Option<StateSummary>,
+    pub state: StateLeft,
     pub marking: Option<Marking>,
     /// They replace the stored outputs if the result is `Applied`, unless it was a destroy.
     pub outputs: Option<Arc<Outputs>>,
+    /// It replaces the stored definition, unless the result is `NotApplied`.
+    pub definition: Option<AppliedDefinition>,
+    pub unaccounted: Vec<String>,
+}
+
+pub enum StateLeft {
+    Read(Option<Box<StateSummary>>),
+    /// The state that was expected before is still expected, or else any state if `has_created`.
+    AsBefore {
+        has_created: bool,
+    },
+    /// A person has overruled what was expected, and the new state could not be read.
+    Unknown {
+        has_created: bool,
+    },
 }
 
 impl PackedInputs {
@@ -83,20 +99,25 @@ impl StoredApply {
 impl Store {
     pub async fn record(&self, name: &TaskName) -> Result<TaskRecord, StoreError> {
         let key = self.kind.key(name);
-        let (storage, facts) =
-            (self.storage(), [Fact::Revisions, Fact::Current, Fact::Outputs, Fact::Hold]);
+        let storage = self.storage();
+        let facts = [Fact::Revisions, Fact::Current, Fact::Outputs, Fact::Hold, Fact::Definition];
         let texts = storage.facts_of(&key, &facts).await?;
         let revisions: Revisions =
             storage.decode(&key, Fact::Revisions, texts[0].as_deref())?.unwrap_or_default();
         let current = storage.decode(&key, Fact::Current, texts[1].as_deref())?;
         let outputs = storage.decode(&key, Fact::Outputs, texts[2].as_deref())?;
         let hold = storage.decode(&key, Fact::Hold, texts[3].as_deref())?;
+        let definition = storage.decode(&key, Fact::Definition, texts[4].as_deref())?;
+        let lost_at = match self.is_shared() && revisions.last_completion().is_none() {
+            true => storage.get(&key, Fact::Lost).await?,
+            false => None,
+        };
         let digest = current.and_then(|id| revisions.desired(id));
         let mut applied = revisions.applied(outputs);
         if let (Some(applied), Some(shared)) = (&mut applied, &self.shared) {
             shared.withheld.restore(&key, applied);
         }
-        Ok(TaskRecord { digest, applied, hold, revisions })
+        Ok(TaskRecord { digest, applied, hold, revisions, definition, lost_at })
     }
 
     pub async fn applied(&self, name: &TaskName) -> Result<Option<Applied>, StoreError> {
@@ -121,28 +142,46 @@ impl Store {
         name: &TaskName,
         revisions: &Revisions,
     ) -> Result<StoredApply, StoreError> {
-        let InputObjects { index, entries } = revisions.applied_inputs();
+        self.stored_apply(name, revisions.applied_inputs()).await
+    }
+
+    /// The inputs of a revision, or `None` if not even their keys are stored.
+    pub async fn recorded_inputs(
+        &self,
+        name: &TaskName,
+        objects: InputObjects,
+    ) -> Result<Option<LastApply>, StoreError> {
+        let stored = self.stored_apply(name, objects).await?;
+        Ok(blocking(move || stored.index.is_some().then(|| stored.unpack())).await)
+    }
+
+    async fn stored_apply(
+        &self,
+        name: &TaskName,
+        InputObjects { index, entries }: InputObjects,
+    ) -> Result<StoredApply, StoreError> {
         let (index, entries) =
             tokio::try_join!(self.object(name, index), self.object(name, entries))?;
         Ok(StoredApply { index, entries })
     }
 
     /// Records that an apply is about to start, which leaves the task due until `make_current`.
-    /// `before` is the task's record as the run read it. `content.inputs` is filled in here.
+    /// `before` is the task's record as the run read it. The revision's `inputs` are filled in here.
+    /// `first_definition` is for a task that has none stored.
     pub async fn begin_revision(
         &self,
         name: &TaskName,
         before: &TaskRecord,
-        content: RevisionContent,
-        caller: Caller,
+        mut revision: Revision,
         inputs: PackedInputs,
+        first_definition: Option<AppliedDefinition>,
     ) -> Result<(), StoreError> {
-        let content = RevisionContent { inputs: inputs.addresses, ..content };
-        let (key, start_time) = (self.kind.key(name), Timestamp::now());
-        let revision = Revision { content, caller: Some(caller), start_time, completion: None };
+        revision.content.inputs = inputs.addresses;
+        let key = self.kind.key(name);
         let begin = |revisions: &mut Revisions| {
             revisions.push(revision);
-            Some(make_due(&key))
+            let definition = first_definition.map(|it| Fact::Definition.set(Some(it)));
+            Some(make_due(&key).into_iter().chain(definition).collect())
         };
         self.update(&key, before.revisions.clone(), inputs.objects, begin).await
     }
@@ -153,25 +192,62 @@ impl Store {
         name: &TaskName,
         end: ApplyEnd,
     ) -> Result<(), StoreError> {
-        let ApplyEnd { result, has_state, state, marking, outputs } = end;
-        let (state, resources) = match state {
-            Some(state) => blocking(move || pack_state(state)).await,
-            None => (None, None),
-        };
-        let (key, time) = (self.kind.key(name), Timestamp::now());
-        let complete = |revisions: &mut Revisions| {
-            let revision = revisions.newest_mut().filter(|it| it.completion.is_none())?;
-            revision.completion = Some(Completion { time, result, has_state, state, marking });
-            if result != ApplyResult::Applied || revision.content.is_destroy {
-                return Some(Vec::new());
+        let ApplyEnd { result, state, marking, outputs, definition, unaccounted } = end;
+        let (key, time, revisions) =
+            (self.kind.key(name), Timestamp::now(), self.revisions(name).await?);
+        let (has_state, (state, resources)) = match state {
+            StateLeft::Read(Some(state)) => {
+                (true, blocking(move || pack_state(&state, time)).await)
             }
-            let outputs = match &self.shared {
-                Some(shared) => shared.withheld.storable(&key, time, outputs),
-                None => outputs,
-            };
-            Some(vec![Fact::Outputs.set(outputs)])
+            StateLeft::Read(None) => (false, (None, None)),
+            StateLeft::AsBefore { has_created } => match revisions.expected_state() {
+                Some(expected) => (true, (expected.record, None)),
+                None => (has_created, (None, None)),
+            },
+            StateLeft::Unknown { has_created } => (has_created, (None, None)),
         };
-        self.update(&key, self.revisions(name).await?, Vec::from_iter(resources), complete).await
+        let complete = |revisions: &mut Revisions| {
+            let revision =
+                revisions.complete(Completion { time, result, has_state, state, marking })?;
+            revision.unaccounted = unaccounted;
+            let definition = definition.filter(|_| result != ApplyResult::NotApplied);
+            let mut updates = Vec::from_iter(definition.map(|it| Fact::Definition.set(Some(it))));
+            if result == ApplyResult::Applied && !revision.content.is_destroy {
+                updates.push(Fact::Outputs.set(match &self.shared {
+                    Some(shared) => shared.withheld.storable(&key, time, outputs),
+                    None => outputs,
+                }));
+            }
+            Some(updates)
+        };
+        self.update(&key, revisions, Vec::from_iter(resources), complete).await
+    }
+
+    /// Expects this state from now on. The caller has found it to be the task's own.
+    pub async fn expect_state(
+        &self,
+        name: &TaskName,
+        state: StateSummary,
+    ) -> Result<(), StoreError> {
+        let (state, resources) = blocking(move || pack_state(&state, Timestamp::now())).await;
+        let expect = |revisions: &mut Revisions| {
+            let completion = revisions.last_completion_mut()?;
+            (completion.has_state, completion.state) = (true, state);
+            Some(Vec::new())
+        };
+        let revisions = self.revisions(name).await?;
+        self.update(&self.kind.key(name), revisions, Vec::from_iter(resources), expect).await
+    }
+
+    /// Changes the revision whose inputs are to be applied again, if there is one.
+    pub async fn amend_cut_short(
+        &self,
+        name: &TaskName,
+        change: impl FnOnce(&mut Revision),
+    ) -> Result<(), StoreError> {
+        let amend =
+            |revisions: &mut Revisions| revisions.to_replay_mut().map(change).map(|()| Vec::new());
+        self.update(&self.kind.key(name), self.revisions(name).await?, Vec::new(), amend).await
     }
 
     /// Records that all of the run that applied the newest revision has succeeded.
@@ -251,10 +327,11 @@ fn make_due(key: &StoreKey) -> Vec<FactUpdate> {
     facts.filter(|fact| Fact::of(key.kind).contains(fact)).map(Fact::remove).collect()
 }
 
-fn pack_state(state: StateSummary) -> (Option<StateRecord>, Option<PackedObject>) {
-    let StateSummary { lineage, serial, resources } = state;
-    let (resource_count, object) =
-        (resources.as_ref().map(Vec::len), resources.as_ref().and_then(object::pack));
+fn pack_state(
+    state: &StateSummary,
+    time: Timestamp,
+) -> (Option<StateRecord>, Option<PackedObject>) {
+    let object = state.resources.as_ref().and_then(object::pack);
     let resources = object.as_ref().map(|object| object.address);
-    (Some(StateRecord { lineage, serial, resource_count, resources }), object)
+    (Some(StateRecord { resources, ..state.record(time) }), object)
 }

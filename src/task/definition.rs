@@ -21,6 +21,8 @@ use crate::sensitive;
 pub struct Task {
     pub spec: TaskSpec,
     pub purpose: Purpose,
+    /// The name that the task first had, if it has been renamed with `moved_from`.
+    pub first_name: Option<TaskName>,
     pub providers: Vec<Provider>,
     /// Module arguments from `variables` and `variable_files`. They may hold secrets.
     pub variables: Variables,
@@ -143,6 +145,20 @@ impl Task {
         (task.spec.enabled, task.spec.working_dir) = (true, None);
         task.spec.variable_files.clear();
         task
+    }
+
+    /// The name of its workspace, its module block and by default its directory. A rename leaves
+    /// these alone, since a module can see them all and would replace resources.
+    pub fn state_name(&self) -> &TaskName {
+        self.first_name.as_ref().unwrap_or(&self.name)
+    }
+
+    /// Has the task go on with the state of this name.
+    pub fn take_state_of(&mut self, name: &TaskName) {
+        self.first_name = (*name != self.name).then(|| name.clone());
+        if self.spec.working_dir.is_none() {
+            self.working_dir.set_file_name(name.as_str());
+        }
     }
 
     /// The entries of the deprecated `services` list, each once.

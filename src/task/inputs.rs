@@ -76,6 +76,11 @@ impl Inputs {
         Self { answers, delivered, unfit, skipped, outputs: BTreeMap::new() }
     }
 
+    /// Takes answers that have been selected and screened before.
+    pub(super) fn of_answers(answers: Vec<Answer>) -> Self {
+        Self { answers, ..Self::default() }
+    }
+
     /// Changes exactly when the task's condition calls for a run.
     pub fn trigger(&self) -> Digest {
         let triggering = self.answers.iter().filter(|answer| answer.role.triggers());

@@ -100,9 +100,14 @@ impl LastApply {
         }
     }
 
+    /// The keys that were applied.
+    pub(super) fn keys<V: CatalogEntry>(&self) -> impl Iterator<Item = &String> {
+        self.index.keys(V::VARIABLE)
+    }
+
     /// The keys that were applied, and whose entries are not known.
     pub(super) fn unrecorded<V: CatalogEntry>(&self) -> impl Iterator<Item = &String> {
-        self.index.keys(V::VARIABLE).filter(|key| !V::applied(self).contains_key(*key))
+        self.keys::<V>().filter(|key| !V::applied(self).contains_key(*key))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -36,12 +37,18 @@ pub struct Machine {
     pub presence: Presence,
     /// Whether it has ever had a node.
     pub has_joined: bool,
+    /// The name of the node that it last had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_node: Option<String>,
     /// The digest of the password that it was given.
     pub password: Option<Digest>,
     pub own_report: Option<OwnReport>,
     /// A run for it is in progress, or waits for a slot.
     #[serde(skip)]
     pub is_busy: bool,
+    /// Why the catalog may only be hiding its node.
+    #[serde(skip)]
+    pub hidden_by: Option<String>,
 }
 
 /// It only moves forward.
@@ -162,14 +169,20 @@ impl Machine {
             failure: None,
             presence: Presence::Unknown,
             has_joined: false,
+            last_node: None,
             password: None,
             own_report: None,
             is_busy: false,
+            hidden_by: None,
         }
     }
 
     pub fn instance_id(&self) -> Option<&str> {
         self.provision.as_ref().map(|provision| provision.instance_id.as_str())
+    }
+
+    pub fn has_lacked_node_for(&self, time: Duration, now: Timestamp) -> bool {
+        matches!(self.presence, Presence::NoNode { since } if since.checked_add(time).is_ok_and(|end| end <= now))
     }
 
     /// Whether its last run failed, or it has reported a failure itself.

@@ -46,6 +46,13 @@ pub struct Design {
     pub container_type: Option<String>,
 }
 
+impl Design {
+    /// Whether the two give a module the same `var.machine`.
+    pub fn is_same_kind(&self, other: &Self) -> bool {
+        *self == Self { recipe: self.recipe.clone(), ..other.clone() }
+    }
+}
+
 /// What a set asks of its catalog.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {

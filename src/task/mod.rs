@@ -1,5 +1,6 @@
 //! The plain data that the other modules share. Nothing here does any I/O.
 
+mod applied_definition;
 mod caller;
 mod definition;
 mod digest;
@@ -15,6 +16,7 @@ mod machine_set;
 mod name;
 mod outputs;
 mod query;
+mod recorded_inputs;
 mod revision;
 mod run;
 mod run_result;
@@ -23,11 +25,14 @@ mod schedule;
 mod screen;
 mod secret;
 mod select;
+mod signature;
 mod skipped;
 mod snapshot;
 pub mod spec;
+mod state;
 mod variables;
 
+pub use applied_definition::AppliedDefinition;
 pub use caller::Caller;
 pub use definition::{
     AgentPool, BufferPeriod, Feed, Input, Provider, Purpose, Role, Task, Workspace, is_local_source,
@@ -51,16 +56,17 @@ pub use query::{
 };
 pub use revision::{
     Applied, ApplyResult, Completion, InputObjects, Marking, Revision, RevisionContent, Revisions,
-    StateRecord, StateSummary,
 };
-pub use run::{Changes, Hold, Outcome, Plan, Run, Trigger};
+pub use run::{Changes, HeldFault, Hold, ModuleChange, Outcome, Plan, Run, Trigger};
 pub use run_result::RunResult;
 pub use safety::{Backoff, Hook, HookAction, HookEvent};
 pub use schedule::Schedule;
 pub use secret::Secret;
+pub use signature::{DaemonIdentity, ModuleIdentity, Signature};
 pub use skipped::Skipped;
 pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
 pub use spec::{Approval, Guard, TaskSpec};
+pub use state::{ExpectedState, StateMismatch, StateRecord, StateSummary};
 pub use variables::Variables;
 
 /// A map of strings, in the order of its keys.

@@ -64,7 +64,8 @@ pub enum Selector {
 }
 
 /// The module variable that a task's input feeds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Variable {
     Services,
     CatalogServices,

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Digest, Outputs};
+use super::{Caller, Digest, ExpectedState, Outputs, StateRecord};
 
 /// How many of the newest revisions are kept, besides the pinned ones.
 const KEPT: usize = 5;
+/// How often the inputs of an apply that was cut short may fail to apply again. After that they
+/// no longer hold back newer ones.
+const MAX_FAILED_REPLAYS: u8 = 3;
 
 /// One apply or destroy. It is recorded before Terraform starts, and holds no secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,8 +21,17 @@ pub struct Revision {
     /// `None` for an apply that was recorded in format 1.
     pub caller: Option<Caller>,
     pub start_time: Timestamp,
-    /// `None` while Terraform runs, and for good if it was interrupted or tfsync was killed.
+    /// `None` while Terraform runs, and for good if tfsync was killed or lost its lease.
     pub completion: Option<Completion>,
+    /// If it was cut short, the resources that it was creating and that its state lacked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unaccounted: Vec<String>,
+    /// If it was cut short, how often its inputs have failed to apply again.
+    #[serde(default)]
+    pub failed_replays: u8,
+    /// Whether it repeats the inputs of an apply that was cut short.
+    #[serde(default)]
+    pub is_replay: bool,
 }
 
 /// What an apply had. A digest is `None` if format 1 did not record it.
@@ -64,33 +76,16 @@ pub struct Completion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ApplyResult {
-    /// The driver applied nothing: the saved plan was stale, or it waits for a person.
+    /// Nothing was changed: Terraform failed before that, or the plan was stale or waits for a person.
     NotApplied,
     /// Terraform ended with an error, perhaps after it had changed something.
     Failed,
+    /// Terraform had begun to change things, and ended without saving its state.
+    CutShort,
     /// Terraform succeeded, but the firewall's commit or the `after_apply` hooks have not yet.
     Applied,
     /// The whole run succeeded.
     Succeeded,
-}
-
-/// A Terraform state, as a driver reads it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StateSummary {
-    pub lineage: String,
-    pub serial: u64,
-    /// The addresses of the managed resource instances. `None` if the state is encrypted.
-    pub resources: Option<Vec<String>>,
-}
-
-/// A `StateSummary` as a revision keeps it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StateRecord {
-    pub lineage: String,
-    pub serial: u64,
-    pub resource_count: Option<usize>,
-    /// The address of the object that lists the resources, if that is stored.
-    pub resources: Option<Digest>,
 }
 
 /// How an apply marked its sensitive values. A run that would do the same needs no trial plans.
@@ -107,7 +102,6 @@ pub struct Marking {
 pub struct Applied {
     pub time: Timestamp,
     pub instances: usize,
-    pub has_state: bool,
     pub marking: Option<Marking>,
     /// They are recorded only if another task takes them, and apart from the revision.
     pub outputs: Option<Arc<Outputs>>,
@@ -118,9 +112,20 @@ pub struct Applied {
 pub struct Revisions(Vec<Revision>);
 
 impl Revision {
+    pub fn new(content: RevisionContent, caller: Option<Caller>, start_time: Timestamp) -> Self {
+        let (completion, unaccounted, failed_replays, is_replay) = Default::default();
+        Self { content, caller, start_time, completion, unaccounted, failed_replays, is_replay }
+    }
+
     /// Two applies that had the same content have the same id.
     pub fn id(&self) -> Digest {
         Digest::of(&self.content)
+    }
+
+    /// Says whether its inputs are now given up. `is_final` gives them up at once.
+    pub fn count_failed_replay(&mut self, is_final: bool) -> bool {
+        self.failed_replays = if is_final { MAX_FAILED_REPLAYS } else { self.failed_replays + 1 };
+        self.failed_replays >= MAX_FAILED_REPLAYS
     }
 
     pub fn result(&self) -> Option<ApplyResult> {
@@ -129,17 +134,72 @@ impl Revision {
 }
 
 impl Revisions {
-    /// A retry takes the place of the failure before it, so that retries push nothing out.
     pub fn push(&mut self, revision: Revision) {
-        self.0.pop_if(|last| {
-            matches!(last.result(), Some(ApplyResult::Failed | ApplyResult::NotApplied))
-                && last.content == revision.content
-        });
         self.0.push(revision);
+        self.prune();
+    }
+
+    /// Completes the newest revision, and gives it. `None` if none is waiting for that.
+    pub fn complete(&mut self, completion: Completion) -> Option<&mut Revision> {
+        self.0.last_mut().filter(|it| it.completion.is_none())?.completion = Some(completion);
+        self.prune();
+        self.0.last_mut()
+    }
+
+    /// A retry that has ended takes the place of the failure before it, so that retries push
+    /// nothing out.
+    fn prune(&mut self) {
+        if let [.., before, retry] = &self.0[..]
+            && matches!(before.result(), Some(ApplyResult::Failed | ApplyResult::NotApplied))
+            && retry.completion.is_some()
+            && before.content == retry.content
+        {
+            self.0.remove(self.0.len() - 2);
+        }
         let (pinned, first_kept) = (self.pinned(), self.0.len().saturating_sub(KEPT));
         let all = std::mem::take(&mut self.0).into_iter().enumerate();
         let kept = all.filter(|(place, _)| *place >= first_kept || pinned.contains(place));
         self.0 = kept.map(|(_, revision)| revision).collect();
+    }
+
+    pub fn newest(&self) -> Option<&Revision> {
+        self.0.last()
+    }
+
+    /// Whether an apply has begun whose end nobody has recorded.
+    pub fn is_unfinished(&self) -> bool {
+        self.newest().is_some_and(|revision| revision.completion.is_none())
+    }
+
+    /// The newest completion. Each one has the state that the task must have from then on.
+    pub fn last_completion(&self) -> Option<&Completion> {
+        self.0[self.last_completed()?].completion.as_ref()
+    }
+
+    pub fn last_completion_mut(&mut self) -> Option<&mut Completion> {
+        self.0.iter_mut().rev().find_map(|revision| revision.completion.as_mut())
+    }
+
+    pub fn expected_state(&self) -> Option<ExpectedState> {
+        let Completion { time, state, .. } = self.last_completion().filter(|it| it.has_state)?;
+        let time = state.as_ref().and_then(|state| state.time).unwrap_or(*time);
+        Some(ExpectedState { time, record: state.clone() })
+    }
+
+    /// Whether anything that was applied may still exist.
+    pub fn may_have_resources(&self) -> bool {
+        self.to_replay().is_some()
+            || self.expected_state().is_some_and(|state| state.resource_count() != Some(0))
+    }
+
+    /// The apply that may have made what its state lacks, and whose inputs are to be applied again.
+    pub fn to_replay(&self) -> Option<&Revision> {
+        Some(&self.0[self.first_cut_short()?])
+    }
+
+    pub fn to_replay_mut(&mut self) -> Option<&mut Revision> {
+        let place = self.first_cut_short()?;
+        Some(&mut self.0[place])
     }
 
     pub fn newest_mut(&mut self) -> Option<&mut Revision> {
@@ -153,8 +213,8 @@ impl Revisions {
 
     pub fn applied(&self, outputs: Option<Arc<Outputs>>) -> Option<Applied> {
         let Revision { content, completion, .. } = &self.0[self.last_applied()?];
-        let Completion { time, has_state, marking, .. } = completion.clone()?;
-        Some(Applied { time, instances: content.instances, has_state, marking, outputs })
+        let Completion { time, marking, .. } = completion.clone()?;
+        Some(Applied { time, instances: content.instances, marking, outputs })
     }
 
     /// The inputs that Terraform last applied, even if a hook or a commit failed afterwards.
@@ -182,13 +242,25 @@ impl Revisions {
         objects
     }
 
-    /// The places of the revisions that say what the infrastructure may be like: the newest, the
-    /// last that was applied, the last that succeeded, and the first that was cut short since.
+    /// The places of the revisions that say what the infrastructure may be like.
     fn pinned(&self) -> Vec<usize> {
         let (newest, applied) = (self.0.len().checked_sub(1), self.last_applied());
-        let cut_short =
-            (applied.unwrap_or(0)..self.0.len()).find(|place| self.0[*place].completion.is_none());
-        [newest, applied, self.last_succeeded(), cut_short].into_iter().flatten().collect()
+        let all =
+            [newest, self.last_completed(), applied, self.last_succeeded(), self.first_cut_short()];
+        all.into_iter().flatten().collect()
+    }
+
+    fn last_completed(&self) -> Option<usize> {
+        self.0.iter().rposition(|revision| revision.completion.is_some())
+    }
+
+    fn first_cut_short(&self) -> Option<usize> {
+        (self.last_applied().unwrap_or(0)..self.0.len()).find(|place| {
+            let revision = &self.0[*place];
+            matches!(revision.result(), None | Some(ApplyResult::CutShort))
+                && !(revision.is_replay || revision.content.is_destroy)
+                && revision.failed_replays < MAX_FAILED_REPLAYS
+        })
     }
 
     fn last_applied(&self) -> Option<usize> {
@@ -217,12 +289,8 @@ mod tests {
         let inputs = InputObjects { index, entries: None };
         let completion =
             |result| Completion { time, result, has_state: true, state: None, marking: None };
-        Revision {
-            content: RevisionContent { instances, inputs, ..RevisionContent::default() },
-            caller: None,
-            start_time: time,
-            completion: result.map(completion),
-        }
+        let content = RevisionContent { instances, inputs, ..RevisionContent::default() };
+        Revision { completion: result.map(completion), ..Revision::new(content, None, time) }
     }
 
     fn instances(revisions: &Revisions) -> Vec<usize> {
@@ -255,6 +323,27 @@ mod tests {
         }
         let results = Vec::from_iter(revisions.0.iter().map(Revision::result));
         assert_eq!(results, [None, Some(Succeeded)]);
+    }
+
+    #[test]
+    fn a_retry_that_is_cut_short_does_not_hide_the_state_that_a_failure_left() {
+        let mut revisions = Revisions::default();
+        revisions.push(revision(1, Some(Failed)));
+        (0..2 * KEPT).for_each(|_| revisions.push(revision(1, None)));
+        assert!(revisions.expected_state().is_some());
+    }
+
+    #[test]
+    fn inputs_are_replayed_until_anything_is_applied_or_they_have_failed_too_often() {
+        let mut revisions = Revisions::default();
+        revisions.push(revision(1, Some(ApplyResult::CutShort)));
+        revisions.push(Revision { is_replay: true, ..revision(1, None) });
+        revisions.push(revision(2, None));
+        assert_eq!(revisions.to_replay().unwrap().content.instances, 1);
+        revisions.to_replay_mut().unwrap().failed_replays = MAX_FAILED_REPLAYS;
+        assert_eq!(revisions.to_replay().unwrap().content.instances, 2);
+        revisions.push(revision(2, Some(Succeeded)));
+        assert_eq!(revisions.to_replay(), None);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Digest, InputDiff};
+use super::{Digest, InputDiff, ModuleIdentity};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -23,6 +23,19 @@ pub struct Run {
     pub outcome: Outcome,
     /// How its inputs differed from those of the last successful apply.
     pub inputs: InputDiff,
+    /// It is there only if the module differed from that of the apply before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module_change: Option<ModuleChange>,
+    /// The resources that a Terraform was creating when it was killed, and that the state lacks.
+    /// They may exist all the same.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unaccounted: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ModuleChange {
+    pub from: ModuleIdentity,
+    pub to: ModuleIdentity,
 }
 
 /// Why a task ran.
@@ -50,6 +63,8 @@ pub enum Trigger {
     Sync,
     /// The configuration was read again, or another task now takes this one's outputs.
     Reload,
+    /// Its module has changed again, after an edit that may have been a checkout in progress.
+    Module,
     Approval,
     /// The periodic plan.
     Drift,
@@ -105,6 +120,12 @@ pub struct Plan {
     /// How many resources there are before it, if the driver can tell. A hold has no use for it.
     #[serde(skip)]
     pub resources: Option<usize>,
+    /// How many resources it deletes without replacing them.
+    #[serde(skip)]
+    pub deleted: usize,
+    /// How many of those go because the module no longer declares them, if the driver can tell.
+    #[serde(skip)]
+    pub undeclared: usize,
     /// The page that shows it, if a service such as HCP Terraform made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -121,6 +142,17 @@ pub struct Hold {
     pub digest: Digest,
     /// A rejected hold waits no more. It is kept so that the same inputs are not held again.
     pub rejected: bool,
+    /// What was wrong with the state, if that is the reason. The hold stands only for as long as
+    /// the state stays so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_fault: Option<HeldFault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeldFault {
+    pub digest: Digest,
+    /// Whether to put this machine's copy back would mend it.
+    pub can_restore: bool,
 }
 
 impl Run {
@@ -163,8 +195,23 @@ impl fmt::Display for Trigger {
     }
 }
 
+impl std::ops::Add for Changes {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        let Self { add, change, destroy } = self;
+        Self { add: add + more.add, change: change + more.change, destroy: destroy + more.destroy }
+    }
+}
+
 impl fmt::Display for Changes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "+{} ~{} -{}", self.add, self.change, self.destroy)
+    }
+}
+
+impl fmt::Display for ModuleChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the module has changed from {} to {}", self.from, self.to)
     }
 }

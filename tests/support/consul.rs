@@ -71,6 +71,13 @@ impl Consul {
         client
     }
 
+    /// A client agent and its server, which can then be stopped apart. They allow short sessions.
+    pub fn client_and_server(world: &World) -> (Self, Self) {
+        let mut client = Self::client_with(world, "", SHORT_SESSIONS, None);
+        let server = *client.server.take().unwrap();
+        (client, server)
+    }
+
     /// A cluster whose servers keep their data when they are killed.
     pub fn servers<const N: usize>(world: &World) -> [Self; N] {
         let first = world.port("server0-serf");

@@ -90,7 +90,11 @@ impl Resource {
     /// Whether this member owns it; `None` if this member does not know of it.
     async fn is_own(&self) -> Result<Option<bool>, Stopped> {
         Ok(match self {
-            Self::Task(daemon, name) => daemon.status(name.clone()).await?.map(|it| it.is_own),
+            Self::Task(daemon, name) => {
+                // Any member can answer for an orphan, unless another still runs a task of that name.
+                let status = daemon.status(name.clone()).await?;
+                status.filter(|it| it.orphan.is_none()).map(|it| it.is_own)
+            }
             Self::Machines(fleet) => Some(fleet.view().is_ok()),
         })
     }

@@ -83,7 +83,8 @@ impl ClusterStatus {
                 leaving: member.leaving,
             }
         });
-        let names = tasks.iter().map(|status| status.task.name.to_string());
+        let names =
+            tasks.iter().filter(|it| it.orphan.is_none()).map(|it| it.task.name.to_string());
         Self {
             cluster_name: view.name.clone(),
             answered_by: view.me.clone(),

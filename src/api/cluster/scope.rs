@@ -61,6 +61,9 @@ pub fn owner_info(view: &ClusterView, status: &TaskStatus, failure: Option<&Stri
         return OwnerInfo { id: Some(view.me.clone()), stale: None };
     }
     let owner = view.owners.get(status.task.name.as_str());
+    if status.orphan.is_some() && owner.is_none_or(|owner| *owner == view.me) {
+        return OwnerInfo::default();
+    }
     let reason = failure.cloned().unwrap_or_else(|| absence(view, owner, "the task"));
     OwnerInfo { id: owner.cloned(), stale: Some(Stale { since: Timestamp::now(), reason }) }
 }

@@ -38,6 +38,12 @@ pub async fn show(
     let mut registry = Registry::with_prefix("tfsync");
     totals.register(&mut registry);
     describe_tasks(&mut registry, &tasks);
+    let orphans = daemon.statuses().await?.iter().filter(|it| it.orphan.is_some()).count();
+    registry.register(
+        "orphaned_tasks",
+        "Tasks that are gone from the configuration, and have left resources",
+        gauge(orphans),
+    );
     describe_catalogs(&mut registry, &catalogs);
     if let Some(view) = fleet.view().ok().filter(|view| !view.sets.is_empty()) {
         machines::describe(&mut registry, &view);

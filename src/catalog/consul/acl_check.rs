@@ -50,6 +50,27 @@ pub async fn require_read_of_all(
     }
 }
 
+/// `None` if the token may read the node of this name, or without a name every node.
+pub async fn why_node_may_be_hidden(
+    agent: &Agent,
+    scope: &Scope,
+    node: Option<&str>,
+) -> Result<Option<String>, ReadFailure> {
+    let filtering = agent.read(Request::get("catalog/nodes").within(scope)).await?.filtering;
+    let wanted = [AclPermission::Node(node.unwrap_or(AclPermission::ANY).to_owned())];
+    Ok(match access::check(agent, scope, &wanted).await? {
+        Access::Lacks(permission) => Some(format!("the token lacks {permission}")),
+        _ if node.is_none() && filtering == Filtering::Filtered => {
+            Some("ACLs hide some nodes from the token".to_owned())
+        }
+        Access::Withheld(error) if !access::are_acls_off(agent, scope).await => Some(format!(
+            "Consul cannot be asked what ACLs hide; allow {} ({error})",
+            access::REQUESTS
+        )),
+        Access::Granted | Access::Withheld(_) => None,
+    })
+}
+
 fn partial_view(why: &str) -> ReadFailure {
     ReadFailure::Query(format!(
         "to tell which nodes are empty takes every service and node, and {why}; grant \

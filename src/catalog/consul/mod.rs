@@ -48,9 +48,16 @@ impl ConsulCatalog {
         })
     }
 
+    pub async fn why_node_may_be_hidden(
+        &self,
+        query: &Query,
+        node: Option<&str>,
+    ) -> Result<Option<String>, ReadFailure> {
+        acl_check::why_node_may_be_hidden(&self.agent, &scope_of(query), node).await
+    }
+
     pub async fn serve(self, catalogs: Catalogs, query: Query, publisher: Publisher) {
-        let scope =
-            Scope { datacenter: query.datacenter.clone(), namespace: query.namespace.clone() };
+        let scope = scope_of(&query);
         let topic = match query.subject.clone() {
             Subject::Services { select: Selector::Names(mut names), filter }
                 if names.len() == 1 =>
@@ -69,6 +76,10 @@ impl ConsulCatalog {
         };
         reader::serve(self, scope, topic, publisher).await;
     }
+}
+
+fn scope_of(query: &Query) -> Scope {
+    Scope { datacenter: query.datacenter.clone(), namespace: query.namespace.clone() }
 }
 
 impl From<Error> for ReadFailure {

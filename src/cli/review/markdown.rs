@@ -26,7 +26,9 @@ struct Fold {
 
 pub fn comment(entries: &[ReportEntry]) -> String {
     let mut in_order = Vec::from_iter(entries);
-    in_order.sort_by_key(|entry| entry.status());
+    in_order.sort_by_key(|entry| {
+        (entry.status().min(ReviewResult::Changed), entry.warnings.is_empty(), entry.status())
+    });
     let mut text = format!("### tfsync inspect\n\n{}\n\n", report::summary(entries));
     text += &table(&in_order);
     let folds = Vec::from_iter(in_order.into_iter().filter_map(Fold::of));
@@ -44,8 +46,11 @@ fn table(entries: &[&ReportEntry]) -> String {
             |changes| format!("{} | {} | {}", changes.add, changes.change, changes.destroy),
         );
         let guards = entry.review().and_then(|it| it.hold.as_deref().or(it.unjudged));
-        let (name, guards) = (inline(&entry.label()), inline(guards.unwrap_or_default()));
-        let bold = if entry.status() <= ReviewResult::Held { "**" } else { "" };
+        let removal = matches!(entry.finding, Finding::Removed).then_some(report::REMOVED);
+        let remarks =
+            guards.into_iter().chain(removal).chain(entry.warnings.iter().map(String::as_str));
+        let (name, guards) = (inline(&entry.label()), inline(&Vec::from_iter(remarks).join("; ")));
+        let bold = if entry.status() <= ReviewResult::Removed { "**" } else { "" };
         let result = entry.status().word();
         let row = format!("| <code>{name}</code> | {bold}{result}{bold} | {counts} | {guards} |\n");
         if table.len() + row.len() > MAX_TABLE_BYTES {
@@ -88,7 +93,7 @@ impl Fold {
             Finding::Planned(review) => {
                 (after_refresh(&review.plan.text), entry.changes()?.to_string())
             }
-            Finding::Disabled => return None,
+            Finding::Disabled | Finding::Removed | Finding::Orphaned(_) => return None,
         };
         let (mut body, mut run, mut longest) = (String::new(), 0, 2);
         for c in printable(text.trim()).chars() {
@@ -223,7 +228,7 @@ mod tests {
                     1 => Finding::Failed(text.clone()),
                     _ => planned(text.clone(), None),
                 };
-                ReportEntry { kind: report::Kind::Task, name: &name, finding }
+                ReportEntry { kind: report::Kind::Task, name: &name, finding, warnings: &[] }
             }));
 
             let comment = comment(&entries);
@@ -245,6 +250,7 @@ mod tests {
         let long = "a.b: Refreshing state...\n".repeat(9000) + &"whole line\n".repeat(9000);
         let texts = [long, "short\n".repeat(500) + "its end"];
         let comment = comment(&texts.map(|text| ReportEntry {
+            warnings: &[],
             kind: report::Kind::Task,
             name: &name,
             finding: planned(text, None),

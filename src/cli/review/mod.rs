@@ -1,12 +1,14 @@
 //! The commands of a review: `inspect`, `render` and `catalog export`. They only visit the working
 //! directory, print their result on standard output, and log on standard error.
 
+mod base;
 mod markdown;
 mod report;
 
 use indicatif::MultiProgress;
 use serde_json::json;
 
+use self::base::BaseComparison;
 use self::report::{Finding, Kind, ReportEntry};
 use super::args::{Batch, ConfigFlags, Render, ReportFormat, ReviewFlags};
 use super::batch::{select, verdict};
@@ -20,11 +22,20 @@ use crate::machines;
 pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitError> {
     let progress = MultiProgress::new();
     let loaded = setup::configure(&args.config, &progress)?;
-    let (store, members) = setup::visit(&loaded, flags.snapshot.catalog_snapshot.is_some()).await?;
-    let (tasks, disabled) = select(members, &args.tasks)?;
+    let (store, registry) =
+        setup::visit(&loaded, flags.snapshot.catalog_snapshot.is_some()).await?;
+    let (tasks, disabled) = select(registry.tasks, &args.tasks)?;
+    let base = flags.base.as_ref().map(|dir| base::load(dir, &loaded.paths)).transpose();
+    let base = base.or_exit(Code::BadConfiguration)?;
+    let BaseComparison { removed, warnings } =
+        base.map(|it| base::compare(it, &loaded.config.tasks)).unwrap_or_default();
+    let mut orphans = registry.orphans;
+    orphans.retain(|orphan| removed.iter().all(|it| it.task.name != orphan.task.name));
     let catalogs = setup::catalogs(&loaded, flags.snapshot.catalog_snapshot.as_deref())?;
     let stop = setup::stop_on_signals_or_hangup()?;
-    let engine = setup::engine(&loaded, catalogs, store, stop, &progress).await?;
+    let engine =
+        setup::engine(&loaded, catalogs, store, [&orphans[..], &removed].concat(), stop, &progress)
+            .await?;
 
     let board = Board::new(&progress, "planning", tasks.len());
     let results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
@@ -39,11 +50,22 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
     }
     let findings = results.into_iter().map(Finding::from);
     let all = tasks.iter().zip(findings).chain(disabled.iter().map(|it| (it, Finding::Disabled)));
-    let all =
-        all.map(|(task, finding)| ReportEntry { kind: Kind::Task, name: &task.name, finding });
+    let orphaned = orphans
+        .iter()
+        .filter(|it| !it.has_successor)
+        .map(|it| (&it.task, Finding::Orphaned(it.describe())));
+    let gone = removed.iter().map(|it| (&it.task, Finding::Removed)).chain(orphaned);
+    let all = all.chain(gone.filter(|_| args.tasks.is_empty())).map(|(task, finding)| {
+        let warnings = warnings.get(&task.name).map_or(&[][..], Vec::as_slice);
+        ReportEntry { kind: Kind::Task, name: &task.name, finding, warnings }
+    });
     let sets = set_names.iter().zip(set_results);
-    let sets =
-        sets.map(|(name, it)| ReportEntry { kind: Kind::MachineSet, name, finding: it.into() });
+    let sets = sets.map(|(name, it)| ReportEntry {
+        kind: Kind::MachineSet,
+        name,
+        finding: it.into(),
+        warnings: &[],
+    });
     let entries = Vec::from_iter(all.chain(sets));
     progress.suspend(|| match flags.format.unwrap_or(ReportFormat::Text) {
         ReportFormat::Text => say(&report::text(&entries)),
@@ -59,8 +81,8 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
 
 pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Code, ExitError> {
     let loaded = setup::configure(&args.config, &MultiProgress::new())?;
-    let (store, members) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
-    let (mut tasks, disabled) = select(members, &args.tasks)?;
+    let (store, registry) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
+    let (mut tasks, disabled) = select(registry.tasks, &args.tasks)?;
     if !args.tasks.is_empty() {
         tasks.extend(disabled);
     }
@@ -74,8 +96,8 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
 
 pub async fn export(flags: &ConfigFlags) -> Result<Code, ExitError> {
     let loaded = setup::configure(flags, &MultiProgress::new())?;
-    let (_, members) = setup::visit(&loaded, false).await?;
-    let tasks = Vec::from_iter(members.into_iter().map(|it| it.task));
+    let (_, registry) = setup::visit(&loaded, false).await?;
+    let tasks = Vec::from_iter(registry.tasks.into_iter().map(|it| it.task));
     let catalogs = setup::catalogs(&loaded, None)?;
     let saved = offline::export(&catalogs, &tasks, &loaded.config.machine_sets).await;
     output::json(&json!(saved.or_exit(Code::Failed)?));

@@ -11,10 +11,14 @@ use crate::secrets::mask;
 use crate::task::{Changes, TaskName};
 use crate::words;
 
+pub const REMOVED: &str = "Its resources stay, and no longer follow the catalog";
+
 pub struct ReportEntry<'a> {
     pub kind: Kind,
     pub name: &'a TaskName,
     pub finding: Finding,
+    /// How the task is less safe than in the base configuration.
+    pub warnings: &'a [String],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +32,10 @@ pub enum Finding {
     Planned(Review),
     Failed(String),
     Disabled,
+    /// Only the base configuration has it.
+    Removed,
+    /// Only the store has it. This describes what it has left.
+    Orphaned(String),
 }
 
 /// In the order in which a reviewer should look at them.
@@ -35,9 +43,11 @@ pub enum Finding {
 pub enum ReviewResult {
     Failed,
     Held,
+    Removed,
     Changed,
     Unchanged,
     Disabled,
+    Orphaned,
 }
 
 impl Kind {
@@ -71,6 +81,8 @@ impl ReviewResult {
             Self::Changed => "would change",
             Self::Unchanged => "unchanged",
             Self::Disabled => "disabled",
+            Self::Removed => "removed",
+            Self::Orphaned => "orphaned",
         }
     }
 }
@@ -83,6 +95,8 @@ impl ReportEntry<'_> {
             Finding::Planned(review) if review.plan.changes_present => ReviewResult::Changed,
             Finding::Planned(_) => ReviewResult::Unchanged,
             Finding::Disabled => ReviewResult::Disabled,
+            Finding::Removed => ReviewResult::Removed,
+            Finding::Orphaned(_) => ReviewResult::Orphaned,
         }
     }
 
@@ -124,9 +138,11 @@ pub fn summary(entries: &[ReportEntry]) -> String {
 }
 
 pub fn text(entries: &[ReportEntry]) -> String {
-    let section = |ReportEntry { kind, name, finding }: &ReportEntry| {
+    let section = |ReportEntry { kind, name, finding, warnings }: &ReportEntry| {
         let heading = format!("==> {} '{name}'", kind.title());
-        match finding {
+        let found = match finding {
+            Finding::Removed => format!("{heading} is removed. {REMOVED}.\n\n"),
+            Finding::Orphaned(description) => format!("{heading} is {description}\n\n"),
             Finding::Disabled => format!("{heading} is disabled, and was not inspected\n\n"),
             Finding::Failed(error) => format!("{heading} failed\n\n{}\n\n", error.trim()),
             Finding::Planned(Review { plan, hold, unjudged }) => {
@@ -136,19 +152,31 @@ pub fn text(entries: &[ReportEntry]) -> String {
                 let remarks = String::from_iter(hold.iter().map(held).chain(unjudged).chain(link));
                 format!("{heading}\n\n{}\n\n{remarks}", plan.text.trim())
             }
-        }
+        };
+        found
+            + &String::from_iter(
+                warnings.iter().map(|it| format!("Warning for task '{name}': {it}.\n\n")),
+            )
     };
     entries.iter().map(section).chain([summary(entries)]).collect()
 }
 
 pub fn json(entries: &[ReportEntry]) -> Value {
     let (mut tasks, mut sets, mut disabled) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut removed, mut orphaned, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for entry in entries {
+        warnings
+            .extend(entry.warnings.iter().map(|it| json!({ "task": entry.name, "message": it })));
         let (review, error) = match &entry.finding {
             Finding::Planned(review) => (Some(review), None),
             Finding::Failed(error) => (None, Some(error)),
-            Finding::Disabled => {
-                disabled.push(entry.name);
+            unplanned => {
+                let list = match unplanned {
+                    Finding::Removed => &mut removed,
+                    Finding::Orphaned(_) => &mut orphaned,
+                    _ => &mut disabled,
+                };
+                list.push(entry.name);
                 continue;
             }
         };
@@ -167,7 +195,7 @@ pub fn json(entries: &[ReportEntry]) -> Value {
             "url": review.and_then(|review| review.plan.url.as_ref()),
         }));
     }
-    json!({ "tasks": tasks, "disabled": disabled, "machine_sets": sets })
+    json!({ "tasks": tasks, "disabled": disabled, "machine_sets": sets, "removed": removed, "orphaned": orphaned, "warnings": warnings })
 }
 
 /// For `-detailed-exitcode`.
@@ -175,7 +203,10 @@ pub fn exit_code(entries: &[ReportEntry]) -> Code {
     match entries.iter().map(ReportEntry::status).min() {
         Some(ReviewResult::Failed) => Code::Failed,
         Some(ReviewResult::Held) => Code::WouldHold,
-        Some(ReviewResult::Changed) => Code::WouldChange,
-        Some(ReviewResult::Unchanged | ReviewResult::Disabled) | None => Code::Success,
+        Some(ReviewResult::Removed | ReviewResult::Changed) => Code::WouldChange,
+        _ if entries.iter().any(|entry| !entry.warnings.is_empty()) => Code::WouldChange,
+        Some(ReviewResult::Unchanged | ReviewResult::Disabled | ReviewResult::Orphaned) | None => {
+            Code::Success
+        }
     }
 }

@@ -91,6 +91,16 @@ pub enum TaskCommand {
     },
     /// Turn down the plan that a task is held with
     Reject(HoldArgs),
+    /// Put this machine's copy in the place of a state that is gone or older, and run the task
+    Restore {
+        #[arg(value_name = "TASK", required_unless_present = "all")]
+        names: Vec<TaskName>,
+        /// Every task that is held for its state, and has a good copy
+        #[arg(long, switch = false, conflicts_with = "names")]
+        all: bool,
+        #[command(flatten)]
+        viewer: Viewer,
+    },
     /// Print Terraform's output from a run
     Logs {
         #[arg(value_name = "TASK")]
@@ -130,6 +140,7 @@ impl TaskCommand {
                 change::destroy(&target, approval).await
             }
             Self::Sync { names, viewer } => steer::sync(&names, &viewer).await,
+            Self::Restore { names, all, viewer } => steer::restore(names, all, &viewer).await,
             Self::Cancel { name, viewer } => steer::cancel(&name, &viewer).await,
             Self::Approve { approval, hold: HoldArgs { name, id, viewer } } => {
                 hold::approve::<HoldSummary>(&name, id.as_deref(), approval, &viewer).await

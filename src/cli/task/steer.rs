@@ -1,4 +1,6 @@
-//! `task sync`, `cancel`, `reject`, and the hold that `task approve` shows.
+//! `task sync`, `restore`, `cancel`, `reject`, and the hold that `task approve` shows.
+
+use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
@@ -13,8 +15,8 @@ use crate::cli::hold::Approvable;
 use crate::cli::output::{self, say};
 use crate::task::TaskName;
 
-/// Each sync keeps one of the daemon's connections open, and their number is limited.
-const SYNCS_AT_ONCE: usize = 32;
+/// Each request keeps one of the daemon's connections open, and their number is limited.
+const REQUESTS_AT_ONCE: usize = 32;
 
 impl Approvable for HoldSummary {
     const SUBJECT: &str = "Task";
@@ -41,24 +43,59 @@ impl Approvable for HoldSummary {
     }
 }
 
-/// Waits for every task, whatever becomes of the others.
+/// A command that takes many tasks.
+struct BulkCommand {
+    verb: &'static str,
+    /// The key in the JSON output that says whether it succeeded for a task.
+    key: &'static str,
+    success: &'static str,
+}
+
 pub async fn sync(names: &[TaskName], viewer: &Viewer) -> Result<(), Problem> {
+    let command = BulkCommand { verb: "sync", key: "synced", success: "is in sync" };
+    for_each_task(&connect(&viewer.connection)?, command, names, viewer).await
+}
+
+pub async fn restore(mut names: Vec<TaskName>, all: bool, viewer: &Viewer) -> Result<(), Problem> {
     let client = &connect(&viewer.connection)?;
-    let syncs =
-        stream::iter(names).map(async |name| (name, post(client, name, "sync", None).await));
-    let mut syncs = syncs.buffer_unordered(SYNCS_AT_ONCE);
+    if all {
+        let answer = client.get("/v1/status/tasks").await.unable_to("get the status")?;
+        let statuses =
+            BTreeMap::<TaskName, Status>::deserialize(&answer).unable_to("get the status")?;
+        let held = statuses
+            .into_iter()
+            .filter(|(_, it)| it.hold.as_ref().is_some_and(|hold| hold.can_restore));
+        names.extend(held.map(|(name, _)| name));
+    }
+    if names.is_empty() && !viewer.json {
+        say("No task is held for a state that can be restored.");
+    }
+    let command = BulkCommand { verb: "restore", key: "restored", success: "has its state back" };
+    for_each_task(client, command, &names, viewer).await
+}
+
+/// Waits for every task, whatever becomes of the others.
+async fn for_each_task(
+    client: &ApiClient,
+    BulkCommand { verb, key, success }: BulkCommand,
+    names: &[TaskName],
+    viewer: &Viewer,
+) -> Result<(), Problem> {
+    let answers =
+        stream::iter(names).map(async |name| (name, post(client, name, verb, None).await));
+    let mut answers = answers.buffer_unordered(REQUESTS_AT_ONCE);
     let (mut results, mut failures) = (Map::new(), Vec::new());
-    while let Some((name, answer)) = syncs.next().await {
+    while let Some((name, answer)) = answers.next().await {
         let result = match answer {
             Ok(_) => {
                 if !viewer.json {
-                    say(&format!("Task '{name}' is in sync."));
+                    say(&format!("Task '{name}' {success}."));
                 }
-                json!({"synced": true})
+                json!({key: true})
             }
             Err(error) => {
                 failures.push(format!("{name}: {error}"));
-                json!({"synced": false, "error": error.detail()})
+                json!({key: false, "error": error.detail()})
             }
         };
         results.insert(name.to_string(), result);
@@ -69,7 +106,7 @@ pub async fn sync(names: &[TaskName], viewer: &Viewer) -> Result<(), Problem> {
     match failures.len() {
         0 => Ok(()),
         count => {
-            Err(failures.join("\n")).unable_to(format!("sync {count} of {} tasks", names.len()))
+            Err(failures.join("\n")).unable_to(format!("{verb} {count} of {} tasks", names.len()))
         }
     }
 }

@@ -5,14 +5,14 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{TaskContext, VariableFiles, resolve};
+use super::{TaskContext, VariableFiles, from_recipe};
 use crate::config::decode::{Block, PositiveDuration, Spanned, unknown};
 use crate::config::syntax::{Entry, Span};
 use crate::config::{Report, spec};
 use crate::sensitive;
-use crate::task::spec::{SET_KEYS, SpecBlock};
 use crate::task::{
-    Design, Links, Lookup, MachineSet, Purpose, Query, StringMap, Subject, Task, TaskName, TaskSpec,
+    AppliedDefinition, Design, Links, Lookup, MachineSet, Purpose, Query, StringMap, Subject, Task,
+    TaskName,
 };
 
 /// The machines' directory in the working directory. It cannot be a task's, as no task's name has a dot.
@@ -24,17 +24,6 @@ const MAX_LEVELS: usize = 16;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// What Consul's and Nomad's own agents register.
 const AGENTS: [&str; 3] = ["consul", "nomad", "nomad-client"];
-/// The keys that are needed to destroy a machine, which its record keeps.
-const RECIPE: [&str; 8] = [
-    "module",
-    "version",
-    "providers",
-    "arguments",
-    "variable_files",
-    "sensitive_variables",
-    "timeout",
-    "terraform_cloud_workspace",
-];
 
 pub fn decode_all(
     root: &mut Block,
@@ -65,7 +54,8 @@ fn decode(
         block.rest();
         return None;
     };
-    let recipe = Entry::to_json(RECIPE.iter().flat_map(|key| block.all(key))).into();
+    let recipe = AppliedDefinition::RECIPE.iter().flat_map(|key| block.all(key));
+    let recipe = Entry::to_json(recipe).into();
     let recipe = sensitive::redact("", &recipe);
     let template = template(&mut block, &name, context, files);
 
@@ -120,9 +110,7 @@ pub fn template(
     files: &VariableFiles,
 ) -> Task {
     block.refuse("variables", "write `arguments`, or for secrets `variable_files`");
-    let (values, positions) = spec::read_keys(block, &SET_KEYS);
-    let spec = TaskSpec { name: name.clone(), ..TaskSpec::from_values(&values) };
-    let task = resolve(spec, &positions.root(block.report), context, files);
+    let task = from_recipe(block, name, context, files);
     for own in [MachineSet::MACHINE, MachineSet::PASSWORD] {
         if task.variables.contains_key(own) || task.arguments.contains_key(own) {
             block.lacks(&format!("another name than `{own}` for a variable: tfsync sets that"));

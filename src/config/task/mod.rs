@@ -26,8 +26,8 @@ use super::spec::{self, Location};
 use super::syntax::SyntaxNode;
 use super::{Host, Report, buffer, cloud};
 use crate::builtin;
-use crate::task::spec::{SpecBlock, TASK_KEYS};
-use crate::task::{BufferPeriod, Links, Purpose, Task, TaskSpec, is_local_source};
+use crate::task::spec::{SET_KEYS, SpecBlock, TASK_KEYS};
+use crate::task::{BufferPeriod, Links, Purpose, Task, TaskName, TaskSpec, is_local_source};
 
 pub struct TaskContext {
     pub host: Host,
@@ -54,6 +54,18 @@ pub fn decode(
     values.contains_key("name").then(|| Spanned { value: task, span: at.at("name").span() })
 }
 
+/// A task that watches nothing, read from the keys that a task and a machine set have in common.
+pub fn from_recipe(
+    block: &mut Block,
+    name: &TaskName,
+    context: &TaskContext,
+    files: &VariableFiles,
+) -> Task {
+    let (values, positions) = spec::read_keys(block, &SET_KEYS);
+    let spec = TaskSpec { name: name.clone(), ..TaskSpec::from_values(&values) };
+    resolve(spec, &positions.root(block.report), context, files)
+}
+
 fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &VariableFiles) -> Task {
     check_module(&spec, at, &context.host);
     let inputs = inputs::resolve(&spec, at, context);
@@ -66,11 +78,14 @@ fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &Variabl
     }
     Task {
         purpose: Purpose::Catalog,
+        first_name: spec.moved_from.clone(),
         providers: context.providers.select(&spec.providers, &at.at("providers")),
         variables: variables::resolve(&spec, at, &inputs, &context.host, files),
         working_dir: match &spec.working_dir {
             Some(path) => context.host.path(path),
-            None => context.working_dir.join(spec.name.as_str()),
+            None => {
+                context.working_dir.join(spec.moved_from.as_ref().unwrap_or(&spec.name).as_str())
+            }
         },
         buffer: buffer::of_task(spec.buffer_period, context.buffer).filter(|_| schedule.is_none()),
         schedule,

@@ -20,6 +20,8 @@ pub struct RunFollower<'a> {
     job: &'a Job,
     run: RemoteRun,
     url: String,
+    /// How many resources the workspace had before the run.
+    resources: Option<usize>,
     plan_log: Log,
     apply_log: Log,
 }
@@ -35,7 +37,8 @@ impl<'a> RunFollower<'a> {
         job.transcript.push(&format!("Run: {url}\n"));
         tracing::info!(task_name = %job.task.name, %url, "following the run");
         let (plan_log, apply_log) = (Log::new(&job.transcript), Log::new(&job.transcript));
-        Self { api, job, run, url, plan_log, apply_log }
+        let resources = workspace.resource.stated("resource-count");
+        Self { api, job, run, url, resources, plan_log, apply_log }
     }
 
     /// Waits for the plan of a run that does not apply by itself. Guards judge it, so it must be
@@ -76,7 +79,7 @@ impl<'a> RunFollower<'a> {
             _ => return Err(self.failure().await),
         };
         let reason = format!("{waits} at {}", self.url);
-        Err(DriverError::Waiting { reason, plan: self.plan().await? })
+        Err(DriverError::Waiting { reason, plan: self.plan().await?.into() })
     }
 
     async fn follow(&mut self, confirm: bool) -> Result<(), DriverError> {
@@ -183,7 +186,16 @@ impl<'a> RunFollower<'a> {
             && !has_changes.contains(&Some(true))
             && changes == Changes::default();
         let url = Some(self.url.clone());
-        Plan { text, changes_present: !is_unchanged, changes, resources: None, url }
+        Plan {
+            text,
+            changes_present: !is_unchanged,
+            changes,
+            resources: self.resources,
+            // The service counts a replacement as an addition and a destruction.
+            deleted: changes.destroy.saturating_sub(changes.add),
+            undeclared: 0,
+            url,
+        }
     }
 
     async fn failure(&self) -> DriverError {
@@ -202,7 +214,7 @@ impl<'a> RunFollower<'a> {
                  the service may have stopped it\n\nRun: {url}"
             ),
         };
-        DriverError::Failed { command: command.to_owned(), diagnostics }
+        DriverError::Failed { command: command.to_owned(), diagnostics, may_have_changed: true }
     }
 }
 

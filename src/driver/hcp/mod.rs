@@ -26,7 +26,9 @@ use self::run::{PollInterval, RemoteRun, RunKind, Stage};
 use self::transport::{HcpApi, HcpHost};
 use self::workspace::RemoteWorkspace;
 use super::module::local_path;
-use super::{Consent, DiscardResult, Driver, DriverError, Intent, Job, RemoteDecision};
+use super::{
+    Consent, DiscardResult, Driver, DriverError, Intent, Job, RemoteDecision, State, StateAccess,
+};
 use crate::config::{CloudConfig, Endpoint};
 use crate::net::{NetError, Server};
 use crate::render::Site;
@@ -128,11 +130,13 @@ impl Hcp {
         }
     }
 
-    async fn state_exists(&self, task: &Task) -> Result<bool, DriverError> {
+    /// The service keeps every version of a state and refuses an older one, so all that tfsync
+    /// needs to know is whether there is one.
+    async fn state(&self, task: &Task) -> Result<Option<State>, DriverError> {
         let api = self.api(&Lease::default()).await?;
         match RemoteWorkspace::find(&api, &self.config, task).await? {
-            Some(workspace) => workspace.has_state(&api).await,
-            None => Ok(false),
+            Some(workspace) => Ok(workspace.has_state(&api).await?.then(State::default)),
+            None => Ok(None),
         }
     }
 }
@@ -145,7 +149,13 @@ impl Driver for Hcp {
             None => task.module.clone(),
         };
         let version = task.workspace.terraform_version.as_deref().unwrap_or_default();
-        Site { backend: None, source, sensitive_variables: !version.starts_with("0.13.") }
+        // A signature would be a change that a workspace with manual apply asks a person about.
+        Site {
+            backend: None,
+            source,
+            can_sign: false,
+            sensitive_variables: !version.starts_with("0.13."),
+        }
     }
 
     fn digest(&self, task: &Task) -> Digest {
@@ -288,11 +298,17 @@ impl Driver for Hcp {
         unless_stopped(job, read).await
     }
 
-    async fn sees_state(&self, task: &Task) -> Option<bool> {
-        self.state_exists(task).await.ok()
+    async fn peek_state(&self, task: &Task) -> Option<Option<State>> {
+        self.state(task).await.ok()
     }
 
-    async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
-        unless_stopped(job, self.state_exists(&job.task)).await.map(Some)
+    async fn read_state(&self, job: &Job, _: StateAccess) -> Result<Option<State>, DriverError> {
+        unless_stopped(job, self.state(&job.task)).await
+    }
+
+    async fn state_names(&self, job: &Job, prefix: &str) -> Result<Vec<String>, DriverError> {
+        let list =
+            async { workspace::in_use(&self.api(&job.lease).await?, &self.config, prefix).await };
+        unless_stopped(job, list).await
     }
 }

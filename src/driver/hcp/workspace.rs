@@ -22,7 +22,7 @@ pub struct RemoteWorkspace {
 }
 
 pub fn name(config: &CloudConfig, task: &Task) -> String {
-    format!("{}{}", config.prefix, task.name)
+    format!("{}{}", config.prefix, task.state_name())
 }
 
 impl RemoteWorkspace {
@@ -165,6 +165,20 @@ impl RemoteWorkspace {
             objection_to_tags(config, |tag| self.has_tag(tag))
         }
     }
+}
+
+/// The workspaces that may have resources and whose tasks' names start with `prefix`, by those names.
+pub async fn in_use(
+    api: &HcpApi<'_>,
+    config: &CloudConfig,
+    prefix: &str,
+) -> Result<Vec<String>, DriverError> {
+    let start = escaped(&format!("{}{prefix}", config.prefix)).to_string();
+    let path = format!("{}/workspaces?search%5Bname%5D={start}", organization(config));
+    let all = api.list("list the workspaces", &path).await?;
+    let used = all.iter().filter(|it| it.stated("resource-count") != Some(0));
+    let names = used.filter_map(|it| it.text("name").strip_prefix(&config.prefix));
+    Ok(names.filter(|name| name.starts_with(prefix)).map(str::to_owned).collect())
 }
 
 /// Checks the tags that a new workspace would get against the allow list and the deny list.

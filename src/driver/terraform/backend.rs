@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::session::{Push, RootLocation, Session, WorkspaceChoice};
 use super::{DATA_DIR, Terraform};
 use crate::config::Backend;
-use crate::driver::{DriverError, Job};
+use crate::driver::{DriverError, Job, State};
 use crate::files::{self, FileError, cannot};
 use crate::task::{Task, Values};
 
@@ -32,14 +32,14 @@ fn local() -> Backend {
 
 /// The local backend's setting that decides where the task's state is, and its default.
 fn local_setting(task: &Task) -> (&'static str, &'static str) {
-    match task.name.as_str() {
+    match task.state_name().as_str() {
         "default" => ("path", LOCAL_STATE),
         _ => ("workspace_dir", LOCAL_WORKSPACES),
     }
 }
 
 /// The value of `local_setting` as an absolute path; `None` for any other backend.
-fn local_path(backend: &Backend, task: &Task) -> Option<PathBuf> {
+pub fn local_path(backend: &Backend, task: &Task) -> Option<PathBuf> {
     let (key, default) = local_setting(task);
     let path = backend.arguments.get(key).and_then(Value::as_str).unwrap_or(default);
     (backend.kind == "local").then(|| task.working_dir.join(path))
@@ -50,7 +50,7 @@ pub fn local_state(backend: &Backend, task: &Task) -> Option<PathBuf> {
     let path = local_path(backend, task)?;
     Some(match local_setting(task) {
         ("path", _) => path,
-        _ => path.join(task.name.as_str()).join(LOCAL_STATE),
+        _ => path.join(task.state_name().as_str()).join(LOCAL_STATE),
     })
 }
 
@@ -106,7 +106,7 @@ pub async fn adopt(terraform: &Terraform, job: &Job) -> Result<(), DriverError> 
             && let Some(state) = Probe::open(terraform, job, &previous).await?.state().await?
         {
             let file = new.dir.path().join("moved.tfstate");
-            files::write_whole(&file, &state, 0o600)?;
+            files::write_whole(&file, &state.text, 0o600)?;
             // The push is forced, since the empty state of a new workspace has a lineage of its
             // own.
             new.session.push_state(&file, Push::Forced).await?;
@@ -154,7 +154,11 @@ impl<'a> Probe<'a> {
         Ok(Self { dir, session })
     }
 
-    pub async fn state(&self) -> Result<Option<Vec<u8>>, DriverError> {
+    pub async fn state(&self) -> Result<Option<State>, DriverError> {
         self.session.state().await
+    }
+
+    pub async fn workspaces(&self) -> Result<Vec<String>, DriverError> {
+        self.session.workspaces().await
     }
 }

@@ -34,6 +34,11 @@ pub fn variable(job: &Job, name: &str) -> Option<String> {
     own.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
 }
 
+/// Whether OpenTofu is told to encrypt the job's state.
+pub fn encrypts(job: &Job) -> bool {
+    variable(job, "TF_ENCRYPTION").is_some()
+}
+
 fn consul_variables(consul: &ConsulConfig) -> Vec<(&'static str, OsString)> {
     let address = match &consul.endpoint {
         Endpoint::Url(url) => url.clone(),

@@ -5,6 +5,7 @@
 //! the environment and created by the first apply.
 
 mod backend;
+mod copies;
 mod cpu_share;
 mod environment;
 mod hash;
@@ -19,7 +20,7 @@ mod rotation;
 mod scratch;
 mod session;
 mod state;
-mod state_summary;
+mod state_access;
 
 use std::path::PathBuf;
 
@@ -34,11 +35,14 @@ pub use self::install::InstallError;
 use self::providers::{Cache, Warm};
 pub use self::root::write_copy;
 use self::session::{RootLocation, Session, WorkspaceChoice};
-use super::{Consent, DiscardResult, Driver, DriverError, Intent, Job, module_source};
+use super::{
+    Consent, DiscardResult, Driver, DriverError, Intent, Job, State, StateAccess, StateCopies,
+    module_source,
+};
 use crate::config::TerraformConfig;
 use crate::files::{self, blocking};
 use crate::render::Site;
-use crate::task::{Changes, Digest, Outputs, Plan, StateSummary, Task};
+use crate::task::{Changes, Digest, Outputs, Plan, Task};
 
 /// Terraform's own files in a task's directory.
 const DATA_DIR: &str = ".terraform";
@@ -64,7 +68,12 @@ pub struct Terraform {
 impl Driver for Terraform {
     fn site(&self, task: &Task) -> Site<'_> {
         let (backend, source) = (&self.config.backend, module_source(task));
-        Site { backend: Some(backend), source, sensitive_variables: self.is_at_least(0, 14) }
+        Site {
+            backend: Some(backend),
+            source,
+            can_sign: true,
+            sensitive_variables: self.is_at_least(0, 14),
+        }
     }
 
     fn digest(&self, _: &Task) -> Digest {
@@ -121,29 +130,36 @@ impl Driver for Terraform {
         Session::new(self, job, RootLocation::Owned).outputs().await
     }
 
-    async fn has_state(&self, job: &Job) -> Result<Option<bool>, DriverError> {
-        let seen = self.sees_state(&job.task).await;
-        if seen == Some(true) {
-            return Ok(seen);
-        }
-        // The state may have to be moved or saved first.
-        self.prepare(job).await?;
-        match self.sees_state(&job.task).await {
-            // Terraform may reach a backend that tfsync cannot, so Terraform is asked whether the
-            // state exists.
-            None if state::is_watched(&self.config.backend) => {
-                Ok(Some(self.in_task_dir(job, |session| session.state().boxed()).await?.is_some()))
-            }
-            seen => Ok(seen),
+    async fn peek_state(&self, task: &Task) -> Option<Option<State>> {
+        state::peek(&self.config.backend, self.consul.as_ref(), task).await
+    }
+
+    async fn read_state(
+        &self,
+        job: &Job,
+        access: StateAccess,
+    ) -> Result<Option<State>, DriverError> {
+        match access {
+            StateAccess::Settle => self.settled_state(job).await,
+            StateAccess::AsLeft => self.state_as_left(job).await,
+            StateAccess::Visit => self.visited_state(job).await,
         }
     }
 
-    async fn sees_state(&self, task: &Task) -> Option<bool> {
-        state::exists(&self.config.backend, self.consul.as_ref(), task).await
+    async fn state_names(&self, job: &Job, prefix: &str) -> Result<Vec<String>, DriverError> {
+        let mut names = self.all_state_names(job).await?;
+        names.retain(|name| name.starts_with(prefix));
+        Ok(Vec::from_iter(names))
     }
 
-    async fn read_state(&self, task: &Task) -> Option<StateSummary> {
-        state_summary::read(&self.config.backend, self.consul.as_ref(), task).await
+    fn copies(&self) -> Option<&dyn StateCopies> {
+        Some(self)
+    }
+
+    async fn wait_for_earlier_run(&self, job: &Job) -> Result<Option<Vec<String>>, DriverError> {
+        root::claim(&job.task)?;
+        let printed = Session::new(self, job, RootLocation::Owned).wait_until_vacant().await?;
+        Ok(Some(output::creations(&printed)))
     }
 
     async fn validate(&self, job: &Job) -> Result<(), DriverError> {
@@ -154,12 +170,9 @@ impl Driver for Terraform {
         inspect::inspect(self, job, intent).await
     }
 
-    async fn lacks_state(&self, job: &Job) -> Result<bool, DriverError> {
-        inspect::lacks_state(self, job).await
-    }
-
     async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError> {
-        inspect::last_outputs(self, job).await
+        let state = self.state_in_clear(job).await?;
+        state.map_or(Ok(None), |state| state.outputs().map_err(DriverError::UnreadableState))
     }
 
     async fn prepare(&self, job: &Job) -> Result<(), DriverError> {
@@ -248,7 +261,7 @@ impl Terraform {
         // Selects the workspace for a person who runs Terraform in the directory.
         files::write_whole(
             &data_dir.join("environment"),
-            job.task.name.as_str().as_bytes(),
+            job.task.state_name().as_str().as_bytes(),
             0o644,
         )?;
         let digest = self.init_digest(&job.task);
@@ -269,7 +282,7 @@ impl Terraform {
         Digest::of(&(
             (self.program(), self.version().to_string()),
             (&backend.kind, &backend.arguments),
-            (&task.name, module_source(task), &task.version),
+            (task.state_name(), module_source(task), &task.version),
             Vec::from_iter(providers),
         ))
         .to_string()

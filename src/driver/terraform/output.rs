@@ -56,6 +56,26 @@ pub fn was_interrupted(output: &str) -> bool {
     output.lines().any(|line| line.starts_with("Interrupt received"))
 }
 
+/// Whether Terraform ended at once, on a second interrupt or in a crash of its own.
+pub fn was_aborted(output: &str) -> bool {
+    let signs = ["Two interrupts received", "!!!!!!!!!!!!!!!!!!!!!!!!!!! "];
+    output.lines().any(|line| signs.iter().any(|sign| line.starts_with(sign)))
+}
+
+/// Whether an apply came as far as changing a resource.
+pub fn has_begun(output: &str) -> bool {
+    static BEGINS: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r": (Creating|Modifying|Destroying|Importing)\.\.\."));
+    BEGINS.is_match(output)
+}
+
+/// The addresses of the resources that an apply began to create.
+pub fn creations(output: &str) -> Vec<String> {
+    let addresses = output.lines().filter_map(|line| line.strip_suffix(": Creating..."));
+    // A provisioner's output comes after its resource's address, and may say the same.
+    addresses.filter(|it| !it.contains("-exec): ")).map(str::to_owned).collect()
+}
+
 /// The counts in the closing line of an apply; `None` if it never got that far.
 pub fn applied_changes(output: &str) -> Option<Changes> {
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
@@ -99,6 +119,13 @@ mod tests {
         for before in ["x (local-exec): ", "Error: local-exec provisioner error\nOutput:\n"] {
             assert_eq!(applied_changes(&format!("{before}{closing}")), None);
         }
+    }
+
+    #[test]
+    fn only_terraforms_own_lines_name_what_it_creates() {
+        let output = "a.b[\"x: y\"]: Creating...\na.b (local-exec): c.d: Creating...\ne.f: Modifying... [id=1]\n";
+        assert_eq!(creations(output), [r#"a.b["x: y"]"#]);
+        assert!(has_begun(output) && !has_begun("a.b: Refreshing state... [id=1]\n"));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
 use serde_json::Value;
 
-use crate::task::Changes;
+use crate::task::{Changes, Signature};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PlanSummary {
@@ -16,6 +16,10 @@ pub struct PlanSummary {
     pub changes_present: bool,
     /// How many resources the state has.
     pub resources: usize,
+    /// How many it deletes without replacing them.
+    pub deleted: usize,
+    /// How many of those the module no longer declares.
+    pub undeclared: usize,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +44,7 @@ struct PlanJson {
 struct PlannedResource {
     mode: String,
     previous_address: Option<IgnoredAny>,
+    action_reason: Option<String>,
     change: PlannedChange,
 }
 
@@ -95,6 +100,11 @@ pub fn summary(json: &[u8]) -> serde_json::Result<PlanSummary> {
     let mut changes = Changes::default();
     let managed = plan.resource_changes.iter().filter(|resource| resource.mode == "managed");
     let resources = managed.clone().filter(|it| it.change.actions != ["create"]).count();
+    let deleted = managed.clone().filter(|it| it.change.actions == ["delete"]);
+    let is_undeclared = |it: &&PlannedResource| {
+        it.action_reason.as_deref() == Some("delete_because_no_resource_config")
+    };
+    let (undeclared, deleted) = (deleted.clone().filter(is_undeclared).count(), deleted.count());
     for action in managed.flat_map(|resource| &resource.change.actions) {
         match action.as_str() {
             "create" => changes.add += 1,
@@ -108,9 +118,10 @@ pub fn summary(json: &[u8]) -> serde_json::Result<PlanSummary> {
     // Terraform 0.13 plans to create every output anew, and does not count that itself.
     let plans_outputs = !plan.terraform_version.starts_with("0.13.");
     let changes_present = !plan.action_invocations.is_empty()
-        || plans_outputs && plan.output_changes.values().any(acts)
+        || plans_outputs
+            && plan.output_changes.iter().any(|(name, it)| name != Signature::OUTPUT && acts(it))
         || plan.resource_changes.iter().any(|it| acts(&it.change) || it.previous_address.is_some());
-    Ok(PlanSummary { changes, changes_present, resources })
+    Ok(PlanSummary { changes, changes_present, resources, deleted, undeclared })
 }
 
 #[cfg(test)]
@@ -151,6 +162,7 @@ mod tests {
             (json!({ "resource_changes": [moved] }), true, "+0 ~0 -0"),
             (json!({ "output_changes": output }), true, "+0 ~0 -0"),
             (json!({ "terraform_version": "0.13.7", "output_changes": output }), false, "+0 ~0 -0"),
+            (json!({ "output_changes": { Signature::OUTPUT: output["o"] } }), false, "+0 ~0 -0"),
             (json!({ "action_invocations": [{}] }), true, "+0 ~0 -0"),
         ] {
             assert_eq!(read(plan.clone()), Ok((present, counts.to_owned())), "{plan}");

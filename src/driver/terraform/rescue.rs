@@ -9,11 +9,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
 
+use super::copies;
 use super::session::{Push, Session};
-use crate::driver::DriverError;
+use crate::driver::state::is_truncated;
+use crate::driver::{DriverError, State};
 use crate::files::{self, FileError, cannot};
 use crate::task::Task;
 
@@ -21,6 +21,16 @@ const UNSAVED: &str = "errored.tfstate";
 
 pub fn is_due(task: &Task) -> bool {
     task.working_dir.join(UNSAVED).exists()
+}
+
+/// The state in the file, if there is one and it is whole.
+pub fn unsaved_state(task: &Task) -> Option<State> {
+    Some(copies::read(&task.working_dir.join(UNSAVED))?.state)
+}
+
+/// Whether Terraform could not write even that file whole, as on a full disk.
+pub fn has_failed(task: &Task) -> bool {
+    fs::read(task.working_dir.join(UNSAVED)).is_ok_and(|text| is_truncated(&text))
 }
 
 /// In a cluster, another member may have applied since the file was left. The backend would then
@@ -49,8 +59,11 @@ pub async fn save_state(session: &Session<'_>, task: &Task) -> Result<(), Driver
     }
     // State holds secrets, and Terraform lets anyone read this file.
     fs::set_permissions(&file, Permissions::from_mode(0o600)).map_err(cannot("protect", &file))?;
+    if has_failed(task) {
+        return Ok(copies::set_aside(&file)?);
+    }
     if let Err(error) = session.push_state(Path::new(UNSAVED), Push::IfNewer).await
-        && !is_saved(session, &file).await
+        && !is_saved(session, task).await
     {
         return Err(DriverError::UnsavedState { file, source: error.into() });
     }
@@ -58,15 +71,10 @@ pub async fn save_state(session: &Session<'_>, task: &Task) -> Result<(), Driver
     Ok(files::remove_if_present(&file)?)
 }
 
-/// Whether the backend already has the state in `file`. A push raises the serial, so Terraform
+/// Whether the backend already has the state in the file. A push raises the serial, so Terraform
 /// refuses to repeat one that was cut off after its write.
-async fn is_saved(session: &Session<'_>, file: &Path) -> bool {
-    #[derive(Deserialize, PartialEq)]
-    struct StateResources {
-        resources: Value,
-    }
-
-    let parse = |text: Vec<u8>| serde_json::from_slice::<StateResources>(&text).ok();
-    let Some(unsaved) = fs::read(file).ok().and_then(parse) else { return false };
-    session.state().await.ok().flatten().and_then(parse) == Some(unsaved)
+async fn is_saved(session: &Session<'_>, task: &Task) -> bool {
+    let contents = |state: Option<State>| state?.summary.contents;
+    let unsaved = contents(unsaved_state(task));
+    unsaved.is_some() && contents(session.state().await.ok().flatten()) == unsaved
 }

@@ -15,7 +15,7 @@ pub fn claim(task: &Task) -> Result<(), DriverError> {
         return Ok(());
     }
     let main = std::fs::read_to_string(dir.join("main.tf")).unwrap_or_default();
-    let left_by_cts = main.contains(&format!("module \"{}\"", task.name));
+    let left_by_cts = main.contains(&format!("module \"{}\"", task.state_name()));
     let in_the_way = file_names().map(|name| dir.join(name)).find(|path| path.exists());
     if let Some(path) = in_the_way.filter(|_| !left_by_cts) {
         return Err(DriverError::NotOurs(path));

@@ -1,43 +1,30 @@
-//! Tells whether a task has state, where that takes no Terraform: with the local and Consul backends.
+//! Reads states where that takes no Terraform: with the local and Consul backends.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use flate2::read::GzDecoder;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::backend;
 use crate::config::{Backend, ConsulConfig, Endpoint, TerraformConfig, Token};
 use crate::consul::{Client, Reply, Request, Scope};
+use crate::driver::State;
+use crate::driver::state::is_truncated;
+use crate::files::blocking;
 use crate::task::{Secret, Task};
 
-/// A state that nothing was ever applied to is far smaller, so a larger one need not be read.
-const MAX_BLANK_BYTES: u64 = 4096;
+/// A state up to this size is parsed in less time than it takes to hand it to another thread.
+const MAX_INLINE_BYTES: usize = 64 << 10;
+/// The Consul backend's keys are its `path`, this, and the workspace's name.
+const CONSUL_SEPARATOR: &str = "-env:";
 
-/// Whether this is the state of a new workspace, which some backends write when it is first opened.
-/// One whose resources were all destroyed has a higher serial.
-pub fn is_blank(text: &[u8]) -> bool {
-    #[derive(Deserialize)]
-    struct StateHeader {
-        serial: u64,
-        #[serde(default)]
-        resources: Vec<IgnoredAny>,
-    }
-
-    let is_new = |state: StateHeader| state.serial <= 1 && state.resources.is_empty();
-    text.trim_ascii().is_empty() || serde_json::from_slice(text).is_ok_and(is_new)
-}
-
-/// OpenTofu's encryption leaves a state's serial to be read, but neither resources nor outputs.
-pub fn is_encrypted(text: &[u8]) -> bool {
-    #[derive(Deserialize)]
-    struct EncryptionHeader {
-        encrypted_data: Option<IgnoredAny>,
-    }
-
-    serde_json::from_slice(text).is_ok_and(|state: EncryptionHeader| state.encrypted_data.is_some())
+/// What the Consul backend writes in place of a state that is too large for one key.
+#[derive(Deserialize)]
+struct ChunkedState {
+    chunks: Vec<String>,
 }
 
 /// A client for the Consul that a Consul backend talks to.
@@ -63,43 +50,81 @@ pub fn consul_client(TerraformConfig { backend, consul, .. }: &TerraformConfig) 
     Client::new(&config).ok()
 }
 
-/// Whether `exists` can tell with this backend, as long as nothing goes wrong.
-pub fn is_watched(backend: &Backend) -> bool {
-    matches!(backend.kind.as_str(), "local" | "consul")
-}
-
-/// `None` if there is no telling.
-pub async fn exists(backend: &Backend, consul: Option<&Client>, task: &Task) -> Option<bool> {
-    if let Some(path) = backend::local_state(backend, task) {
-        return match std::fs::File::open(path) {
-            // Here it is the first apply that writes serial 1, so that says nothing on its own.
-            Ok(file) => start_of(file).map(|start| is_encrypted(&start) || !is_blank(&start)),
-            Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
-        };
-    }
-    let reply = read_key(backend, consul?, &consul_key(backend, task)?).await?;
-    let start = match reply.bytes() {
-        zipped @ [0x1f, 0x8b, ..] => start_of(GzDecoder::new(zipped))?,
-        plain => start_of(plain)?,
+/// `None` with any other backend, and if the state cannot be read or is damaged.
+pub async fn peek(
+    backend: &Backend,
+    consul: Option<&Client>,
+    task: &Task,
+) -> Option<Option<State>> {
+    let text = match backend::local_state(backend, task) {
+        Some(path) => match std::fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Some(None),
+            result => result.ok()?,
+        },
+        None => match read_from_consul(backend, consul?, task).await? {
+            nothing if nothing.is_empty() => return Some(None),
+            text => text,
+        },
     };
-    Some(!is_blank(&start))
+    match text.len() {
+        ..=MAX_INLINE_BYTES => State::parse(text).ok(),
+        _ => blocking(move || State::parse(text).ok()).await,
+    }
 }
 
-/// The key under which the Consul backend has the task's state.
-pub fn consul_key(backend: &Backend, task: &Task) -> Option<String> {
-    Some(match (text(backend, "path")?, task.name.as_str()) {
-        (path, "default") => path.to_owned(),
-        (path, workspace) => format!("{path}-env:{workspace}"),
-    })
+/// The workspaces that may have a state; `None` if only Terraform can tell.
+pub async fn names(backend: &Backend, consul: Option<&Client>, task: &Task) -> Option<Vec<String>> {
+    if let Some(workspaces) = backend::local_path(backend, task) {
+        // A relative path gives each task its own workspaces, inside its own directory.
+        return Some([entries(&workspaces), entries(task.working_dir.parent()?)].concat());
+    }
+    let prefix = format!("{}{CONSUL_SEPARATOR}", text(backend, "path")?);
+    let request = Request::get(format!("kv/{prefix}")).param("keys", "").param("separator", "/");
+    let keys: Vec<String> = send(backend, consul?, request).await?.json().ok()?;
+    Some(keys.iter().filter_map(|key| Some(key.strip_prefix(&prefix)?.to_owned())).collect())
 }
 
-/// Reads a key in the Consul backend's datacenter.
-pub async fn read_key(backend: &Backend, consul: &Client, key: &str) -> Option<Reply> {
+/// The names in a directory, which need not exist.
+pub fn entries(dir: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+}
+
+pub fn is_local_and_truncated(backend: &Backend, task: &Task) -> bool {
+    let text = backend::local_state(backend, task).and_then(|path| std::fs::read(path).ok());
+    text.is_some_and(|text| is_truncated(&text))
+}
+
+async fn read_from_consul(backend: &Backend, consul: &Client, task: &Task) -> Option<Vec<u8>> {
+    let read = async |key: &str| {
+        let request = Request::get(format!("kv/{key}")).param("raw", "true");
+        Some(send(backend, consul, request).await?.bytes().to_vec())
+    };
+    let mut bytes = match (text(backend, "path")?, task.state_name().as_str()) {
+        (path, "default") => read(path).await?,
+        (path, workspace) => read(&format!("{path}{CONSUL_SEPARATOR}{workspace}")).await?,
+    };
+    if bytes.len() <= MAX_INLINE_BYTES
+        && let Ok(ChunkedState { chunks }) = serde_json::from_slice(&bytes)
+    {
+        bytes.clear();
+        for key in chunks {
+            bytes.extend(read(&key).await.filter(|chunk| !chunk.is_empty())?);
+        }
+    }
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return Some(bytes);
+    }
+    let mut plain = Vec::new();
+    blocking(move || GzDecoder::new(&*bytes).read_to_end(&mut plain).ok().map(|_| plain)).await
+}
+
+/// Asks in the Consul backend's datacenter.
+async fn send(backend: &Backend, consul: &Client, request: Request) -> Option<Reply> {
     let scope =
         Scope { datacenter: text(backend, "datacenter").map(str::to_owned), ..Scope::default() };
     // A server that has just restarted answers an ordinary read before it has replayed its log.
-    let request = Request::get(format!("kv/{key}")).within(&scope).param("raw", "true");
-    consul.send(&request.consistent()).await.ok()
+    consul.send(&request.within(&scope).consistent()).await.ok()
 }
 
 /// Local state can hold secrets, and Terraform lets anyone read it and its backup.
@@ -108,11 +133,6 @@ pub fn make_private(backend: &Backend, task: &Task) {
     for file in [state.with_added_extension("backup"), state] {
         let _ = std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o600));
     }
-}
-
-fn start_of(reader: impl Read) -> Option<Vec<u8>> {
-    let mut start = Vec::new();
-    reader.take(MAX_BLANK_BYTES).read_to_end(&mut start).ok().map(|_| start)
 }
 
 fn text<'a>(backend: &'a Backend, key: &str) -> Option<&'a str> {

@@ -1,10 +1,12 @@
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::config::test_task;
-use crate::task::Changes;
 
 const CHANGE: Operation = Operation::Converge(Trigger::Change);
+
+static SOUND: Assessment = Assessment { fault: None, suspicion: None };
 
 /// All that a candidate borrows.
 struct Situation {
@@ -18,14 +20,14 @@ impl Situation {
     /// The last apply had two instances, and the catalog now has none.
     fn with(keys: Value) -> Self {
         let time = Timestamp::UNIX_EPOCH;
-        let applied = Applied { time, instances: 2, has_state: true, marking: None, outputs: None };
+        let applied = Applied { time, instances: 2, marking: None, outputs: None };
         Self { task: test_task("", keys), inputs: Inputs::default(), applied, hold: None }
     }
 
     fn held(self, rejected: bool) -> Self {
         let (digest, since) = (hold_digest(&self.task, Digest::of("now")), Timestamp::UNIX_EPOCH);
         let (id, reason) = Default::default();
-        let hold = Hold { id, reason, since, plan: plan(1), digest, rejected };
+        let hold = Hold { id, reason, since, plan: plan(1), digest, rejected, state_fault: None };
         Self { hold: Some(Arc::new(hold)), ..self }
     }
 
@@ -38,8 +40,9 @@ impl Situation {
             has_lease: true,
             applied: Some(&self.applied),
             hold: self.hold.as_ref(),
-            state: StateCheck::Passed,
+            state: Some(&SOUND),
             plan: None,
+            plan_of_edit: None,
         }
     }
 }
@@ -64,7 +67,7 @@ fn decision(candidate: Candidate) -> String {
 fn an_ordinary_change_needs_only_a_check_of_the_state() {
     let plain = Situation::with(json!({}));
     let run = plain.candidate(CHANGE);
-    assert_eq!(decision(Candidate { state: StateCheck::Unchecked, ..run }), "Needs(State)");
+    assert_eq!(decision(Candidate { state: None, ..run }), "Needs(State)");
     assert_eq!(decision(run), "Allow(Direct)");
 }
 
@@ -85,12 +88,63 @@ fn a_guard_sees_the_plan_and_holds_only_one_that_changes_something() {
 }
 
 #[test]
-fn a_lost_state_holds_an_apply_and_denies_a_destroy() {
-    let (plain, plan) = (Situation::with(json!({})), plan(1));
-    let state = StateCheck::Lost(Timestamp::UNIX_EPOCH);
-    assert_eq!(decision(Candidate { state, plan: Some(&plan), ..plain.candidate(CHANGE) }), "Hold");
+fn a_lost_state_holds_even_an_empty_plan_and_denies_a_destroy() {
+    let (plain, empty) = (Situation::with(json!({})), plan(0));
+    let expected = crate::task::ExpectedState { time: Timestamp::UNIX_EPOCH, record: None };
+    let (found, has_copy, signature, recorded, is_signer_running, orphans) = Default::default();
+    let expected = Some(&expected);
+    let evidence = StateEvidence {
+        found,
+        expected,
+        has_copy,
+        signature,
+        recorded,
+        is_signer_running,
+        orphans,
+    };
+    let lost = assess(&plain.task, &plain.inputs, &evidence);
+    let state = Some(&lost);
+    assert_eq!(
+        decision(Candidate { state, plan: Some(&empty), ..plain.candidate(CHANGE) }),
+        "Hold"
+    );
     let destroy = plain.candidate(Operation::Destroy);
-    assert_eq!(decision(Candidate { state, ..destroy }), "Deny(NoStateToDestroy)");
+    assert!(decision(Candidate { state, ..destroy }).starts_with("Deny(UnfitState"));
+
+    // An approval of a guard's hold says nothing about a state that was lost since.
+    let held = plain.held(false);
+    let approve = held.candidate(Operation::Approve(held.hold.as_ref().unwrap()));
+    assert_eq!(decision(Candidate { state, ..approve }), "Deny(PlanOutdated)");
+}
+
+#[test]
+fn an_edit_is_held_only_for_the_deletions_that_it_causes_itself() {
+    let plain = Situation::with(json!({}));
+    let of_four = |add: usize, deleted: usize| {
+        let changes = Changes { add, change: 0, destroy: deleted };
+        Plan { changes, changes_present: true, resources: Some(4), deleted, ..Plan::default() }
+    };
+    let judge = |asks_less, plan: &Plan, plan_of_edit| {
+        let suspicion = Some(Suspicion::Edit { parts: "module".to_owned(), asks_less });
+        let state = Assessment { fault: None, suspicion };
+        decision(Candidate {
+            state: Some(&state),
+            plan: Some(plan),
+            plan_of_edit,
+            ..plain.candidate(CHANGE)
+        })
+    };
+    let (half, most, swapped, harmless) =
+        (of_four(0, 2), of_four(0, 3), of_four(4, 4), of_four(0, 0));
+    assert_eq!(judge(false, &half, None), "Allow(Guards)");
+    assert_eq!(judge(false, &most, None), "Needs(PlanOfEdit)");
+    assert_eq!(judge(false, &most, Some(Some(&most))), "Hold");
+    assert_eq!(judge(false, &most, Some(Some(&harmless))), "Allow(Guards)");
+    assert_eq!(judge(false, &most, Some(None)), "Hold");
+    assert_eq!(judge(false, &swapped, Some(None)), "Allow(Guards)");
+    assert_eq!(judge(true, &swapped, None), "Hold");
+    assert_eq!(judge(false, &Plan { undeclared: 4, ..swapped.clone() }, None), "Hold");
+    assert_eq!(judge(true, &Plan { deleted: 0, ..swapped.clone() }, None), "Allow(Guards)");
 }
 
 #[test]

@@ -71,7 +71,9 @@ impl From<StoreError> for CommandError {
         match error {
             StoreError::NotOwner(task) => Self::Elsewhere(task),
             StoreError::Unavailable(_) => Self::Unavailable(error.to_string()),
-            StoreError::NameOfMachine(_) => Self::Invalid(error.to_string()),
+            StoreError::NameOfMachine(_) | StoreError::SharedState { .. } => {
+                Self::Invalid(error.to_string())
+            }
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -80,7 +82,9 @@ impl From<StoreError> for CommandError {
 impl From<RunError> for CommandError {
     fn from(error: RunError) -> Self {
         match error {
-            RunError::Denied(denial) => Self::Conflict(denial.to_string()),
+            RunError::Denied(_) | RunError::NothingToRestore | RunError::NoCopy(_) => {
+                Self::Conflict(error.to_string())
+            }
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -93,6 +97,9 @@ impl Handle {
         name: TaskName,
         intent: Intent,
     ) -> Result<Inspection, CommandError> {
+        if let Some(orphan) = self.orphan(&name).await?.filter(|_| intent == Intent::Destroy) {
+            return self.inspect_orphan(orphan).await;
+        }
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
         self.plan(self.request_now(&name).await?.0, intent).await
     }
@@ -132,7 +139,7 @@ impl Handle {
 
     /// The task's runs, newest first.
     pub async fn runs(&self, name: TaskName) -> Result<Vec<Run>, CommandError> {
-        self.with_task(name.clone(), |_| ()).await?;
+        self.must_be_listed(&name).await?;
         Ok(self.engine().await?.runner.store.runs(&name).await?)
     }
 
@@ -142,8 +149,15 @@ impl Handle {
         name: TaskName,
         id: Uuid,
     ) -> Result<Option<(Run, String)>, CommandError> {
-        self.with_task(name.clone(), |_| ()).await?;
+        self.must_be_listed(&name).await?;
         Ok(self.engine().await?.runner.store.run_with_output(&name, id).await?)
+    }
+
+    async fn must_be_listed(&self, name: &TaskName) -> Result<(), CommandError> {
+        self.status(name.clone())
+            .await?
+            .map(drop)
+            .ok_or_else(|| CommandError::NoSuchTask(name.clone()))
     }
 
     /// Enables the task, or with `None` disables it.
@@ -248,6 +262,11 @@ impl Handle {
         read: impl FnOnce(&mut Live) -> T + Send + 'static,
     ) -> Result<T, CommandError> {
         self.ask(move |daemon| {
+            if daemon.listed_orphan(&name).is_some() {
+                return Err(CommandError::Conflict(format!(
+                    "task '{name}' is no longer in the configuration; put it back, or delete it"
+                )));
+            }
             let live = daemon.tasks.get_mut(&name).filter(|live| live.life != TaskLife::Creating);
             live.map(read).ok_or(CommandError::NoSuchTask(name))
         })

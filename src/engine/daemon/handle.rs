@@ -92,18 +92,23 @@ impl Handle {
         .await
     }
 
-    /// Lists the configured tasks in their order, and then the created ones, oldest first.
+    /// Lists the configured tasks in their order, then the created ones, oldest first, and then the orphans.
     pub async fn statuses(&self) -> Result<Vec<TaskStatus>, Stopped> {
         self.ask(|daemon| {
             let mut tasks: Vec<&Live> = daemon.tasks.values().collect();
             tasks.sort_by_key(|live| live.position);
-            tasks.into_iter().filter_map(|live| daemon.status(live)).collect()
+            let orphans = daemon.listed_orphans().map(TaskStatus::from);
+            tasks.into_iter().filter_map(|live| daemon.status(live)).chain(orphans).collect()
         })
         .await
     }
 
     pub async fn status(&self, name: TaskName) -> Result<Option<TaskStatus>, Stopped> {
-        self.ask(move |daemon| daemon.status(daemon.tasks.get(&name)?)).await
+        self.ask(move |daemon| match daemon.listed_orphan(&name) {
+            Some(orphan) => Some(orphan.into()),
+            None => daemon.status(daemon.tasks.get(&name)?),
+        })
+        .await
     }
 
     /// Has the loop do something, which must be quick: nothing else happens meanwhile.

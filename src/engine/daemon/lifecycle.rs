@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::commands::{confirm, succeeded};
+use super::live::Live;
 use super::memory::Memory;
 use super::permit::RunPermit;
 use super::tasks::forget;
@@ -16,7 +17,7 @@ use super::{Apply, CommandError, Daemon, Handle, Inspection};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
 use crate::engine::pipeline::Pipeline;
-use crate::engine::registry::{Occupancy, Origin, RegisteredTask, TaskLife};
+use crate::engine::registry::{Occupancy, Origin, RegisteredTask, TaskLife, inherit_state};
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event};
 use crate::store::{Created, Forget, Store, StoreError};
@@ -57,13 +58,17 @@ impl Handle {
     /// Returns at once. The task goes when any run in progress has ended.
     pub async fn delete(&self, name: TaskName) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
+            if let Some(orphan) = daemon.orphan(&name).await? {
+                return daemon.forget_orphan(orphan).await;
+            }
             let _edit = daemon.edits.lock().await;
             daemon.must_be_removable(&name).await?;
-            let (origin, life) = daemon.with_task(name.clone(), |it| (it.origin, it.life)).await?;
+            let about = |live: &mut Live| (live.task.clone(), live.origin, live.life);
+            let (task, origin, life) = daemon.with_task(name.clone(), about).await?;
             if life == TaskLife::Deleted {
                 return Ok(());
             }
-            forget(&daemon.engine().await?, &name, origin).await?;
+            forget(&daemon.engine().await?, &task, origin).await?;
             Ok(daemon.ask(move |daemon| daemon.dismiss(&name)).await?)
         })
         .await
@@ -77,6 +82,9 @@ impl Handle {
         inspected: Option<Digest>,
     ) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
+            if let Some(orphan) = daemon.orphan(&name).await? {
+                return daemon.destroy_orphan(orphan, inspected).await;
+            }
             daemon.must_be_removable(&name).await?;
             let mut permit = daemon.fresh_permit(&name).await?;
             confirm(&permit, inspected).await?;
@@ -106,11 +114,18 @@ impl Handle {
 
     async fn decode(&self, block: &Value) -> Result<Task, CommandError> {
         let engine = self.engine().await?;
-        let (task, warnings) = engine.rules.decode(block).map_err(CommandError::Invalid)?;
+        let (mut task, warnings) = engine.rules.decode(block).map_err(CommandError::Invalid)?;
         for warning in warnings {
             tracing::warn!(task_name = %task.name, "{warning}");
         }
-        engine.runner.store.check_task_names(std::slice::from_ref(&task)).await?;
+        let store = &engine.runner.store;
+        store.check_task_names(std::slice::from_ref(&task)).await?;
+        let own = store.definition(&task.name).await?;
+        let old = match &task.moved_from {
+            Some(old) => store.definition(old).await?,
+            None => None,
+        };
+        inherit_state(&mut task, old.as_ref(), own.as_ref());
         Ok(task)
     }
 
@@ -154,6 +169,8 @@ impl Handle {
         Ok(self.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
                 live.life = TaskLife::Active;
+                let task = live.task.clone();
+                daemon.succeed_orphan(&task);
             }
             if enabled {
                 daemon.tell(Event::Enabled(name, Begin::OnChange(baseline)));
@@ -165,7 +182,7 @@ impl Handle {
 /// A task that is held counts as applied here, since it must exist to be approved.
 async fn apply_first(permit: &mut RunPermit) -> Result<(), CommandError> {
     let (name, store) = (permit.request.task.name.clone(), permit.runner.store.clone());
-    let was_known = is_known(&store, &name).await?;
+    let was_known = permit.request.task.moved_from.is_some() || is_known(&store, &name).await?;
     let run = permit.converge(Trigger::Request, true).await;
     let result = match run.outcome {
         Outcome::Held { .. } => Ok(()),
@@ -194,7 +211,7 @@ fn unanswered(error: CatalogError) -> CommandError {
 
 impl Daemon {
     /// The task, if its name and its directory are free.
-    fn make_room(&self, task: Task) -> Result<Task, CommandError> {
+    pub(super) fn make_room(&self, task: Task) -> Result<Task, CommandError> {
         if self.tasks.contains_key(&task.name) {
             return Err(CommandError::Exists(task.spec.name));
         }
@@ -205,7 +222,12 @@ impl Daemon {
 
     /// Takes the task's name until it has been created or refused.
     fn reserve(&mut self, task: Task) -> Result<(Arc<Task>, Pipeline), CommandError> {
-        let task = Arc::new(self.make_room(task)?);
+        let task = self.make_room(task)?;
+        Ok(self.add_unlisted(task))
+    }
+
+    pub(super) fn add_unlisted(&mut self, task: Task) -> (Arc<Task>, Pipeline) {
+        let task = Arc::new(task);
         let (origin, written_enabled) = (Origin::Api, task.enabled);
         let registration =
             RegisteredTask { task: task.clone(), origin, written_enabled, baseline: None };
@@ -213,6 +235,6 @@ impl Daemon {
         if !task.depends_on.is_empty() {
             self.relink();
         }
-        Ok((task.clone(), self.tasks[&task.name].pipeline.clone()))
+        (task.clone(), self.tasks[&task.name].pipeline.clone())
     }
 }

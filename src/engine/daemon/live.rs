@@ -16,13 +16,13 @@ use super::{Daemon, EndedRun, Handle, Ownership, Stopped};
 use crate::driver::Transcript;
 use crate::engine::Engine;
 use crate::engine::pipeline::{Pipeline, log_left_out, log_skipped};
-use crate::engine::registry::{Origin, RegisteredTask, TaskLife};
-use crate::engine::runner::{RunReport, RunRequest};
+use crate::engine::registry::{Origin, Orphan, RegisteredTask, TaskLife};
+use crate::engine::runner::{ApplyEffect, RunReport, RunRequest};
 use crate::engine::scheduler::Phase;
 use crate::store::StoredApply;
 use crate::task::{
-    Digest, Hold, Inputs, LastApply, Outcome, Outputs, Plan, Run, Schedule, Skipped, Stale, Task,
-    TaskName, Trigger, Variable,
+    Digest, Hold, Inputs, LastApply, ModuleChange, Outcome, Outputs, Plan, Run, Schedule, Skipped,
+    Stale, Task, TaskName, Trigger, Variable,
 };
 
 /// A cron time is by the wall clock, which can be set, and which goes on while the machine sleeps.
@@ -60,6 +60,11 @@ pub struct Live {
     pub listener: Option<AbortOnDropHandle<()>>,
     pub drift: Option<Arc<Drift>>,
     pub outputs: Option<Arc<Outputs>>,
+    /// The digest of its module, if an edit of that could not be applied or took files away.
+    pub doubtful_module: Option<String>,
+    pub module_watcher: Option<AbortOnDropHandle<()>>,
+    /// The timer of a task that is kept from running, because its last owner may still be applying it.
+    pub last_owner_wait: Option<AbortOnDropHandle<()>>,
     /// The last of its cron times that the scheduler was told of.
     pub last_tick: Option<Timestamp>,
     /// Its first run since the start has not ended.
@@ -99,6 +104,8 @@ pub struct Drift {
 #[derive(Clone)]
 pub struct TaskStatus {
     pub task: Arc<Task>,
+    /// It is there if the task has left the configuration, and its resources have not.
+    pub orphan: Option<Box<Orphan>>,
     /// Whether this member owns the task. If not, only the owner's status is up to date.
     pub is_own: bool,
     pub phase: Phase,
@@ -112,6 +119,8 @@ pub struct TaskStatus {
     pub drift: Option<Arc<Drift>>,
     /// The dependencies that keep it queued.
     pub waiting_for: Vec<TaskName>,
+    /// Whether it is queued because its last owner may still be applying it.
+    pub waits_for_last_owner: bool,
     /// Its first run since the start has not ended.
     pub starting: bool,
     /// The latest runs, newest first.
@@ -149,6 +158,9 @@ impl Live {
             listener: None,
             drift: None,
             outputs: memory.outputs,
+            doubtful_module: None,
+            module_watcher: None,
+            last_owner_wait: None,
             last_tick: None,
             runs: memory.runs.into_iter().map(Arc::new).collect(),
             reporters,
@@ -196,7 +208,7 @@ impl Live {
             return;
         };
         self.drift = drift;
-        for RunReport { run, is_recorded, is_applied, hold, outputs } in reports {
+        for RunReport { run, is_recorded, effect, hold, outputs } in reports {
             let mut lag = None;
             if matches!(run.outcome, Outcome::Applied { .. }) {
                 (self.drift, self.outputs) = (None, outputs);
@@ -205,9 +217,16 @@ impl Live {
             if matches!(run.outcome, Outcome::Applied { .. } | Outcome::Unchanged) {
                 changed_at = None;
             }
-            if is_applied {
+            if effect == ApplyEffect::InStep {
                 self.applied_inputs = Some(request.inputs.clone());
                 self.stored_apply = StoredApply::default();
+            }
+            if let Some(ModuleChange { from, to }) = &run.module_change {
+                let is_in_doubt = match run.outcome {
+                    Outcome::Drifted { .. } => false,
+                    _ => effect != ApplyEffect::InStep || to.files < from.files,
+                };
+                self.doubtful_module = to.contents.clone().filter(|_| is_in_doubt);
             }
             (self.hold, self.starting) = (hold, false);
             if is_recorded {
@@ -231,6 +250,7 @@ impl Live {
             self.task.inputs.iter().any(|input| input.variable == Variable::Services);
         TaskStatus {
             task: self.task.clone(),
+            orphan: None,
             is_own: self.ownership.is_some() || self.running.is_some(),
             phase,
             stale: self.pipeline.stale(),
@@ -250,6 +270,7 @@ impl Live {
             hold: self.hold.clone(),
             drift: self.drift.clone(),
             waiting_for,
+            waits_for_last_owner: self.last_owner_wait.is_some(),
             starting: self.starting && self.task.enabled && self.ownership.is_some(),
             runs: self.runs.clone(),
         }

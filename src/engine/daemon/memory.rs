@@ -18,6 +18,8 @@ pub struct Memory {
     pub hold: Option<Arc<Hold>>,
     pub outputs: Option<Arc<Outputs>>,
     pub applied_at: Option<Timestamp>,
+    /// Whether an apply has begun whose end nobody has recorded.
+    pub is_unfinished: bool,
     pub baseline: Option<Digest>,
     pub last_apply: StoredApply,
 }
@@ -52,7 +54,7 @@ impl Memory {
 
     fn new(
         runs: Vec<Run>,
-        TaskRecord { hold, applied, .. }: TaskRecord,
+        TaskRecord { hold, applied, revisions, .. }: TaskRecord,
         baseline: Option<Digest>,
         last_apply: StoredApply,
     ) -> Self {
@@ -63,6 +65,7 @@ impl Memory {
             hold,
             outputs: applied.and_then(|it| it.outputs),
             applied_at,
+            is_unfinished: revisions.is_unfinished(),
             baseline,
             last_apply,
         }

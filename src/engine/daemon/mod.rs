@@ -8,13 +8,15 @@ mod links;
 mod live;
 mod loans;
 mod memory;
+mod module_watch;
+mod orphans;
 mod ownership;
 mod permit;
 mod reload;
 mod steering;
 mod tasks;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -43,6 +45,9 @@ pub struct Daemon {
     tasks: BTreeMap<TaskName, Live>,
     /// Counts the tasks that were ever added, to list them in that order.
     added: usize,
+    /// The state names of the tasks that have been removed, and whose last run has yet to end. A
+    /// task that goes on with such a state waits for that.
+    vacating: BTreeSet<TaskName>,
     /// Who waits for a slot, oldest first.
     borrowers: VecDeque<oneshot::Sender<Slot>>,
     /// Whether a message is on its way that will work out the links again.
@@ -63,6 +68,7 @@ impl Daemon {
             scheduler: Scheduler::new(slots, fastrand::Rng::new()),
             tasks: BTreeMap::new(),
             added: 0,
+            vacating: BTreeSet::new(),
             borrowers: VecDeque::new(),
             will_relink: false,
             handle,
@@ -125,7 +131,15 @@ impl Daemon {
         let inputs = self.newest_inputs(live).ok();
         let digest = inputs.as_ref().map(|inputs| inputs.trigger());
         self.tasks.entry(name.clone()).and_modify(|live| live.observe(inputs, digest));
-        self.tell(Event::Observed(name.clone(), digest.filter(|_| self.is_own(name))));
+        self.tell(Event::Observed(name.clone(), digest.filter(|_| self.may_run(name))));
+    }
+
+    fn may_run(&self, name: &TaskName) -> bool {
+        self.tasks.get(name).is_some_and(|live| {
+            live.ownership.is_some()
+                && live.last_owner_wait.is_none()
+                && !self.vacating.contains(live.task.state_name())
+        })
     }
 
     fn tell(&mut self, event: Event) {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::live::Live;
 use super::memory::Memory;
@@ -25,12 +27,14 @@ pub struct Ownership {
     pub lease: Lease,
     /// Interrupts the runs that were started under it.
     pub lost: CancellationToken,
+    /// Until then, an apply that another member left unfinished may still be going on.
+    pub contested_until: Option<Instant>,
 }
 
 impl Ownership {
     /// Outside a cluster it lasts as long as the process.
     pub fn alone(stop: &Stop) -> Self {
-        Self { lease: Lease::default(), lost: stop.interrupt.clone() }
+        Self { lease: Lease::default(), lost: stop.interrupt.clone(), contested_until: None }
     }
 }
 
@@ -139,6 +143,10 @@ impl Daemon {
             if live.life == TaskLife::Active {
                 beginnings.push((task.name.clone(), begin));
             }
+            let until =
+                ownership.contested_until.filter(|it| memory.is_unfinished && *it > Instant::now());
+            live.last_owner_wait =
+                until.map(|until| wait_for_last_owner(&task.name, until, self.handle.clone()));
             live.resume(memory, ownership.clone());
             names.push(task.name.clone());
         }
@@ -153,9 +161,22 @@ impl Daemon {
     pub(super) fn give_up(&mut self, name: &TaskName) {
         if let Some(live) = self.tasks.get_mut(name) {
             (live.ownership, live.hold, live.listener) = (None, None, None);
+            (live.module_watcher, live.last_owner_wait) = (None, None);
             live.waiters.clear();
             live.running.iter().for_each(|run| run.preempt.cancel());
             self.observe(name);
         }
     }
+}
+
+fn wait_for_last_owner(name: &TaskName, until: Instant, daemon: Handle) -> AbortOnDropHandle<()> {
+    let (name, seconds) = (name.clone(), until.duration_since(Instant::now()).as_secs());
+    tracing::warn!(task_name = %name, seconds, "waiting, since the task's last owner may still be applying it");
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        sleep_until(until).await;
+        _ = daemon.send(move |daemon| {
+            daemon.tasks.entry(name.clone()).and_modify(|live| live.last_owner_wait = None);
+            daemon.observe(&name);
+        });
+    }))
 }

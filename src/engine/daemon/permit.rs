@@ -29,12 +29,12 @@ pub struct RunPermit {
 impl RunPermit {
     pub fn begin(daemon: &mut Daemon, start: &Start) -> Option<Self> {
         let live = daemon.tasks.get_mut(&start.task)?;
-        live.listener = None;
+        (live.listener, live.module_watcher) = (None, None);
         let (trigger, since) = (start.trigger, Timestamp::now());
         // What the catalog has done since is not drift, and may be waiting for a cron time.
         let applied = live.applied_inputs.clone().filter(|_| trigger.is_background());
         let inputs = applied.or_else(|| live.inputs.clone())?;
-        let Ownership { lease, lost } = live.ownership.clone()?;
+        let Ownership { lease, lost, .. } = live.ownership.clone()?;
         let request = RunRequest { lease, ..RunRequest::new(live.task.clone(), inputs, &lost) };
         let changed_at = live.changed_at.take_if(|_| !trigger.is_background());
         let preempt = daemon.engine.stop.drain.child_token();
@@ -68,6 +68,8 @@ impl RunPermit {
         let only_reports = self.request.task.drift.is_some_and(|policy| !policy.repair);
         match (self.background_plan().await, trigger) {
             (None, _) => self.was_preempted = true,
+            // The state has a fault, and a run turns that into a hold.
+            (Some(Err(RunError::Denied(_))), _) => _ = self.converge(trigger, false).await,
             (Some(found), Trigger::Drift) => self.handle_drift(found).await,
             (Some(Ok(None)), _) => {
                 let report = self.runner.report_checked(&self.request, since).await;
@@ -145,6 +147,7 @@ impl Drop for RunPermit {
                 }
             }
             daemon.listen_for_decision(&name);
+            daemon.watch_module(&name);
             // Dependents must have the new outputs before the scheduler lets them go.
             daemon.observe_dependents(&name);
             daemon.tell(Event::Finished(name.clone(), verdict));

@@ -8,6 +8,7 @@ use super::memory::Memory;
 use super::tasks::Cause;
 use super::{CommandError, Handle};
 use crate::config::{self, Config};
+use crate::engine::registry::Registry;
 use crate::engine::scheduler::Event;
 use crate::engine::{Engine, registry};
 use crate::files::blocking;
@@ -50,12 +51,14 @@ impl Handle {
         self.follow_registry(self.engine().await?, Cause::Cluster).await
     }
 
-    async fn follow_registry(&self, engine: Engine, cause: Cause) -> Result<(), CommandError> {
+    async fn follow_registry(&self, mut engine: Engine, cause: Cause) -> Result<(), CommandError> {
         let (store, is_reload) = (&engine.runner.store.clone(), cause != Cause::Cluster);
         // A reload brings back the configured tasks that were deleted through the API.
         let deleted = if is_reload { BTreeSet::new() } else { store.deleted().await? };
-        let (wanted, outdated) =
+        let (Registry { tasks: wanted, orphans }, outdated) =
             registry::read(&engine.config.tasks, &engine.rules, store, deleted).await?;
+        let before = std::mem::replace(&mut engine.runner.orphans, orphans.into()).len();
+        let has_fewer_orphans = engine.runner.orphans.len() < before;
         let memories = Memory::of_each(&wanted, store).await?;
         self.ask(move |daemon| {
             let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
@@ -69,6 +72,9 @@ impl Handle {
             daemon.engine = engine;
             daemon.tell(Event::Slots(slots));
             daemon.apply_diff(diff, memories, cause);
+            if has_fewer_orphans {
+                daemon.check_state_holds();
+            }
             Ok(())
         })
         .await??;

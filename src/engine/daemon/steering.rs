@@ -1,4 +1,5 @@
-//! The commands by which a person or a deploy script steers runs: sync, cancel, approve and reject.
+//! The commands by which a person or a deploy script steers runs: sync, cancel, approve, reject
+//! and restore.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,6 +71,31 @@ impl Handle {
                 Outcome::Failed { error } => Err(CommandError::Failed(error)),
                 _ => Ok(()),
             }
+        })
+        .await
+    }
+
+    /// Puts this machine's copy of the task's state back, and then runs the task if it is enabled.
+    pub async fn restore(&self, name: TaskName) -> Result<(), CommandError> {
+        self.detached(async move |daemon| {
+            if let Some(orphan) = daemon.orphan(&name).await? {
+                return daemon.restore_orphan(orphan).await;
+            }
+            let mut permit = daemon.fresh_permit(&name).await?;
+            permit.runner.restore_state(&permit.request).await?;
+            if !permit.request.task.enabled {
+                return Ok(());
+            }
+            succeeded(&name, &permit.converge(Trigger::Request, true).await).map_err(|error| {
+                match error {
+                    CommandError::Unapplied(why) => {
+                        CommandError::Unapplied(format!("the state is restored, but {why}"))
+                    }
+                    other => CommandError::Failed(format!(
+                        "the state is restored, but its run failed: {other}"
+                    )),
+                }
+            })
         })
         .await
     }

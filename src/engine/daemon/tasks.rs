@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::engine::registry::{Change, Diff, Origin, RegisteredTask, TaskLife};
 use crate::engine::scheduler::{Begin, Event, Phase};
 use crate::store::{Forget, StoreError};
-use crate::task::{TaskName, Trigger};
+use crate::task::{Task, TaskName, Trigger};
 
 /// Why the daemon's tasks are being brought in line with the registry.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,11 @@ impl Daemon {
         cause: Cause,
     ) {
         // Removed tasks are disabled first, so that none takes a slot which a later step frees.
-        removed.iter().for_each(|name| self.tell(Event::Disabled(name.clone())));
+        for name in &removed {
+            self.tell(Event::Disabled(name.clone()));
+            let running = self.tasks.get(name).filter(|live| live.running.is_some());
+            self.vacating.extend(running.map(|live| live.task.state_name().clone()));
+        }
         let trigger = if cause == Cause::Start { Trigger::Start } else { Trigger::Reload };
         let mut beginnings = Vec::new();
         for (change, registration) in tasks {
@@ -73,6 +77,9 @@ impl Daemon {
     fn redefine(&mut self, registration: RegisteredTask, change: Change) {
         let (name, position) = (registration.task.name.clone(), self.next_position());
         let Some(live) = self.tasks.get_mut(&name) else { return };
+        if live.life.is_leaving() {
+            self.vacating.remove(live.task.state_name());
+        }
         (live.life, live.position) = (TaskLife::Active, position);
         live.register(registration);
         live.watch(&self.engine, &self.handle);
@@ -111,6 +118,7 @@ impl Daemon {
     /// The task goes at once, or when its run ends.
     pub(super) fn dismiss(&mut self, name: &TaskName) {
         self.mark_leaving(name, TaskLife::Deleted);
+        self.drop_orphan(name);
     }
 
     fn mark_leaving(&mut self, name: &TaskName, life: TaskLife) {
@@ -132,7 +140,7 @@ impl Daemon {
         let (engine, task, origin) = (self.engine.clone(), live.task.clone(), live.origin);
         // In a cluster, a task that is dropped here may be another member's.
         if self.is_own(name) && live.hold.is_some() {
-            let driver = engine.runner.driver.clone();
+            let (driver, task) = (engine.runner.driver.clone(), task.clone());
             engine.runner.notifications.spawn(async move {
                 if let Err(error) = driver.discard_plan(&task).await {
                     tracing::error!(task_name = %task.name, %error, "cannot discard the task's saved plan");
@@ -146,7 +154,7 @@ impl Daemon {
         self.tell(Event::Removed(name.clone()));
         let (task_name, daemon) = (name.clone(), self.handle());
         tokio::spawn(async move {
-            match forget(&engine, &task_name, origin).await {
+            match forget(&engine, &task, origin).await {
                 Ok(()) => tracing::info!(%task_name, "task deleted"),
                 Err(error) => tracing::error!(%task_name, %error, "cannot forget the task's runs"),
             }
@@ -157,6 +165,13 @@ impl Daemon {
     pub(super) fn remove(&mut self, name: &TaskName) {
         let Some(live) = self.tasks.remove(name) else { return };
         self.tell(Event::Removed(name.clone()));
+        let state = live.task.state_name();
+        if self.vacating.remove(state) {
+            let successors = self.tasks.values().filter(|it| it.task.state_name() == state);
+            Vec::from_iter(successors.map(|it| it.task.name.clone()))
+                .iter()
+                .for_each(|it| self.observe(it));
+        }
         // The tasks whose outputs it took may no longer have to export them.
         let sources = live.task.output_sources();
         let exports = |name| self.tasks.get(name).is_some_and(|it| it.task.links.exports_outputs);
@@ -167,10 +182,11 @@ impl Daemon {
 }
 
 /// Takes a task that was deleted through the API out of the store.
-pub async fn forget(engine: &Engine, name: &TaskName, origin: Origin) -> Result<(), StoreError> {
-    let store = &engine.runner.store;
+pub async fn forget(engine: &Engine, task: &Task, origin: Origin) -> Result<(), StoreError> {
+    let (store, name) = (&engine.runner.store, &task.name);
     if origin == Origin::Api {
         store.forget(name, Forget::All).await?;
+        engine.runner.remove_state_copy(task);
     }
     // A created task can have the name of a configured one that was deleted, and that stays deleted.
     if origin == Origin::File || engine.config.tasks.iter().any(|task| task.name == *name) {

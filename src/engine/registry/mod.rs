@@ -4,6 +4,7 @@
 //! result with the tasks that a daemon has. Both are pure, and take a whole batch.
 
 mod diff;
+mod orphans;
 mod resolve;
 #[cfg(test)]
 mod tests;
@@ -12,12 +13,19 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::diff::{Change, Diff, diff};
-pub use self::resolve::Occupancy;
+pub use self::orphans::Orphan;
 use self::resolve::{Edits, Outdated, Resolution, resolve};
+pub use self::resolve::{Occupancy, inherit_state};
 use super::scheduler::Begin;
 use crate::config::TaskRules;
 use crate::store::{Store, StoreError};
-use crate::task::{Digest, Task, Trigger};
+use crate::task::{AppliedDefinition, Digest, Task, Trigger};
+
+pub struct Registry {
+    /// In the order of the configuration, and then in that of creation.
+    pub tasks: Vec<RegisteredTask>,
+    pub orphans: Vec<Orphan>,
+}
 
 pub struct RegisteredTask {
     /// Its `enabled` is what holds now.
@@ -59,15 +67,14 @@ impl TaskLife {
     }
 }
 
-/// All tasks, in the order of the configuration and then in that of creation.
 pub async fn load(
     configured: &[Task],
     rules: &TaskRules,
     store: &Store,
-) -> Result<Vec<RegisteredTask>, StoreError> {
-    let (tasks, outdated) = read(configured, rules, store, store.deleted().await?).await?;
+) -> Result<Registry, StoreError> {
+    let (registry, outdated) = read(configured, rules, store, store.deleted().await?).await?;
     drop_outdated(store, outdated).await?;
-    Ok(tasks)
+    Ok(registry)
 }
 
 /// As `load`, but it writes nothing, and gives the edits that these tasks overrule. The configured
@@ -77,7 +84,7 @@ pub(super) async fn read(
     rules: &TaskRules,
     store: &Store,
     deleted: BTreeSet<String>,
-) -> Result<(Vec<RegisteredTask>, Vec<Outdated>), StoreError> {
+) -> Result<(Registry, Vec<Outdated>), StoreError> {
     store.check_task_names(configured).await?;
     let edits = Edits {
         created: store.created_tasks().await?,
@@ -86,7 +93,9 @@ pub(super) async fn read(
         deleted,
     };
     let decode = |block: &_| rules.decode(block).map(|(task, _)| task);
-    let Resolution { tasks, outdated, unfit } = resolve(configured, edits, decode);
+    let definitions = store.definitions().await?;
+    let Resolution { tasks, mut outdated, unfit } =
+        resolve(configured, edits, &definitions, decode)?;
     for (task_name, error) in unfit {
         tracing::error!(
             %task_name, %error,
@@ -94,7 +103,10 @@ pub(super) async fn read(
              it stays in the store, and does not run"
         );
     }
-    Ok((tasks, outdated))
+    let orphans = orphans::find(&tasks, definitions, rules, store).await?;
+    let newly = orphans.iter().filter(|it| !it.definition.is_orphaned && !it.has_successor);
+    outdated.extend(newly.map(|orphan| Outdated::Definition(orphan.task.name.clone())));
+    Ok((Registry { tasks, orphans }, outdated))
 }
 
 pub(super) async fn drop_outdated(store: &Store, edits: Vec<Outdated>) -> Result<(), StoreError> {
@@ -114,6 +126,12 @@ pub(super) async fn drop_outdated(store: &Store, edits: Vec<Outdated>) -> Result
 async fn drop_edit(store: &Store, edit: Outdated) -> Result<(), StoreError> {
     match edit {
         Outdated::Switch(name) => store.set_switch(&name, None).await,
+        Outdated::Definition(name) => match store.definition(&name).await? {
+            Some(it) => {
+                store.set_definition(&name, &AppliedDefinition { is_orphaned: true, ..it }).await
+            }
+            None => Ok(()),
+        },
         Outdated::Created(task_name) => {
             store.set_created(&task_name, None, None).await?;
             tracing::warn!(%task_name, "the configuration replaces the task that was created through the API");

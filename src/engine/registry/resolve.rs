@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Origin, RegisteredTask};
-use crate::store::{Created, Switch};
-use crate::task::{Digest, Links, Task, TaskName};
+use crate::store::{Created, StoreError, Switch};
+use crate::task::{AppliedDefinition, Digest, Links, Task, TaskName};
 
 /// What was changed through the API, by the task's name.
 #[derive(Default)]
@@ -36,35 +36,52 @@ pub struct Resolution {
 pub enum Outdated {
     Created(TaskName),
     Switch(TaskName),
+    /// The task has left the configuration, and its stored definition does not say so yet.
+    Definition(TaskName),
 }
 
-/// The names and directories that tasks have taken.
+/// The names, states and directories that tasks have taken.
 #[derive(Default)]
 pub struct Occupancy {
     names: BTreeSet<TaskName>,
+    states: BTreeMap<TaskName, TaskName>,
     directories: BTreeMap<PathBuf, TaskName>,
 }
 
 pub fn resolve(
     configured: &[Task],
     Edits { mut created, mut switches, baselines, deleted }: Edits,
+    definitions: &BTreeMap<String, AppliedDefinition>,
     decode: impl Fn(&Value) -> Result<Task, String>,
-) -> Resolution {
+) -> Result<Resolution, StoreError> {
     let mut resolution = Resolution::default();
-    let mut tasks = Vec::new();
+    let (mut tasks, mut taken) = (Vec::new(), Occupancy::default());
+    let with_state = |mut task: Task| {
+        let old = task.moved_from.as_ref().and_then(|old| definitions.get(old.as_str()));
+        let own = definitions.get(task.name.as_str());
+        inherit_state(&mut task, old, own);
+        task
+    };
     for task in configured.iter().filter(|task| !deleted.contains(task.name.as_str())) {
         if created.remove(task.name.as_str()).is_some() {
             switches.remove(task.name.as_str());
             resolution.outdated.push(Outdated::Created(task.name.clone()));
         }
-        tasks.push((task.clone(), Origin::File));
+        let task = with_state(task.clone());
+        if let Some(first) = taken.states.get(task.state_name()).cloned() {
+            let state = task.state_name().clone();
+            let [renamed, other] =
+                if first == state { [task.spec.name, first] } else { [first, task.spec.name] };
+            return Err(StoreError::SharedState { renamed, state, other });
+        }
+        taken.add(&task);
+        tasks.push((task, Origin::File));
     }
 
-    let mut taken = Occupancy::from_iter(tasks.iter().map(|(task, _)| task));
     let mut created = Vec::from_iter(created);
     created.sort_by_key(|(_, created)| created.time);
     for (name, Created { block, .. }) in created {
-        match decode(&block).and_then(|task| taken.check(&task).map(|()| task)) {
+        match decode(&block).map(with_state).and_then(|task| taken.check(&task).map(|()| task)) {
             Ok(task) => {
                 taken.add(&task);
                 tasks.push((task, Origin::Api));
@@ -77,7 +94,14 @@ pub fn resolve(
     for (mut task, origin) in tasks {
         task.links = links.remove(&task.name).unwrap_or_default();
         let written_enabled = task.enabled;
-        match switches.get(task.name.as_str()) {
+        // A task that was disabled stays so under its new name, until it has run.
+        let old_name =
+            task.moved_from.as_ref().filter(|_| !definitions.contains_key(task.name.as_str()));
+        let inherited = old_name.and_then(|old| switches.get(old.as_str()));
+        match switches
+            .get(task.name.as_str())
+            .or(inherited.filter(|it| it.written == written_enabled))
+        {
             Some(switch) if switch.written == written_enabled => task.enabled = switch.enabled,
             Some(_) => resolution.outdated.push(Outdated::Switch(task.name.clone())),
             None => {}
@@ -86,12 +110,29 @@ pub fn resolve(
         let task = Arc::new(task);
         resolution.tasks.push(RegisteredTask { task, origin, written_enabled, baseline });
     }
-    resolution
+    Ok(resolution)
+}
+
+/// Has a renamed task go on with the state that it had: also after a second rename, and once
+/// `moved_from` has been taken out again. The store has `old` under the name in `moved_from`, and
+/// `own` under the task's.
+pub fn inherit_state(
+    task: &mut Task,
+    old: Option<&AppliedDefinition>,
+    own: Option<&AppliedDefinition>,
+) {
+    let own = own.filter(|own| task.moved_from.is_none() || own.moved_from == task.moved_from);
+    if let Some(definition) = old.or(own) {
+        task.take_state_of(&definition.state_name);
+    }
 }
 
 impl Occupancy {
-    /// Whether a new task has a directory of its own, and all that it depends on exists.
+    /// Whether a new task has a state and a directory of its own, and all that it depends on exists.
     pub fn check(&self, task: &Task) -> Result<(), String> {
+        if let Some(other) = self.states.get(task.state_name()) {
+            return Err(format!("task '{other}' has the state of '{}'", task.state_name()));
+        }
         if let Some(other) = self.directories.get(&task.working_dir) {
             return Err(format!("task '{other}' has the directory that this task needs"));
         }
@@ -103,6 +144,7 @@ impl Occupancy {
 
     fn add(&mut self, task: &Task) {
         self.names.insert(task.name.clone());
+        self.states.insert(task.state_name().clone(), task.name.clone());
         self.directories.insert(task.working_dir.clone(), task.name.clone());
     }
 }

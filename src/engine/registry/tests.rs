@@ -20,7 +20,13 @@ fn block(name: &str, mut rest: Value) -> Value {
 fn resolved(configured: &[Value], edits: Edits) -> Resolution {
     let rules = rules();
     let decode = |block: &Value| rules.decode(block).map(|(task, _)| task);
-    resolve(&Vec::from_iter(configured.iter().map(|it| decode(it).unwrap())), edits, decode)
+    resolve(
+        &Vec::from_iter(configured.iter().map(|it| decode(it).unwrap())),
+        edits,
+        &Default::default(),
+        decode,
+    )
+    .unwrap()
 }
 
 fn created(blocks: &[Value]) -> Edits {

@@ -10,30 +10,41 @@ use jiff::Timestamp;
 
 use super::report::{Conclusion, RunReport};
 use super::{Prepared, RunError, RunRequest, Runner};
-use crate::driver::{DiscardResult, DriverError};
+use crate::driver::{DiscardResult, DriverError, StateAccess};
 use crate::engine::admission::{
-    Admission, Candidate, Deferral, Denial, Evidence, Operation, StateCheck, admit,
+    Admission, Candidate, Deferral, Denial, Evidence, Operation, StateFault, admit,
 };
+use crate::engine::registry::Orphan;
 use crate::files::blocking;
 use crate::store::PackedInputs;
-use crate::task::{Applied, Changes, Hold, Plan, Task, Trigger};
+use crate::task::{Changes, Hold, Plan, Task, Trigger};
+
+/// The plans that were made for admission.
+#[derive(Default)]
+pub(super) struct PlanEvidence {
+    saved: Option<Plan>,
+    of_edit: Option<Option<Plan>>,
+}
 
 impl Runner {
     /// Applies the task, unless `force` is off and nothing has changed, or unless it is held.
     pub async fn converge(&self, request: &RunRequest, trigger: Trigger, force: bool) -> RunReport {
         let work = async {
+            self.take_over_record(&request.task).await?;
             if trigger != Trigger::Change {
                 return self.apply_if_due(&self.prepare(request).await?, trigger, force).await;
             }
             // A change nearly always ends in an apply, so all that one needs is begun at once.
             let inputs = request.inputs.clone();
-            let (sees_state, run, packed) = tokio::join!(
-                self.driver.sees_state(&request.task),
+            let (seen, run, packed) = tokio::join!(
+                self.driver.peek_state(&request.task),
                 self.prepare(request),
                 blocking(move || PackedInputs::of(&inputs)),
             );
-            let run =
-                Prepared { has_state: sees_state == Some(true), packed: Some(packed), ..run? };
+            let run = Prepared { packed: Some(packed), ..run? };
+            if !run.before.revisions.is_unfinished() {
+                self.accept_peek(&run, seen).await;
+            }
             self.apply_if_due(&run, trigger, force).await
         };
         self.report(request, trigger, work).await
@@ -43,16 +54,17 @@ impl Runner {
     /// a new hold unless nothing calls for one any more.
     pub async fn approve(&self, request: &RunRequest, hold: &Hold) -> RunReport {
         let work = async {
-            let mut run = self.prepare(request).await?;
-            match self.admit_and_apply(&run, Operation::Approve(hold)).await {
+            match self
+                .admit_and_apply(&self.prepare(request).await?, Operation::Approve(hold))
+                .await
+            {
                 Err(RunError::Denied(Denial::PlanOutdated))
                 | Err(RunError::Driver(DriverError::StalePlan)) => {}
                 result => return result,
             }
             self.store.set_hold(&request.task.name, None).await?;
-            run.before.hold = None;
             self.discard_plan(&request.task).await?;
-            self.apply_if_due(&run, Trigger::Approval, true).await
+            self.apply_if_due(&self.prepare(request).await?, Trigger::Approval, true).await
         };
         self.report(request, Trigger::Approval, work).await
     }
@@ -71,11 +83,19 @@ impl Runner {
         self.conclude_rejection(request, &id, start_time, request.within_timeout(work).await).await
     }
 
-    /// Plans the inputs of the last apply, to see what has changed outside Terraform.
+    /// Plans the inputs of the last apply, to see what has changed outside Terraform. It is denied
+    /// if the state has a fault, since such a plan would show that as drift, or not at all.
     pub async fn check_drift(&self, request: &RunRequest) -> Result<Option<Plan>, RunError> {
         let check = async {
+            let run = self.prepare(request).await?;
+            if let Some(fault) =
+                &self.check_state(&run, StateAccess::Settle).await?.assessment.fault
+            {
+                return Err(Denial::UnfitState(fault.finding.clone()).into());
+            }
+            self.take_note_of_state(&run).await?;
             let background_plan = |job| async move { self.driver.background_plan(&job).await };
-            let plan = self.with_safe_marks(&self.prepare(request).await?, background_plan).await?;
+            let plan = self.with_safe_marks(&run, &run.job_to_look()?, background_plan).await?;
             Ok(Some(plan).filter(|plan| plan.changes_present))
         };
         request.within_timeout(check).await
@@ -95,8 +115,8 @@ impl Runner {
     pub async fn check_destroy(&self, request: &RunRequest) -> Result<(), RunError> {
         let check = async {
             let run = self.prepare(request).await?;
-            let state = self.check_state(&run).await?;
-            match admit(&Candidate { state, ..run.candidate(Operation::Destroy) }) {
+            self.check_state(&run, StateAccess::Settle).await?;
+            match admit(&run.candidate(Operation::Destroy)) {
                 Admission::Deny(denial) => Err(denial.into()),
                 _ => Ok(()),
             }
@@ -106,8 +126,11 @@ impl Runner {
 
     /// Destroys the task's resources.
     pub async fn destroy(&self, request: &RunRequest) -> RunReport {
-        let work =
-            async { self.admit_and_apply(&self.prepare(request).await?, Operation::Destroy).await };
+        let work = async {
+            let run = self.prepare(request).await?;
+            let replayed = self.replay(&run, None).await?;
+            self.admit_and_apply(replayed.as_ref().unwrap_or(&run), Operation::Destroy).await
+        };
         self.report(request, Trigger::Destroy, work).await
     }
 
@@ -119,6 +142,9 @@ impl Runner {
     ) -> Result<Conclusion, RunError> {
         let (task, name, held) = (&run.job.task, &run.job.task.name, &run.before.hold);
         let operation = Operation::Converge(trigger);
+        if held.as_ref().is_some_and(|hold| hold.state_fault.is_some()) && task.enabled {
+            self.check_state(run, StateAccess::Settle).await?;
+        }
         // A run that is turned away must leave the hold and its plan alone.
         match admit(&run.candidate(operation)) {
             Admission::Defer(deferral) => return deferred(deferral),
@@ -133,22 +159,65 @@ impl Runner {
         // A cluster's store keeps no sensitive outputs, so a new owner has to ask Terraform for them.
         let has_outputs = run.before.applied.as_ref().is_some_and(|it| it.outputs.is_some());
         let force = force || task.links.exports_outputs && !has_outputs;
-        if !force && run.before.digest == Some(run.desired) {
-            if held.is_none() && trigger != Trigger::Sync {
-                if matches!(trigger, Trigger::Start | Trigger::Handover) {
-                    self.store.fill_in_entries(name, &run.before, &run.request.inputs).await?;
-                }
-                return Ok(Conclusion::Unchanged);
-            }
-            // After a hold, the task's directory still has the inputs that were held.
-            self.driver.prepare(&run.job).await?;
-            // Unchanged inputs do not bring a lost state back, and a sync must not hide the loss.
-            if self.check_state(run).await? == StateCheck::Passed {
-                return Ok(held.as_ref().map_or(Conclusion::Unchanged, |_| Conclusion::Released));
-            }
+        if !force
+            && run.before.digest == Some(run.desired)
+            && self.stays_as_it_is(run, trigger).await?
+        {
+            return Ok(held.as_ref().map_or(Conclusion::Unchanged, |_| Conclusion::Released));
         }
         tracing::info!(task_name = %name, %trigger, "executing task");
-        self.admit_and_apply(run, operation).await
+        let replayed = self.replay(run, Some(&run.request.inputs)).await?;
+        self.admit_and_apply(replayed.as_ref().unwrap_or(run), operation).await
+    }
+
+    /// For a run that has all that the last apply had: brings the task's record up to date, and
+    /// says whether its state is still there. Unchanged inputs do not bring a lost state back.
+    async fn stays_as_it_is(&self, run: &Prepared<'_>, trigger: Trigger) -> Result<bool, RunError> {
+        let (task, was_held) = (&run.job.task, run.before.hold.is_some());
+        if matches!(trigger, Trigger::Start | Trigger::Handover) {
+            self.store.fill_in_entries(&task.name, &run.before, &run.request.inputs).await?;
+        }
+        if let Some(definition) = run.new_definition() {
+            self.store.set_definition(&task.name, &definition).await?;
+        }
+        // A start is followed by a check, and a handover starts no Terraform for a task at rest.
+        let is_checked = match trigger {
+            Trigger::Sync | Trigger::Check | Trigger::Drift => true,
+            Trigger::Handover => was_held || self.driver.peek_state(task).await.is_some(),
+            _ => was_held,
+        };
+        if !is_checked {
+            return Ok(true);
+        }
+        if self.check_state(run, StateAccess::Settle).await?.assessment.fault.is_some() {
+            return Ok(false);
+        }
+        self.take_note_of_state(run).await?;
+        if was_held {
+            // The task's directory still has the inputs that were held.
+            self.driver.prepare(&run.job_to_look()?).await?;
+        }
+        Ok(true)
+    }
+
+    /// Gathers the evidence that admission asks for, until it decides.
+    pub(super) async fn decide<'r>(
+        &self,
+        run: &'r Prepared<'_>,
+        operation: Operation<'r>,
+        plans: &'r mut PlanEvidence,
+    ) -> Result<Admission<'r>, RunError> {
+        while let Admission::Needs(evidence) = admit(&plans.candidate(run, operation)) {
+            match evidence {
+                Evidence::State => _ = self.check_state(run, StateAccess::Settle).await?,
+                Evidence::Plan => {
+                    let make_plan = |job| async move { self.driver.plan(&job).await };
+                    plans.saved = Some(self.with_safe_marks(run, &run.job, make_plan).await?);
+                }
+                Evidence::PlanOfEdit => plans.of_edit = Some(self.plan_of_edit(run).await?),
+            }
+        }
+        Ok(admit(&plans.candidate(run, operation)))
     }
 
     async fn admit_and_apply(
@@ -156,31 +225,35 @@ impl Runner {
         run: &Prepared<'_>,
         operation: Operation<'_>,
     ) -> Result<Conclusion, RunError> {
-        let (mut state, mut plan) = (StateCheck::Unchecked, None);
-        loop {
-            match admit(&Candidate { state, plan: plan.as_ref(), ..run.candidate(operation) }) {
-                Admission::Needs(Evidence::State) => state = self.check_state(run).await?,
-                Admission::Needs(Evidence::Plan) => {
-                    let make_plan = |job| async move { self.driver.plan(&job).await };
-                    plan = Some(self.with_safe_marks(run, make_plan).await?);
+        let mut plans = PlanEvidence::default();
+        match self.decide(run, operation, &mut plans).await? {
+            Admission::Allow(admitted) => {
+                // An approval answers the hold, and a destroy overrules it and its plan.
+                if !matches!(operation, Operation::Converge(_)) {
+                    self.store.set_hold(&run.job.task.name, None).await?;
                 }
-                Admission::Allow(admitted) => {
-                    // An approval answers the hold, and a destroy overrules it and its plan.
-                    if !matches!(operation, Operation::Converge(_)) {
-                        self.store.set_hold(&run.job.task.name, None).await?;
-                    }
-                    if matches!(operation, Operation::Destroy) {
-                        self.discard_plan(&run.job.task).await?;
-                    }
-                    return self.execute(run, admitted).await;
+                if matches!(operation, Operation::Destroy) {
+                    self.discard_plan(&run.job.task).await?;
                 }
-                Admission::Hold(reason) => {
-                    let plan = plan.expect("admission holds only a plan that it was given");
-                    return self.hold(run, reason, plan).await;
-                }
-                Admission::Defer(deferral) => return deferred(deferral),
-                Admission::Deny(denial) => return Err(denial.into()),
+                self.execute(run, admitted).await
             }
+            Admission::Hold(reason) => {
+                let plan = plans.saved.expect("admission holds only a plan that it was given");
+                let state_fault = run.candidate(operation).fault().map(StateFault::as_held);
+                self.hold(run, reason, plan, state_fault).await
+            }
+            Admission::Defer(deferral) => deferred(deferral),
+            Admission::Deny(denial) => Err(denial.into()),
+            Admission::Needs(_) => unreachable!("`decide` gathers all evidence"),
+        }
+    }
+
+    /// A task with `moved_from` goes on with what the store knows under its old name.
+    async fn take_over_record(&self, task: &Task) -> Result<(), RunError> {
+        let is_its_own = |it: &&Orphan| it.task.state_name() == task.state_name();
+        match self.orphans.iter().find(is_its_own).filter(|old| old.task.name != task.name) {
+            Some(old) => Ok(self.store.carry_over(&old.task.name, task).await?),
+            None => Ok(()),
         }
     }
 
@@ -192,13 +265,12 @@ impl Runner {
         }
         Ok(result)
     }
+}
 
-    async fn check_state(&self, run: &Prepared<'_>) -> Result<StateCheck, RunError> {
-        let Some(Applied { time, has_state: true, .. }) = run.before.applied else {
-            return Ok(StateCheck::Passed);
-        };
-        let is_lost = !run.has_state && self.driver.has_state(&run.job).await? == Some(false);
-        Ok(if is_lost { StateCheck::Lost(time) } else { StateCheck::Passed })
+impl PlanEvidence {
+    fn candidate<'a>(&'a self, run: &'a Prepared, operation: Operation<'a>) -> Candidate<'a> {
+        let (plan, plan_of_edit) = (self.saved.as_ref(), self.of_edit.as_ref().map(Option::as_ref));
+        Candidate { plan, plan_of_edit, ..run.candidate(operation) }
     }
 }
 

@@ -9,18 +9,18 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::replay::missing_from;
 use super::report::Conclusion;
-use super::{Prepared, RunError, Runner, hooks};
+use super::{ApplyEffect, Prepared, RunError, Runner, hooks};
 use crate::driver::{DriverError, Intent};
 use crate::engine::admission::{Admitted, ApplyMode, hold_digest};
 use crate::files::blocking;
 use crate::panos;
-use crate::secrets::mask;
 use crate::sensitive::redact_urls;
-use crate::store::{ApplyEnd, PackedInputs};
+use crate::store::{ApplyEnd, PackedInputs, StateLeft};
 use crate::task::{
-    ApplyResult, Changes, Digest, Hold, HookEvent, InputDiff, InputIndex, InputObjects, Inputs,
-    Outputs, Plan, RevisionContent, StateSummary,
+    ApplyResult, Changes, Digest, HeldFault, Hold, HookEvent, InputDiff, InputIndex, InputObjects,
+    Inputs, Outputs, Plan, Revision, RevisionContent,
 };
 
 /// How long a failed run waits to be rid of its plan. The next run clears away whatever is left.
@@ -41,10 +41,10 @@ impl Runner {
     ) -> Result<Conclusion, RunError> {
         let (Prepared { request, job, .. }, mode) = (run, admitted.into_mode());
         let (name, is_destroy) = (&job.task.name, matches!(mode, ApplyMode::Destroy));
-        let ApplyProducts { changes, outputs, index } = match self.apply(run, mode).await {
+        let ApplyProducts { changes, outputs, index } = match self.apply(run, mode, false).await {
             Ok(products) => products,
             Err(RunError::Driver(DriverError::Waiting { reason, plan })) if !is_destroy => {
-                return self.hold(run, reason, plan).await;
+                return self.hold(run, reason, *plan, None).await;
             }
             Err(error) => {
                 // Without the lease, the saved plan may be the next owner's.
@@ -58,6 +58,7 @@ impl Runner {
                 return Err(error);
             }
         };
+        let changes = changes + request.notes.lock().replayed;
         panos::commit(&job.task, &job.cancel).await?;
         let mut inputs = InputDiff::default();
         if !is_destroy {
@@ -68,15 +69,27 @@ impl Runner {
         Ok(Conclusion::Applied { changes, outputs, inputs })
     }
 
+    /// The commit and the hooks are left to the run that follows it.
+    pub(super) async fn execute_replay(
+        &self,
+        run: &Prepared<'_>,
+        admitted: Admitted<'_>,
+    ) -> Result<(), RunError> {
+        let changes = self.apply(run, admitted.into_mode(), true).await?.changes;
+        run.request.notes.lock().replayed = changes;
+        Ok(())
+    }
+
     pub(super) async fn hold(
         &self,
         run: &Prepared<'_>,
         reason: String,
         plan: Plan,
+        state_fault: Option<HeldFault>,
     ) -> Result<Conclusion, RunError> {
         let digest = hold_digest(&run.job.task, run.desired);
         let (id, since) = (Uuid::new_v4().to_string(), Timestamp::now());
-        let hold = Arc::new(Hold { id, reason, since, plan, digest, rejected: false });
+        let hold = Arc::new(Hold { id, reason, since, plan, digest, rejected: false, state_fault });
         self.store.set_hold(&run.job.task.name, Some(hold.clone())).await?;
         Ok(Conclusion::Held(hold))
     }
@@ -86,6 +99,7 @@ impl Runner {
         &self,
         run: &Prepared<'_>,
         mode: ApplyMode<'_>,
+        is_replay: bool,
     ) -> Result<ApplyProducts, RunError> {
         let Prepared { request, job, .. } = run;
         let (name, is_destroy) = (&job.task.name, matches!(mode, ApplyMode::Destroy));
@@ -102,32 +116,44 @@ impl Runner {
             Some(packed) => packed,
             None => blocking(move || PackedInputs::of(&inputs)).await,
         };
-        let (index, caller) = (packed.index.clone(), request.caller.clone());
-        self.store.begin_revision(name, &run.before, content, caller, packed).await?;
+        let revision = Revision::new(content, Some(request.caller.clone()), Timestamp::now());
+        let (index, revision) = (packed.index.clone(), Revision { is_replay, ..revision });
+        let definition = || run.new_definition().filter(|_| !is_destroy);
+        let first = run.before.definition.is_none().then(definition).flatten();
+        self.store.begin_revision(name, &run.before, revision, packed, first).await?;
 
         let applied = async {
             let changes = self.call_driver(run, mode).await?;
             let outputs = match job.task.links.exports_outputs && !is_destroy {
-                true => Some(Arc::new(self.driver.outputs(job).await?)),
+                true => {
+                    request.notes.lock().effect = ApplyEffect::Partial;
+                    Some(Arc::new(self.driver.outputs(job).await?))
+                }
                 false => None,
             };
-            let mut end = self.apply_end(run, ApplyResult::Applied).await;
-            if end.state.is_none() && !is_destroy {
-                end.has_state = self.driver.has_state(job).await?.unwrap_or(end.has_state);
-            }
-            Ok((changes, ApplyEnd { outputs, ..end }))
+            Ok((changes, outputs))
         };
-        let (changes, end) = match applied.await {
-            Ok(applied) => applied,
+        let applied = applied.await;
+        let (end, effect) = self.apply_end(run, &applied).await;
+        if !is_replay {
+            request.notes.lock().effect = effect;
+        }
+        let end = ApplyEnd { definition: definition(), ..end };
+        match applied {
+            // The infrastructure has these inputs, even if the rest fails and is tried again.
+            Ok((changes, outputs)) => {
+                self.store.complete_revision(name, end).await?;
+                Ok(ApplyProducts { changes, outputs, index })
+            }
+            // Without the lease the store would refuse, and the next owner finds it unfinished.
+            Err(error) if !job.lease.holds() => Err(error),
             Err(error) => {
-                self.record_failure(run, &error).await;
-                return Err(error);
+                if let Err(error) = self.store.complete_revision(name, end).await {
+                    tracing::error!(task_name = %name, %error, "cannot record how the apply ended");
+                }
+                Err(error)
             }
-        };
-        // From here the infrastructure has these inputs, even if the rest fails and is tried again.
-        let outputs = end.outputs.clone();
-        self.store.complete_revision(name, end).await?;
-        Ok(ApplyProducts { changes, outputs, index })
+        }
     }
 
     #[expect(clippy::disallowed_methods, reason = "`mode` comes from admission")]
@@ -138,34 +164,45 @@ impl Runner {
     ) -> Result<Changes, RunError> {
         let apply = |intent| move |job| async move { self.driver.apply(&job, intent).await };
         match mode {
-            ApplyMode::Direct => self.with_safe_marks(run, apply(Intent::Converge)).await,
-            ApplyMode::Destroy => self.with_accepted_marks(run, apply(Intent::Destroy)).await,
+            ApplyMode::Direct => self.with_safe_marks(run, &run.job, apply(Intent::Converge)).await,
+            ApplyMode::Destroy => {
+                self.with_accepted_marks(run, &run.job, apply(Intent::Destroy)).await
+            }
             ApplyMode::Saved(_, consent) => Ok(self.driver.apply_plan(&run.job, consent).await?),
         }
     }
 
-    /// An apply that was cut short is left without a completion, since nobody knows what it left.
-    async fn record_failure(&self, run: &Prepared<'_>, error: &RunError) {
-        let result = match error {
-            _ if !run.job.lease.holds() => return,
-            RunError::Driver(DriverError::Interrupted(_)) => return,
-            RunError::Driver(DriverError::StalePlan | DriverError::Waiting { .. }) => {
-                ApplyResult::NotApplied
+    async fn apply_end(
+        &self,
+        run: &Prepared<'_>,
+        applied: &Result<(Changes, Option<Arc<Outputs>>), RunError>,
+    ) -> (ApplyEnd, ApplyEffect) {
+        let has_applied = run.request.notes.lock().effect == ApplyEffect::Partial;
+        let (result, effect, creating) = match applied {
+            Ok(_) => (ApplyResult::Applied, ApplyEffect::InStep, &[][..]),
+            Err(RunError::Driver(DriverError::CutShort { creating, .. })) => {
+                (ApplyResult::CutShort, ApplyEffect::Unrecorded, &creating[..])
             }
-            _ => ApplyResult::Failed,
+            Err(RunError::Driver(error)) if !error.may_have_changed() && !has_applied => {
+                (ApplyResult::NotApplied, ApplyEffect::Nothing, &[][..])
+            }
+            Err(_) => (ApplyResult::Failed, ApplyEffect::Partial, &[][..]),
         };
-        let (task_name, end) = (&run.job.task.name, self.apply_end(run, result).await);
-        if let Err(error) = self.store.complete_revision(task_name, end).await {
-            tracing::error!(%task_name, %error, "cannot record how the apply ended");
-        }
-    }
-
-    async fn apply_end(&self, run: &Prepared<'_>, result: ApplyResult) -> ApplyEnd {
-        let state = self.driver.read_state(&run.job.task).await.map(without_secrets);
-        // If the driver cannot tell, a state that was seen before must still be missed when it goes.
-        let had_state = run.before.applied.as_ref().is_some_and(|applied| applied.has_state);
-        let (has_state, marking) = (state.is_some() || had_state, run.marking.get().cloned());
-        ApplyEnd { result, has_state, state, marking, outputs: None }
+        let has_created = applied.as_ref().is_ok_and(|(changes, _)| changes.add > 0);
+        let state = match result == ApplyResult::NotApplied || !run.job.lease.holds() {
+            true => StateLeft::AsBefore { has_created },
+            false => self.state_left(run, has_created).await,
+        };
+        let last_seen = match &state {
+            StateLeft::Read(found) => found.as_deref(),
+            _ => run.state.get().and_then(|check| check.found.as_ref()),
+        };
+        let unaccounted =
+            if creating.is_empty() { Vec::new() } else { missing_from(last_seen, creating) };
+        run.request.note_unaccounted(&unaccounted);
+        let (marking, outputs) =
+            (run.marking.get().cloned(), applied.as_ref().ok().and_then(|it| it.1.clone()));
+        (ApplyEnd { result, state, marking, outputs, definition: None, unaccounted }, effect)
     }
 
     fn revision_content(
@@ -187,12 +224,4 @@ impl Runner {
             inputs: InputObjects::default(),
         }
     }
-}
-
-/// A secret that could not be marked as sensitive can be the key of a resource.
-fn without_secrets(mut state: StateSummary) -> StateSummary {
-    for address in state.resources.iter_mut().flatten() {
-        *address = mask(address).into_owned();
-    }
-    state
 }

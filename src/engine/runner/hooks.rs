@@ -190,7 +190,7 @@ impl<'a> HookCall<'a> {
                 let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
                 Err(format!("failed: {program}: {status}\n{last}").trim_end().to_owned())
             }
-            Ok(Ended::Interrupted) => Err("was interrupted".to_owned()),
+            Ok(Ended::Interrupted(_)) => Err("was interrupted".to_owned()),
             Err(error) => Err(format!("cannot run {program}: {error}")),
         }
     }

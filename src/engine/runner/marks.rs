@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use super::{Prepared, RunError, Runner};
-use crate::driver::{DriverError, Job, Transcript};
+use crate::driver::{DriverError, Job, StateAccess, Transcript};
 use crate::render::{Mark, RootModule};
 use crate::task::{Digest, Marking, Plan};
 
@@ -23,14 +23,15 @@ impl Runner {
     pub(super) async fn with_safe_marks<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
         run: &Prepared<'_>,
+        job: &Job,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {
         let is_known = run.job.root.secrets.is_empty() && run.job.root.marks.is_empty()
             || self.recorded_marking(run).is_some();
-        if is_known || self.driver.has_state(&run.job).await? == Some(false) {
-            return self.with_accepted_marks(run, command).await;
+        if is_known || self.check_state(run, StateAccess::Settle).await?.found.is_none() {
+            return self.with_accepted_marks(run, job, command).await;
         }
-        self.after_trials(run, command).await
+        self.after_trials(run, job, command).await
     }
 
     /// As `with_safe_marks`, for a command that can replace nothing. It makes trial plans only if
@@ -38,13 +39,16 @@ impl Runner {
     pub(super) async fn with_accepted_marks<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
         run: &Prepared<'_>,
+        job: &Job,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {
         let unmarked = self.recorded_marking(run).map(|it| it.unmarked.clone()).unwrap_or_default();
-        let job = without(&run.job, &unmarked)?;
-        let has_marks = !job.root.marks.is_empty();
-        match command(job).await {
-            Err(error) if has_marks && is_refusal(&error) => self.after_trials(run, command).await,
+        let marked = without(job, &unmarked)?;
+        let has_marks = !marked.root.marks.is_empty();
+        match command(marked).await {
+            Err(error) if has_marks && is_refusal(&error) => {
+                self.after_trials(run, job, command).await
+            }
             result => {
                 _ = run.marking.set(self.marking(run, unmarked));
                 Ok(result?)
@@ -55,16 +59,17 @@ impl Runner {
     async fn after_trials<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
         run: &Prepared<'_>,
+        job: &Job,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {
         let background_plan = |job| async move { self.driver.background_plan(&job).await };
-        let unmarked = match best_trial(&run.job, background_plan).await {
+        let unmarked = match best_trial(job, background_plan).await {
             Ok((unmarked, _)) => unmarked,
             // The trial was only to learn old secrets, and the command shows the failure in full.
             Err(_) if run.job.root.marks.is_empty() => Unmarked::new(),
             Err(error) => return Err(error),
         };
-        let job = without(&run.job, &unmarked)?;
+        let job = without(job, &unmarked)?;
         _ = run.marking.set(self.marking(run, unmarked));
         Ok(command(job).await?)
     }

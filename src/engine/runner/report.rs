@@ -5,18 +5,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::{RunError, RunRequest, Runner, hooks};
+use super::notes::RunNotes;
+use super::{ApplyEffect, RunError, RunRequest, Runner, hooks};
 use crate::files::blocking;
 use crate::secrets::mask;
-use crate::store::{StoreError, TaskRecord};
+use crate::store::StoreError;
 use crate::task::{Changes, Hold, InputDiff, Outcome, Outputs, Run, Trigger};
 
 pub struct RunReport {
     pub run: Run,
     /// Whether it went into the task's history.
     pub is_recorded: bool,
-    /// Whether the infrastructure now has the run's inputs. That can be so after a failure, too.
-    pub is_applied: bool,
+    pub effect: ApplyEffect,
     /// The hold that stands after the run.
     pub hold: Option<Arc<Hold>>,
     /// The outputs of a run that applied, if another task takes them.
@@ -84,10 +84,11 @@ impl Runner {
             Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected) => false,
             _ => true,
         };
-        let mut is_applied = matches!(
-            result,
-            Ok(Conclusion::Applied { .. } | Conclusion::Unchanged | Conclusion::Released)
-        );
+        let RunNotes { module_change, unaccounted, mut effect, .. } =
+            std::mem::take(&mut *request.notes.lock());
+        if matches!(result, Ok(Conclusion::Unchanged | Conclusion::Released)) {
+            effect = ApplyEffect::InStep;
+        }
         let (outcome, hold, outputs) = match result {
             Ok(Conclusion::Applied { changes, outputs, inputs: applied }) => {
                 inputs = Some(applied);
@@ -102,18 +103,26 @@ impl Runner {
             Ok(Conclusion::Rejected | Conclusion::StillRejected) => (Outcome::Rejected, None, None),
             Ok(Conclusion::Drifted(changes)) => (Outcome::Drifted { changes }, None, None),
             Err(error) => {
-                // A run can fail before it comes to a hold, which then still stands. It can also
-                // fail after Terraform has succeeded.
-                let TaskRecord { hold, applied, .. } =
-                    self.store.record(&request.task.name).await.unwrap_or_default();
-                is_applied = applied.is_some_and(|applied| applied.time >= start_time);
-                let error = mask(&error.to_string()).into_owned();
+                // A run can fail before it comes to a hold, which then still stands.
+                let hold = self.store.hold(&request.task.name).await.unwrap_or_default();
+                let mut error = mask(&error.to_string()).into_owned();
+                if !unaccounted.is_empty() {
+                    error += &format!("\nUnaccounted for: {}", unaccounted.join(", "));
+                }
                 (Outcome::Failed { error }, hold.filter(|hold| !hold.rejected), None)
             }
         };
         let (id, end_time) = (Uuid::new_v4(), Timestamp::now());
-        let mut run =
-            Run { id, trigger, start_time, end_time, outcome, inputs: InputDiff::default() };
+        let mut run = Run {
+            id,
+            trigger,
+            start_time,
+            end_time,
+            outcome,
+            inputs: InputDiff::default(),
+            module_change,
+            unaccounted,
+        };
         if is_recorded {
             log(request, &run);
             // A destroy applies no inputs, whether or not it succeeds.
@@ -123,7 +132,7 @@ impl Runner {
             }
             hooks::notify(&request.task, &run, &self.notifications);
         }
-        RunReport { run, is_recorded, is_applied, hold, outputs }
+        RunReport { run, is_recorded, effect, hold, outputs }
     }
 
     /// Adds to the run what changed in its inputs, and stores it.
@@ -148,6 +157,9 @@ impl Runner {
 fn log(request: &RunRequest, run: &Run) {
     let (task_name, duration) =
         (&request.task.name, format!("{:.2}s", run.duration().as_secs_f64()));
+    if let Some(change) = &run.module_change {
+        tracing::info!(%task_name, "{change}");
+    }
     match &run.outcome {
         Outcome::Applied { changes } => {
             tracing::info!(%task_name, %changes, %duration, "task completed")

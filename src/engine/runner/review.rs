@@ -6,9 +6,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::marks::best_trial;
 use super::{Inspection, Prepared, RunError, RunRequest, Runner};
-use crate::driver::Intent;
-use crate::engine::admission::{Candidate, Operation, StateCheck};
-use crate::task::{Applied, Inputs, Outputs, Plan, Task, Trigger};
+use crate::driver::{Intent, StateAccess};
+use crate::engine::admission::{Candidate, Operation};
+use crate::task::{Inputs, Outputs, Plan, Task, Trigger};
 
 pub struct Review {
     pub plan: Plan,
@@ -30,11 +30,12 @@ impl Runner {
     ) -> Result<Inspection, RunError> {
         let inspection = async {
             let run = self.prepare(request).await?;
+            self.check_state(&run, StateAccess::Visit).await?;
             let inspect = |job| async move { self.driver.inspect(&job, intent).await };
-            let (_, plan) = best_trial(&run.job, inspect).await?;
+            let (_, plan) = best_trial(&run.job_to_look()?, inspect).await?;
             let review = match intent {
-                Intent::Converge if plan.changes_present => self.judge(&run, plan).await?,
-                _ => Review { plan, hold: None, unjudged: None },
+                Intent::Converge => self.judge(&run, plan).await?,
+                Intent::Destroy => Review { plan, hold: None, unjudged: None },
             };
             Ok(Inspection { review, digest: run.desired })
         };
@@ -42,18 +43,32 @@ impl Runner {
     }
 
     async fn judge(&self, run: &Prepared<'_>, plan: Plan) -> Result<Review, RunError> {
-        let state = match run.before.applied {
-            Some(Applied { time, has_state: true, .. })
-                if self.driver.lacks_state(&run.job).await? =>
-            {
-                StateCheck::Lost(time)
-            }
-            _ => StateCheck::Passed,
+        let candidate = run.candidate(Operation::Converge(Trigger::Request));
+        let of_edit = match candidate.lacks_plan_of_edit(&plan) {
+            true => self.plan_of_edit(run).await?,
+            false => None,
         };
-        let candidate = Candidate { state, ..run.candidate(Operation::Converge(Trigger::Request)) };
-        let hold = candidate.hold_reason(&plan);
-        let unjudged = hold.is_none() && candidate.lacks_baseline();
+        let hold =
+            Candidate { plan_of_edit: Some(of_edit.as_ref()), ..candidate }.hold_reason(&plan);
+        let unjudged = plan.changes_present && hold.is_none() && candidate.lacks_baseline();
         Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
+    }
+
+    /// Plans the task as it is now with the inputs of its last apply. `None` unless those are on
+    /// record, and are what the state has.
+    pub(super) async fn plan_of_edit(&self, run: &Prepared<'_>) -> Result<Option<Plan>, RunError> {
+        let (request, revisions) = (run.request, &run.before.revisions);
+        let record =
+            self.store.recorded_inputs(&request.task.name, revisions.applied_inputs()).await?;
+        let recorded = record.map(|record| request.inputs.as_recorded(&record));
+        let is_as_left = run.state.get().is_some_and(|check| check.is_as_left());
+        let Some(recorded) = recorded.filter(|it| it.is_complete && is_as_left) else {
+            return Ok(None);
+        };
+        let request = RunRequest { inputs: recorded.inputs, ..request.clone() };
+        let inspect = |job| async move { self.driver.inspect(&job, Intent::Converge).await };
+        // The edited module may be unable to take the old inputs, and that shows nothing.
+        Ok(best_trial(&self.prepare(&request).await?.job, inspect).await.ok().map(|(_, plan)| plan))
     }
 
     /// What the last apply of `source` left in its state for its dependents.

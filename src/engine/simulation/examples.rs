@@ -4,7 +4,9 @@ use jiff::Timestamp;
 
 use super::expected::CallResult;
 use super::history::Call::{self, Approve, Create, Delete, Destroy, Disable, Enable, Reload};
-use super::history::Step::{self, Ask, Catalog, Crash, Settle, Stop, Wait, Write};
+use super::history::Step::{
+    self, Ask, Catalog, Crash, FailApply, KillTerraform, Settle, Stop, Wait, Write,
+};
 use super::history::{Definition, Name};
 use super::process;
 use super::world::World;
@@ -24,7 +26,11 @@ fn after(steps: &[Step]) -> World {
 }
 
 fn reply(world: &mut World, command: Call) -> CallResult {
-    world.with_daemon(async |daemon| process::ask(daemon, &command).await.0).unwrap().unwrap()
+    let module = world.around.module.clone();
+    world
+        .with_daemon(async |daemon| process::ask(daemon, &command, &module).await.0)
+        .unwrap()
+        .unwrap()
 }
 
 fn pool(world: &World) -> Vec<String> {
@@ -69,6 +75,40 @@ fn a_lost_state_is_held_and_the_device_notices_if_a_person_approves_all_the_same
     world.steps(&[web(&["1", "2"]), Wait { seconds: 600 }]).unwrap();
     assert_eq!(world.applies("a"), 1);
     assert_eq!(world.steps(&[Ask(Approve("a"))]).unwrap_err(), "task a: web-1 was made twice");
+}
+
+#[test]
+fn a_state_is_missed_after_a_first_apply_that_failed_and_after_an_empty_plan() {
+    let half_failed = [
+        web(&["1", "2"]),
+        FailApply(1),
+        Write(vec![A]),
+        Wait { seconds: 1 },
+        Ask(Disable("a")),
+        Wait { seconds: 60 },
+    ];
+    let mut world = after(&half_failed);
+    assert_eq!(pool(&world), ["web-1"]);
+    world.damage_state("a", true);
+    world.steps(&[web(&[]), Ask(Enable { task: "a", now: false }), Wait { seconds: 60 }]).unwrap();
+    world.steps(&[web(&["1"]), Wait { seconds: 60 }]).unwrap();
+    assert_eq!(world.applies("a"), 1);
+    world.finish().unwrap();
+}
+
+#[test]
+fn inputs_that_cannot_be_applied_again_do_not_keep_newer_ones_waiting() {
+    let mut world =
+        after(&[web(&["1"]), Write(vec![A]), Settle, KillTerraform(1), web(&["1", "2"])]);
+    while pool(&world).len() < 2 {
+        world.steps(&[Wait { seconds: 1 }]).unwrap();
+    }
+    let refusals = [FailApply(0), FailApply(0), FailApply(0)];
+    world.steps(&[&refusals[..], &[web(&["3"]), Wait { seconds: 120 }]].concat()).unwrap();
+    assert_eq!(pool(&world), ["web-2", "web-3"]);
+    let runs = world.with_daemon(async |daemon| daemon.runs("a".parse().unwrap()).await.unwrap());
+    let last = runs.unwrap().unwrap().remove(0);
+    assert_eq!((last.error(), last.unaccounted), (None, vec!["web-2".to_owned()]));
 }
 
 #[test]

@@ -26,8 +26,13 @@ struct ExpectedSwitch {
 /// One indivisible part of a command.
 #[derive(Clone, Debug)]
 pub enum Effect {
-    Create { definition: Definition, waits_with: Option<Vec<Name>> },
+    Create {
+        definition: Definition,
+        waits_with: Option<Vec<Name>>,
+    },
     Delete(Name),
+    /// It disables the task, unless that is an orphan.
+    BeginDestroy(Name),
     ExpectedSwitch(Name, bool),
     Load(Vec<Definition>),
 }
@@ -55,7 +60,7 @@ impl Effect {
                 vec![Self::Create { definition, waits_with }]
             }
             Call::Delete(task) => vec![Self::Delete(task)],
-            Call::Destroy(task) => vec![Self::ExpectedSwitch(task, false), Self::Delete(task)],
+            Call::Destroy(task) => vec![Self::BeginDestroy(task), Self::Delete(task)],
             Call::Enable { task, .. } => vec![Self::ExpectedSwitch(task, true)],
             Call::Disable(task) => vec![Self::ExpectedSwitch(task, false)],
             Call::Reload => Vec::from_iter(file.map(|file| Self::Load(file.to_vec()))),
@@ -113,10 +118,15 @@ impl Expected {
             outcomes.insert(self.clone());
         }
         for (index, (effects, reply)) in commands.iter().enumerate() {
-            if let Some((effect, rest)) =
+            let Some((effect, rest)) =
                 effects.split_first().filter(|_| *reply != CallResult::Refused)
-                && let Some(next) = self.with(effect)
-            {
+            else {
+                continue;
+            };
+            // A task that is already on its way out takes a second deletion, which does nothing.
+            let is_repeated =
+                matches!(effect, Effect::Delete(task) if self.definition(task).is_none());
+            for next in self.with(effect).into_iter().chain(is_repeated.then(|| self.clone())) {
                 let mut commands = commands.to_vec();
                 commands[index].0 = rest;
                 outcomes.extend(next.after(&commands));
@@ -138,8 +148,12 @@ impl Expected {
                 next.created.insert(task, definition);
                 next.waiting.extend(waits_with.clone().map(|instances| (task, instances)));
             }
-            Effect::Delete(task) if self.created.contains_key(task) => next.forget(task),
-            Effect::Delete(task) => _ = next.configured.remove(task),
+            Effect::Delete(task) if self.configured.contains_key(task) => {
+                _ = next.configured.remove(task)
+            }
+            Effect::Delete(task) => next.forget(task),
+            Effect::BeginDestroy(task) if self.definition(task).is_none() => {}
+            Effect::BeginDestroy(task) => return self.with(&Effect::ExpectedSwitch(task, false)),
             Effect::ExpectedSwitch(task, enabled) => {
                 let written = self.definition(task)?.enabled;
                 if self.is_enabled(task) != enabled {

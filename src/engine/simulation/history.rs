@@ -1,5 +1,7 @@
 //! What can happen to a daemon, and seeded sequences of it.
 
+use std::path::Path;
+
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -26,6 +28,14 @@ pub enum Step {
     Race(Call, Call),
     /// The next apply fails, once it has made this many changes.
     FailApply(usize),
+    /// The next apply's Terraform is killed, once it has made this many changes.
+    KillTerraform(usize),
+    /// The backend loses the state of a task that is at rest.
+    LoseState(Name),
+    /// The state of a task that is at rest goes back to what it was before its last change.
+    RollBackState(Name),
+    /// The module's file of resources is away until the next `Settle`, as during a checkout.
+    ModuleAway,
     /// The process is killed at this await from now, counting from 0.
     Crash(u32),
     /// A stop that lets applies finish. The next step that needs the daemon starts it again.
@@ -49,6 +59,7 @@ pub enum Call {
     Cancel(Name),
     Approve(Name),
     Reject(Name),
+    Restore(Name),
     Reload,
 }
 
@@ -77,7 +88,8 @@ impl Call {
             | Self::Sync(name)
             | Self::Cancel(name)
             | Self::Approve(name)
-            | Self::Reject(name) => Some(name),
+            | Self::Reject(name)
+            | Self::Restore(name) => Some(name),
             Self::Reload => None,
         }
     }
@@ -95,12 +107,12 @@ impl Definition {
         format!("{service} {edition} enabled={enabled} guarded={guarded} after={after:?}")
     }
 
-    pub fn block(&self) -> Value {
+    pub fn block(&self, module: &Path) -> Value {
         let mut block = json!({
             "name": self.name,
             "description": self.label(),
             "enabled": self.enabled,
-            "module": if self.has_module { "example/pool/model" } else { ABSENT_MODULE },
+            "module": if self.has_module { module } else { Path::new(ABSENT_MODULE) },
             "arguments": { "edition": self.edition },
             "depends_on": Vec::from_iter(self.after),
             // Its own name makes the query its own. Tasks that share a watch are woken in an order
@@ -118,7 +130,7 @@ pub fn generate(seed: u64) -> Vec<Step> {
     let rng = &mut Rng::with_seed(seed);
     let mut steps = vec![Step::Catalog(SERVICES[0], instances(rng)), Step::Write(file(rng))];
     for _ in 0..rng.usize(4..14) {
-        match rng.u8(..24) {
+        match rng.u8(..27) {
             0..4 => steps.push(Step::Catalog(pick(rng, &SERVICES), instances(rng))),
             4..6 => steps.extend([Step::Write(file(rng)), Step::Ask(Call::Reload)]),
             6 => steps.push(if rng.bool() { Step::Write(file(rng)) } else { Step::WriteBroken }),
@@ -131,10 +143,40 @@ pub fn generate(seed: u64) -> Vec<Step> {
                 let task = pick(rng, &TASKS);
                 steps.push(Step::Race(command(rng, task), command(rng, task)));
             }
+            18..21 => steps.extend(disaster(rng)),
             _ => {
                 let task = pick(rng, &TASKS);
                 steps.push(Step::Ask(command(rng, task)));
             }
+        }
+    }
+    steps
+}
+
+/// Each strikes a daemon at rest. In the instant between its look at a state or a module and
+/// Terraform's own, nothing could notice one.
+fn disaster(rng: &mut Rng) -> Vec<Step> {
+    let change = |rng: &mut Rng| Step::Catalog(SERVICES[0], instances(rng));
+    let (task, wait) = (pick(rng, &TASKS), Step::Wait { seconds: rng.u64(..30) });
+    let mut steps = vec![Step::Settle];
+    match rng.u8(..4) {
+        0 => steps.extend([Step::LoseState(task), change(rng), wait]),
+        1 => steps.extend([Step::RollBackState(task), change(rng), wait]),
+        2 => {
+            steps.push(Step::KillTerraform(rng.usize(1..4)));
+            steps.extend(rng.bool().then(|| Step::Crash(rng.u32(..96))));
+            steps.extend([
+                change(rng),
+                wait,
+                change(rng),
+                Step::Wait { seconds: 60 },
+                Step::Settle,
+            ]);
+        }
+        _ => {
+            steps.push(Step::ModuleAway);
+            steps.extend(rng.bool().then_some(Step::Stop));
+            steps.extend([change(rng), Step::Wait { seconds: 120 }, Step::Settle]);
         }
     }
     steps

@@ -8,6 +8,7 @@ mod examples;
 mod expected;
 mod faults;
 mod history;
+mod operator;
 mod process;
 mod terraform;
 mod world;

@@ -1,6 +1,6 @@
 //! One life of the daemon, from its start to its stop or crash.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::terraform::ModelTerraform;
 use crate::catalog::{Catalogs, ModelCatalog};
 use crate::config::{self, Loaded};
 use crate::engine::daemon::{Apply, CommandError, Daemon, Handle};
+use crate::engine::registry::Registry;
 use crate::engine::{Engine, Runner, Stop, registry};
 use crate::files;
 use crate::secrets::Secrets;
@@ -27,6 +28,7 @@ const LIMIT: Duration = Duration::from_secs(6 * 3600);
 /// What a process starts from and leaves behind.
 pub struct Surroundings {
     pub config_file: PathBuf,
+    pub module: PathBuf,
     pub store: Store,
     pub catalog: Arc<ModelCatalog>,
     pub terraform: ModelTerraform,
@@ -67,7 +69,8 @@ impl Process {
         let Loaded { config, rules, paths, .. } =
             config::load(std::slice::from_ref(&around.config_file)).unwrap();
         let handle = process.run(async {
-            let tasks = registry::load(&config.tasks, &rules, &around.store).await.unwrap();
+            let Registry { tasks, orphans } =
+                registry::load(&config.tasks, &rules, &around.store).await.unwrap();
             let config = Arc::new(config);
             let runner = Runner {
                 driver: Arc::new(around.terraform.clone()),
@@ -75,6 +78,8 @@ impl Process {
                 secrets: Secrets::new(&config).unwrap(),
                 config: config.clone(),
                 notifications: TaskTracker::new(),
+                orphans: Arc::new(orphans),
+                is_daemon: true,
             };
             let catalogs = Catalogs::model(config.catalogs.keys(), around.catalog.clone());
             let (paths, stop) = (paths.into(), process.stop.clone());
@@ -114,7 +119,7 @@ pub async fn listing(daemon: &Handle) -> Listing {
 }
 
 /// Also says whether the answer promises that the device has been brought up to date.
-pub async fn ask(daemon: &Handle, command: &Call) -> (CallResult, bool) {
+pub async fn ask(daemon: &Handle, command: &Call, module: &Path) -> (CallResult, bool) {
     let name = |task: Name| task.parse::<TaskName>().unwrap();
     let apply = |now| if now { Apply::Now(None) } else { Apply::Later };
     let is_applied = |run: Run| matches!(run.outcome, Outcome::Applied { .. });
@@ -122,8 +127,9 @@ pub async fn ask(daemon: &Handle, command: &Call) -> (CallResult, bool) {
     let hold_id = async |task| hold(task).await.map(|hold| hold.id.clone()).unwrap_or_default();
     let result = match *command {
         Call::Create { definition, now } => {
-            let created = daemon.create(definition.block(), apply(now)).await;
-            created.map(|_| now && definition.enabled && !definition.guarded)
+            let created = daemon.create(definition.block(module), apply(now)).await;
+            let is_held = hold(definition.name).await.is_some();
+            created.map(|_| now && definition.enabled && !is_held)
         }
         Call::Delete(task) => daemon.delete(name(task)).await.map(|()| false),
         Call::Destroy(task) => daemon.destroy(name(task), None).await.map(|()| true),
@@ -136,6 +142,7 @@ pub async fn ask(daemon: &Handle, command: &Call) -> (CallResult, bool) {
             daemon.approve(name(task), hold_id(task).await).await.map(is_applied)
         }
         Call::Reject(task) => daemon.reject(name(task), hold_id(task).await).await.map(|()| false),
+        Call::Restore(task) => daemon.restore(name(task)).await.map(|()| false),
         Call::Reload => daemon.reload().await.map(|()| false),
     };
     match result {

@@ -4,6 +4,8 @@
 //! - a refused command changes nothing, and a daemon at rest refuses no ordinary one;
 //! - an answer that says "applied" is true of the device;
 //! - once faults end, every enabled task matches the catalog, unless its guard holds it;
+//! - a task whose state is damaged matches the catalog or is held, and a restore mends it;
+//! - no other hold is without a cause;
 //! - no task is applied without a cause, and no resource is made twice.
 
 use std::cell::Cell;
@@ -18,8 +20,9 @@ use tempfile::TempDir;
 use super::expected::{CallResult, Effect, Expected};
 use super::faults::Faults;
 use super::history::{Call, Definition, Name, Step, TASKS};
+use super::operator::Operator;
 use super::process::{self, Process, ProcessEnd, Surroundings};
-use super::terraform::{ModelTerraform, Resources};
+use super::terraform::{Mishap, ModelTerraform, RESOURCES_FILE, Resources};
 use crate::catalog::ModelCatalog;
 use crate::engine::Phase;
 use crate::engine::daemon::{Handle, TaskStatus};
@@ -44,6 +47,7 @@ pub struct World {
     /// of their applies then.
     undisturbed: BTreeMap<Name, usize>,
     is_at_rest: bool,
+    operator: Operator,
 }
 
 impl World {
@@ -53,6 +57,7 @@ impl World {
         let (dir, faults) = (TempDir::new().unwrap(), Faults::new(seed));
         let around = Surroundings {
             config_file: dir.path().join("tfsync.json"),
+            module: dir.path().join("module"),
             store: Store::in_memory(),
             catalog: Arc::new(ModelCatalog::default()),
             terraform: ModelTerraform::new(faults.clone()),
@@ -68,7 +73,10 @@ impl World {
             expected: [Expected::default()].into(),
             undisturbed: BTreeMap::new(),
             is_at_rest: false,
+            operator: Operator::default(),
         };
+        std::fs::create_dir(&world.around.module).unwrap();
+        world.put_module_back();
         world.write(Vec::new());
         world
     }
@@ -134,11 +142,26 @@ impl World {
                 std::fs::write(&self.around.config_file, "{").unwrap();
                 (self.is_file_sound, self.is_at_rest) = (false, was_at_rest);
             }
+            Step::Ask(command) if !self.operator.would_ask(command) => {}
+            Step::Race(first, second)
+                if ![first, second].iter().all(|it| self.operator.would_ask(it)) => {}
             Step::Ask(command) if was_at_rest => self.ask_at_rest(command)?,
             Step::Ask(command) => _ = self.ask(&[command])?,
             Step::Race(first, second) => _ = self.ask(&[first, second])?,
-            Step::FailApply(changes) => {
-                self.around.terraform.infrastructure().failures.push_back(*changes);
+            Step::FailApply(changes) => self.expect_mishap(Mishap::Fails(*changes)),
+            Step::KillTerraform(changes) => self.expect_mishap(Mishap::IsKilled(*changes)),
+            Step::LoseState(task) | Step::RollBackState(task) => {
+                let is_running = |it: &Expected| it.is_enabled(task);
+                if was_at_rest
+                    && self.undisturbed.contains_key(task)
+                    && self.expected.iter().all(is_running)
+                {
+                    self.damage_state(task, matches!(step, Step::LoseState(_)));
+                }
+            }
+            Step::ModuleAway => {
+                std::fs::remove_file(self.around.module.join(RESOURCES_FILE)).unwrap();
+                self.undisturbed.clear();
             }
             Step::Crash(awaits) => _ = self.around.faults.crash_in(Some(*awaits)),
             Step::Stop => {
@@ -154,13 +177,30 @@ impl World {
         Ok(())
     }
 
+    pub fn damage_state(&mut self, task: Name, is_lost: bool) {
+        let mut infrastructure = self.around.terraform.infrastructure();
+        let workspace = infrastructure.of(task);
+        workspace.state = workspace.earlier_state.clone().filter(|_| !is_lost);
+        self.undisturbed.remove(task);
+        self.operator.damaged.insert(task);
+    }
+
+    fn expect_mishap(&self, mishap: Mishap) {
+        self.around.terraform.infrastructure().mishaps.push_back(mishap);
+    }
+
+    fn put_module_back(&self) {
+        std::fs::write(self.around.module.join(RESOURCES_FILE), "").unwrap();
+    }
+
     fn write(&mut self, file: Vec<Definition>) {
+        file.iter().for_each(|definition| self.operator.sees(definition));
         let config = json!({
-            "working_dir": self.dir.path(),
+            "working_dir": self.dir.path().join("tasks"),
             "max_parallel_tasks": 2,
             "catalog": { "file": { "path": "unread" } },
             "driver": { "terraform": { "backend": { "local": {} } } },
-            "task": Vec::from_iter(file.iter().map(Definition::block)),
+            "task": Vec::from_iter(file.iter().map(|it| it.block(&self.around.module))),
         });
         std::fs::write(&self.around.config_file, config.to_string()).unwrap();
         (self.file, self.is_file_sound) = (file, true);
@@ -211,11 +251,20 @@ impl World {
         let file = self.is_file_sound.then_some(&*self.file);
         let effects = |command| Effect::of(command, |it| self.instances(it), file);
         let effects = Vec::from_iter(commands.iter().copied().map(effects));
+        for command in commands {
+            if let Call::Create { definition, .. } = command {
+                self.operator.sees(definition);
+            }
+        }
+        let module = self.around.module.clone();
         let answers = vec![Cell::new((CallResult::Unsure, false)); commands.len()];
         self.with_daemon(async |daemon| {
             let asking = commands.iter().zip(&answers);
-            join_all(asking.map(async |(it, answer)| answer.set(process::ask(daemon, it).await)))
-                .await
+            join_all(
+                asking
+                    .map(async |(it, answer)| answer.set(process::ask(daemon, it, &module).await)),
+            )
+            .await
         })?;
         let devices = TASKS.map(|task| self.device(task));
         let replies = Vec::from_iter(answers.iter().map(|answer| answer.get().0));
@@ -236,8 +285,10 @@ impl World {
     }
 
     fn ask_at_rest(&mut self, command: &Call) -> CheckResult {
-        let is_ordinary =
-            self.expected.iter().all(|it| it.must_accept(command, self.is_file_sound));
+        let is_in_doubt =
+            matches!(command, Call::Destroy(task) if self.operator.damaged.contains(task));
+        let is_ordinary = !is_in_doubt
+            && self.expected.iter().all(|it| it.must_accept(command, self.is_file_sound));
         let writes = self.around.store.rows_written();
         if self.ask(&[command])? != [CallResult::Refused] {
             return Ok(());
@@ -277,14 +328,54 @@ impl World {
         Ok(())
     }
 
-    fn settle(&mut self) -> CheckResult {
-        self.around.faults.crash_in(None);
-        self.around.terraform.infrastructure().failures.clear();
-        self.around.catalog.set_reachable(true);
+    fn rest(&mut self) -> Result<Vec<TaskStatus>, String> {
         self.wait(SETTLING)?;
         self.expect(&[])?;
         let statuses = self.with_daemon(async |daemon| daemon.statuses().await.unwrap())?;
-        let statuses = statuses.expect("no crash is due");
+        Ok(statuses.expect("no crash is due"))
+    }
+
+    /// Has the operator restore the damaged states and answer the holds, until none is left.
+    fn attend(&mut self) -> Result<Vec<TaskStatus>, String> {
+        let mut statuses = self.rest()?;
+        for task in std::mem::take(&mut self.operator.damaged) {
+            let is_out_of_step =
+                |it: &Expected| it.is_enabled(task) && self.wanted(it, task) != self.device(task);
+            let says_why = status(&statuses, task).is_some_and(|it| {
+                it.phase != Phase::Idle || it.runs.first().is_some_and(|run| run.error().is_some())
+            });
+            if !says_why && self.expected.iter().all(|it| is_out_of_step(it) && !it.waits(task)) {
+                return Err(format!("task {task} has a damaged state, and rests out of step"));
+            }
+            self.ask(&[&Call::Restore(task)])?;
+            statuses = self.rest()?;
+        }
+        for _ in 0..2 * TASKS.len() {
+            let mut calls = Vec::new();
+            for task in TASKS {
+                let is_guarded = |it: &Expected| {
+                    it.definition(task)
+                        .is_some_and(|it| it.guarded && self.instances(it.service).is_empty())
+                };
+                let status = status(&statuses, task)
+                    .filter(|it| it.task.enabled && it.waiting_for.is_empty());
+                if let Some(status) = status.filter(|_| !self.expected.iter().any(is_guarded)) {
+                    calls.extend(self.operator.answer(task, status)?);
+                }
+            }
+            let Some(call) = calls.first() else { break };
+            self.ask(&[call])?;
+            statuses = self.rest()?;
+        }
+        Ok(statuses)
+    }
+
+    fn settle(&mut self) -> CheckResult {
+        self.around.faults.crash_in(None);
+        self.around.terraform.infrastructure().mishaps.clear();
+        self.around.catalog.set_reachable(true);
+        self.put_module_back();
+        let statuses = self.attend()?;
         for task in TASKS {
             if self.undisturbed.get(task).is_some_and(|applies| *applies != self.applies(task)) {
                 return Err(format!("task {task} was applied without a cause"));

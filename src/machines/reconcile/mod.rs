@@ -23,7 +23,7 @@ use serde::Serialize;
 pub use self::guard::HeldDecisions;
 pub use self::hosts::HostLoads;
 pub use self::presence::{NodeIndex, observe};
-use crate::task::{Digest, Life, Machine, MachineSet, Placement, Reason, TaskName};
+use crate::task::{Digest, Life, Machine, MachineSet, Placement, Presence, Reason, TaskName};
 
 pub type Machines = BTreeMap<TaskName, Machine>;
 
@@ -34,6 +34,9 @@ pub struct DesiredSet<'a> {
     pub replicas: usize,
     /// The edition that a machine gets if it is made now.
     pub edition: Digest,
+    /// The editions that are not outdated: that of the last start or reload, and those that
+    /// machines have been made with since. With none, the module is away and no machine is outdated.
+    pub current: &'a [Digest],
     /// Whether the machines' presence is what the catalog says now.
     pub is_fresh: bool,
     /// The id of a hold that a person has approved.
@@ -63,6 +66,8 @@ pub struct SetPlan {
     pub hold: Option<HeldDecisions>,
     /// Whether `decisions` has some that a person approved.
     pub is_approved: bool,
+    /// Whether nothing is decided until the set's machines have been looked for.
+    pub needs_survey: bool,
     /// What each machine that cannot go on is waiting for.
     pub waits: BTreeMap<TaskName, String>,
 }
@@ -132,7 +137,12 @@ fn next_step<'a>(
             count => Err(format!("waiting for its containers to move: {count} left")),
         },
         _ if !is_configured => Err("its set is no longer in the configuration".to_owned()),
-        _ if machine.provision.is_some() => Ok(None),
+        _ if machine.provision.is_some() => match (&machine.presence, &machine.hidden_by) {
+            (Presence::NoNode { .. }, Some(why)) => {
+                Err(format!("its node may only be hidden, so it is kept: {why}"))
+            }
+            _ => Ok(None),
+        },
         (_, Some(set)) if machine.host.is_none() => {
             let host = hosts.place(set, machine.design.container_type.as_deref())?;
             Ok(Some(MachineStep::Place(id(), host)))
@@ -161,11 +171,20 @@ impl FleetPlan {
 
 impl SetPlan {
     pub fn has_work(&self) -> bool {
-        !self.decisions.is_empty() || !self.steps.is_empty()
+        self.needs_survey || !self.decisions.is_empty() || !self.steps.is_empty()
     }
 }
 
 impl MachineDecision {
+    /// The machine that it replaces or retires, unless its reason has nothing to do with a node.
+    pub fn may_be_for_want_of_a_node(&self) -> Option<&TaskName> {
+        match self {
+            Self::Create { replaces } => replaces.as_ref(),
+            Self::Retire { id, reason: Reason::NeverJoined | Reason::NodeLost } => Some(id),
+            Self::Retire { .. } => None,
+        }
+    }
+
     pub fn retires(&self) -> bool {
         matches!(self, Self::Retire { .. })
     }

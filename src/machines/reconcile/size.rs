@@ -138,7 +138,12 @@ impl<'a> Sizing<'a> {
 
     /// Why the machine should be replaced.
     fn flaw(&mut self, machine: &Machine) -> Option<Reason> {
-        let DesiredSet { set, edition, .. } = self.target;
+        let DesiredSet { set, current, .. } = self.target;
+        // A machine that has yet to be provisioned gets the module and arguments that the set has then.
+        let is_outdated = match machine.provision {
+            Some(_) => !current.is_empty() && !current.contains(&machine.edition),
+            None => !machine.design.is_same_kind(&set.design),
+        };
         let is_missing = match machine.presence {
             Presence::NoNode { since } => {
                 set.lookup.is_some() && self.clock.is_past(since, set.join_timeout)
@@ -150,7 +155,7 @@ impl<'a> Sizing<'a> {
             (is_missing && !machine.has_joined, Reason::NeverJoined),
             (self.hosts.is_leaving(machine), Reason::HostLeaving),
             (is_missing, Reason::NodeLost),
-            (machine.edition != *edition, Reason::Outdated),
+            (is_outdated, Reason::Outdated),
             (age.is_some_and(|(it, ttl)| self.clock.is_past(it.time, ttl)), Reason::Expired),
         ];
         flaws.into_iter().find_map(|(applies, flaw)| applies.then_some(flaw))

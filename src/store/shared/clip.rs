@@ -10,6 +10,7 @@ const MAX_PLAN: usize = 256 << 10;
 const MAX_OUTPUT: usize = 64 << 10;
 const MAX_ERROR: usize = 4 << 10;
 const MAX_DIFF: usize = 8 << 10;
+const MAX_UNACCOUNTED: usize = 30;
 
 pub fn hold(mut hold: Arc<Hold>) -> Arc<Hold> {
     if let Cow::Owned(text) = ends(&hold.plan.text, MAX_PLAN) {
@@ -27,6 +28,7 @@ pub fn run(mut run: Run) -> Run {
     if let Outcome::Failed { error: text } | Outcome::Held { reason: text, .. } = &mut run.outcome {
         *text = ends(text, MAX_ERROR).into_owned();
     }
+    run.unaccounted.truncate(MAX_UNACCOUNTED);
     for listed in [30, 10, 3, 0] {
         if json(&run.inputs).len() <= MAX_DIFF {
             break;

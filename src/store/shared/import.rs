@@ -45,7 +45,6 @@ pub async fn move_in(
     for key in keys {
         KeyMove { cluster, local, key }.run().await?;
     }
-    local.mark_moved().await?;
     let tasks = keys.iter().filter(|key| key.kind == KeyKind::Task).count();
     tracing::info!(tasks, "moved this machine's store into the cluster's");
     Ok(())
@@ -107,7 +106,7 @@ impl KeyMove<'_> {
                 Fact::Created => false,
                 Fact::Switch => has_switch,
                 Fact::Baseline => has_switch || has_begun,
-                Fact::Machine | Fact::Scale => kv.has(&path(fact)).await?,
+                Fact::Machine | Fact::Scale | Fact::Surveyed => kv.has(&path(fact)).await?,
                 _ => has_begun,
             };
             if !is_superseded && let (_, Some(text)) = self.as_a_member_writes(fact).await? {

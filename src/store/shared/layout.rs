@@ -1,5 +1,6 @@
 //! Where each thing is in Consul's KV. Tasks, machines and sets each have a tree of their own.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -9,6 +10,10 @@ use crate::store::key::{KeyKind, StoreKey};
 pub const FORMAT: u64 = 2;
 /// Every format has its header here, so that an older tfsync finds the number and refuses.
 pub const HEADER: &str = "tasks/store";
+
+/// Consul gives a prefix without keys the index of all KV, which would wake those that watch it.
+/// A write to this key also has the members read the tasks again.
+pub const ANCHOR: &str = "roster/anchor";
 
 /// The folder of each key's runs without their output, newest first.
 pub const RUNS: &str = "runs";
@@ -28,6 +33,9 @@ pub struct StoreHeader {
     /// The step that the upgrade from format 1 has reached, until it is finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeStep>,
+    /// When members found the store gone, if this one is what they wrote back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ pub mod clip;
 mod import;
 mod layout;
 mod open;
+mod recovery;
 pub mod secrets;
 mod storage;
 mod text_kv;
@@ -12,4 +13,5 @@ mod upgrade;
 pub use self::open::open;
 #[cfg(test)]
 pub use self::open::upgrade_transactions;
+pub use self::recovery::MemberKnowledge;
 pub use self::storage::ConsulStore;

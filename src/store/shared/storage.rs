@@ -9,7 +9,8 @@ use std::sync::{Mutex, PoisonError};
 use uuid::Uuid;
 
 use super::clip;
-use super::layout::{self, BEGUN, RECENT, RUNS};
+use super::layout::{self, ANCHOR, BEGUN, RECENT, RUNS};
+use super::recovery::Mirror;
 use super::secrets::Withheld;
 use super::text_kv::{self, KvWrite, TextKv};
 use super::upgrade::ConvertedFacts;
@@ -29,6 +30,7 @@ pub struct ConsulStore {
     /// What a visitor reads in place of Consul's facts, if the store is still in format 1.
     pub(super) converted: Option<ConvertedFacts>,
     pub(super) session: Mutex<Option<String>>,
+    pub(super) mirror: Mirror,
     pub withheld: Withheld,
 }
 
@@ -102,17 +104,26 @@ impl Storage for ConsulStore {
     fn fact(&self, key: &StoreKey, fact: Fact) -> StoreFuture<'_, Option<String>> {
         let key = key.clone();
         Box::pin(async move {
-            match &self.converted {
-                Some(facts) => Ok(facts.get(&(key, fact)).cloned()),
-                None => self.kv.get(&layout::fact_path(&key, fact)).await,
+            if let Some(facts) = &self.converted {
+                return Ok(facts.get(&(key, fact)).cloned());
             }
+            let text = self.kv.get(&layout::fact_path(&key, fact)).await?;
+            // One that is absent may only have been lost, so the mirror keeps it.
+            Ok(text.inspect(|text| self.mirror.set(&key, fact, Some(text))))
         })
     }
 
     fn facts(&self, kind: KeyKind, fact: Fact) -> StoreFuture<'_, BTreeMap<String, String>> {
         Box::pin(async move {
             let Some(facts) = &self.converted else {
-                return self.kv.list(&layout::fact_folder(kind, fact)).await;
+                let all = self.kv.list(&layout::fact_folder(kind, fact)).await?;
+                if self.is_lost().await? {
+                    return Err(StoreError::Unavailable(
+                        "Consul has lost it, and it is being written back".to_owned(),
+                    ));
+                }
+                self.mirror.set_all(kind, fact, all.iter());
+                return Ok(all);
             };
             let wanted = facts.iter().filter(|((key, it), _)| (key.kind, *it) == (kind, fact));
             Ok(wanted.map(|((key, _), text)| (key.name.to_string(), text.clone())).collect())
@@ -126,10 +137,13 @@ impl Storage for ConsulStore {
             if updates.iter().any(|(fact, _)| fact.is_history()) {
                 fenced.begin_history();
             }
-            for (fact, text) in updates {
-                fenced.set(layout::fact_path(&fenced.key, fact), text).await?;
+            let key = fenced.key.clone();
+            for (fact, text) in &updates {
+                fenced.set(layout::fact_path(&key, *fact), text.clone()).await?;
             }
-            fenced.commit().await
+            fenced.commit().await?;
+            updates.iter().for_each(|(fact, text)| self.mirror.set(&key, *fact, text.as_deref()));
+            Ok(())
         })
     }
 
@@ -148,11 +162,20 @@ impl Storage for ConsulStore {
             if what == Forget::History {
                 fenced.begin_history();
                 fenced.set(layout::fact_path(&key, Fact::Deleted), Some(json(&true))).await?;
-                return fenced.commit().await;
+            } else {
+                fenced.write.remove_tree(layout::objects_folder(&key));
+                fenced.write.remove(layout::path(&key, BEGUN));
+                // The other members list an orphan until they read the tasks again.
+                fenced.write.ops.extend(
+                    (key.kind == KeyKind::Task).then(|| Op::Set(ANCHOR.into(), Vec::new())),
+                );
             }
-            fenced.write.remove_tree(layout::objects_folder(&key));
-            fenced.write.remove(layout::path(&key, BEGUN));
-            fenced.commit().await.inspect(|()| self.withheld.forget(&key))
+            fenced.commit().await?;
+            facts.iter().for_each(|fact| self.mirror.set(&key, *fact, None));
+            if what == Forget::All {
+                self.withheld.forget(&key);
+            }
+            Ok(())
         })
     }
 

@@ -67,7 +67,7 @@ pub async fn next_step(kv: &TextKv, header: StoreHeader) -> Result<KvWrite, Stor
         Some(UpgradeStep::Copying) => (copy(kv).await?, Some(UpgradeStep::Deleting)),
         Some(UpgradeStep::Deleting) => (delete(kv).await?, None),
     };
-    let next = StoreHeader { format: FORMAT, key: header.key, upgrade };
+    let next = StoreHeader { lost: None, format: FORMAT, key: header.key, upgrade };
     write.ops.push(Op::Set(HEADER.into(), json(&next).into()));
     Ok(write)
 }

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use self::open::Database;
+pub use self::open::is_in_use;
 use super::error::StoreError;
 use super::fact::{Fact, FactUpdate, Forget};
 use super::key::{KeyKind, StoreKey};
@@ -73,8 +74,20 @@ impl Sqlite {
         .await
     }
 
-    pub async fn mark_moved(&self) -> Result<(), StoreError> {
-        self.transaction(true, |connection| connection.execute_batch(schema::MARK_MOVED)).await
+    /// Notes that this machine is a member of a cluster, and keeps that cluster's key: if Consul
+    /// loses it, any member can give it back.
+    pub async fn mark_moved(&self, key: &Secret) -> Result<(), StoreError> {
+        let key = key.clone();
+        let mark = move |connection: &Connection| {
+            connection.execute("UPDATE secret SET key = ?1", [key.expose()])?;
+            connection.execute_batch(schema::MARK_MOVED)
+        };
+        self.transaction(true, mark).await
+    }
+
+    pub async fn is_moved(&self) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT * FROM facts WHERE kind = 'store')";
+        self.read(|connection| connection.query_row(sql, [], |row| row.get(0))).await
     }
 
     fn read<T: Send + 'static>(

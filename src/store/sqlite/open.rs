@@ -112,6 +112,12 @@ pub fn visited(working_dir: &Path) -> Result<Database, StoreError> {
     database(connection, &path, None, None)
 }
 
+pub fn is_in_use(working_dir: &Path) -> bool {
+    let path = working_dir.join(LOCK_FILE);
+    let lock = path.is_file().then(|| File::open(&path).ok()).flatten();
+    lock.is_some_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 fn open_private(path: &Path) -> Result<File, FileError> {
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(false).mode(0o600);

@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::{ports, tools};
 use crate::consul::kv::{Kv, Op};
-use crate::store::{ApplyEnd, Created, PackedInputs, Store, StoreError, Switch};
+use crate::store::{ApplyEnd, Created, PackedInputs, StateLeft, Store, StoreError, Switch};
 use crate::task::{
-    ApplyResult, Caller, Digest, Hold, InputDiff, Inputs, Outcome, Plan, RevisionContent, Run,
-    StateSummary, TaskName, Trigger,
+    ApplyResult, Caller, Digest, Hold, InputDiff, Inputs, Outcome, Plan, Revision, RevisionContent,
+    Run, StateSummary, TaskName, Trigger,
 };
 
 pub const OFF: Option<Switch> = Some(Switch { enabled: false, written: true });
@@ -111,7 +111,16 @@ pub fn created(block: Value) -> Option<Created> {
 
 pub fn run(outcome: Outcome) -> Run {
     let (id, now, inputs) = (Uuid::new_v4(), Timestamp::now(), InputDiff::default());
-    Run { id, trigger: Trigger::Change, start_time: now, end_time: now, outcome, inputs }
+    Run {
+        id,
+        trigger: Trigger::Change,
+        start_time: now,
+        end_time: now,
+        outcome,
+        inputs,
+        module_change: None,
+        unaccounted: Vec::new(),
+    }
 }
 
 pub fn failed(error: &str) -> Run {
@@ -122,7 +131,8 @@ pub fn failed(error: &str) -> Run {
 pub async fn begin(store: &Store, task: &TaskName, desired: &str) -> Result<(), StoreError> {
     let content = RevisionContent { desired: digest(desired), ..RevisionContent::default() };
     let (before, inputs) = (store.record(task).await?, PackedInputs::of(&Inputs::default()));
-    store.begin_revision(task, &before, content, Caller::Tfsync, inputs).await
+    let revision = Revision::new(content, Some(Caller::Tfsync), Timestamp::now());
+    store.begin_revision(task, &before, revision, inputs, None).await
 }
 
 /// Records a whole apply. It leaves the one output `out`, and one resource that is named `value`.
@@ -133,8 +143,12 @@ pub async fn apply(store: &Store, task: &TaskName, desired: &str, value: &str, i
     let resources = Some(Vec::from_iter((!is_secret).then(|| value.to_owned())));
     let end = ApplyEnd {
         result: ApplyResult::Applied,
-        has_state: true,
-        state: Some(StateSummary { lineage: "l".into(), serial: 2, resources }),
+        state: StateLeft::Read(Some(
+            StateSummary { lineage: "l".into(), serial: 2, resources, ..StateSummary::default() }
+                .into(),
+        )),
+        definition: None,
+        unaccounted: Vec::new(),
         marking: None,
         outputs: Some(serde_json::from_value(outputs).unwrap()),
     };
@@ -145,7 +159,15 @@ pub async fn apply(store: &Store, task: &TaskName, desired: &str, value: &str, i
 pub fn hold(text: &str) -> Option<Arc<Hold>> {
     let plan = Plan { text: text.into(), changes_present: true, ..Plan::default() };
     let (id, reason, since) = ("h1".into(), "too few".into(), Timestamp::now());
-    Some(Arc::new(Hold { id, reason, since, plan, digest: Digest::of(text), rejected: false }))
+    Some(Arc::new(Hold {
+        id,
+        reason,
+        since,
+        plan,
+        digest: Digest::of(text),
+        rejected: false,
+        state_fault: None,
+    }))
 }
 
 /// Text that hardly compresses, of about this many bytes.

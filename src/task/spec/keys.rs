@@ -20,6 +20,8 @@ block! {
     /// key that is at its default.
     TaskSpec {
         name: TaskName = unnamed() => required();
+        /// The name that the task had before. It goes on with that task's state.
+        moved_from: Option<TaskName>;
         description: String => always_shown();
         enabled: bool = true => always_shown();
         /// A Terraform module source.

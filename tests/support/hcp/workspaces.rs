@@ -49,6 +49,11 @@ pub fn route(all: &mut Resources, request: &Request) -> Reply {
         ("GET", ["organizations", _, "workspaces", name]) => {
             request.one(all, all.workspace(name).ok_or(NOT_FOUND)?)
         }
+        ("GET", ["organizations", _, "workspaces"]) => {
+            let wanted = request.parameter("search[name]");
+            request
+                .list(all, all.of_kind("workspaces").filter(|it| it.text("name").contains(wanted)))
+        }
         ("POST", ["organizations", _, "workspaces"]) => create(all, request),
         ("GET", ["workspaces", id]) => request.one(all, &all[id]),
         ("PATCH", ["workspaces", id]) => {

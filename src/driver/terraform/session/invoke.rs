@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::{RootLocation, Session, WorkspaceChoice};
 use crate::driver::plain::plain;
-use crate::driver::terraform::{OWN_DIR, Terraform, environment, output};
+use crate::driver::terraform::{OWN_DIR, Terraform, environment, output, rescue, state};
 use crate::driver::{DriverError, Job, diagnostics};
 use crate::files::cannot;
 use crate::process::{self, Ended, OutputFile, Printed, Work};
@@ -21,11 +21,13 @@ const COLLISIONS: usize = 8;
 const WITH_PROVIDERS: [&str; 5] = ["apply", "destroy", "plan", "show", "validate"];
 
 impl Session<'_> {
-    /// Waits for a Terraform that an earlier tfsync left in the directory.
-    pub async fn wait_until_vacant(&self) -> Result<(), DriverError> {
+    /// Waits for a Terraform that an earlier tfsync left in the directory, and gives what it printed.
+    pub async fn wait_until_vacant(&self) -> Result<String, DriverError> {
         let interrupted = || DriverError::Interrupted("the wait for an earlier Terraform".into());
-        self.output_file().await?.ok_or_else(interrupted)?.release();
-        Ok(())
+        let mut file = self.output_file().await?.ok_or_else(interrupted)?;
+        let left_over = file.take_left_over();
+        file.release();
+        Ok(plain(&left_over))
     }
 
     /// Runs a command whose standard output is data, and may hold secrets: it is not recorded.
@@ -120,9 +122,14 @@ impl Session<'_> {
         let _running = self.terraform.cpu_share.join(&mut command, self.job);
         let ended = process::run(command, self.work, output_file, stdout, cancel, sink).await;
         keep(segmenter.flush());
-        let Ended::Exited(status) = ended.map_err(cannot("run", &binary.path))? else {
-            return Err(DriverError::Interrupted(name));
-        };
+        let ended = ended.map_err(cannot("run", &binary.path))?;
+        // Only a failure needs to know, and the search takes a while in a long output.
+        let has_begun = || ["apply", "destroy"].contains(&args[0]) && output::has_begun(&output);
+        if let Some(why) = self.why_state_is_unsaved(&ended, &output).filter(|_| has_begun()) {
+            let creating = output::creations(&output);
+            return Err(DriverError::CutShort { command: name, why, creating });
+        }
+        let Ended::Exited(status) = ended else { return Err(DriverError::Interrupted(name)) };
         // Before 1.0 it may leave work undone when it is interrupted, and still report success.
         if !self.terraform.is_at_least(1, 0) && output::was_interrupted(&output) {
             return Err(DriverError::Interrupted(name));
@@ -139,8 +146,28 @@ impl Session<'_> {
                 if code.is_none() || diagnostics.is_empty() {
                     diagnostics = format!("{diagnostics}\n({status})").trim().to_owned();
                 }
-                Err(DriverError::Failed { command: name, diagnostics })
+                Err(DriverError::Failed {
+                    command: name,
+                    diagnostics,
+                    may_have_changed: has_begun(),
+                })
             }
+        }
+    }
+
+    /// `None` if Terraform has written its state, or at least `errored.tfstate`.
+    fn why_state_is_unsaved(&self, ended: &Ended, output: &str) -> Option<String> {
+        let status = ended.status().filter(|status| !status.success())?;
+        let task = &self.job.task;
+        let is_unwritten = || {
+            rescue::has_failed(task)
+                || !rescue::is_due(task) && state::is_local_and_truncated(self.backend, task)
+        };
+        // A wrapper that is a shell reports a signal as 128 and its number.
+        if status.code().is_none_or(|code| code > 128) || output::was_aborted(output) {
+            Some(format!("it was killed, {status}"))
+        } else {
+            is_unwritten().then(|| "it could not write it; see whether the disk is full".to_owned())
         }
     }
 
@@ -170,7 +197,7 @@ impl Session<'_> {
         let consul = (self.backend.kind == "consul").then_some(&*config.consul);
         environment::set(command.current_dir(self.dir()), consul, self.job);
         let workspace =
-            if workspace == WorkspaceChoice::Task { task.name.as_str() } else { "default" };
+            if workspace == WorkspaceChoice::Task { task.state_name().as_str() } else { "default" };
         command.env("TF_WORKSPACE", workspace);
         if config.persist_log && matches!(self.place, RootLocation::Owned) {
             command.env("TF_LOG", "TRACE").env("TF_LOG_PATH", self.dir().join("terraform.log"));

@@ -5,9 +5,9 @@ mod invoke;
 use std::path::{Path, PathBuf};
 
 use super::plan::{self, PlanSummary};
-use super::{Terraform, output, rotation, state};
+use super::{Terraform, output, rotation};
 use crate::config::Backend;
-use crate::driver::{DriverError, Intent, Job, diagnostics};
+use crate::driver::{DriverError, Intent, Job, State, diagnostics};
 use crate::files;
 use crate::process::Work;
 use crate::secrets::mask;
@@ -145,8 +145,9 @@ impl<'a> Session<'a> {
         args.extend(extra.iter().map(String::as_str));
         let text = self.run(&args, WorkspaceChoice::Task, None).await?;
         let json = self.plan_json(saved).await?;
-        let PlanSummary { changes, changes_present, resources } = plan::summary(&json)
-            .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
+        let PlanSummary { changes, changes_present, resources, deleted, undeclared } =
+            plan::summary(&json)
+                .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
         if changes_present && !self.job.root.secrets.is_empty() {
             rotation::remember_replaced(&json);
         }
@@ -154,6 +155,8 @@ impl<'a> Session<'a> {
             text: mask(&diagnostics::without_footer(&text)).into_owned(),
             changes_present,
             resources: Some(resources),
+            deleted,
+            undeclared,
             changes,
             url: None,
         })
@@ -165,26 +168,33 @@ impl<'a> Session<'a> {
         session.plan(file, &["-lock=false".to_owned()]).await
     }
 
-    /// Whether the task's workspace exists. It does not create the workspace.
-    pub async fn has_workspace(&self) -> Result<bool, DriverError> {
+    /// It creates no workspace.
+    pub async fn workspaces(&self) -> Result<Vec<String>, DriverError> {
         let listed = self.read(&["workspace", "list"], WorkspaceChoice::Default).await?;
-        let listed = String::from_utf8_lossy(&listed);
-        let has = |wanted: &str| output::workspaces(&listed).any(|name| name == wanted);
+        let names = Vec::from_iter(
+            output::workspaces(&String::from_utf8_lossy(&listed)).map(str::to_owned),
+        );
         // Only the `remote` backend can be without a default workspace.
-        if !has("default") && self.backend.kind != "remote" {
+        if !names.iter().any(|name| name == "default") && self.backend.kind != "remote" {
             return Err(self.unconfirmed("workspace list", "the default workspace"));
         }
-        Ok(has(self.job.task.name.as_str()))
+        Ok(names)
+    }
+
+    pub async fn has_workspace(&self) -> Result<bool, DriverError> {
+        Ok(self.workspaces().await?.iter().any(|name| name == self.job.task.state_name().as_str()))
+    }
+
+    /// As `pull_state`, but it creates no workspace.
+    pub async fn state(&self) -> Result<Option<State>, DriverError> {
+        if self.has_workspace().await? { self.pull_state().await } else { Ok(None) }
     }
 
     /// The task's state, unless nothing has ever been applied to it.
-    pub async fn state(&self) -> Result<Option<Vec<u8>>, DriverError> {
-        if !self.has_workspace().await? {
-            return Ok(None);
-        }
+    pub async fn pull_state(&self) -> Result<Option<State>, DriverError> {
         let printed = self.read(&["state", "pull"], WorkspaceChoice::Task).await?;
         match output::json_object(&printed) {
-            Some(json) => Ok((!state::is_blank(json)).then(|| json.to_vec())),
+            Some(json) => State::parse(json.to_vec()).map_err(DriverError::UnreadableState),
             None if printed.trim_ascii().is_empty() => Ok(None),
             None => Err(self.unconfirmed("state pull", "JSON")),
         }

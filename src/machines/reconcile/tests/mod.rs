@@ -120,13 +120,17 @@ impl FleetModel {
     }
 
     fn plan_at(&self, now: Timestamp) -> FleetPlan {
-        let targets = self.sets.iter().filter(|it| it.is_configured).map(|model| DesiredSet {
-            set: &model.set,
-            replicas: model.set.replicas,
-            edition: Digest::of(&model.edition),
-            is_fresh: model.is_fresh,
-            approved: model.approved.as_deref(),
-        });
+        let editions = Vec::from_iter(self.sets.iter().map(|model| [Digest::of(&model.edition)]));
+        let targets = self.sets.iter().zip(&editions).filter(|(it, _)| it.is_configured).map(
+            |(model, current)| DesiredSet {
+                set: &model.set,
+                replicas: model.set.replicas,
+                edition: current[0],
+                current,
+                is_fresh: model.is_fresh,
+                approved: model.approved.as_deref(),
+            },
+        );
         plan(&Vec::from_iter(targets), &self.machines, now)
     }
 

@@ -1,4 +1,4 @@
-//! Puts back into a machine's recipe the secrets that its record leaves out, such as the password
+//! Puts back into the recipe of a machine or an orphan the secrets that its record leaves out, such as the password
 //! in a module's source.
 
 use std::path::Path;
@@ -8,13 +8,11 @@ use serde_json::Value;
 use crate::sensitive::{MASK, redact};
 use crate::task::{Task, TaskName, Values};
 
-/// Takes each secret from the set as it is now, where only secrets differ. Otherwise it takes it
-/// from the root module that last ran for the machine. Gives whether the module's source is whole.
-pub fn restore(task: &mut Task, id: &TaskName, present: Option<&Task>) -> bool {
-    let last_run = std::cell::LazyCell::new({
-        let file = task.working_dir.join(id.as_str()).join("main.tf");
-        move || module_block(&file, id).unwrap_or_default()
-    });
+/// Takes each secret from the `present` definition, where only secrets differ. Otherwise it takes it
+/// from the root module that last ran for `id` in `dir`. Gives whether the module's source is whole.
+pub fn restore(task: &mut Task, id: &TaskName, dir: &Path, present: Option<&Task>) -> bool {
+    let last_run =
+        std::cell::LazyCell::new(|| module_block(&dir.join("main.tf"), id).unwrap_or_default());
     let whole = |name: &str, stored: &Value, now: Option<&Value>| {
         if !stored.to_string().contains(MASK) {
             return stored.clone();

@@ -1,0 +1,220 @@
+//! Gathers what admission must know of a task's state, records the state that an apply left, and
+//! keeps and restores this machine's copy of it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Prepared, RunError, RunRequest, Runner};
+use crate::config::host_name;
+use crate::driver::{Job, State, StateAccess, StateCopy};
+use crate::engine::admission::{Assessment, StateEvidence, Suspicion, assess};
+use crate::secrets::mask;
+use crate::store::{StateLeft, Store};
+use crate::task::{Digest, ExpectedState, StateSummary, Task};
+
+/// How long a run that has been cancelled may still take to read the state that it left.
+const LAST_READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A task's state as one run found it.
+pub(super) struct CheckedState {
+    pub found: Option<StateSummary>,
+    pub expected: Option<ExpectedState>,
+    pub assessment: Assessment,
+}
+
+impl CheckedState {
+    /// Whether nobody has written to the state since this task's last apply.
+    pub fn is_as_left(&self) -> bool {
+        self.expected
+            .as_ref()
+            .zip(self.found.as_ref())
+            .is_some_and(|(it, found)| it.is_exactly(found))
+    }
+
+    fn is_own(&self) -> bool {
+        let is_foreign = matches!(
+            self.assessment.suspicion,
+            Some(Suspicion::OtherTask(_) | Suspicion::OtherDeployment(_))
+        );
+        self.assessment.fault.is_none() && !is_foreign
+    }
+}
+
+impl Runner {
+    /// Reads and assesses the state, once for each run.
+    pub(super) async fn check_state<'r>(
+        &self,
+        run: &'r Prepared<'_>,
+        access: StateAccess,
+    ) -> Result<&'r CheckedState, RunError> {
+        let check = async || {
+            let found = self.driver.read_state(&run.job, access).await?;
+            Ok(self.assess(run, found.as_ref()).await)
+        };
+        run.state.get_or_try_init(check).await
+    }
+
+    /// As `check_state` for a state that was only peeked at. A run may yet move or save a state
+    /// into its place, so one that is not just as it was left is read again.
+    pub(super) async fn accept_peek(&self, run: &Prepared<'_>, seen: Option<Option<State>>) {
+        let Some(Some(state)) = seen else { return };
+        if run.before.revisions.expected_state().is_some_and(|it| it.is_exactly(&state.summary)) {
+            _ = run.state.set(self.assess(run, Some(&state)).await);
+        }
+    }
+
+    /// Whether the state shows no fault. `None` if it would take Terraform to tell.
+    pub(super) async fn peek_for_fault(&self, run: &Prepared<'_>) -> Option<bool> {
+        let found = self.driver.peek_state(&run.job.task).await?;
+        Some(self.assess(run, found.as_ref()).await.assessment.fault.is_some())
+    }
+
+    async fn assess(&self, run: &Prepared<'_>, found: Option<&State>) -> CheckedState {
+        let (task, found) = (&*run.job.task, found.map(|state| self.storable(state)));
+        let mut expected = run.before.revisions.expected_state();
+        let is_newer = |time| expected.as_ref().is_none_or(|it| it.time < time);
+        let is_amiss = expected.as_ref().is_some_and(|it| it.mismatch(found.as_ref()).is_some());
+        let copy = match self.driver.copies() {
+            Some(copies) if copies.time(task).is_some_and(|time| is_amiss || is_newer(time)) => {
+                copies.read(task).await
+            }
+            _ => None,
+        };
+        let copy = copy.map(|StateCopy { state, time }| (self.storable(&state), time));
+        // A newer copy shows an apply that the store has lost, as in a restore of Consul.
+        if let Some((summary, time)) = copy.as_ref().filter(|(_, time)| is_newer(*time)) {
+            expected = Some(ExpectedState { time: *time, record: Some(summary.record(*time)) });
+        }
+        let expected =
+            expected.or(run.before.lost_at.map(|time| ExpectedState { time, record: None }));
+        let fits = |(copy, _): &(StateSummary, _)| {
+            expected
+                .as_ref()
+                .is_some_and(|it| it.record.is_some() && it.mismatch(Some(copy)).is_none())
+        };
+        let signer =
+            found.as_ref().and_then(|it| it.signature.as_ref()?.daemon.as_ref()?.place.as_ref());
+        let is_running = |(host, dir): &(String, String)| {
+            Path::new(dir) != self.config.working_dir
+                && *host == host_name()
+                && Store::is_in_use(dir.as_ref())
+        };
+        let evidence = StateEvidence {
+            found: found.as_ref(),
+            expected: expected.as_ref(),
+            has_copy: copy.as_ref().is_some_and(fits),
+            signature: run.signature.as_ref(),
+            recorded: run.before.definition.as_ref(),
+            is_signer_running: signer.is_some_and(is_running),
+            orphans: &self.orphans,
+        };
+        let assessment = assess(&run.request.task, &run.request.inputs, &evidence);
+        if run.before.definition.is_none() {
+            run.note_module_change(found.as_ref().and_then(|it| it.signature.as_ref()));
+        }
+        CheckedState { found, expected, assessment }
+    }
+
+    /// Reads the state after an apply, and keeps a copy of it. A state that has gone missing or
+    /// gone back meanwhile is not taken as the new truth.
+    pub(super) async fn state_left(&self, run: &Prepared<'_>, has_created: bool) -> StateLeft {
+        let job = Job { cancel: CancellationToken::new(), ..run.job.clone() };
+        let timeout = async {
+            run.job.cancel.cancelled().await;
+            tokio::time::sleep(LAST_READ_TIMEOUT).await;
+        };
+        let read = tokio::select! {
+            biased;
+            read = self.driver.read_state(&job, StateAccess::AsLeft) => read.ok(),
+            () = timeout => None,
+        };
+        // A person who approved the run in spite of a fault has overruled what was expected.
+        let check = run.state.get().filter(|check| check.assessment.fault.is_none());
+        let Some(state) = read else {
+            return match check {
+                Some(_) => StateLeft::AsBefore { has_created },
+                None => StateLeft::Unknown { has_created },
+            };
+        };
+        let summary = state.as_ref().map(|state| self.storable(state));
+        let expected = check.and_then(|check| check.expected.as_ref());
+        if expected.is_some_and(|it| it.mismatch(summary.as_ref()).is_some()) {
+            return StateLeft::AsBefore { has_created };
+        }
+        self.keep_copy(&job, state, check.is_none()).await;
+        StateLeft::Read(summary.map(Box::new))
+    }
+
+    /// For a task that is up to date: records and copies a state that this machine has not left
+    /// itself, as after an upgrade, a handover or a person's own apply.
+    pub(super) async fn take_note_of_state(&self, run: &Prepared<'_>) -> Result<(), RunError> {
+        let (task, check) = (&run.job.task, self.check_state(run, StateAccess::Settle).await?);
+        let Some(copies) = self.driver.copies().filter(|_| check.is_own()) else { return Ok(()) };
+        let Some(found) = check.found.as_ref() else { return Ok(()) };
+        let is_recorded =
+            run.before.revisions.expected_state().is_some_and(|it| it.is_exactly(found));
+        let is_same = |copy: StateCopy| {
+            (copy.state.summary.serial, copy.state.summary.lineage)
+                == (found.serial, found.lineage.clone())
+        };
+        if is_recorded && copies.read(task).await.is_some_and(is_same) {
+            return Ok(());
+        }
+        if let StateLeft::Read(Some(state)) = self.state_left(run, false).await {
+            self.store.expect_state(&task.name, *state).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts this machine's copy in the place of a state that is gone, older or another.
+    pub async fn restore_state(&self, request: &RunRequest) -> Result<(), RunError> {
+        let restore = async {
+            let run = self.prepare(request).await?;
+            let found = self.driver.read_state(&run.job, StateAccess::Settle).await?;
+            let fault = self.assess(&run, found.as_ref()).await.assessment.fault;
+            let fault = fault.ok_or(RunError::NothingToRestore)?;
+            let copies = self.driver.copies().filter(|_| fault.can_restore);
+            copies.ok_or(RunError::NoCopy(fault.finding))?.restore(&run.job, found).await?;
+            tracing::warn!(task_name = %request.task.name, "restored the state from this machine's copy");
+            Ok(())
+        };
+        request.within_timeout(restore).await
+    }
+
+    /// For a task or a machine that has been forgotten.
+    pub fn remove_state_copy(&self, task: &Task) {
+        if let Some(Err(error)) = self.driver.copies().map(|copies| copies.remove(task)) {
+            tracing::warn!(task_name = %task.name, %error, "cannot remove the copy of the state");
+        }
+    }
+
+    /// `is_overruled` keeps the old copy too: it may be the last trace of what was made.
+    async fn keep_copy(&self, job: &Job, state: Option<State>, is_overruled: bool) {
+        let Some(copies) = self.driver.copies() else { return };
+        let keep = async {
+            if is_overruled {
+                copies.set_aside(&job.task)?;
+            }
+            match state {
+                Some(state) => copies.write(job, state).await,
+                None => copies.remove(&job.task),
+            }
+        };
+        if let Err(error) = keep.await {
+            tracing::warn!(task_name = %job.task.name, %error, "cannot keep a copy of the state");
+        }
+    }
+
+    /// The contents' digest is keyed, since it covers secrets. And a secret that could not be marked
+    /// as sensitive can be the key of a resource.
+    fn storable(&self, state: &State) -> StateSummary {
+        let mut summary = state.summary.clone();
+        summary.contents = summary.contents.map(|it| Digest::of(&(self.store.key().expose(), it)));
+        for address in summary.resources.iter_mut().flatten() {
+            *address = mask(address).into_owned();
+        }
+        summary
+    }
+}

@@ -1,0 +1,113 @@
+//! Tasks that are renamed or removed.
+
+use serde_json::{Value, json};
+
+use super::{config, expect_hold, reload, serving, sync, task_command};
+use crate::support::{World, pool_task, until};
+
+fn moved(name: &str, from: &str) -> crate::support::TaskText {
+    pool_task(name).with(&format!("moved_from = {from:?}"))
+}
+
+#[test]
+fn a_rename_is_held_with_a_hint_and_moved_from_recreates_nothing() {
+    let (world, mut daemon) = serving(&["a"], pool_task("lb"));
+    reload(&world, &daemon, &[pool_task("edge")]);
+    expect_hold(&daemon, "edge", &[r#"moved_from = "lb""#, "task delete -destroy lb"]);
+    assert_eq!(daemon.status("lb")["orphaned"]["resources"], 1);
+
+    // It keeps its state over a second rename, and once the key has been taken out.
+    let steps = [moved("edge", "lb"), moved("front", "edge"), pool_task("front")];
+    for (task, (name, id)) in steps.into_iter().zip([("edge", "b"), ("front", "c"), ("front", "d")])
+    {
+        reload(&world, &daemon, &[task]);
+        world.list_web(&["a", id]);
+        sync(&daemon, name, 200);
+        world.expect_device("lb", &["a", id]);
+        assert_eq!(daemon.get("/v1/tasks").json["tasks"].as_array().unwrap().len(), 1);
+    }
+    assert_eq!(daemon.stop(), 0);
+    world.run(&["run"]).succeeds();
+    world.expect_device("lb", &["a", "d"]);
+    assert!(!world.path("device/edge").exists() && !world.path("device/front").exists());
+
+    config(&world, &[pool_task("lb"), pool_task("front")]).write();
+    world.run(&["run"]).fails().says("task 'front' was renamed and still has the state of 'lb'");
+    config(&world, &[pool_task("lb"), moved("front", "lb")]).write();
+    world.run(&["validate"]).fails().says("would share the state of `lb`");
+}
+
+#[test]
+fn a_renamed_task_waits_for_the_last_run_under_its_old_name() {
+    let hanging = |task: crate::support::TaskText| task.with("arguments = { hangs = true }");
+    let (world, daemon) = serving(&["a"], hanging(pool_task("lb")));
+    world.write("hang", "");
+    world.list_web(&["a", "b"]);
+    until("the apply hangs", || world.path("hanging").exists());
+    reload(&world, &daemon, &[hanging(moved("edge", "lb"))]);
+    world.list_web(&["b", "c"]);
+    assert_eq!(daemon.status("edge")["phase"], "queued");
+    world.remove("hang");
+    sync(&daemon, "edge", 200);
+    world.expect_device("lb", &["b", "c"]);
+}
+
+#[test]
+fn a_removed_task_stays_listed_over_a_restart_and_can_be_destroyed_without_its_variable_file() {
+    let world = World::with_pool();
+    world.list_web(&["a"]);
+    world.write("lb.tfvars", r#"note = "from the file""#);
+    let tasks = [
+        pool_task("lb").with(r#"variable_files = ["lb.tfvars"]"#),
+        pool_task("kept"),
+        pool_task("idle").services(&["none"]),
+    ];
+    config(&world, &tasks).write();
+    world.run(&["run"]).succeeds();
+    world.remove("lb.tfvars");
+    config(&world, &[pool_task("edge")]).write();
+    let report = world.run(&["inspect", "-format=json"]).succeeds().stdout;
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["orphaned"], json!(["kept", "lb"]));
+
+    let daemon = world.start();
+    expect_hold(&daemon, "edge", &["moved_from"]);
+    task_command(&world, &["list"]).succeeds().says("orphaned with 1 resource");
+    daemon.expect_metric("tfsync_orphaned_tasks 2");
+    task_command(&world, &["run", "lb"]).fails().says("no longer in the configuration");
+    task_command(&world, &["delete", "-destroy", "-auto-approve", "lb"])
+        .succeeds()
+        .says("1 to destroy");
+    task_command(&world, &["delete", "-auto-approve", "kept"]).succeeds();
+    // With no orphan left to resemble, the new task goes on by itself.
+    world.expect_device("edge", &["a"]);
+    assert_eq!((world.device("lb").len(), world.device("kept").len()), (0, 1));
+    assert_eq!((daemon.status("lb"), daemon.status("kept")), (Value::Null, Value::Null));
+    assert!(!world.path("sync-tasks/.states/lb.tfstate").exists());
+}
+
+#[test]
+fn an_inspection_against_a_base_needs_no_store() {
+    let world = World::with_pool();
+    world.list_web(&["a"]);
+    let guarded = pool_task("dns").services(&["dns"]).with("guard { max_destroy = 3 }");
+    let of_db = pool_task("db").services(&["db"]);
+    config(&world, &[pool_task("lb"), guarded, of_db.clone()]).write_to("base/tfsync.hcl");
+    config(
+        &world,
+        &[pool_task("edge"), pool_task("dns").services(&["dns"]), of_db.with("enabled = false")],
+    )
+    .write();
+
+    let inspect =
+        |format: &str| world.run(&["inspect", "-base=base", "-detailed-exitcode", format]).exits(3);
+    let report: Value = serde_json::from_str(&inspect("-format=json").stdout).unwrap();
+    assert_eq!(report["removed"], json!(["lb"]));
+    assert!(
+        report["tasks"][0]["hold"].as_str().unwrap().contains(r#"moved_from = "lb""#),
+        "{report}"
+    );
+    for format in ["-format=text", "-format=markdown"] {
+        inspect(format).says("removed").says("newly disabled").says("has lost its guard");
+    }
+    assert!(!world.path("sync-tasks").exists());
+}
