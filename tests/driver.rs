@@ -19,8 +19,12 @@ fn init_runs_only_when_it_is_needed() {
     assert_eq!(commands(&world.run(&["run"]).succeeds()), ["apply"]);
 
     let needs_a_provider = "resource \"local_file\" \"x\" {\n filename = \"x\"\n content = \"\"\n}";
+    // An edit is planned first.
     world.write("module/more.tf", needs_a_provider);
-    assert_eq!(commands(&world.run(&["run"]).succeeds()), ["apply", "init", "apply"]);
+    assert_eq!(
+        commands(&world.run(&["run"]).succeeds()),
+        ["plan", "init", "plan", "show", "apply"]
+    );
 
     // Now only the state needs that provider.
     world.remove("module/more.tf");
@@ -110,9 +114,7 @@ fn a_new_backend_gets_the_state_unless_it_has_one() {
     run_with(second).says("moved the state").says("+0 ~0 -0");
     let left_in_first = consul.get_kv("first-env:lb").unwrap();
 
-    consul.register("web", "a");
-    run_with(second);
-    consul.deregister("a");
+    // Its serial is lower, but it has the same resources.
     run_with(first).says("+0 ~0 -0");
     assert_eq!(consul.get_kv("first-env:lb").unwrap(), left_in_first);
     run_with(r#"backend "local" {}"#).says("moved the state").says("+0 ~0 -0");

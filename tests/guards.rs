@@ -236,7 +236,7 @@ fn with_the_state_gone_neither_sync_nor_destroy_reports_success() {
     assert_eq!(sync(&daemon).status, 409);
     let id = hold_after(&daemon, &Value::Null, "state is gone");
     let refusal = daemon.call("DELETE", "/v1/tasks/lb?destroy=true", Value::Null).expect(409);
-    assert!(refusal.to_string().contains("nothing would be destroyed"), "{refusal}");
+    assert!(refusal.to_string().contains("A destroy could miss"), "{refusal}");
     assert_eq!(daemon.status("lb")["enabled"], true);
     assert_eq!(daemon.status("lb")["hold"]["id"], id);
 }

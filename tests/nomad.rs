@@ -54,6 +54,8 @@ fn instances_arrive_whatever_their_checks_by_namespace_and_datacenter_and_over_t
     assert_eq!(world.seen("here")["catalog_services"], json!({ "web": ["blue", "v1"] }));
     assert_eq!(world.seen("elsewhere")["catalog_services"], json!({}));
 
+    // Another deployment begins here, or its task would look like one of these renamed.
+    world.remove("sync-tasks");
     let run = |block: String| {
         world.config().text(block).task(task("lb")).write();
         world.run(&["run"])

@@ -133,10 +133,8 @@ fn a_large_input_travels_in_parts_and_arrives_as_one_map() {
         }"#;
     world.write("count/main.tf", module);
     let service = |n: u16| json!({ "name": format!("s{n}"), "port": n, "tags": [format!("t{n}")] });
-    world.write(
-        "catalog.json",
-        json!({ "services": Vec::from_iter((1..=601).map(service)) }).to_string(),
-    );
+    let catalog = |last| json!({ "services": Vec::from_iter((1..=last).map(service)) }).to_string();
+    world.write("catalog.json", catalog(601));
     let lb = task("lb").module("./count").condition("catalog-services", r#"regexp = "^s""#);
     let lb = lb.with(r#"module_input "services" { regexp = "^s" }"#);
     let hooked =
@@ -154,7 +152,7 @@ fn a_large_input_travels_in_parts_and_arrives_as_one_map() {
 
     // Without a saved plan Terraform answers in JSON, and its counts and errors read as ever.
     world.config().driver("log = true").file_catalog("catalog.json").task(lb).write();
-    world.write("count/main.tf", module.replace("s600", "s7"));
+    world.write("catalog.json", catalog(602));
     let changed = world.run(&["run"]).succeeds().says("seen: Plan to update").says("+0 ~1 -0");
     assert!(!changed.output().contains("@message"), "{}", changed.output());
     world.write("count/main.tf", r#"variable "services" {}"#);

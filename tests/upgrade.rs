@@ -112,7 +112,7 @@ fn a_clusters_store_of_format_1_is_upgraded_once_no_older_member_lives() {
     let daemon = world.start_member("a");
     consul.expect_owners(APPLIES.len(), &["a"]);
     expect_nothing_lost_or_applied(&daemon, &before, states);
-    // Format 1 had only the keys of the inputs. Their values are now filled in.
-    assert_eq!(values(&format!("{}/tasks/objects/plain/", Consul::CLUSTER)).len(), 2);
+    // Format 1 had only the keys of the inputs. Their values and the state's resources are filled in.
+    assert_eq!(values(&format!("{}/tasks/objects/plain/", Consul::CLUSTER)).len(), 3);
     expect_everyday_work(&world, &daemon);
 }

@@ -1,7 +1,9 @@
-//! The soak: tasks under constant catalog churn, with kills at random moments.
+//! The soak: tasks under constant catalog churn, with a fault in each round.
 //!
-//! After each fault every task must converge with nobody's help, and a daemon that lives long must
-//! not grow. The seed fixes the changes, victims and delays. It reads `/proc`, so it needs Linux.
+//! After a kill or a module's absence every task must converge with nobody's help. After a loss of
+//! state the task must be held, and converge once it is restored. Nothing may be left on the device
+//! or made twice, and a daemon that lives long must not grow. The seed fixes the changes, faults and
+//! delays. It reads `/proc`, so it needs Linux.
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
 
@@ -16,7 +18,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use rustix::process::{Pid, kill_process};
 
-use self::support::{Consul, Daemon, Signal, World, proc, task, until_some};
+use self::support::{Consul, Daemon, Signal, World, pool_task, proc, until_some};
 use self::usage::Usage;
 
 const TASKS: usize = 20;
@@ -38,10 +40,30 @@ struct Options {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Victim {
-    Terraform,
-    Consul,
-    Tfsync,
+enum Fault {
+    TerraformKilled,
+    ConsulKilled,
+    StateLost,
+    StateRolledBack,
+    ModuleAway,
+    TfsyncKilled,
+}
+
+impl Fault {
+    /// A kill of tfsync is the last, so that it can be left out.
+    const ALL: [Self; 6] = [
+        Self::TerraformKilled,
+        Self::ConsulKilled,
+        Self::StateLost,
+        Self::StateRolledBack,
+        Self::ModuleAway,
+        Self::TfsyncKilled,
+    ];
+
+    /// After a kill, Terraform makes again what it had not recorded, and so adopts it.
+    fn is_kill(self) -> bool {
+        matches!(self, Self::TerraformKilled | Self::ConsulKilled | Self::TfsyncKilled)
+    }
 }
 
 struct Soak {
@@ -52,6 +74,7 @@ struct Soak {
     /// The instances of each task's service, oldest first. No id is used twice.
     catalog: Vec<Vec<String>>,
     changes: usize,
+    is_local: bool,
 }
 
 fn main() {
@@ -60,37 +83,31 @@ fn main() {
     println!("seed {seed}, {backend} backend, in {}", soak.world.dir().display());
     soak.converge();
 
-    let mut recoveries: BTreeMap<Victim, Vec<Duration>> = BTreeMap::new();
+    let mut recoveries: BTreeMap<Fault, Vec<Duration>> = BTreeMap::new();
     let mut lives: Vec<Vec<Usage>> = vec![Vec::new()];
-    for fault in 0..faults {
+    for round in 0..faults {
         // A kill of tfsync would hide a leak, so one daemon lives through the middle half.
-        let victims: &[Victim] = match (faults / 4..faults * 3 / 4).contains(&fault) {
-            true => &[Victim::Terraform, Victim::Consul],
-            false => &[Victim::Terraform, Victim::Consul, Victim::Tfsync],
-        };
-        let victim = victims[soak.rng.usize(..victims.len())];
-        soak.churn();
-        soak.kill(victim);
-        soak.churn();
-        let took = soak.converge();
+        let kinds = Fault::ALL.len() - usize::from((faults / 4..faults * 3 / 4).contains(&round));
+        let fault = Fault::ALL[soak.rng.usize(..kinds)];
+        let took = soak.round(fault);
         let usage = Usage::of(soak.daemon.process.id());
-        println!("fault {}: killed {victim:?}, converged in {took:.1?}, {usage}", fault + 1);
-        recoveries.entry(victim).or_default().push(took);
-        if victim == Victim::Tfsync {
+        println!("fault {}: {fault:?}, converged in {took:.1?}, {usage}", round + 1);
+        recoveries.entry(fault).or_default().push(took);
+        if fault == Fault::TfsyncKilled {
             lives.push(Vec::new());
         }
         lives.last_mut().unwrap().push(usage);
     }
 
-    for (victim, mut times) in recoveries {
+    for (fault, mut times) in recoveries {
         times.sort();
-        let (kills, median, worst) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
+        let (count, median, worst) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
         println!(
-            "{victim:?}: {kills} kills, converged in {median:.1?} (median), {worst:.1?} (worst)"
+            "{fault:?}: {count} times, converged in {median:.1?} (median), {worst:.1?} (worst)"
         );
     }
     usage::assert_flat(lives.iter().max_by_key(|life| life.len()).unwrap());
-    let applies: usize = (0..TASKS).map(|index| soak.world.runs(&name(index))).sum();
+    let applies = soak.logged("task completed");
     assert_eq!(soak.daemon.stop(), 0);
     let (changes, took) = (soak.changes, began.elapsed());
     println!("passed: {faults} faults, {changes} catalog changes, {applies} applies, {took:.0?}");
@@ -103,16 +120,61 @@ fn name(index: usize) -> String {
 
 impl Soak {
     fn start(seed: u64, backend: &str) -> Self {
-        let world = World::new();
+        let world = World::with_pool();
         let [consul] = Consul::servers(&world);
         let mut config = world.config().consul(&consul);
         if backend == "local" {
             config = config.driver(r#"backend "local" {}"#);
         }
-        let tasks = (0..TASKS).map(name).map(|name| task(&name).services(&[&name]));
-        tasks.fold(config, |all, one| all.task(one.with(r#"retry { max = "2s" }"#))).write();
+        let tasks = (0..TASKS).map(name).map(|name| pool_task(&name).services(&[&name]));
+        tasks.fold(config, |all, one| all.task(one)).write();
         let (rng, catalog) = (fastrand::Rng::with_seed(seed), vec![Vec::new(); TASKS]);
-        Self { daemon: world.start(), consul, world, rng, catalog, changes: 0 }
+        Self {
+            daemon: world.start(),
+            consul,
+            world,
+            rng,
+            catalog,
+            changes: 0,
+            is_local: backend == "local",
+        }
+    }
+
+    /// Gives the time from the last change until every task had converged.
+    fn round(&mut self, fault: Fault) -> Duration {
+        let (holds, duplicates) = (self.logged("task held"), self.duplicates());
+        self.churn();
+        match fault {
+            Fault::TerraformKilled => self.kill_terraform(),
+            Fault::ConsulKilled => {
+                self.consul.stop();
+                self.pause();
+                self.consul.restart();
+            }
+            Fault::TfsyncKilled => {
+                self.daemon.signal(Signal::KILL);
+                self.daemon.wait();
+                self.change();
+                self.daemon = self.world.start();
+            }
+            Fault::StateLost | Fault::StateRolledBack => self.damage_state(fault),
+            Fault::ModuleAway => self.take_module_away(),
+        }
+        self.churn();
+        let took = self.converge();
+        match fault.is_kill() {
+            true => assert_eq!(self.logged("task held"), holds, "a kill led to a hold"),
+            false => assert_eq!(self.duplicates(), duplicates, "something was made twice"),
+        }
+        took
+    }
+
+    fn logged(&self, text: &str) -> usize {
+        self.world.read("tfsync.hcl.log").matches(text).count()
+    }
+
+    fn duplicates(&self) -> usize {
+        (0..TASKS).map(|index| self.world.duplicates(&name(index))).sum()
     }
 
     /// Changes a service or two, at random intervals.
@@ -127,9 +189,13 @@ impl Soak {
         sleep(Duration::from_millis(self.rng.u64(..400)));
     }
 
-    /// Adds an instance to a service, and retires the oldest of more than three.
     fn change(&mut self) {
         let index = self.rng.usize(..TASKS);
+        self.change_one(index);
+    }
+
+    /// Adds an instance to a service, and retires the oldest of more than three.
+    fn change_one(&mut self, index: usize) {
         self.changes += 1;
         let id = format!("instance-{}", self.changes);
         self.consul.register(&name(index), &id);
@@ -139,34 +205,73 @@ impl Soak {
         }
     }
 
-    fn kill(&mut self, victim: Victim) {
-        match victim {
-            Victim::Terraform => {
-                self.change();
-                let daemon = self.daemon.process.id();
-                let mut polls = 0;
-                until_some("a Terraform is killed", || {
-                    polls += 1;
-                    if polls % 80 == 0 {
-                        // The runs ended before one was caught.
-                        self.change();
-                    }
-                    let child = proc::children(daemon).pop()?;
-                    kill_process(Pid::from_raw(child.cast_signed())?, Signal::KILL).ok()
-                });
-            }
-            Victim::Consul => {
-                self.consul.stop();
-                self.pause();
-                self.consul.restart();
-            }
-            Victim::Tfsync => {
-                self.daemon.signal(Signal::KILL);
-                self.daemon.wait();
-                self.change();
-                self.daemon = self.world.start();
-            }
+    /// Every other time, the instance that was being added leaves the catalog at once, so that only
+    /// a replay can find it.
+    fn kill_terraform(&mut self) {
+        let (index, daemon) = (self.rng.usize(..TASKS), self.daemon.process.id());
+        self.change_one(index);
+        let (added, is_withdrawn) = (self.catalog[index].last().unwrap().clone(), self.rng.bool());
+        let file = self.world.path(format!("device/{}/{added}", name(index)));
+        let began = Instant::now();
+        while is_withdrawn && !file.exists() && began.elapsed() < CONVERGENCE {
+            sleep(Duration::from_millis(1));
         }
+        let mut polls = 0;
+        until_some("a Terraform is killed", || {
+            polls += 1;
+            if polls % 80 == 0 {
+                // The runs ended before one was caught.
+                self.change();
+            }
+            let kill =
+                |child: u32| kill_process(Pid::from_raw(child.cast_signed())?, Signal::KILL).ok();
+            proc::children(daemon).into_iter().filter_map(kill).last()
+        });
+        if is_withdrawn && self.catalog[index].contains(&added) {
+            self.catalog[index].retain(|id| *id != added);
+            self.consul.deregister(&added);
+        }
+    }
+
+    fn damage_state(&mut self, fault: Fault) {
+        let index = self.rng.usize(..TASKS);
+        let task = name(index);
+        let key = format!("consul-terraform-sync/terraform-env:{task}");
+        let file = format!("sync-tasks/{task}/terraform.tfstate.d/{task}/terraform.tfstate");
+        self.change_one(index);
+        self.converge();
+        let earlier = match self.is_local {
+            true => self.world.read(&file),
+            false => self.consul.entries(&key).remove(0).value,
+        };
+        self.change_one(index);
+        self.converge();
+        match (fault, self.is_local) {
+            (Fault::StateLost, true) => self.world.remove(file),
+            (Fault::StateLost, false) => self.consul.delete_kv(&key),
+            (_, true) => drop(self.world.write(file, earlier)),
+            (_, false) => self.consul.put_kv(&key, earlier),
+        }
+        self.expect_hold_at_a_change(index);
+        self.world.run(&["task", "restore", "-all"]).succeeds();
+    }
+
+    fn take_module_away(&mut self) {
+        let index = self.rng.usize(..TASKS);
+        self.change_one(index);
+        self.converge();
+        self.world.remove("pool/main.tf");
+        self.expect_hold_at_a_change(index);
+        self.world.write_pool_resources();
+    }
+
+    fn expect_hold_at_a_change(&mut self, index: usize) {
+        let (task, before) = (name(index), self.world.device(&name(index)));
+        self.change_one(index);
+        self.daemon
+            .call("POST", &format!("/v1/tasks/{task}/sync"), serde_json::Value::Null)
+            .expect(409);
+        assert_eq!(self.world.device(&task), before, "the device of a held task has changed");
     }
 
     /// Waits until every task has applied the catalog and is at rest.
@@ -183,7 +288,7 @@ impl Soak {
     fn has_converged(&self, index: usize) -> bool {
         let (name, mut wanted) = (name(index), self.catalog[index].clone());
         wanted.sort();
-        self.world.ids(&name) == Some(wanted) && {
+        self.world.device(&name) == wanted && {
             let status = &self.daemon.get(&format!("/v1/status/tasks/{name}")).json[&name];
             status["status"] == "successful"
                 && status["phase"] == "idle"

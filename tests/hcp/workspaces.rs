@@ -91,6 +91,8 @@ fn a_workspace_is_adopted_unless_it_is_somebody_elses() {
     let tags = sorted(&adopted["tag-names"]);
     assert!(tags.contains(&"source:tfsync") && tags.contains(&"theirs"), "{tags:?}");
 
+    // The next task would look like this one renamed.
+    world.remove("sync-tasks");
     // CTS keeps the catalog in a variable, which would win over the upload's.
     hcp.add_workspace("cts", json!({ "tag-names": ["net", "source:cts"], "auto-apply": true }));
     hcp.add_foreign_upload("cts");

@@ -202,6 +202,7 @@ fn a_machine_whose_state_is_lost_is_not_forgotten_although_it_never_gave_an_inst
     let machine = until_some("it is recorded", || daemon.machines("web").pop());
     expect(&daemon, &machine, "message", "must give the output `instance_id`");
     world.remove(format!("sync-tasks/machines.d/{}", text(&machine, "id")));
+    world.remove("sync-tasks/.states");
     scale(&daemon, "web", 0);
     expect(&daemon, &machine, "message", "state is gone");
     assert_eq!(world.instances(), instances(&[machine]));

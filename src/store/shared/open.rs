@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::import;
 use super::layout::{ANCHOR, FORMAT, HEADER, StoreHeader, UpgradeStep};
-use super::recovery::Mirror;
+use super::recovery::KnownFacts;
 use super::storage::ConsulStore;
 use super::text_kv::{self, TextKv};
 use super::upgrade::{self, ConvertedFacts};
@@ -25,9 +25,10 @@ pub async fn open(kv: Kv, local: &Sqlite) -> Result<ConsulStore, StoreError> {
     let (kv, is_visited) = (TextKv(kv), !local.is_owned());
     let keys = if is_visited { Vec::new() } else { import::movable(local).await? };
     let (header, converted) = prepare(&kv, local).await?;
-    let (session, withheld, mirror) = (Default::default(), Default::default(), Mirror::of(&header));
+    let (session, withheld, known) =
+        (Default::default(), Default::default(), KnownFacts::of(&header));
     let secret = Secret::new(header.key);
-    let store = ConsulStore { kv, secret, is_visited, converted, session, withheld, mirror };
+    let store = ConsulStore { kv, secret, is_visited, converted, session, withheld, known };
     if !keys.is_empty() {
         import::move_in(&store, local, &keys).await?;
     }

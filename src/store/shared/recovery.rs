@@ -26,10 +26,10 @@ const WRITES_AT_ONCE: usize = 8;
 
 /// The facts that no run could work out again, as this member last read or wrote them.
 #[derive(Default)]
-pub struct Mirror(Mutex<MirrorContents>);
+pub struct KnownFacts(Mutex<KnownFactsInner>);
 
 #[derive(Default)]
-struct MirrorContents {
+struct KnownFactsInner {
     /// The header's `lost`, when this member last accepted the header.
     lost: Option<Timestamp>,
     facts: HashMap<(StoreKey, Fact), String>,
@@ -44,9 +44,9 @@ pub struct MemberKnowledge<'a> {
     pub is_anothers: &'a (dyn Fn(Option<&TaskName>) -> bool + Sync),
 }
 
-impl Mirror {
+impl KnownFacts {
     pub fn of(header: &StoreHeader) -> Self {
-        Self(Mutex::new(MirrorContents { lost: header.lost, facts: HashMap::new() }))
+        Self(Mutex::new(KnownFactsInner { lost: header.lost, facts: HashMap::new() }))
     }
 
     /// `current` is not kept, so that every task is compared with its state again after a loss.
@@ -79,14 +79,14 @@ impl Mirror {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, MirrorContents> {
+    fn lock(&self) -> MutexGuard<'_, KnownFactsInner> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl ConsulStore {
     pub fn lost_at(&self) -> Option<Timestamp> {
-        self.mirror.lock().lost
+        self.known.lock().lost
     }
 
     /// Whether the store is no longer the one that this member has been using.
@@ -105,12 +105,11 @@ impl ConsulStore {
         create(&self.kv, &self.secret, Some(Timestamp::now())).await?;
         let lost = self.header().await?.lost.unwrap_or_else(Timestamp::now);
         if Timestamp::now().duration_since(lost).unsigned_abs() > WRITE_BACK_WITHIN {
-            self.mirror.lock().facts.clear();
+            self.known.lock().facts.clear();
         }
-        let mut facts = Vec::from_iter(self.mirror.lock().facts.clone());
-        let has_definition = |key: &StoreKey| {
-            self.mirror.lock().facts.contains_key(&(key.clone(), Fact::Definition))
-        };
+        let mut facts = Vec::from_iter(self.known.lock().facts.clone());
+        let has_definition =
+            |key: &StoreKey| self.known.lock().facts.contains_key(&(key.clone(), Fact::Definition));
         facts.retain(|((key, fact), _)| match (key.kind, fact) {
             (KeyKind::Task, Fact::Revisions) => {
                 has_definition(key) && !(member.is_anothers)(Some(&key.name))
@@ -124,7 +123,7 @@ impl ConsulStore {
         let writes = stream::iter(facts)
             .map(|((key, fact), text)| self.set_if_absent(layout::fact_path(&key, fact), text));
         writes.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
-        self.mirror.lock().facts.clear();
+        self.known.lock().facts.clear();
         Ok(())
     }
 
@@ -136,7 +135,7 @@ impl ConsulStore {
                 "it was lost, and a new member has begun another; restart this member".to_owned(),
             ));
         }
-        self.mirror.lock().lost = header.lost;
+        self.known.lock().lost = header.lost;
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::clip;
 use super::layout::{self, ANCHOR, BEGUN, RECENT, RUNS};
-use super::recovery::Mirror;
+use super::recovery::KnownFacts;
 use super::secrets::Withheld;
 use super::text_kv::{self, KvWrite, TextKv};
 use super::upgrade::ConvertedFacts;
@@ -30,7 +30,7 @@ pub struct ConsulStore {
     /// What a visitor reads in place of Consul's facts, if the store is still in format 1.
     pub(super) converted: Option<ConvertedFacts>,
     pub(super) session: Mutex<Option<String>>,
-    pub(super) mirror: Mirror,
+    pub(super) known: KnownFacts,
     pub withheld: Withheld,
 }
 
@@ -108,8 +108,8 @@ impl Storage for ConsulStore {
                 return Ok(facts.get(&(key, fact)).cloned());
             }
             let text = self.kv.get(&layout::fact_path(&key, fact)).await?;
-            // One that is absent may only have been lost, so the mirror keeps it.
-            Ok(text.inspect(|text| self.mirror.set(&key, fact, Some(text))))
+            // One that is absent may only have been lost, so it stays known.
+            Ok(text.inspect(|text| self.known.set(&key, fact, Some(text))))
         })
     }
 
@@ -122,7 +122,7 @@ impl Storage for ConsulStore {
                         "Consul has lost it, and it is being written back".to_owned(),
                     ));
                 }
-                self.mirror.set_all(kind, fact, all.iter());
+                self.known.set_all(kind, fact, all.iter());
                 return Ok(all);
             };
             let wanted = facts.iter().filter(|((key, it), _)| (key.kind, *it) == (kind, fact));
@@ -142,7 +142,7 @@ impl Storage for ConsulStore {
                 fenced.set(layout::fact_path(&key, *fact), text.clone()).await?;
             }
             fenced.commit().await?;
-            updates.iter().for_each(|(fact, text)| self.mirror.set(&key, *fact, text.as_deref()));
+            updates.iter().for_each(|(fact, text)| self.known.set(&key, *fact, text.as_deref()));
             Ok(())
         })
     }
@@ -171,7 +171,7 @@ impl Storage for ConsulStore {
                 );
             }
             fenced.commit().await?;
-            facts.iter().for_each(|fact| self.mirror.set(&key, *fact, None));
+            facts.iter().for_each(|fact| self.known.set(&key, *fact, None));
             if what == Forget::All {
                 self.withheld.forget(&key);
             }
