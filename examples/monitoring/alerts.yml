@@ -68,6 +68,14 @@ groups:
         annotations:
           summary: Something other than tfsync has changed the resources of {{ $labels.task }}
 
+      - alert: TfsyncOrphanedTasks
+        expr: tfsync_orphaned_tasks > 0
+        for: 1d
+        labels:
+          severity: ticket
+        annotations:
+          summary: Removed tasks still have resources, which no longer follow the catalog
+
       - alert: TfsyncSlowToApply
         expr: >-
           histogram_quantile(0.9,
