@@ -113,6 +113,9 @@ pub trait Driver: Send + Sync {
 /// The private copies of states that a driver keeps on this machine.
 #[async_trait]
 pub trait StateCopies: Send + Sync {
+    /// The names of the states that have a copy.
+    fn names(&self) -> Vec<String>;
+
     /// When the task's copy was made. It is quick to tell.
     fn time(&self, task: &Task) -> Option<Timestamp>;
 

@@ -112,9 +112,11 @@ impl State {
     }
 }
 
-/// Whether the file ends before its JSON does, as when Terraform was stopped while it wrote.
+/// Whether the file ends before its JSON does, as when Terraform was stopped while it wrote. After
+/// a power cut, zeros can stand for what never reached the disk.
 pub fn is_truncated(text: &[u8]) -> bool {
-    serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_eof())
+    let end = text.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+    serde_json::from_slice::<IgnoredAny>(&text[..end]).is_err_and(|error| error.is_eof())
 }
 
 fn signature(text: &str) -> serde_json::Result<Signature> {

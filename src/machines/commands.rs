@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::state::FleetState;
 use super::survey::Survey;
-use super::{Fleet, MachineError};
+use super::{Fleet, MachineError, module_inputs};
 use crate::secrets::mask;
 use crate::sensitive::MASK;
 use crate::task::{Digest, Life, Machine, MachineSet, OwnReport, Reason, TaskName};
@@ -94,6 +94,9 @@ impl Fleet {
                 return Err(MachineError::Conflict(format!("machine '{id}' {advice}")));
             }
             tracing::warn!(machine = %id, nonce, "machine abandoned; its instance may still exist");
+            // With the copy of its state in place, the next start would look for this machine.
+            let task = module_inputs::task(state.store.get(&id)?, state, &[]);
+            task.iter().for_each(|task| state.engine.runner.set_state_copy_aside(task));
             state.store.update(&id, |machine| machine.life = Life::Dead).await?;
             Ok(state.store.forget(&id).await?)
         }))

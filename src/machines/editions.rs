@@ -1,10 +1,10 @@
 //! Tells whether a set's definition or module has changed since a machine was made.
 //!
-//! A module may write into its own directory, as one that builds an image does. Such files are no
-//! edit, so a file that first appears during a machine's run is left out. They are on this machine
-//! only, so what is known of them is in a file here, and not in the store.
+//! A module may write into its own directory, as one that builds an image does. That is no edit, so
+//! a file that appears or changes during a machine's run counts as it was before. Such files are on
+//! this machine only, so what is known of them is in a file here, and not in the store.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -16,15 +16,18 @@ use crate::task::{Design, Digest, MachineSet, Task, Values};
 
 /// No task's directory can have this name.
 const DIRECTORY: &str = ".modules";
+/// A copy of the record in a module that has written anything, so that it lasts as long as those
+/// files do, and moves with them. A hidden file is no part of a module.
+const COPY: &str = ".tfsync-written.json";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct ModuleRecord {
     format: u32,
     /// The files that were there at the last look.
-    seen: BTreeSet<PathBuf>,
-    /// Those of them that the module wrote.
-    written: BTreeSet<PathBuf>,
+    seen: ModuleFiles,
+    /// Those of them that the module wrote, each as it was before; `None` if it was not there.
+    written: BTreeMap<PathBuf, Option<String>>,
     /// Whether a run was in progress from the last look on.
     is_running: bool,
 }
@@ -46,7 +49,7 @@ pub enum ModuleRecordError {
     Newer { path: PathBuf, found: u32 },
 }
 
-/// The files of the task's local module, without those that it wrote itself.
+/// The files of the task's local module, as they would be if it wrote nothing itself.
 pub fn source_files(
     task: &Task,
     config: &Config,
@@ -57,20 +60,24 @@ pub fn source_files(
     };
     let name = format!("{}.json", Digest::of(&dir.to_string_lossy()));
     let path = config.working_dir.join(DIRECTORY).join(name);
-    let text = std::fs::read(&path).unwrap_or_default();
-    let stated = serde_json::from_slice::<serde_json::Value>(&text)
-        .ok()
-        .and_then(|it| it["format"].as_u64());
-    if let Some(found) = stated.and_then(|it| u32::try_from(it).ok()).filter(|it| *it > FORMAT) {
-        return Err(ModuleRecordError::Newer { path, found });
-    }
-    let before: ModuleRecord = serde_json::from_slice(&text).unwrap_or_default();
+    let (own, copy) = (ModuleRecord::read(&path)?, ModuleRecord::read(&dir.join(COPY))?);
+    let before = own.as_ref().or(copy.as_ref()).cloned().unwrap_or_default();
     let record = before.after(&files, usage == ModuleUse::Running);
-    if usage != ModuleUse::Inspected && record != before {
+    let text = || serde_json::json!(record).to_string();
+    if usage != ModuleUse::Inspected && own.as_ref() != Some(&record) {
         files::create_dir(&config.working_dir.join(DIRECTORY), 0o750)?;
-        files::write_whole(&path, serde_json::json!(record).to_string().as_bytes(), 0o640)?;
+        files::write_whole(&path, text().as_bytes(), 0o640)?;
+        if (copy.is_some() || !record.written.is_empty()) && dir.is_dir() {
+            // The module's own writes may have been those of another user.
+            _ = files::write_whole(&dir.join(COPY), text().as_bytes(), 0o640);
+        }
     }
-    files.retain(|file, _| !record.written.contains(file));
+    for (file, original) in record.written {
+        match original {
+            Some(original) => _ = files.entry(file).and_modify(|content| *content = original),
+            None => _ = files.remove(&file),
+        }
+    }
     Ok(Some(files))
 }
 
@@ -89,17 +96,34 @@ pub fn edition(set: &MachineSet, files: Option<&ModuleFiles>) -> Option<Digest> 
 }
 
 impl ModuleRecord {
+    fn read(path: &Path) -> Result<Option<Self>, ModuleRecordError> {
+        let text = std::fs::read(path).unwrap_or_default();
+        let value: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
+        let stated = value["format"].as_u64().and_then(|it| u32::try_from(it).ok());
+        match stated.filter(|format| *format > FORMAT) {
+            Some(found) => Err(ModuleRecordError::Newer { path: path.to_owned(), found }),
+            None => Ok(Self::deserialize(value).ok()),
+        }
+    }
+
     fn after(&self, files: &ModuleFiles, is_running: bool) -> Self {
         // A module that is away says nothing about which of its files are its own work.
         if !files.keys().any(|file| is_terraform(file)) {
             return Self { format: FORMAT, is_running, ..self.clone() };
         }
-        let is_written = |file: &&PathBuf| {
-            self.written.contains(*file)
-                || self.is_running && !self.seen.contains(*file) && !is_terraform(file)
+        let as_before = |(file, content): (&PathBuf, &String)| {
+            let (seen, known) = (self.seen.get(file), self.written.get(file));
+            let original = match (known, seen != Some(content)) {
+                // A change between runs to a file that the module only rewrites is a person's edit.
+                (Some(Some(_)), true) if !self.is_running => return None,
+                (Some(original), _) => original.clone(),
+                (None, true) if self.is_running && !is_terraform(file) => seen.cloned(),
+                (None, _) => return None,
+            };
+            Some((file.clone(), original))
         };
-        let written = files.keys().filter(is_written).cloned().collect();
-        Self { format: FORMAT, seen: files.keys().cloned().collect(), written, is_running }
+        let written = files.iter().filter_map(as_before).collect();
+        Self { format: FORMAT, seen: files.clone(), written, is_running }
     }
 }
 
@@ -133,7 +157,7 @@ mod tests {
             (&["main.tf", "boot.tpl", "added.tpl"], false, &[]),
         ] {
             record = record.after(&files(names), is_running);
-            assert_eq!(record.written, written.iter().map(PathBuf::from).collect(), "{names:?}");
+            assert!(record.written.keys().eq(written.iter().map(Path::new)), "{names:?}");
         }
     }
 }

@@ -92,10 +92,9 @@ impl FleetState {
             let files = self.look_at_module(&set.template).await;
             let editions =
                 Vec::from_iter(files.ok().and_then(|files| edition(set, files.as_ref())));
-            let survey = match self.store.is_surveyed(&set.name).await? {
-                true => Survey::Done,
-                false => Survey::Due,
-            };
+            let is_whole = self.store.is_surveyed(&set.name).await?
+                && !self.has_unknown_copy(&set.name, &engine);
+            let survey = if is_whole { Survey::Done } else { Survey::Due };
             let open =
                 |it| NodeWatch::open(it, set.empty_ttl.is_some(), &engine.catalogs, &self.wake);
             let before = self.sets.get(&set.name);

@@ -1,9 +1,10 @@
-//! Looks for the machines of a set that the store knows nothing of, before it makes any.
+//! Looks for machines of a set that the store knows nothing of, before it makes any.
 //!
-//! The set may be new, or its store may have been lost. In that case its machines' states are still
+//! The set may be new, or its store may be lost or old. In that case its machines' states are still
 //! in the backend, and the set is held. It is not filled from them unasked, since they could also be
 //! those of another deployment with a set of the same name.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::reconcile::{HeldDecisions, MachineDecision};
 use super::state::FleetState;
 use super::{MachineError, module_inputs};
-use crate::engine::{RunError, RunRequest, Runner};
+use crate::engine::{Engine, RunError, RunRequest, Runner};
 use crate::render::TASK_VALUES;
 use crate::task::{
     Digest, Inputs, Machine, MachineSet, Placement, Provision, Task, TaskName, Trace,
@@ -82,9 +83,7 @@ impl Surveyor {
             self.runner.state_names(&request(self.probe.clone()), &prefix).await.map_err(failed)?
         {
             let suffix = &name[prefix.len()..];
-            let is_machine = suffix.len() == 8
-                && suffix.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
-            if !is_machine || self.known.iter().any(|known| known.as_str() == name) {
+            if !is_machine_of(set, &name) || self.known.iter().any(|known| known.as_str() == name) {
                 continue;
             }
             let mut task = self.probe.clone();
@@ -109,6 +108,15 @@ impl Surveyor {
 }
 
 impl FleetState {
+    /// Whether this process has applied a machine that the store lacks, as after the store was put
+    /// back from a backup. In a cluster such a copy is ordinary, since others destroy machines too.
+    pub fn has_unknown_copy(&self, set: &TaskName, engine: &Engine) -> bool {
+        let copies = engine.runner.driver.copies().filter(|_| engine.config.cluster.is_none());
+        let known = BTreeSet::from_iter(self.store.of_set(set).map(|it| it.id.as_str()));
+        let names = copies.map(|it| it.names()).unwrap_or_default();
+        names.iter().any(|name| is_machine_of(set, name) && !known.contains(name.as_str()))
+    }
+
     /// Takes the result of a survey, unless the set has gone meanwhile.
     pub async fn end_survey(
         &mut self,
@@ -199,13 +207,19 @@ pub fn hold(
     }
     let more = if ids.len() > MAX_LISTED { ", …" } else { "" };
     let reason = format!(
-        "the store has no record of this set, and {} with resources exist for it ({}{more}), so \
-         machines could be made twice. Ways out: restore the store from a backup; or approve to \
+        "the store has no record of {} with resources that exist for this set ({}{more}), so \
+         machines could be made twice. Ways out: restore the newest store; or approve to \
          take those machines back; or give the set another name, if they are another deployment's",
         words::count(ids.len(), "state"),
         ids[..ids.len().min(MAX_LISTED)].join(", "),
     );
     HeldDecisions { id, reason, decisions: Vec::new() }
+}
+
+fn is_machine_of(set: &TaskName, state: &str) -> bool {
+    let suffix = state.strip_prefix(set.as_str()).and_then(|rest| rest.strip_prefix('-'));
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    suffix.is_some_and(|it| it.len() == 8 && it.bytes().all(is_digit))
 }
 
 /// A module must name its instance by the nonce, which starts with the end of the machine's id. If

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Digest, Feed, Input, Inputs, Pattern, Provider, Selector, Subject, Task};
-use crate::sensitive::{holds_secret, redact, redact_urls};
+use crate::sensitive::{redact, redact_urls};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
@@ -58,9 +58,8 @@ impl Signature {
     pub fn of(task: &Task, contents: Option<(Digest, usize)>, has_secrets: bool) -> Self {
         let variables = match has_secrets {
             true => Digest::of(&Vec::from_iter(task.variables.iter().map(|(name, value)| {
-                let is_secret =
-                    task.sensitive_variables.contains(name) || holds_secret(name, value);
-                (name, (!is_secret).then_some(value))
+                let is_declared = task.sensitive_variables.contains(name);
+                (name, if is_declared { shape(value) } else { redact(name, value) })
             }))),
             false => task.variables.digest(),
         };
@@ -129,6 +128,15 @@ impl Signature {
 
     fn subjects(&self, kind: &'static str) -> impl Iterator<Item = &str> {
         self.watches.keys().filter_map(move |subject| subject.strip_prefix(kind))
+    }
+}
+
+/// All that may be known of a sensitive value: how many parts it has.
+fn shape(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(shape).collect(),
+        Value::Object(entries) => entries.values().map(shape).collect(),
+        _ => Value::Null,
     }
 }
 

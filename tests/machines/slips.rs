@@ -39,14 +39,19 @@ fn hold(daemon: &Daemon) -> Value {
 fn a_module_that_writes_beside_itself_replaces_nothing_but_an_edit_of_a_template_does() {
     let world = world();
     world.write("vm/boot.tpl", "1");
+    world.write("vm/last-build", "none");
     let image = r#"resource "terraform_data" "image" {
-        provisioner "local-exec" { command = "date >${path.module}/${var.machine.nonce}.iso" }
+        provisioner "local-exec" {
+          command = "cd ${path.module}; echo ${var.machine.nonce} | tee last-build >${var.machine.nonce}.iso"
+        }
     }"#;
     world.write("vm/image.tf", image);
     write(&world, 2);
     let mut daemon = world.start();
     let machines = grows_by_one(&world, &daemon, &daemon.expect_machines("w", 2));
     assert_eq!(daemon.stop(), 0);
+    // As in a cluster member's fresh directory, or a checkout that has been moved.
+    world.remove("sync-tasks/.modules");
     let daemon = world.start();
     grows_by_one(&world, &daemon, &machines);
 
@@ -185,4 +190,36 @@ fn a_machine_whose_terraform_was_killed_stays_listed_while_its_instance_may_live
     world.remove("broken");
     daemon.expect_machines("w", 0);
     assert!(world.instances().is_empty());
+}
+
+#[test]
+fn a_store_from_an_older_backup_holds_the_set_until_its_later_machines_are_taken_back() {
+    let world = world();
+    write(&world, 1);
+    world.run(&["run"]).succeeds();
+    std::fs::copy(world.path("sync-tasks/tfsync.db"), world.path("backup.db")).unwrap();
+    write(&world, 2);
+    world.run(&["run"]).succeeds();
+    std::fs::copy(world.path("backup.db"), world.path("sync-tasks/tfsync.db")).unwrap();
+    let daemon = world.start();
+    let id = json!({ "id": hold(&daemon)["id"] });
+    daemon.call("POST", "/v1/machine-sets/w/approve", id).expect(200);
+    grows_by_one(&world, &daemon, &daemon.expect_machines("w", 2));
+}
+
+#[test]
+fn a_machine_is_not_destroyed_while_its_resources_are_away_from_the_module() {
+    let world = world();
+    write(&world, 2);
+    let daemon = world.start();
+    daemon.expect_machines("w", 2);
+    let whole = world.read("vm/main.tf");
+    world.write("vm/main.tf", whole.split_once("resource \"").unwrap().0);
+    daemon.call("PATCH", "/v1/machine-sets/w", json!({ "replicas": 1 })).expect(200);
+    until("the destroy is refused", || {
+        json!(daemon.machines("w")).to_string().contains("files back")
+    });
+    world.write("vm/main.tf", whole);
+    daemon.expect_machines("w", 1);
+    assert_eq!(world.instances().len(), 1);
 }

@@ -57,3 +57,23 @@ fn everyday_edits_go_through_with_whatever_the_catalog_does_meanwhile() {
     assert_eq!(world.read("device/lb/e"), "new");
     assert!(!daemon.log().contains("task held"), "{}", daemon.log());
 }
+
+#[test]
+fn an_edit_of_a_variable_that_has_a_secret_inside_is_held_too() {
+    let world = crate::support::World::new();
+    world.list_web(&[]);
+    let module = r#"variable "services" {}
+        variable "users" {}
+        resource "terraform_data" "user" { count = length(var.users) }"#;
+    world.write("users/main.tf", module);
+    let task = pool_task("lb").module("./users").with(r#"variable_files = ["lb.tfvars"]"#);
+    super::config(&world, &[task]).write();
+    let with_users = |names: &[&str]| {
+        let users =
+            names.iter().map(|name| format!("{name} = {{ password = \"hunter2-{name}\" }}\n"));
+        world.write("lb.tfvars", format!("users = {{\n{}}}", String::from_iter(users)));
+        world.run(&["run"])
+    };
+    with_users(&["a", "b", "c"]).succeeds();
+    with_users(&["a"]).fails().says("deletes 2 of its 3 resources");
+}

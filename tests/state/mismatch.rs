@@ -137,3 +137,16 @@ fn an_inspection_shows_the_hold_and_no_change_for_a_signature_alone() {
     world.remove(FILE);
     world.run(&["inspect", "-detailed-exitcode"]).exits(3).says("its state is gone");
 }
+
+#[test]
+fn restore_all_covers_a_task_that_is_not_held_yet_and_a_power_cut_needs_no_restore() {
+    let (world, daemon) = super::serving(&["a"], pool_task("lb"));
+    let state = "sync-tasks/lb/terraform.tfstate.d/lb/terraform.tfstate";
+    task_command(&world, &["restore", "-all"]).succeeds().says("nothing to restore");
+    world.remove(state);
+    task_command(&world, &["restore", "-all"]).succeeds().says("'lb' has its state back");
+    world.write(state, [0; 100]);
+    world.list_web(&["a", "b"]);
+    super::sync(&daemon, "lb", 200);
+    world.expect_device("lb", &["a", "b"]);
+}

@@ -111,3 +111,29 @@ fn an_inspection_against_a_base_needs_no_store() {
     }
     assert!(!world.path("sync-tasks").exists());
 }
+
+#[test]
+fn moved_from_does_not_make_a_task_forget_a_state_of_its_own() {
+    let world = World::with_pool();
+    world.list_web(&["a"]);
+    for tasks in [vec![pool_task("edge")], vec![pool_task("edge"), pool_task("lb")]] {
+        config(&world, &tasks).write();
+        world.run(&["run", if tasks.len() == 1 { "edge" } else { "lb" }]).succeeds();
+    }
+    config(&world, &[moved("edge", "lb")]).write();
+    world.run(&["run"]).fails().says("has been replaced by another");
+    config(&world, &[moved("other", "typo").services(&["db"])]).write();
+    world.run(&["run"]).succeeds().says("`moved_from` names no state");
+}
+
+#[test]
+fn an_orphan_is_not_destroyed_without_its_module() {
+    let (world, daemon) = serving(&["a"], pool_task("lb"));
+    reload(&world, &daemon, &[]);
+    for (away, why) in [("pool/main.tf", "put its files back"), ("pool", "/pool is gone")] {
+        world.remove(away);
+        let reply = daemon.call("DELETE", "/v1/tasks/lb?destroy=true", Value::Null).expect(409);
+        assert!(reply.to_string().contains(why), "{reply}");
+    }
+    world.expect_device("lb", &["a"]);
+}

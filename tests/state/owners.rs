@@ -28,6 +28,9 @@ fn a_second_daemon_with_a_task_of_the_same_name_is_held_and_cannot_destroy() {
     let second = world.start_with(&write(&world, &consul, "second", edited), &[]);
     expect_hold(&second, "lb", &["is another's", "/first, which is still running", "another name"]);
     second.call("DELETE", "/v1/tasks/lb?destroy=true", Value::Null).expect(409);
+    let job = format!("-config-file={}", write(&world, &consul, "job", pool_task("lb")));
+    world.run(&["inspect", "-detailed-exitcode", &job]).exits(0);
+    world.run(&["run", &job]).fails().says("which is still running");
     consul.register("web", "b");
     sync(&first, "lb", 200);
     world.expect_device("lb", &["a", "b"]);
@@ -71,4 +74,21 @@ fn a_different_task_under_a_name_that_was_used_before_is_held() {
     world.expect_device("lb", &["a"]);
     approve(&daemon, "lb");
     world.expect_device("lb", &[]);
+}
+
+#[test]
+fn a_fresh_job_with_a_harmless_edit_may_scale_in() {
+    let (world, consul) = lab();
+    let job = |dir: &str| {
+        world.run(&[
+            "run",
+            &format!("-config-file={}", write(&world, &consul, dir, pool_task("lb"))),
+        ])
+    };
+    ["b", "c"].iter().for_each(|id| consul.register("web", id));
+    job("job-1").succeeds();
+    ["b", "c"].iter().for_each(|id| consul.deregister(id));
+    world.write("pool/notes.tf", "# A comment.");
+    job("job-2").succeeds();
+    world.expect_device("lb", &["a"]);
 }

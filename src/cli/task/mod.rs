@@ -95,7 +95,7 @@ pub enum TaskCommand {
     Restore {
         #[arg(value_name = "TASK", required_unless_present = "all")]
         names: Vec<TaskName>,
-        /// Every task that is held for its state, and has a good copy
+        /// Every task whose state is damaged, and has a good copy
         #[arg(long, switch = false, conflicts_with = "names")]
         all: bool,
         #[command(flatten)]

@@ -1,6 +1,6 @@
 //! `task sync`, `restore`, `cancel`, `reject`, and the hold that `task approve` shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::operands::HoldArgs;
-use crate::api::{HoldSummary, Status};
+use crate::api::{ErrorCode, HoldSummary, Status};
 use crate::cli::client::{ApiClient, ClientError};
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::hold::Approvable;
@@ -49,35 +49,48 @@ struct BulkCommand {
     /// The key in the JSON output that says whether it succeeded for a task.
     key: &'static str,
     success: &'static str,
+    /// The tasks that are passed over if the command does not apply to them.
+    optional: BTreeSet<TaskName>,
 }
 
 pub async fn sync(names: &[TaskName], viewer: &Viewer) -> Result<(), Problem> {
-    let command = BulkCommand { verb: "sync", key: "synced", success: "is in sync" };
+    let command = BulkCommand {
+        verb: "sync",
+        key: "synced",
+        success: "is in sync",
+        optional: BTreeSet::new(),
+    };
     for_each_task(&connect(&viewer.connection)?, command, names, viewer).await
 }
 
 pub async fn restore(mut names: Vec<TaskName>, all: bool, viewer: &Viewer) -> Result<(), Problem> {
     let client = &connect(&viewer.connection)?;
+    let mut unheld = BTreeSet::new();
     if all {
         let answer = client.get("/v1/status/tasks").await.unable_to("get the status")?;
         let statuses =
             BTreeMap::<TaskName, Status>::deserialize(&answer).unable_to("get the status")?;
-        let held = statuses
-            .into_iter()
-            .filter(|(_, it)| it.hold.as_ref().is_some_and(|hold| hold.can_restore));
-        names.extend(held.map(|(name, _)| name));
+        // A task that has not run since the loss is not held yet, so the daemon is asked for each.
+        for (name, status) in statuses {
+            if !status.hold.is_some_and(|hold| hold.can_restore) {
+                unheld.insert(name.clone());
+            }
+            names.push(name);
+        }
     }
-    if names.is_empty() && !viewer.json {
-        say("No task is held for a state that can be restored.");
-    }
-    let command = BulkCommand { verb: "restore", key: "restored", success: "has its state back" };
+    let command = BulkCommand {
+        verb: "restore",
+        key: "restored",
+        success: "has its state back",
+        optional: unheld,
+    };
     for_each_task(client, command, &names, viewer).await
 }
 
 /// Waits for every task, whatever becomes of the others.
 async fn for_each_task(
     client: &ApiClient,
-    BulkCommand { verb, key, success }: BulkCommand,
+    BulkCommand { verb, key, success, optional }: BulkCommand,
     names: &[TaskName],
     viewer: &Viewer,
 ) -> Result<(), Problem> {
@@ -93,6 +106,11 @@ async fn for_each_task(
                 }
                 json!({key: true})
             }
+            Err(ClientError::Refused { code: ErrorCode::Conflict, .. })
+                if optional.contains(name) =>
+            {
+                continue;
+            }
             Err(error) => {
                 failures.push(format!("{name}: {error}"));
                 json!({key: false, "error": error.detail()})
@@ -102,6 +120,8 @@ async fn for_each_task(
     }
     if viewer.json {
         output::json(&results.into());
+    } else if results.is_empty() {
+        say(&format!("There is nothing to {verb}."));
     }
     match failures.len() {
         0 => Ok(()),

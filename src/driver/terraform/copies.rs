@@ -25,9 +25,9 @@ pub fn path(config: &TerraformConfig, task: &Task) -> PathBuf {
     directory(config).join(format!("{}.{EXTENSION}", task.state_name()))
 }
 
-/// The state name that a file in `directory` is the copy for, or some text that is no such name.
-pub fn name_of(file: &str) -> &str {
-    file.strip_suffix(EXTENSION).and_then(|it| it.strip_suffix('.')).unwrap_or(file)
+/// The name of the state that a file in `directory` is the copy of.
+pub fn name_of(file: &str) -> Option<&str> {
+    file.strip_suffix(EXTENSION)?.strip_suffix('.')
 }
 
 pub fn time(path: &Path) -> Option<Timestamp> {

@@ -69,8 +69,7 @@ impl Terraform {
             Some(names) => names,
             None => Probe::open(self, job, &without_locks(backend)).await?.workspaces().await?,
         };
-        let files = state::entries(&copies::directory(&self.config));
-        Ok(files.iter().map(|file| copies::name_of(file).to_owned()).chain(in_backend).collect())
+        Ok(self.names().into_iter().chain(in_backend).collect())
     }
 
     /// As `peek_state`, unless a state has yet to be saved or moved in.
@@ -82,6 +81,11 @@ impl Terraform {
 
 #[async_trait]
 impl StateCopies for Terraform {
+    fn names(&self) -> Vec<String> {
+        let files = state::entries(&copies::directory(&self.config));
+        files.iter().filter_map(|file| Some(copies::name_of(file)?.to_owned())).collect()
+    }
+
     fn time(&self, task: &Task) -> Option<Timestamp> {
         copies::time(&copies::path(&self.config, task))
     }

@@ -89,6 +89,11 @@ pub enum Denial {
          delete it without destroying"
     )]
     UnfitState(String),
+    #[error(
+        "the module has changed, and lacks most of what the state has, so a destroy would skip \
+         what the module does to remove that; put its files back"
+    )]
+    ModuleAway,
 }
 
 /// The right to one apply.
@@ -154,6 +159,13 @@ pub fn admit<'a>(run: &Candidate<'a>) -> Admission<'a> {
 /// The first rule of `admit`, for a command that is refused before it waits for a permit.
 pub fn require_enabled(task: &Task) -> Result<(), Denial> {
     if task.enabled { Ok(()) } else { Err(Denial::Disabled(task.name.clone())) }
+}
+
+/// `plan` is that of an ordinary apply, with a module that has changed since the last one. A module
+/// that was rewritten would make something else; one whose files are away only deletes.
+pub fn require_module(plan: &Plan) -> Result<(), Denial> {
+    let is_away = is_most(plan.undeclared, plan) && plan.changes.add == 0;
+    if is_away { Err(Denial::ModuleAway) } else { Ok(()) }
 }
 
 /// A hold stands for as long as this stays the same.
@@ -253,6 +265,7 @@ impl Candidate<'_> {
                 let by_edit = match self.plan_of_edit.flatten() {
                     _ if *asks_less => plan.deleted,
                     Some(alone) => alone.deleted.min(plan.deleted),
+                    None if parts == "module" && self.fits_instances(plan) => 0,
                     None => destroy.saturating_sub(add),
                 };
                 is_most(by_edit.max(plan.undeclared), plan).then(|| {
@@ -264,6 +277,13 @@ impl Candidate<'_> {
                 })
             }
         }
+    }
+
+    /// Whether the plan leaves a resource for each instance, so that the catalog can explain it.
+    fn fits_instances(&self, plan: &Plan) -> bool {
+        let after = (plan.resources.unwrap_or_default() + plan.changes.add)
+            .saturating_sub(plan.changes.destroy);
+        (1..=after).contains(&self.inputs.instance_count())
     }
 
     /// What is wrong with a plan that changes something.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::RegisteredTask;
 use crate::config::TaskRules;
+use crate::driver::local_path;
 use crate::engine::recipe;
 use crate::render::TASK_VALUES;
 use crate::store::{Store, StoreError};
@@ -70,6 +71,9 @@ impl Orphan {
         }
         let mut task = rules.decode_orphan(name, &recipe).map_err(cannot)?;
         task.take_state_of(self.task.state_name());
+        if let Some(dir) = local_path(&task).filter(|dir| !dir.is_dir()) {
+            return Err(cannot(format!("its module {} is gone", dir.display())));
+        }
         // Without its settings a provider could look in the wrong place, and find all gone.
         let bare =
             task.providers.iter().find(|it| configured.contains(&it.id) && !it.is_configured());

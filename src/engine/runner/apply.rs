@@ -8,16 +8,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::marks::best_trial;
 use super::report::{Conclusion, RunReport};
 use super::{Prepared, RunError, RunRequest, Runner};
-use crate::driver::{DiscardResult, DriverError, StateAccess};
+use crate::driver::{DiscardResult, DriverError, Intent, StateAccess};
 use crate::engine::admission::{
-    Admission, Candidate, Deferral, Denial, Evidence, Operation, StateFault, admit,
+    Admission, Candidate, Deferral, Denial, Evidence, Operation, StateFault, admit, require_module,
 };
 use crate::engine::registry::Orphan;
 use crate::files::blocking;
 use crate::store::PackedInputs;
-use crate::task::{Changes, Hold, Plan, Task, Trigger};
+use crate::task::{Changes, Digest, Hold, Plan, Task, Trigger};
 
 /// The plans that were made for admission.
 #[derive(Default)]
@@ -118,7 +119,7 @@ impl Runner {
             self.check_state(&run, StateAccess::Settle).await?;
             match admit(&run.candidate(Operation::Destroy)) {
                 Admission::Deny(denial) => Err(denial.into()),
-                _ => Ok(()),
+                _ => self.check_module(&run).await,
             }
         };
         request.within_timeout(check).await
@@ -128,10 +129,26 @@ impl Runner {
     pub async fn destroy(&self, request: &RunRequest) -> RunReport {
         let work = async {
             let run = self.prepare(request).await?;
+            self.check_module(&run).await?;
             let replayed = self.replay(&run, None).await?;
             self.admit_and_apply(replayed.as_ref().unwrap_or(&run), Operation::Destroy).await
         };
         self.report(request, Trigger::Destroy, work).await
+    }
+
+    /// Destroy-time provisioners run only while their resource is in the module.
+    async fn check_module(&self, run: &Prepared<'_>) -> Result<(), RunError> {
+        let now = Digest::of(&(self.store.key().expose(), run.module));
+        let last = run.before.revisions.newest().and_then(|it| it.content.module_digest);
+        if last.is_none_or(|last| last == now) {
+            return Ok(());
+        }
+        // If it cannot be planned, the destroy may still work, or else says what is wrong.
+        let inspect = |job| async move { self.driver.inspect(&job, Intent::Converge).await };
+        match best_trial(&run.job, inspect).await {
+            Ok((_, plan)) => Ok(require_module(&plan)?),
+            Err(_) => Ok(()),
+        }
     }
 
     async fn apply_if_due(

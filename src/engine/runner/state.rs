@@ -51,7 +51,7 @@ impl Runner {
     ) -> Result<&'r CheckedState, RunError> {
         let check = async || {
             let found = self.driver.read_state(&run.job, access).await?;
-            Ok(self.assess(run, found.as_ref()).await)
+            Ok(self.assess(run, found.as_ref(), access).await)
         };
         run.state.get_or_try_init(check).await
     }
@@ -61,17 +61,22 @@ impl Runner {
     pub(super) async fn accept_peek(&self, run: &Prepared<'_>, seen: Option<Option<State>>) {
         let Some(Some(state)) = seen else { return };
         if run.before.revisions.expected_state().is_some_and(|it| it.is_exactly(&state.summary)) {
-            _ = run.state.set(self.assess(run, Some(&state)).await);
+            _ = run.state.set(self.assess(run, Some(&state), StateAccess::Settle).await);
         }
     }
 
     /// Whether the state shows no fault. `None` if it would take Terraform to tell.
     pub(super) async fn peek_for_fault(&self, run: &Prepared<'_>) -> Option<bool> {
         let found = self.driver.peek_state(&run.job.task).await?;
-        Some(self.assess(run, found.as_ref()).await.assessment.fault.is_some())
+        Some(self.assess(run, found.as_ref(), StateAccess::Settle).await.assessment.fault.is_some())
     }
 
-    async fn assess(&self, run: &Prepared<'_>, found: Option<&State>) -> CheckedState {
+    async fn assess(
+        &self,
+        run: &Prepared<'_>,
+        found: Option<&State>,
+        access: StateAccess,
+    ) -> CheckedState {
         let (task, found) = (&*run.job.task, found.map(|state| self.storable(state)));
         let mut expected = run.before.revisions.expected_state();
         let is_newer = |time| expected.as_ref().is_none_or(|it| it.time < time);
@@ -83,8 +88,12 @@ impl Runner {
             _ => None,
         };
         let copy = copy.map(|StateCopy { state, time }| (self.storable(&state), time));
-        // A newer copy shows an apply that the store has lost, as in a restore of Consul.
-        if let Some((summary, time)) = copy.as_ref().filter(|(_, time)| is_newer(*time)) {
+        // A later copy of the same state shows an apply that the store has lost, as in a restore
+        // of Consul.
+        let follows = |copy| expected.as_ref().is_none_or(|it| it.mismatch(Some(copy)).is_none());
+        if let Some((summary, time)) =
+            copy.as_ref().filter(|(copy, time)| is_newer(*time) && follows(copy))
+        {
             expected = Some(ExpectedState { time: *time, record: Some(summary.record(*time)) });
         }
         let expected =
@@ -101,16 +110,24 @@ impl Runner {
                 && *host == host_name()
                 && Store::is_in_use(dir.as_ref())
         };
+        // A review beside the daemon, from a checkout of its own, is no rival.
+        let would_apply = self.is_daemon || access != StateAccess::Visit;
         let evidence = StateEvidence {
             found: found.as_ref(),
             expected: expected.as_ref(),
             has_copy: copy.as_ref().is_some_and(fits),
             signature: run.signature.as_ref(),
             recorded: run.before.definition.as_ref(),
-            is_signer_running: signer.is_some_and(is_running),
+            is_signer_running: would_apply && signer.is_some_and(is_running),
             orphans: &self.orphans,
         };
         let assessment = assess(&run.request.task, &run.request.inputs, &evidence);
+        if let (Some(old), None, None) = (&task.moved_from, &found, &expected) {
+            tracing::warn!(
+                task_name = %task.name, moved_from = %old,
+                "`moved_from` names no state, so all is built anew; it must be the task's first name"
+            );
+        }
         if run.before.definition.is_none() {
             run.note_module_change(found.as_ref().and_then(|it| it.signature.as_ref()));
         }
@@ -173,7 +190,8 @@ impl Runner {
         let restore = async {
             let run = self.prepare(request).await?;
             let found = self.driver.read_state(&run.job, StateAccess::Settle).await?;
-            let fault = self.assess(&run, found.as_ref()).await.assessment.fault;
+            let fault =
+                self.assess(&run, found.as_ref(), StateAccess::Settle).await.assessment.fault;
             let fault = fault.ok_or(RunError::NothingToRestore)?;
             let copies = self.driver.copies().filter(|_| fault.can_restore);
             copies.ok_or(RunError::NoCopy(fault.finding))?.restore(&run.job, found).await?;
@@ -187,6 +205,13 @@ impl Runner {
     pub fn remove_state_copy(&self, task: &Task) {
         if let Some(Err(error)) = self.driver.copies().map(|copies| copies.remove(task)) {
             tracing::warn!(task_name = %task.name, %error, "cannot remove the copy of the state");
+        }
+    }
+
+    /// For a machine that is forgotten while it may exist.
+    pub fn set_state_copy_aside(&self, task: &Task) {
+        if let Some(Err(error)) = self.driver.copies().map(|copies| copies.set_aside(task)) {
+            tracing::warn!(task_name = %task.name, %error, "cannot rename the copy of the state");
         }
     }
 

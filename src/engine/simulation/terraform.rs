@@ -345,6 +345,10 @@ impl Driver for ModelTerraform {
 
 #[async_trait]
 impl StateCopies for ModelTerraform {
+    fn names(&self) -> Vec<String> {
+        unreachable!("only machine sets ask, and they are not simulated")
+    }
+
     fn time(&self, task: &Task) -> Option<Timestamp> {
         self.with(task, |workspace| workspace.copy.as_ref().map(|(_, time)| *time))
     }

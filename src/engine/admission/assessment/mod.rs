@@ -115,10 +115,11 @@ fn describe(lineage: &str, serial: u64, resources: Option<usize>) -> String {
     format!("serial {serial} of lineage {lineage}{}", resources.unwrap_or_default())
 }
 
-/// Two daemons that share a state undo each other's work for as long as both run.
+/// A daemon undoes the work of any other tfsync on its state, for as long as it runs.
 fn running_rival(name: &TaskName, evidence: &StateEvidence) -> Option<StateFault> {
     let (own, signer) = (evidence.signature?, evidence.found?.signature.as_ref()?);
-    let is_other = own.daemon.as_ref()?.store != signer.daemon.as_ref()?.store;
+    let store = signer.daemon.as_ref()?.store;
+    let is_other = own.daemon.as_ref().is_none_or(|own| own.store != store);
     (is_other && evidence.is_signer_running).then(|| StateFault {
         finding: foreign(signer) + ", which is still running",
         ways_out: ways_out_of_sharing(name),
