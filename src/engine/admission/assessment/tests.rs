@@ -123,7 +123,8 @@ fn a_daemon_that_runs_on_this_machine_holds_even_an_identical_one() {
         StateEvidence { found: Some(&state), is_signer_running: true, ..own.knows_nothing() };
     assert!(own.verdict(evidence).contains("which is still running"));
     let job = job(same());
-    assert_eq!(job.verdict(StateEvidence { signature: Some(&job.signature), ..evidence }), "fine");
+    let verdict = job.verdict(StateEvidence { signature: Some(&job.signature), ..evidence });
+    assert!(verdict.contains("which is still running"));
 }
 
 #[test]
