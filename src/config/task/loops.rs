@@ -13,7 +13,7 @@ const MAX_RESULT_MIB: usize = 256;
 const VALUE_BYTES: usize = 32;
 
 pub fn check(expression: &Expression) -> Result<(), String> {
-    let whole = Survey::of(|it| it.visit_expr(expression));
+    let whole = ExpressionSurvey::of(|it| it.visit_expr(expression));
     let mut loops = Loops { whole, repeats: 1, worst: 0 };
     loops.visit_expr(expression);
     match loops.worst > MAX_RESULT_MIB << 20 {
@@ -26,14 +26,14 @@ pub fn check(expression: &Expression) -> Result<(), String> {
 
 /// What a part of an expression holds.
 #[derive(Default)]
-struct Survey {
+struct ExpressionSurvey {
     bytes: usize,
     longest_text: usize,
     widest: usize,
     mentions: usize,
 }
 
-impl Survey {
+impl ExpressionSurvey {
     fn of(visit: impl FnOnce(&mut Self)) -> Self {
         let mut survey = Self::default();
         visit(&mut survey);
@@ -46,7 +46,7 @@ impl Survey {
     }
 }
 
-impl Visit for Survey {
+impl Visit for ExpressionSurvey {
     fn visit_expr(&mut self, node: &Expression) {
         self.bytes += VALUE_BYTES;
         self.widest = self.widest.max(width(node).unwrap_or(1));
@@ -70,7 +70,7 @@ impl Visit for Survey {
 }
 
 struct Loops {
-    whole: Survey,
+    whole: ExpressionSurvey,
     /// How often the enclosing loops repeat the expression that is being visited.
     repeats: usize,
     /// The largest estimate so far, in bytes.
@@ -78,7 +78,12 @@ struct Loops {
 }
 
 impl Loops {
-    fn enter(&mut self, collection: &Expression, body: Survey, visit: impl FnOnce(&mut Self)) {
+    fn enter(
+        &mut self,
+        collection: &Expression,
+        body: ExpressionSurvey,
+        visit: impl FnOnce(&mut Self),
+    ) {
         let (items, outer) = (width(collection).unwrap_or(self.whole.widest), self.repeats);
         let rounds = outer.saturating_mul(items.max(1));
         let each = body.mentions.saturating_mul(self.whole.longest_text).saturating_add(body.bytes);
@@ -94,13 +99,13 @@ impl Visit for Loops {
     fn visit_for_expr(&mut self, node: &ForExpr) {
         let parts = node.key_expr.iter().chain([&node.value_expr]);
         let parts = parts.chain(node.cond.as_ref().map(|cond| &cond.expr));
-        let body = Survey::of(|survey| parts.for_each(|part| survey.visit_expr(part)));
+        let body = ExpressionSurvey::of(|survey| parts.for_each(|part| survey.visit_expr(part)));
         self.enter(&node.intro.collection_expr, body, |loops| visit::visit_for_expr(loops, node));
     }
 
     fn visit_for_directive(&mut self, node: &ForDirective) {
         let (collection, template) = (&node.for_expr.collection_expr, &node.for_expr.template);
-        let body = Survey::of(|survey| survey.visit_template(template));
+        let body = ExpressionSurvey::of(|survey| survey.visit_template(template));
         self.enter(collection, body, |loops| {
             loops.visit_expr(collection);
             loops.visit_template(template);

@@ -8,14 +8,14 @@ use crate::engine::daemon::TaskStatus;
 use crate::task::Outcome;
 
 #[derive(Default)]
-pub struct Operator {
+pub struct OnCall {
     /// The services that each task has ever been defined with.
     services: BTreeMap<Name, BTreeSet<Name>>,
     /// The tasks whose state has been lost or rolled back, and not restored yet.
     pub damaged: BTreeSet<Name>,
 }
 
-impl Operator {
+impl OnCall {
     pub fn sees(&mut self, definition: &Definition) {
         self.services.entry(definition.name).or_default().insert(definition.service);
     }

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use super::expected::{CallResult, Effect, Expected};
 use super::faults::Faults;
 use super::history::{Call, Definition, Name, Step, TASKS};
-use super::operator::Operator;
+use super::operator::OnCall;
 use super::process::{self, Process, ProcessEnd, Surroundings};
 use super::terraform::{Mishap, ModelTerraform, RESOURCES_FILE, Resources};
 use crate::catalog::ModelCatalog;
@@ -47,7 +47,7 @@ pub struct World {
     /// of their applies then.
     undisturbed: BTreeMap<Name, usize>,
     is_at_rest: bool,
-    operator: Operator,
+    operator: OnCall,
 }
 
 impl World {
@@ -73,7 +73,7 @@ impl World {
             expected: [Expected::default()].into(),
             undisturbed: BTreeMap::new(),
             is_at_rest: false,
-            operator: Operator::default(),
+            operator: OnCall::default(),
         };
         std::fs::create_dir(&world.around.module).unwrap();
         world.put_module_back();
