@@ -199,7 +199,7 @@ fn a_restart_with_a_lower_index_is_ridden_out_and_logged_once() {
     assert_eq!(world.attempts("lb"), 1);
     consul.restart();
     consul.register("web", "after");
-    world.expect("lb", &["after"]);
+    world.expect("lb", &["after", "before"]);
     daemon.expect_log("the catalog is back");
     for line in ["the catalog is lost", "the catalog is back"] {
         assert_eq!(daemon.log().matches(line).count(), 1, "{line}");

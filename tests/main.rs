@@ -46,6 +46,7 @@ mod packaging;
 mod panos;
 mod providers;
 mod registration;
+mod removals;
 mod rendering;
 mod review;
 mod secrets;

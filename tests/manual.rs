@@ -208,7 +208,7 @@ fn follow(page: &Page) {
             let mut shell = world.command("sh");
             shell.current_dir(world.path(PROJECT)).arg("-c").arg(format!("{command} 2>&1"));
             let Outcome { code, stdout, .. } = Outcome::with_stdin(&mut shell, "yes\n");
-            let is_right = (code != 0) == shown.contains("Error:")
+            let is_right = (code != 0) == (shown.contains("Error:") || shown.contains("[ERROR]"))
                 && (shown.trim().is_empty() || shows(shown, &stdout));
             assert!(is_right, "{place}: `{command}` exits with {code}, and prints:\n{stdout}");
         }

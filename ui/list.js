@@ -10,6 +10,7 @@ const RANKS = {
   held: 0,
   failing: 1,
   rejected: 1,
+  retaining: 1,
   stale: 2,
   drifted: 2,
   skipping: 2,

@@ -15,6 +15,7 @@ type ConditionType =
   | "rejected"
   | "stale"
   | "drifted"
+  | "retaining"
   | "skipping"
   | "waiting"
   | "starting";

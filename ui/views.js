@@ -43,6 +43,7 @@ const TONES = {
   orphaned: "warn",
   stale: "warn",
   drifted: "warn",
+  retaining: "warn",
   skipping: "warn",
   failing: "bad",
   failed: "bad",

@@ -17,6 +17,22 @@ groups:
         annotations:
           summary: tfsync cannot read the catalog {{ $labels.catalog }}, and keeps its last answers
 
+      - alert: TfsyncInstancesRetained
+        expr: tfsync_task_retained > 0
+        for: 1m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $labels.task }} keeps instances that are failing or gone; see `tfsync task status`"
+
+      - alert: TfsyncPlanRejected
+        expr: tfsync_task_rejected == 1 and tfsync_task_enabled == 1
+        for: 1h
+        labels:
+          severity: ticket
+        annotations:
+          summary: "{{ $labels.task }} differs from its catalog, since its last plan was rejected"
+
       - alert: TfsyncEntrySkipped
         expr: tfsync_task_skipped > 0 and tfsync_task_enabled == 1
         for: 5m

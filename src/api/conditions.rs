@@ -23,6 +23,7 @@ pub enum ConditionType {
     Held,
     Failing,
     Rejected,
+    Retaining,
     Stale,
     Drifted,
     Skipping,
@@ -73,7 +74,8 @@ pub fn has(conditions: &[StatusCondition], kind: ConditionType) -> bool {
 
 pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
     use ConditionType::{
-        Disabled, Drifted, Failing, Held, Orphaned, Rejected, Skipping, Starting, Waiting,
+        Disabled, Drifted, Failing, Held, Orphaned, Rejected, Retaining, Skipping, Starting,
+        Waiting,
     };
     let TaskStatus { task, hold, runs, stale, drift, skipped, waiting_for, starting, .. } = status;
     let new = StatusCondition::new;
@@ -86,6 +88,7 @@ pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
             Outcome::Rejected => Some(new(Rejected, &run.error()?).since(run.end_time)),
             _ => None,
         }),
+        status.retention.as_ref().map(|it| new(Retaining, &it.describe()).since(it.since)),
         stale.as_ref().map(StatusCondition::stale),
         drift
             .as_ref()

@@ -30,4 +30,4 @@ pub use error::{ErrorDetail, ErrorReply};
 pub use error_code::ErrorCode;
 pub use machine_sets::MachineSetStatus;
 pub use server::ApiServer;
-pub use task_status::{HoldSummary, Status};
+pub use task_status::{HoldSummary, RetentionSummary, Status};

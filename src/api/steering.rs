@@ -3,10 +3,10 @@
 use axum::Json;
 use axum::http::StatusCode;
 use serde::Deserialize;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Accepted, ApiError};
-use super::extract::{Body, NamedTask, TaskPath};
+use super::extract::{Body, NamedTask, Params, TaskPath};
 use super::runs::RunReply;
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
@@ -14,21 +14,32 @@ use crate::machines::Fleet;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HoldChoice {
-    /// The id of the hold that was reviewed.
+    /// The id of the hold that was reviewed, or for an approval that of `retained`.
     pub id: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct SyncParams {
+    /// Answers for the instances of this service alone.
+    service: Option<String>,
 }
 
 /// Wait until the catalog as it is now has been applied
 #[utoipa::path(
-    post, path = "/v1/tasks/{name}/sync", operation_id = "sync_task", params(TaskPath),
+    post, path = "/v1/tasks/{name}/sync", operation_id = "sync_task", params(TaskPath, SyncParams),
     responses(
         (status = 200, body = Accepted),
-        (status = 409, body = ApiError, description = "The task is held or disabled"),
+        (status = 409, body = ApiError, description = "The task is held or disabled, or retains instances"),
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn sync(daemon: Handle, NamedTask(name): NamedTask) -> Result<Json<Accepted>, ApiError> {
-    daemon.sync(name).await?;
+pub async fn sync(
+    daemon: Handle,
+    NamedTask(name): NamedTask,
+    Params(params): Params<SyncParams>,
+) -> Result<Json<Accepted>, ApiError> {
+    daemon.sync(name, params.service).await?;
     Ok(Accepted::reply())
 }
 
@@ -49,7 +60,7 @@ pub async fn cancel(
     Ok(Accepted::reply())
 }
 
-/// Apply exactly the plan of a hold, and wait for the result
+/// Apply exactly the plan of a hold, or let retained instances go, and wait for the result
 #[utoipa::path(
     post, path = "/v1/tasks/{name}/approve", operation_id = "approve_hold", params(TaskPath),
     request_body = HoldChoice,

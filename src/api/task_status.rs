@@ -18,8 +18,8 @@ use crate::engine::daemon::TaskStatus;
 use crate::sensitive::redact_urls;
 use crate::task::{Changes, Plan, Run, Skipped, Stale, TaskName, Trigger};
 
-/// How many skipped entries a status lists. The metric counts them all, and the log names them all.
-const MAX_SKIPPED: usize = 100;
+/// How many skipped or retained entries a status lists. The metrics count them all.
+const MAX_LISTED: usize = 100;
 
 /// A task's health, judged by its latest runs alone, as in CTS.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -61,6 +61,8 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<HoldSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub retained: Option<RetentionSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<PendingPlan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphaned: Option<OrphanSummary>,
@@ -79,6 +81,22 @@ pub struct HoldSummary {
     pub can_restore: bool,
     #[serde(flatten)]
     pub pending: PendingPlan,
+}
+
+/// What stays as last applied, although the catalog no longer offers it.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct RetentionSummary {
+    /// To approve it lets them go.
+    pub id: String,
+    pub reason: String,
+    /// The keys of the first hundred.
+    pub instances: Vec<String>,
+    pub count: usize,
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    /// When the last wait ends; `null` if time alone does not end it.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
 }
 
 /// What a task that is gone from the configuration has left.
@@ -227,12 +245,20 @@ impl Status {
             next_retry,
             owner: owner.id,
             stale: status.stale,
-            skipped: status.skipped.iter().take(MAX_SKIPPED).cloned().collect(),
+            skipped: status.skipped.iter().take(MAX_LISTED).cloned().collect(),
             hold: status.hold.map(|hold| HoldSummary {
                 id: hold.id.clone(),
                 reason: hold.reason.clone(),
                 can_restore: hold.state_fault.is_some_and(|fault| fault.can_restore),
                 pending: pending(hold.since, &hold.plan),
+            }),
+            retained: status.retention.map(|it| RetentionSummary {
+                id: it.id.clone(),
+                reason: it.reason.clone(),
+                instances: it.keys.iter().take(MAX_LISTED).cloned().collect(),
+                count: it.keys.len(),
+                since: it.since,
+                until: it.until,
             }),
             drift: status.drift.map(|drift| pending(drift.since, &drift.plan)),
             orphaned: status.orphan.map(|it| OrphanSummary {

@@ -36,7 +36,7 @@ pub use self::saved::Saved;
 use self::watch::Readers;
 pub use self::watch::Watch;
 use crate::config::CatalogConfig;
-use crate::task::{Query, Snapshot, Stale};
+use crate::task::{Data, Query, Snapshot, Stale};
 
 /// Every configured catalog.
 #[derive(Clone)]
@@ -136,12 +136,28 @@ impl Catalogs {
         query: &Query,
         node: Option<&str>,
     ) -> Result<Option<String>, CatalogError> {
-        let Some(Catalog { source: Source::Consul(consul), .. }) = self.by_name.get(&query.catalog)
-        else {
-            return Ok(None);
-        };
+        let Some(consul) = self.consul(query) else { return Ok(None) };
         let reason = consul.why_node_may_be_hidden(query, node).await;
         reason.map_err(|failure| CatalogError::new(&query.catalog, failure))
+    }
+
+    /// Whether the catalog leaves out what may not be read, without saying so.
+    pub fn can_hide(&self, query: &Query) -> bool {
+        self.consul(query).is_some()
+    }
+
+    /// Fails unless the catalog would show these entries in its answer to `query`, if it had them.
+    pub async fn confirm_gone(&self, query: &Query, entries: &Data) -> Result<(), CatalogError> {
+        let Some(consul) = self.consul(query) else { return Ok(()) };
+        let confirmed = consul.confirm_gone(query, entries).await;
+        confirmed.map_err(|failure| CatalogError::new(&query.catalog, failure))
+    }
+
+    fn consul(&self, query: &Query) -> Option<&ConsulCatalog> {
+        match &self.by_name.get(&query.catalog)?.source {
+            Source::Consul(consul) => Some(consul),
+            _ => None,
+        }
     }
 
     /// As `watch`, and each snapshot says what its instances' host names resolve to.

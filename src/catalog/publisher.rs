@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::Observation;
 use super::outages::{Outage, Outages};
 use crate::sensitive::redact_urls;
-use crate::task::{Data, Snapshot, Stale};
+use crate::task::{Data, InstanceView, Snapshot, Stale};
 
 /// Why a read gave no answer. The text says what went wrong and what to do, but not in which catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,7 @@ pub(super) struct Read {
 pub(super) struct Publisher {
     channels: Arc<Channels>,
     outage: Outage,
+    view: InstanceView,
 }
 
 /// What a publisher shares with its watches.
@@ -74,8 +75,8 @@ impl Read {
 }
 
 impl Publisher {
-    pub(super) fn new(channels: Arc<Channels>, outages: Arc<Outages>) -> Self {
-        Self { channels, outage: Outage::new(outages) }
+    pub(super) fn new(channels: Arc<Channels>, outages: Arc<Outages>, view: InstanceView) -> Self {
+        Self { channels, outage: Outage::new(outages), view }
     }
 
     /// To be called before the catalog is asked.
@@ -120,6 +121,7 @@ impl Publisher {
         self.outage.set(failure.as_ref());
         let reason = failure.as_ref().map(ReadFailure::reason);
         let before = self.channels.observed.borrow().snapshot.clone();
+        let snapshot = snapshot.map(|snapshot| snapshot.viewed(&self.view));
         let changed = snapshot.filter(|snapshot| Some(snapshot) != before.as_deref()).map(Arc::new);
         // The selection and its digest are made here, so that the daemon's loop finds them ready.
         changed.iter().for_each(|snapshot| _ = snapshot.selected().digest());

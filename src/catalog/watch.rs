@@ -71,7 +71,8 @@ impl Readers {
         let reader = readers.get(query).and_then(Weak::upgrade).unwrap_or_else(|| {
             let query = Arc::new(query.clone());
             let channels = Arc::new(Channels::default());
-            let task = tokio::spawn(serve(Publisher::new(channels.clone(), outages)));
+            let task =
+                tokio::spawn(serve(Publisher::new(channels.clone(), outages, query.view.clone())));
             let reader = Arc::new(Reader {
                 query: query.clone(),
                 channels,

@@ -52,6 +52,7 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
     }
     let rows = tasks.iter().zip(&results).map(|(task, result)| match result {
         Ok(changes) => (&task.name, "applied", changes.to_string()),
+        Err(TaskFailure::Retains(what)) => (&task.name, "retains", what.clone()),
         Err(TaskFailure::Held(reason)) => (&task.name, "held", reason.clone()),
         Err(TaskFailure::Failed(_)) => (&task.name, "failed", String::new()),
     });
@@ -84,7 +85,9 @@ pub fn select(all: Vec<RegisteredTask>, names: &[String]) -> Result<(Tasks, Task
 pub fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, ExitError> {
     let failed =
         tasks.iter().zip(results).filter_map(|(task, result)| match result.as_ref().err()? {
-            held @ TaskFailure::Held(_) => Some(format!("{} ({held})", task.name)),
+            held @ (TaskFailure::Held(_) | TaskFailure::Retains(_)) => {
+                Some(format!("{} ({held})", task.name))
+            }
             TaskFailure::Failed(_) => Some(task.name.to_string()),
         });
     let failed: Vec<String> = failed.collect();

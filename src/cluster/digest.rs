@@ -6,14 +6,14 @@
 use serde_json::{Value, json};
 
 use crate::task::spec::SpecValue;
-use crate::task::{Digest, MachineSet, Provider, Secret, Subject, Task, Values};
+use crate::task::{Digest, MachineSet, Provider, RemovalPolicy, Secret, Subject, Task, Values};
 
 /// Covers the task's spec, and all that it takes from variable files and from other blocks.
 pub fn of_task(task: &Task, key: &Secret) -> Digest {
     let task = task.anywhere();
     let feeds = task.inputs.iter().flat_map(|input| &input.feeds);
     let catalogs = feeds.map(|feed| [&feed.query.catalog, &feed.key_suffix]);
-    let parts = json!({
+    let mut parts = json!({
         "spec": task.spec,
         "variables": task.variables.digest(),
         "providers": Vec::from_iter(task.providers.iter().map(provider)),
@@ -21,6 +21,9 @@ pub fn of_task(task: &Task, key: &Secret) -> Digest {
         "catalogs": Vec::from_iter(catalogs),
         "service_blocks": task.service_blocks.to_json(),
     });
+    if task.removal != RemovalPolicy::DEFAULT {
+        parts["removal"] = json!(task.removal);
+    }
     Digest::of(&(key.expose(), parts))
 }
 

@@ -13,8 +13,8 @@ use super::syntax::SyntaxNode;
 use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
 use super::{DriverConfig, syslog};
-use super::{api, buffer, cluster, consul, driver, task};
-use crate::task::{Task, TaskName};
+use super::{api, buffer, cluster, consul, driver, spec, task};
+use crate::task::{RemovalPolicy, Task, TaskName};
 
 /// How many tasks one may depend on, directly or not. Each task keeps a list of them.
 const MAX_UPSTREAM: usize = 1000;
@@ -61,6 +61,7 @@ pub fn decode(files: &[SyntaxNode], host: &Host, report: &Report) -> (Config, ta
         host: host.clone(),
         working_dir,
         buffer: buffer::top_level(root.block("buffer_period")),
+        removal: RemovalPolicy::DEFAULT.overridden_by(spec::read(root.block("removal"))),
         providers: ProviderBlocks::decode(&mut root, driver.required_providers),
         services: task::ServiceBlocks::decode(&mut root),
         catalogs,

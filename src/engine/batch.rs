@@ -23,6 +23,9 @@ pub type Attempt<T> = Result<T, TaskFailure>;
 pub enum TaskFailure {
     #[error("held: {0}")]
     Held(String),
+    /// All else has been applied.
+    #[error("{0}")]
+    Retains(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -33,7 +36,8 @@ pub enum BatchProgress<'a> {
     Ended(&'a TaskName),
 }
 
-/// Applies each task, whether or not anything has changed. A hold is a failure.
+/// Applies each task, whether or not anything has changed. A hold is a failure, and so is an
+/// instance that is retained.
 pub async fn once(
     engine: &Engine,
     tasks: &[Arc<Task>],
@@ -42,12 +46,17 @@ pub async fn once(
 ) -> Vec<Attempt<Changes>> {
     let apply = async |task: &Arc<Task>, pipeline: &Pipeline| {
         let inputs = pipeline.inputs_from_store(&engine.runner.store, async |_| Ok(None)).await;
-        let inputs = inputs.map_err(|error| failed(&task.name, &error))?;
+        let (inputs, record) = inputs.map_err(|error| failed(&task.name, &error))?;
+        let stored = engine.runner.store.set_removals(&task.name, record.stored().as_ref()).await;
+        stored.map_err(|error| failed(&task.name, &error))?;
         let request = RunRequest::new(task.clone(), inputs, &engine.stop.interrupt);
         let request = RunRequest { lease: lease.clone(), ..request };
         let run = engine.runner.converge(&request, Trigger::Once, true).await.run;
         match run.outcome {
-            Outcome::Applied { changes } => Ok(changes),
+            Outcome::Applied { changes } => match &request.inputs.findings().retention {
+                Some(retention) => Err(TaskFailure::Retains(retention.describe())),
+                None => Ok(changes),
+            },
             Outcome::Held { reason, .. } => Err(TaskFailure::Held(reason)),
             _ => Err(TaskFailure::Failed(run.error().unwrap_or_default())),
         }
@@ -79,7 +88,7 @@ pub async fn inspect(
     let plan = async |task: &Arc<Task>, pipeline: &Pipeline| {
         tracing::info!(task_name = %task.name, "inspecting task");
         let inputs = pipeline.inputs_from_store(&engine.runner.store, &from_state).await;
-        let inputs = inputs.map_err(|error| failed(&task.name, &error))?;
+        let (inputs, _) = inputs.map_err(|error| failed(&task.name, &error))?;
         let request = RunRequest::new(task.clone(), inputs, &engine.stop.interrupt);
         let inspection = engine.runner.inspect(&request, Intent::Converge).await;
         inspection.map(|it| it.review).map_err(|error| failed(&task.name, &error))
@@ -140,7 +149,10 @@ async fn each_task<T>(
         }
         let Some((name, result)) = running.next().await else { break };
         watch(BatchProgress::Ended(&name));
-        let verdict = if result.is_ok() { Verdict::Applied } else { Verdict::Failed };
+        let verdict = match result {
+            Ok(_) | Err(TaskFailure::Retains(_)) => Verdict::Applied,
+            Err(_) => Verdict::Failed,
+        };
         events.push(Event::Finished(name.clone(), verdict));
         results.insert(name, result);
     }

@@ -59,7 +59,7 @@ pub async fn render(
         let pipeline = Pipeline::open(task, catalogs, driver);
         pipeline.refresh().await.map_err(|error| failed(name, &error))?;
         let inputs = pipeline.inputs_from_store(store, async |_| Ok(None)).await;
-        let inputs = inputs.map_err(|error| failed(name, &error))?;
+        let (inputs, _) = inputs.map_err(|error| failed(name, &error))?;
         let site = Site {
             backend,
             source: module_source(task),

@@ -262,6 +262,7 @@ fn context(
         "sensitive_variables": site.sensitive_variables,
         "module": Attribute::all(&module, 1)?,
         "fed": fed,
+        "attributes": task.extra_attributes(),
         "exports_outputs": task.links.exports_outputs,
         "task_variables": task_variables,
         "marked": {},

@@ -24,6 +24,8 @@ pub enum Fact {
     Outputs,
     Hold,
     Definition,
+    /// What the task retains, and since when.
+    Removals,
     Machine,
     Scale,
     /// Whether a set's machines are known to be all in the store.
@@ -51,7 +53,7 @@ impl Fact {
         match kind {
             KeyKind::Task => &[
                 Created, Switch, Baseline, Deleted, Revisions, Current, Outputs, Hold, Definition,
-                Lost,
+                Removals, Lost,
             ],
             KeyKind::Machine => &[Machine, Revisions, Current, Outputs, Hold],
             KeyKind::Set => &[Scale, Surveyed, Lost],
@@ -93,6 +95,7 @@ impl fmt::Display for Fact {
             Self::Hold => "hold",
             Self::Machine => "machine",
             Self::Definition => "definition",
+            Self::Removals => "removals",
             Self::Scale => "scale",
             Self::Surveyed => "surveyed",
             Self::Lost => "lost",

@@ -8,12 +8,13 @@ use jiff::Timestamp;
 use super::Store;
 use super::error::StoreError;
 use super::fact::{Fact, FactUpdate};
-use super::key::StoreKey;
+use super::key::{KeyKind, StoreKey};
 use super::object::{self, PackedObject};
 use crate::files::blocking;
 use crate::task::{
     Applied, AppliedDefinition, ApplyResult, Completion, Digest, Hold, InputIndex, InputObjects,
-    Inputs, LastApply, Marking, Outputs, Revision, Revisions, StateRecord, StateSummary, TaskName,
+    Inputs, LastApply, Marking, Outputs, RemovalRecord, Revision, Revisions, StateRecord,
+    StateSummary, TaskName,
 };
 
 /// What the store has that decides whether a task is due, and whether it may run.
@@ -85,6 +86,10 @@ impl PackedInputs {
 }
 
 impl StoredApply {
+    pub fn is_empty(&self) -> bool {
+        self.index.is_none() && self.entries.is_none()
+    }
+
     /// Entries that cannot be read count as not recorded.
     pub fn unpack(&self) -> LastApply {
         let entries: LastApply =
@@ -122,6 +127,18 @@ impl Store {
 
     pub async fn applied(&self, name: &TaskName) -> Result<Option<Applied>, StoreError> {
         Ok(self.record(name).await?.applied)
+    }
+
+    pub async fn removals(&self, name: &TaskName) -> Result<Option<RemovalRecord>, StoreError> {
+        self.storage().get(&KeyKind::Task.key(name), Fact::Removals).await
+    }
+
+    pub async fn set_removals(
+        &self,
+        name: &TaskName,
+        record: Option<&RemovalRecord>,
+    ) -> Result<(), StoreError> {
+        self.storage().write(&KeyKind::Task.key(name), vec![Fact::Removals.set(record)]).await
     }
 
     pub async fn revisions(&self, name: &TaskName) -> Result<Revisions, StoreError> {

@@ -1,7 +1,7 @@
 //! A task that is ready to run: its spec, and what that resolves to in a configuration. It refers to
 //! nothing else, so two tasks that compare equal do the same thing.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::spec::{ServiceSpec, TaskSpec};
 use super::{
-    Backoff, Hook, Links, Query, Schedule, Secret, StringMap, TaskName, Values, Variable, Variables,
+    Backoff, ExtraAttribute, Hook, Links, Query, RemovalPolicy, Schedule, Secret, StringMap,
+    TaskName, Values, Variable, Variables,
 };
 use crate::sensitive;
 
@@ -41,6 +42,7 @@ pub struct Task {
     /// Filled in once all the tasks are known.
     pub links: Links,
     pub retry: Backoff,
+    pub removal: RemovalPolicy,
     pub hooks: Vec<Hook>,
     pub workspace: Workspace,
 }
@@ -173,6 +175,12 @@ impl Task {
         let all = self.variables.iter().chain(&self.arguments);
         let recognised = all.flat_map(|(name, value)| sensitive::secrets_in(name, value));
         declared.flat_map(sensitive::scalars).chain(recognised)
+    }
+
+    /// The attributes that `var.services` has beyond those of CTS.
+    pub fn extra_attributes(&self) -> BTreeSet<ExtraAttribute> {
+        let feeds = self.inputs.iter().flat_map(|input| &input.feeds);
+        feeds.flat_map(|feed| &feed.query.view.attributes).copied().collect()
     }
 
     /// The tasks whose outputs it takes.

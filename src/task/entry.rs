@@ -142,7 +142,9 @@ impl CatalogEntry for Arc<Instance> {
             ("node_meta", &self.node_meta),
             ("node_tagged_addresses", &self.node_tagged_addresses),
         ];
-        maps.into_iter().find_map(twin_keys)
+        let extra = [("checks", &self.checks), ("annotations", &self.annotations)];
+        let extra = extra.into_iter().filter_map(|(field, map)| Some((field, map.as_deref()?)));
+        maps.into_iter().chain(extra).find_map(twin_keys)
     }
 
     fn as_instance(&self) -> Option<&Arc<Instance>> {

@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 use super::entry::shown_key;
 use super::screen::{Screened, screen};
 use super::{
-    Data, Digest, Instance, LastApply, LeftOut, Node, Outputs, Role, Skipped, Snapshot, StringMap,
-    TaskName, Variable,
+    Data, Digest, Instance, InstanceView, LastApply, LeftOut, Node, Outputs, RemovalFindings, Role,
+    Skipped, Snapshot, StringMap, TaskName, Variable,
 };
 
 /// What a task takes of the answer to each of its queries, made fit for its module. It is cheap to
@@ -21,11 +21,12 @@ use super::{
 pub struct Inputs {
     pub(super) answers: Vec<Answer>,
     /// For each of `answers`, the snapshot as the catalog delivered it, with failing instances.
-    delivered: Vec<Arc<Snapshot>>,
-    /// The instances that screening dropped, each with the position of its answer.
-    unfit: Arc<[(usize, LeftOut)]>,
+    pub(super) delivered: Vec<Arc<Snapshot>>,
+    /// The instances that a later stage dropped, each with the position of its answer.
+    pub(super) unfit: Arc<[(usize, LeftOut)]>,
     pub(super) skipped: Arc<[Skipped]>,
     pub(super) outputs: BTreeMap<TaskName, Arc<Outputs>>,
+    pub(super) findings: RemovalFindings,
 }
 
 /// A catalog's answer to one query of a task, with what the task does with it.
@@ -36,6 +37,8 @@ pub struct Answer {
     pub user_meta: StringMap,
     pub key_suffix: String,
     pub ignore_changes: Vec<String>,
+    /// What was applied is fitted to it, where that stands in for an entry.
+    pub view: InstanceView,
     pub snapshot: Arc<Snapshot>,
 }
 
@@ -73,7 +76,7 @@ impl Inputs {
         }
         let Screened { skipped, unfit } = screen(&mut answers, last);
         let (skipped, unfit) = (skipped.into(), unfit.into());
-        Self { answers, delivered, unfit, skipped, outputs: BTreeMap::new() }
+        Self { answers, delivered, unfit, skipped, ..Self::default() }
     }
 
     /// Takes answers that have been selected and screened before.
@@ -107,6 +110,27 @@ impl Inputs {
     /// The outputs of the tasks that this one takes outputs from.
     pub fn outputs(&self) -> &BTreeMap<TaskName, Arc<Outputs>> {
         &self.outputs
+    }
+
+    /// What the stage that protects and damps has to say.
+    pub fn findings(&self) -> &RemovalFindings {
+        &self.findings
+    }
+
+    /// The inputs once they have been applied, so that nothing is left to object to.
+    pub fn into_applied(self) -> Self {
+        let findings = RemovalFindings { keeps_all_instances: true, ..RemovalFindings::default() };
+        Self { findings, ..self }
+    }
+
+    /// Whether both give the module the same instances of this service.
+    pub fn agree_on(&self, other: &Self, service: &str) -> bool {
+        let [own, theirs] = [self, other].map(|inputs| {
+            let mut all = inputs.services();
+            all.retain(|_, (it, _)| it.name.eq_ignore_ascii_case(service));
+            all
+        });
+        own == theirs
     }
 
     /// The entries that the module is not given as the catalog has them.
@@ -245,7 +269,7 @@ impl Inputs {
         index
     }
 
-    fn passed(&self) -> impl Iterator<Item = &Answer> {
+    pub(super) fn passed(&self) -> impl Iterator<Item = &Answer> {
         self.answers.iter().filter(|answer| answer.role.reaches_module())
     }
 }
@@ -317,8 +341,9 @@ mod tests {
 
     fn inputs(variable: Variable, role: Role, data: Data) -> Inputs {
         let snapshot = Arc::new(Snapshot::new(data));
-        let (user_meta, key_suffix, ignore_changes) = Default::default();
-        let answer = Answer { variable, role, user_meta, key_suffix, ignore_changes, snapshot };
+        let (user_meta, key_suffix, ignore_changes, view) = Default::default();
+        let answer =
+            Answer { variable, role, user_meta, key_suffix, ignore_changes, view, snapshot };
         Inputs::screened(vec![answer], Default::default)
     }
 

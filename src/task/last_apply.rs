@@ -65,7 +65,10 @@ impl LastApply {
             let tags = tags.iter().map(|tag| ("", tag.as_str()));
             !metas.iter().flat_map(|it| it.iter()).chain(tags).any(|(key, it)| is_secret(key, it))
         };
-        self.services.retain(|_, one| is_clean(&[&one.meta, &one.node_meta], &one.tags));
+        self.services.retain(|_, one| {
+            is_clean(&[&one.meta, &one.node_meta], &one.tags)
+                && one.annotations.as_ref().is_none_or(|it| is_clean(&[it], &[]))
+        });
         self.catalog_services.retain(|_, tags| is_clean(&[], tags));
         self.nodes.retain(|_, node| is_clean(&[&node.meta], &[]));
         self.consul_kv
@@ -88,6 +91,11 @@ impl LastApply {
         confirm(&mut self.nodes, &index);
         confirm(&mut self.consul_kv, &index);
         Self { index, ..self }
+    }
+
+    /// Whether at least the keys of an apply are here.
+    pub(super) fn is_known(&self) -> bool {
+        self.index != InputIndex::default()
     }
 
     /// What was applied for the entry that is `now` under `key`.

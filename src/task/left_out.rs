@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{Health, Instance, Skipped};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +22,8 @@ pub enum Exclusion {
     Maintenance { checks: Box<[String]> },
     /// The module cannot be given it, and nothing of the last apply stands in for it.
     Skipped(Box<Skipped>),
+    /// It was removed, and has not yet passed for `return_delay`.
+    Returning { until: Timestamp },
 }
 
 impl LeftOut {
@@ -46,6 +50,7 @@ impl fmt::Display for Exclusion {
                 checks
             }
             Self::Skipped(skipped) => return write!(f, "it is skipped: {}", skipped.reason),
+            Self::Returning { until } => return write!(f, "it must pass until {until:.0}"),
         };
         if checks.is_empty() { Ok(()) } else { write!(f, " (checks: {})", checks.join(", ")) }
     }

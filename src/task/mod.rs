@@ -17,6 +17,7 @@ mod name;
 mod outputs;
 mod query;
 mod recorded_inputs;
+mod removal;
 mod revision;
 mod run;
 mod run_result;
@@ -31,6 +32,8 @@ mod snapshot;
 pub mod spec;
 mod state;
 mod variables;
+mod view;
+mod watches;
 
 pub use applied_definition::AppliedDefinition;
 pub use caller::Caller;
@@ -54,6 +57,10 @@ pub use outputs::Outputs;
 pub use query::{
     Addresses, Objects, Pattern, Query, Selector, Subject, Variable, filters_by_health,
 };
+pub use removal::{
+    AppliedEntries, Continuity, GoneEntries, HiddenEntries, RemovalFindings, RemovalPolicy,
+    RemovalRecord, RemovalStage, Retention,
+};
 pub use revision::{
     Applied, ApplyResult, Completion, InputObjects, Marking, Revision, RevisionContent, Revisions,
 };
@@ -68,6 +75,8 @@ pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
 pub use spec::{Approval, Guard, TaskSpec};
 pub use state::{ExpectedState, StateMismatch, StateRecord, StateSummary};
 pub use variables::Variables;
+pub use view::{ExtraAttribute, InstanceView};
+pub use watches::Watches;
 
 /// A map of strings, in the order of its keys.
 pub type StringMap = std::collections::BTreeMap<String, String>;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::StringMap;
+use super::{InstanceView, StringMap};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
@@ -16,6 +16,7 @@ pub struct Query {
     pub datacenter: Option<String>,
     pub namespace: Option<String>,
     pub objects: Objects,
+    pub view: InstanceView,
     pub subject: Subject,
 }
 
@@ -76,8 +77,8 @@ pub enum Variable {
 impl Query {
     /// Makes a query in the catalog's own datacenter and namespace.
     pub fn new(catalog: &str, subject: Subject) -> Self {
-        let (datacenter, namespace, objects) = Default::default();
-        Self { catalog: catalog.to_owned(), datacenter, namespace, objects, subject }
+        let (datacenter, namespace, objects, view) = Default::default();
+        Self { catalog: catalog.to_owned(), datacenter, namespace, objects, view, subject }
     }
 }
 

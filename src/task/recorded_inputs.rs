@@ -16,16 +16,11 @@ impl Inputs {
     /// Inputs that feed each of these variables, with nothing.
     pub fn feeding(variables: &[Variable]) -> Self {
         let answer = |variable: &Variable| {
-            let data = match variable {
-                Variable::Services => Data::Services(Entries::new()),
-                Variable::CatalogServices => Data::CatalogServices(Entries::new()),
-                Variable::ConsulKv => Data::Kv(Entries::new()),
-                Variable::Nodes => Data::Nodes(Entries::new()),
-            };
-            let (user_meta, key_suffix, ignore_changes) = Default::default();
+            let data = Data::empty(*variable);
+            let (user_meta, key_suffix, ignore_changes, view) = Default::default();
             let (variable, role, snapshot) =
                 (*variable, Role::Condition, Snapshot::new(data).into());
-            Answer { variable, role, user_meta, key_suffix, ignore_changes, snapshot }
+            Answer { variable, role, user_meta, key_suffix, ignore_changes, view, snapshot }
         };
         Self::of_answers(variables.iter().map(answer).collect())
     }
@@ -49,7 +44,7 @@ impl Inputs {
     }
 }
 
-/// Each entry goes to the answer that has its key now, or else to the first that could have it.
+/// Each entry goes to the answer that has its key now, or else to the first of its catalog.
 /// Says whether every entry found a place and a value.
 fn put_back<V: CatalogEntry>(
     answers: &mut [Answer],
@@ -65,8 +60,9 @@ fn put_back<V: CatalogEntry>(
             let own_key = key.strip_suffix(&answer.key_suffix)?;
             Some((V::within(answer.snapshot.data())?.get(own_key), own_key, entries))
         });
-        let placed =
-            fitting.min_by_key(|(now, ..)| now.is_none()).and_then(|(now, own_key, entries)| {
+        let placed = fitting
+            .min_by_key(|(now, own_key, _)| (now.is_none(), own_key.len()))
+            .and_then(|(now, own_key, entries)| {
                 entries.insert(own_key.to_owned(), V::applied(record).get(key).or(now)?.clone());
                 Some(())
             });
@@ -79,7 +75,7 @@ fn put_back<V: CatalogEntry>(
                 entries.entry(key.to_owned()).or_insert_with(|| wanted.clone());
             }
         }
-        answer.snapshot = Snapshot::new(V::data(entries)).into();
+        answer.snapshot = Snapshot::new(V::data(entries)).viewed(&answer.view).into();
     }
     is_complete
 }

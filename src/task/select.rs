@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::entry::are_plain;
-use super::{Data, Health, Instance, LeftOut, Snapshot, by_key};
+use super::{Data, LeftOut, Snapshot, by_key};
 
 /// A snapshot, split into the instances that a task takes and the others.
 #[derive(Clone, Debug)]
@@ -16,11 +16,6 @@ pub(super) struct Selected {
 }
 
 impl Snapshot {
-    /// Whether a task takes this instance of the snapshot.
-    pub fn selects(&self, instance: &Instance) -> bool {
-        instance.status == Health::Passing || self.is_filtered_by_health()
-    }
-
     /// The snapshot as it would be if the catalog had only the instances that a task takes.
     pub fn selected(self: &Arc<Self>) -> &Arc<Self> {
         self.split().map_or(self, |split| &split.taken)
@@ -61,7 +56,9 @@ impl Selected {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::task::{Answer, Exclusion, Inputs, LastApply, Role, StringMap, Variable};
+    use crate::task::{
+        Answer, Exclusion, Health, Inputs, Instance, LastApply, Role, StringMap, Variable,
+    };
 
     fn instance(id: &str, node: &str, status: Health) -> Instance {
         Instance { id: id.into(), node: node.into(), name: "web".into(), status, ..<_>::default() }
@@ -72,9 +69,10 @@ mod tests {
     }
 
     fn inputs(role: Role, snapshot: impl Into<Arc<Snapshot>>) -> Inputs {
-        let (user_meta, key_suffix, ignore_changes) = Default::default();
+        let (user_meta, key_suffix, ignore_changes, view) = Default::default();
         let (variable, snapshot) = (Variable::Services, snapshot.into());
-        let answer = Answer { variable, role, user_meta, key_suffix, ignore_changes, snapshot };
+        let answer =
+            Answer { variable, role, user_meta, key_suffix, ignore_changes, view, snapshot };
         Inputs::screened(vec![answer], LastApply::default)
     }
 

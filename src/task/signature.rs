@@ -2,13 +2,12 @@
 //! tfsync that has no record of that apply can still tell its own state from another's, and an
 //! edit from a change of the catalog. It holds no secret, and no change of the catalog changes it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Digest, Feed, Input, Inputs, Pattern, Provider, Selector, Subject, Task};
+use super::{Digest, Provider, Task, Watches};
 use crate::sensitive::{redact, redact_urls};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,8 +16,7 @@ pub struct Signature {
     pub module: ModuleIdentity,
     /// A short digest of the arguments, the variables and the providers' settings.
     pub settings: u32,
-    /// What the task asks its catalogs for, each with a short digest of the query's options.
-    pub watches: BTreeMap<String, u32>,
+    pub watches: Watches,
     /// `None` if `tfsync run` made the apply.
     pub daemon: Option<DaemonIdentity>,
 }
@@ -44,10 +42,6 @@ pub struct DaemonIdentity {
     pub place: Option<(String, String)>,
 }
 
-const SERVICE: &str = "service ";
-const SERVICES: &str = "services matching ";
-const KEYS: &str = "keys at ";
-
 impl Signature {
     pub const FORMAT: u32 = 1;
     /// The name of the root output.
@@ -66,16 +60,6 @@ impl Signature {
         let provider = |it: &Provider| (it.id.clone(), redact("", &it.arguments.clone().into()));
         let providers = Vec::from_iter(task.providers.iter().map(provider));
         let arguments = redact("", &task.arguments.clone().into());
-        let feeds =
-            task.inputs.iter().flat_map(|input| input.feeds.iter().map(move |it| (input, it)));
-        let mut watches = BTreeMap::new();
-        for (input, feed) in feeds {
-            let (subjects, options) = watched(input, feed);
-            for subject in subjects {
-                let other = watches.remove(&subject);
-                watches.insert(subject, other.map_or(options, |other: u32| other ^ options));
-            }
-        }
         Self {
             format: Self::FORMAT,
             module: ModuleIdentity {
@@ -85,7 +69,7 @@ impl Signature {
                 files: contents.map(|(_, files)| files),
             },
             settings: Digest::of(&(arguments, variables, providers, task.output_sources())).short(),
-            watches,
+            watches: Watches::of(task),
             daemon: None,
         }
     }
@@ -99,36 +83,6 @@ impl Signature {
         ];
         parts.into_iter().filter_map(|(differs, part)| differs.then_some(part)).collect()
     }
-
-    /// Whether the task still asks for all that it asked for `before`.
-    pub fn asks_all_of(&self, before: &Self) -> bool {
-        before.watches.iter().all(|(subject, options)| self.watches.get(subject) == Some(options))
-    }
-
-    /// Whether the two watch anything in common, so that one can be an edit of the other. `inputs`
-    /// are this task's, and show which services its patterns stand for.
-    pub fn overlaps(&self, other: &Self, inputs: &Inputs) -> bool {
-        let matches_any = |signature: &Self, names: &[&str]| {
-            let mut patterns =
-                signature.subjects(SERVICES).filter_map(|it| it.parse::<Pattern>().ok());
-            patterns.any(|pattern| names.iter().any(|name| pattern.is_match(name)))
-        };
-        let is_nested = |one: &str, two: &str| one.starts_with(two) || two.starts_with(one);
-        let own_names = || {
-            let present = inputs.services().into_values().map(|(instance, _)| &*instance.name);
-            Vec::from_iter(present.chain(self.subjects(SERVICE)))
-        };
-        self.watches.is_empty()
-            || other.watches.is_empty()
-            || self.watches.keys().any(|subject| other.watches.contains_key(subject))
-            || self.subjects(KEYS).any(|one| other.subjects(KEYS).any(|two| is_nested(one, two)))
-            || matches_any(self, &Vec::from_iter(other.subjects(SERVICE)))
-            || other.subjects(SERVICES).next().is_some() && matches_any(other, &own_names())
-    }
-
-    fn subjects(&self, kind: &'static str) -> impl Iterator<Item = &str> {
-        self.watches.keys().filter_map(move |subject| subject.strip_prefix(kind))
-    }
 }
 
 /// All that may be known of a sensitive value: how many parts it has.
@@ -138,29 +92,6 @@ fn shape(value: &Value) -> Value {
         Value::Object(entries) => entries.values().map(shape).collect(),
         _ => Value::Null,
     }
-}
-
-/// What a feed asks for, and the digest of how it asks.
-fn watched(input: &Input, Feed { query, user_meta, key_suffix }: &Feed) -> (Vec<String>, u32) {
-    let (subjects, options): (_, Value) = match &query.subject {
-        Subject::Services { select: Selector::Names(names), filter } => {
-            (names.iter().map(|name| format!("{SERVICE}{name}")).collect(), json!(filter))
-        }
-        Subject::Services { select: Selector::Regexp(pattern), filter } => {
-            (vec![format!("{SERVICES}{pattern}")], json!(filter))
-        }
-        Subject::CatalogServices { regexp, node_meta } => {
-            (vec![format!("{SERVICES}{regexp}")], json!(["names", node_meta]))
-        }
-        Subject::Kv { path, recurse } => (vec![format!("{KEYS}{path}")], json!(recurse)),
-        Subject::Nodes { node_meta, filter } => {
-            (vec!["nodes".to_owned()], json!([node_meta, filter]))
-        }
-        Subject::Occupied { .. } => Default::default(),
-    };
-    let place = (&query.catalog, &query.datacenter, &query.namespace, &query.objects);
-    let use_of_it = (input.role.reaches_module(), user_meta, key_suffix);
-    (subjects, Digest::of(&(options, place, use_of_it)).short())
 }
 
 impl ModuleIdentity {
@@ -187,10 +118,7 @@ impl fmt::Display for ModuleIdentity {
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "a task with the module {}", self.module.source)?;
-        if let Some(first) = self.watches.keys().next() {
-            let more = if self.watches.len() > 1 { " and more" } else { "" };
-            write!(f, " that watches {first}{more}")?;
-        }
+        self.watches.summary().iter().try_for_each(|it| write!(f, " that watches {it}"))?;
         let Some(DaemonIdentity { name, place, .. }) = &self.daemon else { return Ok(()) };
         f.write_str(", in a daemon")?;
         name.iter().try_for_each(|name| write!(f, " called {name:?}"))?;
@@ -200,15 +128,13 @@ impl fmt::Display for Signature {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::config::test_task;
 
     fn signature(keys: Value) -> Signature {
         Signature::of(&test_task("", keys), None, true)
-    }
-
-    fn watching(kind: &str, query: Value) -> Signature {
-        signature(json!({ "condition": { kind: query } }))
     }
 
     #[test]
@@ -223,28 +149,5 @@ mod tests {
         let harmless =
             json!({ "description": "new", "timeout": "1m", "guard": { "max_destroy": 1 } });
         assert_eq!(signature(harmless), signature(json!({})));
-    }
-
-    #[test]
-    fn tasks_overlap_if_they_watch_anything_in_common() {
-        let names = |names: &[&str]| watching("services", json!({ "names": names }));
-        let pattern = |regexp: &str| watching("services", json!({ "regexp": regexp }));
-        let keys = |path: &str| watching("consul-kv", json!({ "path": path, "recurse": true }));
-        for (one, other, overlap) in [
-            (names(&["web"]), names(&["web", "api"]), true),
-            (names(&["web"]), pattern("^we"), true),
-            (keys("app/"), keys("app/web/"), true),
-            (names(&["web"]), names(&["db"]), false),
-            (names(&["web"]), pattern("^db"), false),
-            (names(&["web"]), keys("web"), false),
-        ] {
-            assert_eq!(one.overlaps(&other, &Inputs::default()), overlap, "{one} and {other}");
-            assert_eq!(other.overlaps(&one, &Inputs::default()), overlap, "{other} and {one}");
-        }
-        assert!(names(&["web", "api"]).asks_all_of(&names(&["web"])));
-        assert!(!names(&["web"]).asks_all_of(&names(&["web", "api"])));
-        let filtered =
-            watching("services", json!({ "names": ["web"], "filter": "v1 in Service.Tags" }));
-        assert!(!filtered.asks_all_of(&names(&["web"])));
     }
 }

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::entry::are_plain;
 use super::select::Selected;
-use super::{Digest, Labels, Skipped};
+use super::{Continuity, Digest, InstanceView, Labels, Skipped, Variable};
 
 /// Data with its digest and its selection, each computed at most once however many tasks share it.
 #[derive(Clone, Debug)]
@@ -23,6 +23,9 @@ pub struct Snapshot {
     gaps: Vec<Skipped>,
     hosts: Hosts,
     is_filtered_by_health: bool,
+    /// The statuses that its query takes, if that says.
+    statuses: BTreeSet<Health>,
+    continuity: Continuity,
     pub(super) selection: OnceLock<Option<Selected>>,
 }
 
@@ -65,6 +68,14 @@ pub struct Instance {
     pub node_datacenter: String,
     pub node_tagged_addresses: Labels,
     pub node_meta: Labels,
+    /// This and the next two are there only if the task asks for them in `attributes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
+    /// The status of each check, by its id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Box<Labels>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotations: Option<Box<Labels>>,
     /// The checks that are not passing, the worst first, if the catalog names them. They are in
     /// no digest, store or variable.
     #[serde(skip)]
@@ -86,7 +97,9 @@ pub struct Node {
 }
 
 /// From best to worst, so the status of several checks is their maximum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     #[default]
@@ -113,7 +126,7 @@ impl Snapshot {
             Data::Nodes(entries) => are_plain(entries),
             Data::Occupied(_) => true,
         };
-        let (digest, gaps, hosts, selection) = Default::default();
+        let (digest, gaps, hosts, statuses, continuity, selection) = Default::default();
         Self {
             data,
             digest,
@@ -121,6 +134,8 @@ impl Snapshot {
             gaps,
             hosts,
             is_filtered_by_health: false,
+            statuses,
+            continuity,
             selection,
         }
     }
@@ -139,8 +154,30 @@ impl Snapshot {
         Self { is_filtered_by_health, selection: OnceLock::new(), ..self }
     }
 
-    pub(super) fn is_filtered_by_health(&self) -> bool {
-        self.is_filtered_by_health
+    pub fn with_continuity(self, continuity: Continuity) -> Self {
+        Self { continuity, ..self }
+    }
+
+    /// The snapshot as a query with this view has it.
+    pub fn viewed(mut self, view: &InstanceView) -> Self {
+        view.fit(&mut self.data);
+        if !view.attributes.is_empty() {
+            self.has_plain_entries &= self.data.instances().is_none_or(are_plain);
+        }
+        let (digest, selection) = Default::default();
+        Self { statuses: view.statuses.clone(), digest, selection, ..self }
+    }
+
+    /// Whether a task takes this instance of the snapshot.
+    pub fn selects(&self, instance: &Instance) -> bool {
+        match self.statuses.is_empty() {
+            true => instance.status == Health::Passing || self.is_filtered_by_health,
+            false => self.statuses.contains(&instance.status),
+        }
+    }
+
+    pub fn continuity(&self) -> Continuity {
+        self.continuity
     }
 
     pub fn gaps(&self) -> &[Skipped] {
@@ -166,10 +203,51 @@ impl Snapshot {
     }
 }
 
+/// A later position in the catalog's history is no change, but a break in it is.
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Self) -> bool {
         (&self.data, &self.gaps, &self.hosts, self.is_filtered_by_health)
             == (&other.data, &other.gaps, &other.hosts, other.is_filtered_by_health)
+            && self.continuity.broke_at == other.continuity.broke_at
+    }
+}
+
+impl Data {
+    pub fn empty(variable: Variable) -> Self {
+        match variable {
+            Variable::Services => Self::Services(BTreeMap::new()),
+            Variable::CatalogServices => Self::CatalogServices(BTreeMap::new()),
+            Variable::ConsulKv => Self::Kv(BTreeMap::new()),
+            Variable::Nodes => Self::Nodes(BTreeMap::new()),
+        }
+    }
+
+    pub fn keys(&self) -> Box<dyn ExactSizeIterator<Item = &String> + '_> {
+        match self {
+            Self::Services(entries) => Box::new(entries.keys()),
+            Self::CatalogServices(entries) => Box::new(entries.keys()),
+            Self::Kv(entries) => Box::new(entries.keys()),
+            Self::Nodes(entries) => Box::new(entries.keys()),
+            Self::Occupied(names) => Box::new(names.iter()),
+        }
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        match self {
+            Self::Services(entries) => entries.contains_key(key),
+            Self::CatalogServices(entries) => entries.contains_key(key),
+            Self::Kv(entries) => entries.contains_key(key),
+            Self::Nodes(entries) => entries.contains_key(key),
+            Self::Occupied(names) => names.contains(key),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys().len() == 0
+    }
+
+    pub fn instances(&self) -> Option<&BTreeMap<String, Arc<Instance>>> {
+        if let Self::Services(instances) = self { Some(instances) } else { None }
     }
 }
 
@@ -186,6 +264,15 @@ impl Instance {
 }
 
 impl Health {
+    /// Which of a service's two weights an instance has. As in Consul's DNS, one that is down has none.
+    pub fn weight(self, passing: u32, warning: u32) -> u32 {
+        match self {
+            Self::Passing => passing,
+            Self::Warning => warning,
+            Self::Critical | Self::Maintenance => 0,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Passing => "passing",

@@ -66,12 +66,20 @@ fn describe_tasks(registry: &mut Registry, tasks: &[TaskStatus]) {
     each("task_skipped", "Entries of the catalog that its module cannot be given", |one| {
         one.skipped.len().try_into().ok()
     });
-    each("task_instances", "Instances in the catalog now", |one| one.instances?.try_into().ok());
+    each(
+        "task_retained",
+        "Instances that stay although the catalog no longer offers them",
+        |one| one.retention.as_ref().map_or(0, |it| it.keys.len()).try_into().ok(),
+    );
+    each("task_instances", "Instances that its module would get now", |one| {
+        one.instances?.try_into().ok()
+    });
 
     let conditions = Vec::from_iter(tasks.iter().map(conditions::of_task));
     for (name, help, kind) in [
         ("task_failing", "1 if its last run failed", ConditionType::Failing),
         ("task_held", "1 if a plan waits for a person", ConditionType::Held),
+        ("task_rejected", "1 if its last plan was rejected", ConditionType::Rejected),
         ("task_drifted", "1 if drift was found and not repaired", ConditionType::Drifted),
         ("task_stale", "1 if a catalog cannot answer for it", ConditionType::Stale),
     ] {

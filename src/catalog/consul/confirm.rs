@@ -35,11 +35,11 @@ impl Inquiry<'_> {
         let Some(previous) = previous else {
             return self.confirm_first(answer).await;
         };
-        let mut needed = needs_of_missing(previous, &answer.found);
+        let mut needed = needs_of_missing(previous, Some(&answer.found));
         if needed.is_empty() {
             // Nothing is at stake yet, but a service that could not fill again must show as stale.
             if let Topic::Service { name, .. } = self.topic
-                && is_empty(&answer.found)
+                && answer.found.is_empty()
                 && answer.filtering != Filtering::Complete
             {
                 self.require(&[AclPermission::Service(name.clone())], &answer).await?;
@@ -53,7 +53,7 @@ impl Inquiry<'_> {
             }
             // Reads again after the check, as the permission may have come back just before it.
             let checked = std::mem::replace(&mut answer, self.fetch(None).await?);
-            needed = needs_of_missing(&checked.found, &answer.found);
+            needed = needs_of_missing(&checked.found, Some(&answer.found));
             if needed.is_empty() {
                 break;
             }
@@ -63,7 +63,7 @@ impl Inquiry<'_> {
 
     /// With nothing to compare it to, an empty answer must be shown to be one the token could fill.
     async fn confirm_first(&self, answer: Fetched) -> Result<Fetched, ReadFailure> {
-        if !is_empty(&answer.found) {
+        if !answer.found.is_empty() {
             return Ok(answer);
         }
         match self.topic {
@@ -145,10 +145,7 @@ impl Inquiry<'_> {
             (_, Filtering::Unknown) if access::are_acls_off(self.agent, self.scope).await => {
                 Ok(None)
             }
-            (Access::Withheld(error), _) => Err(ReadFailure::Query(format!(
-                "cannot tell what is gone from what ACLs hide; allow {} ({error})",
-                access::REQUESTS
-            ))),
+            (Access::Withheld(error), _) => Err(cannot_tell(&error)),
         }
     }
 
@@ -193,44 +190,50 @@ impl Inquiry<'_> {
     }
 }
 
+/// Fails unless the token may read all of `entries`, which no reader has seen go.
+pub async fn require_sight_of(
+    agent: &Agent,
+    scope: &Scope,
+    entries: &Data,
+) -> Result<(), ReadFailure> {
+    let needed = Vec::from_iter(needs_of_missing(entries, None));
+    match access::check(agent, scope, &needed).await? {
+        Access::Granted => Ok(()),
+        Access::Lacks(permission) => Err(denied(&permission)),
+        Access::Withheld(_) if access::are_acls_off(agent, scope).await => Ok(()),
+        Access::Withheld(error) => Err(cannot_tell(&error)),
+    }
+}
+
+fn cannot_tell(error: &impl std::fmt::Display) -> ReadFailure {
+    let requests = access::REQUESTS;
+    ReadFailure::Query(format!(
+        "cannot tell what is gone from what ACLs hide; allow {requests} ({error})"
+    ))
+}
+
 fn denied(lacking: &AclPermission) -> ReadFailure {
     ReadFailure::Query(format!("the token lacks {lacking}; grant it"))
 }
 
-fn is_empty(data: &Data) -> bool {
-    match data {
-        Data::Services(instances) => instances.is_empty(),
-        Data::CatalogServices(names) => names.is_empty(),
-        Data::Kv(pairs) => pairs.is_empty(),
-        Data::Nodes(nodes) => nodes.is_empty(),
-        Data::Occupied(names) => names.is_empty(),
-    }
-}
-
 /// The permissions that it takes to see what `previous` has and `found` has not.
-fn needs_of_missing(previous: &Data, found: &Data) -> BTreeSet<AclPermission> {
-    fn between<V>(
-        old: &BTreeMap<String, V>,
-        new: &BTreeMap<String, V>,
-        needs: impl Fn(&String, &V) -> Vec<AclPermission>,
-    ) -> BTreeSet<AclPermission> {
-        let gone = old.iter().filter(|(key, _)| !new.contains_key(*key));
-        gone.flat_map(|(key, value)| needs(key, value)).collect()
-    }
-    match (previous, found) {
-        (Data::Services(old), Data::Services(new)) => {
-            between(old, new, |_, instance| needs_of(instance).into())
+fn needs_of_missing(previous: &Data, found: Option<&Data>) -> BTreeSet<AclPermission> {
+    let is_gone = |key: &str| found.is_none_or(|found| !found.has(key));
+    match previous {
+        Data::Services(old) => {
+            old.iter().filter(|(key, _)| is_gone(key)).flat_map(|(_, it)| needs_of(it)).collect()
         }
-        (Data::CatalogServices(old), Data::CatalogServices(new)) => {
-            between(old, new, |name, _| vec![AclPermission::Service(name.clone())])
+        Data::CatalogServices(old) => {
+            old.keys().filter(|name| is_gone(name)).cloned().map(AclPermission::Service).collect()
         }
-        (Data::Kv(old), Data::Kv(new)) => {
-            between(old, new, |key, _| vec![AclPermission::Key(key.clone())])
+        Data::Kv(old) => {
+            old.keys().filter(|key| is_gone(key)).cloned().map(AclPermission::Key).collect()
         }
-        (Data::Nodes(old), Data::Nodes(new)) => {
-            between(old, new, |_, node| vec![AclPermission::Node(node.name.clone())])
+        Data::Nodes(old) => {
+            let gone = old.iter().filter(|(key, _)| is_gone(key));
+            gone.map(|(_, node)| AclPermission::Node(node.name.clone())).collect()
         }
-        _ => BTreeSet::new(),
+        Data::Occupied(_) => BTreeSet::new(),
     }
 }
 
@@ -271,7 +274,7 @@ mod tests {
     #[test]
     fn a_missing_instance_needs_its_service_and_node_unless_another_proves_them() {
         let before = web(&[("n1", Health::Passing), ("n2", Health::Passing)]);
-        let asked = |found| unproven(needs_of_missing(&before, &found), &found);
+        let asked = |found| unproven(needs_of_missing(&before, Some(&found)), &found);
         let node = |name: &str| AclPermission::Node(name.into());
         assert_eq!(asked(web(&[("n1", Health::Critical)])), [node("n2")]);
         assert_eq!(asked(web(&[])), [AclPermission::Service("web".into()), node("n1"), node("n2")]);

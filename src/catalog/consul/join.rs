@@ -15,7 +15,8 @@ use crate::catalog::publisher::{Publisher, ReadFailure};
 use crate::catalog::rate_limiter::RateLimiter;
 use crate::catalog::{Catalogs, Observation, Watch};
 use crate::task::{
-    Data, Query, Selector, Skipped, Snapshot, StringMap, Subject, by_key, filters_by_health,
+    Continuity, Data, InstanceView, Query, Selector, Skipped, Snapshot, StringMap, Subject, by_key,
+    filters_by_health,
 };
 
 struct Join {
@@ -78,10 +79,12 @@ impl Join {
     }
 
     fn watch(&self, subject: Subject) -> Watch {
-        let Query { catalog, datacenter, namespace, .. } = &self.query;
+        let Query { catalog, datacenter, namespace, view, .. } = &self.query;
+        let has_instances = matches!(subject, Subject::Services { .. });
         self.catalogs.watch(&Query {
             datacenter: datacenter.clone(),
             namespace: namespace.clone(),
+            view: if has_instances { view.clone() } else { InstanceView::default() },
             ..Query::new(catalog, subject)
         })
     }
@@ -150,8 +153,10 @@ impl Join {
             _ => None,
         });
         let joined = Snapshot::new(Data::Services(by_key(parts.flatten())));
+        let each = all.iter().filter_map(|part| Some(part.snapshot.as_ref()?.continuity()));
         Some(
             joined
+                .with_continuity(each.fold(Continuity::default(), Continuity::join))
                 .with_gaps(self.gaps.clone())
                 .filtered_by_health(filters_by_health(self.filter.as_deref())),
         )

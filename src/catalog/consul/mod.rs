@@ -29,7 +29,7 @@ use super::Catalogs;
 use super::publisher::{Publisher, ReadFailure};
 use crate::config::ConsulConfig;
 use crate::consul::{Client, Error, Scope};
-use crate::task::{Query, Selector, Subject};
+use crate::task::{Data, Query, Selector, Subject};
 
 #[derive(Clone)]
 pub(super) struct ConsulCatalog {
@@ -56,13 +56,17 @@ impl ConsulCatalog {
         acl_check::why_node_may_be_hidden(&self.agent, &scope_of(query), node).await
     }
 
+    pub async fn confirm_gone(&self, query: &Query, entries: &Data) -> Result<(), ReadFailure> {
+        confirm::require_sight_of(&self.agent, &scope_of(query), entries).await
+    }
+
     pub async fn serve(self, catalogs: Catalogs, query: Query, publisher: Publisher) {
         let scope = scope_of(&query);
         let topic = match query.subject.clone() {
             Subject::Services { select: Selector::Names(mut names), filter }
                 if names.len() == 1 =>
             {
-                Topic::Service { name: names.remove(0), filter }
+                Topic::Service { name: names.remove(0), filter, view: query.view.clone() }
             }
             Subject::Services { select, filter } => {
                 return Box::pin(join::serve(catalogs, query, select, filter, publisher)).await;

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::SemaphorePermit;
 use tokio::time::sleep;
 
@@ -15,7 +16,7 @@ use crate::catalog::backoff::{ReadBackoff, jitter};
 use crate::catalog::publisher::Publisher;
 use crate::catalog::rate_limiter::RateLimiter;
 use crate::consul::Scope;
-use crate::task::{Data, Health};
+use crate::task::{Continuity, Data, Health};
 
 /// An index watcher misses a check that fails and recovers between two of its reads. A reader that
 /// saw the failure would keep it, so it reads again this long after any change.
@@ -50,6 +51,7 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
     };
     let (mut limiter, mut backoff, mut next) =
         (RateLimiter::new(), ReadBackoff::new(), Next::Start);
+    let mut continuity = Continuity::default();
     loop {
         let due = async {
             match (next, &mode) {
@@ -104,7 +106,8 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
                     tokio::spawn(absences.check(agent.clone(), scope.clone(), name.clone()));
                 }
                 let is_failing = has_failing(&answer.found);
-                let latest = topic.snapshot(answer.found, previous);
+                continuity = continuity.then(answer.index, Timestamp::now());
+                let latest = topic.snapshot(answer.found, previous).with_continuity(continuity);
                 let unsettled = previous.map_or(is_failing, |previous| previous != latest.data());
                 next = Next::Follow { index: answer.index, unsettled };
                 backoff = ReadBackoff::new();

@@ -9,11 +9,12 @@ use serde::Deserialize;
 
 use crate::consul::{Error, Filtering, Reply, Request, Scope};
 use crate::task::{
-    self, Data, Health, Instance, Labels, Pattern, Snapshot, StringMap, by_key, filters_by_health,
+    self, Data, ExtraAttribute, Health, Instance, InstanceView, Labels, Pattern, Snapshot,
+    StringMap, by_key, filters_by_health,
 };
 
 pub enum Topic {
-    Service { name: String, filter: Option<String> },
+    Service { name: String, filter: Option<String>, view: InstanceView },
     List { regexp: Pattern, node_meta: StringMap },
     Kv { path: String, recurse: bool },
     Nodes { node_meta: StringMap, filter: Option<String> },
@@ -39,7 +40,7 @@ impl Topic {
             })
         };
         let request = match self {
-            Self::Service { name, filter } => {
+            Self::Service { name, filter, .. } => {
                 // The order does not matter, but to ask for one keeps a blocking query off the
                 // streaming backend. That says that there is no leader when there is one, never
                 // reports filtering, and may give an empty answer when a token is revoked.
@@ -58,9 +59,12 @@ impl Topic {
 
     pub fn parse(&self, reply: Reply) -> Result<Fetched, Error> {
         let found = match self {
-            Self::Service { .. } => {
-                let instances = reply.json::<Vec<ServiceEntry>>()?.into_iter().map(Instance::from);
-                Data::Services(by_key(instances.map(Arc::new)))
+            Self::Service { view, .. } => {
+                let entries = reply.json::<Vec<ServiceEntry>>()?.into_iter();
+                let mut found =
+                    Data::Services(by_key(entries.map(|it| Arc::new(it.instance(view)))));
+                view.fit(&mut found);
+                found
             }
             Self::List { regexp, .. } => {
                 let all: BTreeMap<String, Option<BTreeSet<String>>> = reply.json()?;
@@ -155,6 +159,14 @@ struct ConsulService {
     ports: Option<Vec<NamedPort>>,
     tags: Option<Vec<String>>,
     meta: Option<Labels>,
+    weights: Option<ConsulWeights>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct ConsulWeights {
+    passing: u32,
+    warning: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,17 +191,27 @@ struct KvEntry {
     value: Option<String>,
 }
 
-impl From<ServiceEntry> for Instance {
-    fn from(ServiceEntry { node, service, checks }: ServiceEntry) -> Self {
+impl ServiceEntry {
+    fn instance(self, view: &InstanceView) -> Instance {
+        let Self { node, service, checks } = self;
         let default_port = service.ports.iter().flatten().find(|named| named.default);
         let port = default_port.map_or(service.port, |named| named.port);
         let mut tags = service.tags.unwrap_or_default();
         tags.sort();
         tags.shrink_to_fit();
         let mut failing = checks.unwrap_or_default();
+        let checks = view.has(ExtraAttribute::Checks).then(|| {
+            let statuses = failing.iter().map(|it| (it.id.clone(), it.health().name().to_owned()));
+            Box::new(StringMap::from_iter(statuses).into())
+        });
         failing.retain(|check| check.health() != Health::Passing);
         failing.sort_by(|a, b| b.health().cmp(&a.health()).then_with(|| a.id.cmp(&b.id)));
-        Self {
+        let status = failing.first().map_or(Health::Passing, HealthCheck::health);
+        let weights = service.weights.filter(|_| view.has(ExtraAttribute::Weight));
+        Instance {
+            weight: weights.map(|it| status.weight(it.passing, it.warning)),
+            checks,
+            annotations: None,
             id: service.id,
             name: service.service,
             kind: service.kind,
@@ -202,7 +224,7 @@ impl From<ServiceEntry> for Instance {
             meta: service.meta.unwrap_or_default(),
             tags,
             namespace: service.namespace,
-            status: failing.first().map_or(Health::Passing, HealthCheck::health),
+            status,
             node: node.node,
             node_id: node.id,
             node_address: node.address,
@@ -259,7 +281,11 @@ mod tests {
             "Service": { "ID": id, "Tags": null },
             "Checks": checks,
         });
-        Arc::new(serde_json::from_value::<ServiceEntry>(entry).unwrap().into())
+        Arc::new(
+            serde_json::from_value::<ServiceEntry>(entry)
+                .unwrap()
+                .instance(&InstanceView::default()),
+        )
     }
 
     #[test]
@@ -287,7 +313,11 @@ mod tests {
             (Some(r#""v2" in Service.Tags"#), false),
             (Some(r#"Checks.Status != "critical""#), true),
         ] {
-            let topic = Topic::Service { name: "web".into(), filter: filter.map(str::to_owned) };
+            let topic = Topic::Service {
+                name: "web".into(),
+                filter: filter.map(str::to_owned),
+                view: InstanceView::default(),
+            };
             let delivered = Arc::new(topic.snapshot(found.clone(), None));
             assert_eq!(delivered.data(), &found);
             assert_eq!(delivered.selected().data() == &found, is_taken, "{filter:?}");
@@ -296,7 +326,8 @@ mod tests {
 
     #[test]
     fn a_service_is_never_read_from_the_streaming_backend() {
-        let topic = Topic::Service { name: "web".into(), filter: None };
+        let topic =
+            Topic::Service { name: "web".into(), filter: None, view: InstanceView::default() };
         assert!(topic.request(&Scope::default()).has_param("near"));
     }
 
@@ -305,7 +336,10 @@ mod tests {
         let ports = json!([{ "Name": "admin", "Port": 9090 }, { "Port": 8080, "Default": true }]);
         let entry = json!({ "Node": {}, "Service": { "Port": 0, "Ports": ports } });
         assert_eq!(
-            Instance::from(serde_json::from_value::<ServiceEntry>(entry).unwrap()).port,
+            serde_json::from_value::<ServiceEntry>(entry)
+                .unwrap()
+                .instance(&InstanceView::default())
+                .port,
             8080
         );
     }

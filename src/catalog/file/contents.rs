@@ -14,6 +14,7 @@ use crate::task::{self, Data, Instance, Labels, Query, Selector, StringMap, Subj
 pub struct Contents {
     /// One more than that of the contents which these replaced.
     generation: u64,
+    has_files: bool,
     services: ServiceIndex,
     kv: BTreeMap<String, String>,
     /// The nodes, by their key in `var.nodes`.
@@ -27,7 +28,8 @@ impl Contents {
         files: impl Iterator<Item = &'a FileDefinitions> + Clone,
     ) -> Checked<Self> {
         let nodes = NodeDefinitions::index(files.clone().flat_map(|file| &file.nodes))?;
-        let mut contents = Self { generation: self.generation + 1, ..Self::default() };
+        let has_files = files.clone().next().is_some();
+        let mut contents = Self { generation: self.generation + 1, has_files, ..Self::default() };
 
         let services = files.clone().flat_map(|file| &file.services);
         let instances = services.clone().map(|service| nodes.place(service));
@@ -60,6 +62,10 @@ impl Contents {
             contents.kv.insert(pair.key.clone(), pair.value.clone());
         }
         Ok(contents)
+    }
+
+    pub fn has_files(&self) -> bool {
+        self.has_files
     }
 
     pub fn generation(&self) -> u64 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::fields::{Checked, KnownFields, entries, text};
 use super::limits::{MAX_DEFINITIONS, too_many_definitions};
 use crate::config::syntax::{self, Span, Value};
-use crate::task::{Health, Instance, StringMap};
+use crate::task::{Health, Instance, InstanceView, StringMap};
 
 /// Consul's own default.
 pub const DEFAULT_DATACENTER: &str = "dc1";
@@ -17,9 +17,10 @@ const NODE_KEYS: &[&str] = &["name", "id", "address", "datacenter", "meta", "tag
 #[rustfmt::skip]
 const SERVICE_KEYS: &[&str] = &[
     "name", "id", "kind", "address", "port", "tags", "meta", "namespace", "status", "node", "datacenter",
+    "weights",
     // The rest of Consul's definition, which no module can see.
     "check", "checks", "connect", "enable_tag_override", "locality", "partition", "ports", "proxy",
-    "proxy_destination", "socket_path", "tagged_addresses", "token", "weights",
+    "proxy_destination", "socket_path", "tagged_addresses", "token",
 ];
 
 pub struct FileDefinitions {
@@ -101,7 +102,9 @@ impl ServiceDefinition {
         let mut tags = fields.items("tags").map(text).collect::<Checked<Vec<_>>>()?;
         tags.sort();
         let datacenter = fields.text("datacenter")?;
+        let status: Health = fields.one("status")?.map(health).transpose()?.unwrap_or_default();
         let instance = Instance {
+            weight: fields.one("weights")?.map(|it| weight(it, status)).transpose()?,
             id: fields.text("id")?.unwrap_or_else(|| name.clone()),
             name,
             kind: fields.text("kind")?.unwrap_or_default(),
@@ -110,7 +113,7 @@ impl ServiceDefinition {
             meta: fields.map("meta")?.into(),
             tags,
             namespace: fields.text("namespace")?.unwrap_or_default(),
-            status: fields.one("status")?.map(health).transpose()?.unwrap_or_default(),
+            status,
             node: fields.text("node")?.unwrap_or_else(|| "local".to_owned()),
             node_datacenter: datacenter.as_deref().unwrap_or(DEFAULT_DATACENTER).to_owned(),
             ..Instance::default()
@@ -135,13 +138,26 @@ impl NodeDefinition {
 }
 
 fn port(node: &syntax::SyntaxNode) -> Checked<u16> {
+    let port = whole_number(node).and_then(|number| number.try_into().ok());
+    port.ok_or_else(|| node.span.error("`port` must be a whole number from 0 to 65535"))
+}
+
+fn whole_number(node: &syntax::SyntaxNode) -> Option<u32> {
     let text = match &node.value {
         // Some programs write 80 as `80.0`, which a float prints as `80`.
         Value::Number(number) => number.as_f64().map(|float| float.to_string()),
         _ => text(node).ok(),
     };
-    let port = text.and_then(|text| text.parse().ok());
-    port.ok_or_else(|| node.span.error("`port` must be a whole number from 0 to 65535"))
+    text?.parse().ok()
+}
+
+fn weight(block: &syntax::SyntaxNode, status: Health) -> Checked<u32> {
+    let weights = KnownFields::of(block, &["passing", "warning"])?;
+    let read = |key| {
+        let Some(node) = weights.one(key)? else { return Ok(InstanceView::WEIGHT) };
+        whole_number(node).ok_or_else(|| node.span.error("a weight must be a whole number"))
+    };
+    Ok(status.weight(read("passing")?, read("warning")?))
 }
 
 fn health(node: &syntax::SyntaxNode) -> Checked<Health> {

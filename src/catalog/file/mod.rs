@@ -15,9 +15,11 @@ mod tests;
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
+
 use self::follower::FileFollower;
 use super::publisher::{Publisher, ReadFailure};
-use crate::task::{Query, Snapshot};
+use crate::task::{Continuity, Query, Snapshot};
 
 /// Reading starts with the first query, and stops when the last clone is dropped.
 #[derive(Clone)]
@@ -36,12 +38,17 @@ impl FileCatalog {
         follower.catch_up().await;
         // The generation of the contents that the published answer is true of.
         let mut answered = None;
+        let mut continuity = Continuity::default();
         loop {
             let reading = follower.latest();
             let answer = reading.contents.and_then(|contents| {
                 let before = answered.replace(contents.generation());
-                let is_due = before.is_none_or(|before| contents.may_differ_from(before, &query));
-                is_due.then(|| Snapshot::new(contents.answer(&query)))
+                // Files have no history, but for this: it breaks when they are all gone.
+                let last = continuity;
+                continuity = last.then(contents.has_files().into(), Timestamp::now());
+                let is_due = continuity != last
+                    || before.is_none_or(|before| contents.may_differ_from(before, &query));
+                is_due.then(|| Snapshot::new(contents.answer(&query)).with_continuity(continuity))
             });
             // `ReadFailure::Catalog` is logged only once, and each new mistake in a file needs a line.
             publisher.report(read, answer, reading.problem.map(ReadFailure::Query));

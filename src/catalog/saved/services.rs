@@ -76,8 +76,17 @@ impl Services {
         for instance in instances.values() {
             by_name.entry(instance.name.clone()).or_default().push(Instance::clone(instance));
         }
-        for (name, instances) in by_name {
+        for (name, mut instances) in by_name {
             self.spellings.add(&name);
+            // Another task may have asked for more attributes of the same instances.
+            let earlier = self.instances.remove(&name).into_iter().flatten();
+            let mut earlier = BTreeMap::from_iter(earlier.map(|it| (it.key(), it)));
+            for one in &mut instances {
+                let Some(other) = earlier.remove(&one.key()) else { continue };
+                one.weight = one.weight.or(other.weight);
+                one.checks = one.checks.take().or(other.checks);
+                one.annotations = one.annotations.take().or(other.annotations);
+            }
             self.instances.insert(name, instances);
         }
         match select {

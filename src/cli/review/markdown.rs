@@ -45,7 +45,9 @@ fn table(entries: &[&ReportEntry]) -> String {
             || "| |".to_owned(),
             |changes| format!("{} | {} | {}", changes.add, changes.change, changes.destroy),
         );
-        let guards = entry.review().and_then(|it| it.hold.as_deref().or(it.unjudged));
+        let guards = entry
+            .review()
+            .and_then(|it| it.hold.as_deref().or(it.retained.as_deref()).or(it.unjudged));
         let removal = matches!(entry.finding, Finding::Removed).then_some(report::REMOVED);
         let remarks =
             guards.into_iter().chain(removal).chain(entry.warnings.iter().map(String::as_str));
@@ -188,7 +190,7 @@ mod tests {
 
     fn planned(text: String, hold: Option<String>) -> Finding {
         let plan = Plan { text, changes_present: true, ..Plan::default() };
-        Finding::Planned(Review { plan, hold, unjudged: None })
+        Finding::Planned(Review { plan, hold, unjudged: None, retained: None })
     }
 
     /// The lines that a CommonMark parser finds outside fences.

@@ -43,6 +43,7 @@ pub enum Finding {
 pub enum ReviewResult {
     Failed,
     Held,
+    Retaining,
     Removed,
     Changed,
     Unchanged,
@@ -78,6 +79,7 @@ impl ReviewResult {
         match self {
             Self::Failed => "failed",
             Self::Held => "would be held",
+            Self::Retaining => "retaining",
             Self::Changed => "would change",
             Self::Unchanged => "unchanged",
             Self::Disabled => "disabled",
@@ -92,6 +94,7 @@ impl ReportEntry<'_> {
         match &self.finding {
             Finding::Failed(_) => ReviewResult::Failed,
             Finding::Planned(review) if review.hold.is_some() => ReviewResult::Held,
+            Finding::Planned(review) if review.retained.is_some() => ReviewResult::Retaining,
             Finding::Planned(review) if review.plan.changes_present => ReviewResult::Changed,
             Finding::Planned(_) => ReviewResult::Unchanged,
             Finding::Disabled => ReviewResult::Disabled,
@@ -145,11 +148,13 @@ pub fn text(entries: &[ReportEntry]) -> String {
             Finding::Orphaned(description) => format!("{heading} is {description}\n\n"),
             Finding::Disabled => format!("{heading} is disabled, and was not inspected\n\n"),
             Finding::Failed(error) => format!("{heading} failed\n\n{}\n\n", error.trim()),
-            Finding::Planned(Review { plan, hold, unjudged }) => {
+            Finding::Planned(Review { plan, hold, unjudged, retained }) => {
                 let held = |why| format!("A guard would hold {} '{name}': {why}.\n\n", kind.noun());
                 let link = plan.url.iter().map(|url| format!("The run is at {url}\n\n"));
                 let unjudged = unjudged.map(|why| format!("{why}.\n\n"));
-                let remarks = String::from_iter(hold.iter().map(held).chain(unjudged).chain(link));
+                let retained = retained.iter().map(|what| format!("Task '{name}' {what}.\n\n"));
+                let remarks = hold.iter().map(held).chain(retained).chain(unjudged).chain(link);
+                let remarks = String::from_iter(remarks);
                 format!("{heading}\n\n{}\n\n{remarks}", plan.text.trim())
             }
         };
@@ -191,6 +196,7 @@ pub fn json(entries: &[ReportEntry]) -> Value {
             "destroy": destroy,
             "error": error,
             "hold": review.and_then(|review| review.hold.as_ref()),
+            "retained": review.and_then(|review| review.retained.as_ref()),
             "unjudged": review.and_then(|review| review.unjudged),
             "url": review.and_then(|review| review.plan.url.as_ref()),
         }));
@@ -202,7 +208,7 @@ pub fn json(entries: &[ReportEntry]) -> Value {
 pub fn exit_code(entries: &[ReportEntry]) -> Code {
     match entries.iter().map(ReportEntry::status).min() {
         Some(ReviewResult::Failed) => Code::Failed,
-        Some(ReviewResult::Held) => Code::WouldHold,
+        Some(ReviewResult::Held | ReviewResult::Retaining) => Code::WouldHold,
         Some(ReviewResult::Removed | ReviewResult::Changed) => Code::WouldChange,
         _ if entries.iter().any(|entry| !entry.warnings.is_empty()) => Code::WouldChange,
         Some(ReviewResult::Unchanged | ReviewResult::Disabled | ReviewResult::Orphaned) | None => {

@@ -16,7 +16,6 @@ use super::dialogue::{ApprovalFlags, Problem, Viewer};
 use super::exit::Code;
 use super::flags::{GoSwitch, Ignored};
 use super::hold;
-use crate::api::HoldSummary;
 use crate::task::TaskName;
 
 #[derive(Subcommand)]
@@ -72,6 +71,9 @@ pub enum TaskCommand {
     Sync {
         #[arg(value_name = "TASK", required = true)]
         names: Vec<TaskName>,
+        /// Answer for the instances of this service alone
+        #[arg(long, value_name = "NAME")]
+        service: Option<String>,
         #[command(flatten)]
         viewer: Viewer,
     },
@@ -139,11 +141,13 @@ impl TaskCommand {
             Self::Delete { destroy: true, approval, target } => {
                 change::destroy(&target, approval).await
             }
-            Self::Sync { names, viewer } => steer::sync(&names, &viewer).await,
+            Self::Sync { names, service, viewer } => {
+                steer::sync(&names, service.as_deref(), &viewer).await
+            }
             Self::Restore { names, all, viewer } => steer::restore(names, all, &viewer).await,
             Self::Cancel { name, viewer } => steer::cancel(&name, &viewer).await,
             Self::Approve { approval, hold: HoldArgs { name, id, viewer } } => {
-                hold::approve::<HoldSummary>(&name, id.as_deref(), approval, &viewer).await
+                hold::approve::<steer::Waiting>(&name, id.as_deref(), approval, &viewer).await
             }
             Self::Reject(hold) => steer::reject(&hold).await,
             Self::List(viewer) => view::list(&viewer).await,

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::operands::HoldArgs;
-use crate::api::{ErrorCode, HoldSummary, Status};
+use crate::api::{ErrorCode, HoldSummary, RetentionSummary, Status};
 use crate::cli::client::{ApiClient, ClientError};
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::hold::Approvable;
@@ -18,7 +19,13 @@ use crate::task::TaskName;
 /// Each request keeps one of the daemon's connections open, and their number is limited.
 const REQUESTS_AT_ONCE: usize = 32;
 
-impl Approvable for HoldSummary {
+/// What a task waits for a person to decide. A hold comes first, since it stops everything.
+pub enum Waiting {
+    Hold(HoldSummary),
+    Retention(RetentionSummary),
+}
+
+impl Approvable for Waiting {
     const SUBJECT: &str = "Task";
     const ROUTE: &str = "/v1/tasks";
     const OUTCOME: &str = "applied";
@@ -26,26 +33,41 @@ impl Approvable for HoldSummary {
     async fn current(client: &ApiClient, name: &TaskName, action: &str) -> Result<Self, Problem> {
         let answer = client.get(&format!("/v1/status/tasks/{name}")).await.unable_to(action)?;
         let status = Status::deserialize(&answer[name.as_str()]).unable_to(action)?;
-        status.hold.ok_or("The task is not held.").unable_to(action)
+        let waiting = status.hold.map(Self::Hold).or(status.retained.map(Self::Retention));
+        waiting.ok_or("The task is not held.").unable_to(action)
     }
 
     fn id(&self) -> &str {
-        &self.id
+        let (Self::Hold(HoldSummary { id, .. }) | Self::Retention(RetentionSummary { id, .. })) =
+            self;
+        id
     }
 
     fn reason(&self) -> &str {
-        &self.reason
+        match self {
+            Self::Hold(hold) => &hold.reason,
+            Self::Retention(retained) => &retained.reason,
+        }
     }
 
     fn details(&self) -> String {
-        let plan = self.pending.plan.as_deref().unwrap_or_default();
-        format!("Hold {}, since {}\n\n{}", self.id, self.pending.since, plan.trim())
+        match self {
+            Self::Hold(HoldSummary { id, pending, .. }) => {
+                let plan = pending.plan.as_deref().unwrap_or_default();
+                format!("Hold {id}, since {}\n\n{}", pending.since, plan.trim())
+            }
+            Self::Retention(retained) => {
+                format!("{}\n\nThese will be removed.", super::view::retained_list(retained))
+            }
+        }
     }
 }
 
 /// A command that takes many tasks.
 struct BulkCommand {
     verb: &'static str,
+    /// What follows the verb in the URL.
+    query: String,
     /// The key in the JSON output that says whether it succeeded for a task.
     key: &'static str,
     success: &'static str,
@@ -53,9 +75,15 @@ struct BulkCommand {
     optional: BTreeSet<TaskName>,
 }
 
-pub async fn sync(names: &[TaskName], viewer: &Viewer) -> Result<(), Problem> {
+pub async fn sync(
+    names: &[TaskName],
+    service: Option<&str>,
+    viewer: &Viewer,
+) -> Result<(), Problem> {
+    let query = service.map(|it| format!("?service={}", utf8_percent_encode(it, NON_ALPHANUMERIC)));
     let command = BulkCommand {
         verb: "sync",
+        query: query.unwrap_or_default(),
         key: "synced",
         success: "is in sync",
         optional: BTreeSet::new(),
@@ -80,6 +108,7 @@ pub async fn restore(mut names: Vec<TaskName>, all: bool, viewer: &Viewer) -> Re
     }
     let command = BulkCommand {
         verb: "restore",
+        query: String::new(),
         key: "restored",
         success: "has its state back",
         optional: unheld,
@@ -90,12 +119,13 @@ pub async fn restore(mut names: Vec<TaskName>, all: bool, viewer: &Viewer) -> Re
 /// Waits for every task, whatever becomes of the others.
 async fn for_each_task(
     client: &ApiClient,
-    BulkCommand { verb, key, success, optional }: BulkCommand,
+    BulkCommand { verb, query, key, success, optional }: BulkCommand,
     names: &[TaskName],
     viewer: &Viewer,
 ) -> Result<(), Problem> {
+    let route = format!("{verb}{query}");
     let answers =
-        stream::iter(names).map(async |name| (name, post(client, name, verb, None).await));
+        stream::iter(names).map(async |name| (name, post(client, name, &route, None).await));
     let mut answers = answers.buffer_unordered(REQUESTS_AT_ONCE);
     let (mut results, mut failures) = (Map::new(), Vec::new());
     while let Some((name, answer)) = answers.next().await {
@@ -143,7 +173,7 @@ pub async fn reject(HoldArgs { name, id, viewer }: &HoldArgs) -> Result<(), Prob
     let (client, action) = (connect(&viewer.connection)?, format!("reject '{name}'"));
     let id = match id {
         Some(id) => id.clone(),
-        None => HoldSummary::current(&client, name, &action).await?.id,
+        None => Waiting::current(&client, name, &action).await?.id().to_owned(),
     };
     let answer = post(&client, name, "reject", Some(&id)).await.unable_to(&action)?;
     viewer.show(&answer, &format!("Hold {id} of '{name}' is rejected; nothing was applied."));

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use reqwest::Method;
 use serde::Deserialize;
 
-use crate::api::{ConditionType, Status};
+use crate::api::{ConditionType, RetentionSummary, Status};
 use crate::cli::client::ApiClient;
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::output::{cell, condition_note, note, table, time};
@@ -29,7 +29,7 @@ pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
         let [name, enabled, module, description] =
             ["name", "enabled", "module", "description"].map(|key| cell(&task[key]));
         let status = statuses.get(&name);
-        let concerns = status.map(concerns).unwrap_or_default().join("; ");
+        let concerns = status.map(|it| concerns(it, &[])).unwrap_or_default().join("; ");
         let owner = status.and_then(|status| status.owner.clone()).unwrap_or_default();
         (owner, [name, enabled, condition, module, note(&description), concerns])
     });
@@ -63,6 +63,9 @@ pub async fn status(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
         let header = ["SERVICE", "NAMESPACE", "KEY", "FIELD", "KEPT", "REASON"];
         parts.push(format!("Skipped:\n\n{}", table(header, rows)));
     }
+    parts.extend(
+        task.retained.map(|it| format!("{}\n\nThe reason: {}.", retained_list(&it), it.reason)),
+    );
     if let Some(drift) = task.drift {
         let plan = drift.plan.unwrap_or_default();
         parts.push(format!(
@@ -101,6 +104,14 @@ pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<
     Ok(())
 }
 
+pub fn retained_list(retained: &RetentionSummary) -> String {
+    let RetentionSummary { id, instances, count, since, until, .. } = retained;
+    let until = until.map(|it| format!(", until {it:.0}")).unwrap_or_default();
+    let more = (*count > instances.len()).then(|| format!("and {} more", count - instances.len()));
+    let rows = instances.iter().cloned().chain(more).map(|key| [key]);
+    format!("Retention {id}, since {since:.0}{until}\n\n{}", table(["RETAINED"], rows))
+}
+
 /// Newest first.
 async fn history(client: &ApiClient, name: &TaskName) -> Result<Vec<Run>, Problem> {
     let action = format!("get the runs of '{name}'");
@@ -125,7 +136,7 @@ fn choose<'a>(runs: &'a [Run], id: Option<&str>) -> Result<&'a Run, String> {
 fn status_table<'a>(statuses: impl IntoIterator<Item = &'a Status>) -> String {
     let rows = statuses.into_iter().map(|task| {
         let last = task.events.first();
-        let mut notes = concerns(task);
+        let mut notes = concerns(task, &[ConditionType::Failing, ConditionType::Rejected]);
         // The error of a held run only repeats the hold's reason.
         let error = last.and_then(|run| run.error.as_ref()).filter(|_| task.hold.is_none());
         notes.extend(error.map(|error| note(&error.message)));
@@ -155,12 +166,11 @@ fn task_table(header: [&str; 6], rows: impl Iterator<Item = (String, [String; 6]
     }
 }
 
-/// The task's conditions, without those that another column or the last run's error shows.
-fn concerns(status: &Status) -> Vec<String> {
-    use ConditionType::{Disabled, Failing, Rejected, Starting};
-    let shown = status.conditions.iter();
-    let shown = shown.filter(|it| !matches!(it.kind, Disabled | Failing | Rejected | Starting));
-    shown.map(condition_note).collect()
+/// The task's conditions, without those that another column shows, or that are `shown` otherwise.
+fn concerns(status: &Status, shown: &[ConditionType]) -> Vec<String> {
+    use ConditionType::{Disabled, Starting};
+    let is_news = |kind| !matches!(kind, Disabled | Starting) && !shown.contains(&kind);
+    status.conditions.iter().filter(|it| is_news(it.kind)).map(condition_note).collect()
 }
 
 fn run_table(runs: &[Run]) -> String {

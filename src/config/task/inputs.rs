@@ -6,7 +6,7 @@ use crate::config::Report;
 use crate::config::decode::{Spanned, unknown};
 use crate::config::spec::Location;
 use crate::task::spec::{ConditionSpec, InputSpec};
-use crate::task::{Input, Role, Selector, StringMap, Subject, TaskSpec, Variable};
+use crate::task::{Input, InstanceView, Role, Selector, StringMap, Subject, TaskSpec, Variable};
 
 /// The attributes of an instance that can change while its key stays the same.
 const IGNORABLE: &[&str] = &[
@@ -20,8 +20,12 @@ const IGNORABLE: &[&str] = &[
     "meta",
     "node_meta",
     "node_tagged_addresses",
+    "weight",
+    "checks",
+    "annotations",
 ];
-const IGNORABLE_BY_KEY: &[&str] = &["meta", "node_meta", "node_tagged_addresses"];
+const IGNORABLE_BY_KEY: &[&str] =
+    &["meta", "node_meta", "node_tagged_addresses", "checks", "annotations"];
 
 pub fn resolve(spec: &TaskSpec, at: &Location, context: &TaskContext) -> Vec<Input> {
     let (condition, module_input) = (&spec.condition, &spec.module_input);
@@ -92,7 +96,16 @@ fn input(
     };
     let feeds = catalogs.iter().zip(options).map(|(catalog, options)| {
         report.ok(catalog.must_serve(kind, &span));
-        options.feed(catalog, kind, subject.clone(), block.cts_user_defined_meta.clone(), report)
+        if kind == "services" && block.statuses.is_empty() {
+            options.check_health_filter(report);
+        }
+        let user_meta = block.cts_user_defined_meta.clone();
+        let mut feed = options.feed(catalog, kind, subject.clone(), user_meta, report);
+        feed.query.view = InstanceView {
+            statuses: block.statuses.iter().copied().collect(),
+            attributes: block.attributes.iter().copied().collect(),
+        };
+        feed
     });
     let ignore_changes = block.ignore_changes.clone();
     let input = Input { variable, role, feeds: feeds.collect(), ignore_changes };

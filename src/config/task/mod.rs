@@ -27,13 +27,16 @@ use super::syntax::SyntaxNode;
 use super::{Host, Report, buffer, cloud};
 use crate::builtin;
 use crate::task::spec::{SET_KEYS, SpecBlock, TASK_KEYS};
-use crate::task::{BufferPeriod, Links, Purpose, Task, TaskName, TaskSpec, is_local_source};
+use crate::task::{
+    BufferPeriod, Links, Purpose, RemovalPolicy, Task, TaskName, TaskSpec, is_local_source,
+};
 
 pub struct TaskContext {
     pub host: Host,
     /// The parent of the task directories.
     pub working_dir: PathBuf,
     pub buffer: Option<BufferPeriod>,
+    pub removal: RemovalPolicy,
     pub providers: ProviderBlocks,
     pub services: ServiceBlocks,
     pub catalogs: CatalogBlocks,
@@ -94,6 +97,7 @@ fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &Variabl
         takes_outputs: spec.module_input.outputs.is_some(),
         links: Links::default(),
         retry: safety::backoff(spec.retry),
+        removal: context.removal.overridden_by(spec.removal),
         hooks: safety::hooks(&spec.hook),
         workspace: cloud::workspace(&spec, at, context.is_cloud),
         spec,

@@ -1,6 +1,10 @@
 //! The keys of a condition or input that only some catalogs honour. One that is written for a
 //! catalog which cannot honour it is an error: ignored, it would widen what a module is given.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::pattern;
 use crate::config::Report;
 use crate::config::catalog::ChosenCatalog;
@@ -8,7 +12,11 @@ use crate::config::decode::unknown;
 use crate::config::spec::Location;
 use crate::config::syntax::Span;
 use crate::task::spec::{InputSpec, QueryOptions, SpecBlock};
-use crate::task::{Feed, Objects, Query, StringMap, Subject, Values};
+use crate::task::{Feed, Objects, Query, StringMap, Subject, Values, filters_by_health};
+
+static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"Checks\.Status\s*(==|!=)\s*["`]?(\w+)"#).expect("the pattern is valid")
+});
 
 /// The options for one catalog.
 #[derive(Clone, Default)]
@@ -44,6 +52,32 @@ impl FeedOptions {
             }
         }
         all
+    }
+
+    /// Consul takes an instance if any one of its checks matches, and its node's check nearly always does.
+    pub fn check_health_filter(&self, report: &Report) {
+        let filter = self.values.get("filter").and_then(|it| it.as_str());
+        let span = self.written.iter().rfind(|(key, _)| key == "filter");
+        let Some((filter, (_, span))) = filter.filter(|it| filters_by_health(Some(it))).zip(span)
+        else {
+            return;
+        };
+        let comparisons = COMPARISON.captures_iter(filter);
+        let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+        for (_, [operator, status]) in comparisons.map(|it| it.extract()) {
+            if operator == "==" { &mut wanted } else { &mut unwanted }.push(status);
+        }
+        let statuses = ["passing", "warning", "critical"].into_iter().filter(|status| {
+            !unwanted.contains(status) && (wanted.is_empty() || wanted.contains(status))
+        });
+        let warning = span.warning(
+            "a filter on `Checks.Status` admits an instance if any one check matches, so also one \
+             that is down",
+        );
+        let statuses = Vec::from_iter(statuses);
+        report.add(warning.help(format!(
+            "take `Checks.Status` out of the filter, and write `statuses = {statuses:?}`"
+        )));
     }
 
     /// Asks `catalog` for `subject`, narrowed by these options.

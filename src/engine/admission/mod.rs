@@ -177,7 +177,8 @@ impl Candidate<'_> {
     /// Why `admit` would hold this plan. An inspection asks this too.
     pub fn hold_reason(&self, plan: &Plan) -> Option<String> {
         let of_changes = || self.objection().or_else(|| self.objection_to(plan));
-        let of_changes = || self.confirmed_suspicion(plan).or_else(of_changes);
+        let of_inputs = || Some(self.inputs.findings().objection.as_deref()?.to_owned());
+        let of_changes = || self.confirmed_suspicion(plan).or_else(of_changes).or_else(of_inputs);
         self.fault().map(ToString::to_string).or_else(|| plan.changes_present.then(of_changes)?)
     }
 
@@ -223,6 +224,7 @@ impl Candidate<'_> {
         self.fault().is_some()
             || self.suspicion().is_some()
             || self.objection().is_some()
+            || self.inputs.findings().objection.is_some()
             || self.task.guard.reads_plans()
             || self.lacks_baseline()
             || self.possible_loss().is_some()
@@ -236,6 +238,10 @@ impl Candidate<'_> {
         }
         if let Some(entry) = self.inputs.skipped().iter().find(|entry| entry.blocks) {
             return Some(would_drop(entry));
+        }
+        // A pool that is too small must be able to grow.
+        if self.inputs.findings().keeps_all_instances {
+            return None;
         }
         let before = self.applied.map(|applied| applied.instances);
         self.task.guard.objects_to_count(self.inputs.instance_count(), before)

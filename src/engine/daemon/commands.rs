@@ -214,7 +214,8 @@ impl Handle {
                 .ok_or_else(|| CommandError::NoSuchTask(name.clone()))?
                 .task
                 .clone();
-            let request = daemon.run_request(task, daemon.newest_inputs(&daemon.tasks[&name]))?;
+            let inputs = daemon.newest_inputs(&name);
+            let request = daemon.run_request(task, inputs)?;
             Ok((request, daemon.scheduler.phase(&name).unwrap_or(Phase::Idle)))
         })
         .await?

@@ -21,7 +21,7 @@ use crate::engine::registry::{Occupancy, Origin, RegisteredTask, TaskLife, inher
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event};
 use crate::store::{Created, Forget, Store, StoreError};
-use crate::task::{Digest, LastApply, Outcome, Task, TaskName, Trigger};
+use crate::task::{Digest, Outcome, Task, TaskName, Trigger};
 
 impl Handle {
     /// Plans a task that does not exist. `block` is a `task` block in JSON.
@@ -32,7 +32,8 @@ impl Handle {
         pipeline.refresh().await.map_err(unanswered)?;
         let planned = task.clone();
         let request = self.ask(move |daemon| {
-            let inputs = pipeline.inputs(LastApply::default, |source| daemon.outputs(source));
+            let (precedent, mut record) = Default::default();
+            let inputs = pipeline.inputs(&precedent, &mut record, |source| daemon.outputs(source));
             daemon.run_request(planned, inputs)
         });
         Ok((task, self.plan(request.await??, Intent::Converge).await?))

@@ -1,13 +1,13 @@
 //! Keeps the daemon's tasks in line with what they depend on.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::ZonedDateTime;
 
 use super::Daemon;
-use super::live::Live;
-use crate::engine::pipeline::MissingInput;
+use crate::engine::pipeline::{MissingInput, Precedent};
 use crate::engine::scheduler::{Begin, Event};
 use crate::task::{Inputs, Links, Outputs, Task, TaskName};
 
@@ -92,7 +92,16 @@ impl Daemon {
         self.tasks.get(name)?.outputs.clone()
     }
 
-    pub(super) fn newest_inputs(&self, live: &Live) -> Result<Inputs, MissingInput> {
-        live.pipeline.inputs(|| live.last_apply(), |source| self.outputs(source))
+    /// Only the task's owner knows what was applied, so no other member retains anything.
+    pub(super) fn newest_inputs(&mut self, name: &TaskName) -> Result<Inputs, MissingInput> {
+        let live = self.tasks.get(name).ok_or(MissingInput::Answer)?;
+        let sources = live.task.output_sources().iter();
+        let outputs = BTreeMap::from_iter(sources.map(|it| (it.clone(), self.outputs(it))));
+        let outputs = |source: &TaskName| outputs.get(source)?.clone();
+        let live = self.tasks.get_mut(name).ok_or(MissingInput::Answer)?;
+        match live.ownership {
+            Some(_) => live.pipeline.inputs(&live.precedent, &mut live.removals.record, outputs),
+            None => live.pipeline.inputs(&Precedent::default(), &mut Default::default(), outputs),
+        }
     }
 }

@@ -12,20 +12,21 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::memory::{Memory, RECENT_RUNS};
 use super::permit::RunPermit;
+use super::removals::Removals;
 use super::{Daemon, EndedRun, Handle, Ownership, Stopped};
 use crate::driver::Transcript;
 use crate::engine::Engine;
-use crate::engine::pipeline::{Pipeline, log_left_out, log_skipped};
+use crate::engine::pipeline::{Pipeline, Precedent, log_left_out, log_skipped};
 use crate::engine::registry::{Origin, Orphan, RegisteredTask, TaskLife};
 use crate::engine::runner::{ApplyEffect, RunReport, RunRequest};
 use crate::engine::scheduler::Phase;
-use crate::store::StoredApply;
 use crate::task::{
-    Digest, Hold, Inputs, LastApply, ModuleChange, Outcome, Outputs, Plan, Run, Schedule, Skipped,
+    Digest, Hold, Inputs, ModuleChange, Outcome, Outputs, Plan, Retention, Run, Schedule, Skipped,
     Stale, Task, TaskName, Trigger, Variable,
 };
 
-/// A cron time is by the wall clock, which can be set, and which goes on while the machine sleeps.
+/// Cron times and stored waits are by the wall clock, which can be set, and which goes on while the
+/// machine sleeps.
 const CLOCK_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Live {
@@ -45,8 +46,9 @@ pub struct Live {
     pub inputs: Option<Inputs>,
     /// The inputs that the infrastructure was last found or made to match.
     pub applied_inputs: Option<Inputs>,
-    /// The applied inputs from the store. They are used until `applied_inputs` is set.
-    stored_apply: StoredApply,
+    /// The same, or until those are known, the inputs of the last apply in the store.
+    pub precedent: Arc<Precedent>,
+    pub removals: Removals,
     /// The entries that `inputs` skip, which have been logged. It is empty unless this member owns
     /// the task, since only the owner knows what was applied.
     pub skipped: Arc<[Skipped]>,
@@ -111,6 +113,7 @@ pub struct TaskStatus {
     pub phase: Phase,
     pub stale: Option<Stale>,
     pub skipped: Arc<[Skipped]>,
+    pub retention: Option<Arc<Retention>>,
     /// The number of instances. It is `None` until the catalog has answered, and if the task
     /// watches no services.
     pub instances: Option<usize>,
@@ -136,7 +139,9 @@ impl Live {
         daemon: &Daemon,
     ) -> Self {
         let RegisteredTask { task, origin, written_enabled, baseline } = registration;
-        let (pipeline, reporters) = watch(&task, &daemon.engine, &daemon.handle);
+        let pipeline = daemon.engine.pipeline(&task);
+        pipeline.expect(&memory.precedent);
+        let reporters = report(&task, &pipeline, &daemon.handle);
         Self {
             starting: baseline.is_none() && task.enabled && life == TaskLife::Active,
             task,
@@ -149,7 +154,8 @@ impl Live {
             pipeline,
             inputs: None,
             applied_inputs: None,
-            stored_apply: memory.last_apply,
+            precedent: memory.precedent,
+            removals: Removals::new(memory.removals),
             skipped: Arc::default(),
             digest: None,
             changed_at: None,
@@ -176,7 +182,9 @@ impl Live {
 
     /// The new watches are opened before the old ones close, so those in common keep their answers.
     pub fn watch(&mut self, engine: &Engine, daemon: &Handle) {
-        (self.pipeline, self.reporters) = watch(&self.task, engine, daemon);
+        self.pipeline = engine.pipeline(&self.task).succeeding(&self.pipeline);
+        self.reporters = report(&self.task, &self.pipeline, daemon);
+        self.removals.record.change_readers();
     }
 
     /// Goes on from where the task's last owner left it.
@@ -185,11 +193,12 @@ impl Live {
         self.runs = memory.runs.into_iter().map(Arc::new).collect();
         (self.hold, self.outputs, self.ownership) = (memory.hold, memory.outputs, Some(ownership));
         (self.applied_inputs, self.changed_at, self.drift) = (None, None, None);
-        self.stored_apply = memory.last_apply;
+        (self.precedent, self.removals) = (memory.precedent, Removals::new(memory.removals));
     }
 
-    pub fn last_apply(&self) -> LastApply {
-        self.applied_inputs.as_ref().map_or_else(|| self.stored_apply.unpack(), LastApply::of)
+    /// A disabled task changes nothing anyway.
+    pub fn retention(&self) -> Option<Arc<Retention>> {
+        self.removals.retention.clone().filter(|_| self.task.enabled)
     }
 
     pub fn observe(&mut self, inputs: Option<Inputs>, digest: Option<Digest>) {
@@ -218,8 +227,9 @@ impl Live {
                 changed_at = None;
             }
             if effect == ApplyEffect::InStep {
-                self.applied_inputs = Some(request.inputs.clone());
-                self.stored_apply = StoredApply::default();
+                let applied = request.inputs.clone().into_applied();
+                self.precedent = Arc::new(Precedent::applied(&request.task, applied.clone()));
+                self.applied_inputs = Some(applied);
             }
             if let Some(ModuleChange { from, to }) = &run.module_change {
                 let is_in_doubt = match run.outcome {
@@ -255,6 +265,7 @@ impl Live {
             phase,
             stale: self.pipeline.stale(),
             skipped: self.skipped.clone(),
+            retention: self.retention(),
             instances: self
                 .inputs
                 .as_ref()
@@ -277,14 +288,13 @@ impl Live {
     }
 }
 
-fn watch(task: &Task, engine: &Engine, daemon: &Handle) -> (Pipeline, Reporters) {
-    let pipeline = engine.pipeline(task);
+fn report(task: &Task, pipeline: &Pipeline, daemon: &Handle) -> Reporters {
     let mut reporters = JoinSet::new();
     reporters.spawn(report_changes(task.name.clone(), pipeline.clone(), daemon.clone()));
     if let Some(schedule) = &task.schedule {
         reporters.spawn(report_ticks(task.name.clone(), schedule.clone(), daemon.clone()));
     }
-    (pipeline, reporters)
+    reporters
 }
 
 async fn report_changes(
@@ -301,12 +311,16 @@ async fn report_changes(
 
 async fn report_ticks(name: TaskName, schedule: Schedule, daemon: Handle) -> Result<(), Stopped> {
     while let Some(next) = schedule.next_after(&ZonedDateTime::now()) {
-        while let Ok(left) = Duration::try_from(next.timestamp().duration_since(Timestamp::now())) {
-            tokio::time::sleep(left.min(CLOCK_POLL_INTERVAL)).await;
-        }
+        sleep_until_time(next.timestamp()).await;
         let name = name.clone();
         daemon.send(move |daemon| daemon.tick_in_order(&name, &next))?;
     }
     tracing::warn!(task_name = %name, cron = schedule.as_str(), "the schedule has no further times");
     Ok(())
+}
+
+pub async fn sleep_until_time(time: Timestamp) {
+    while let Ok(left) = Duration::try_from(time.duration_since(Timestamp::now())) {
+        tokio::time::sleep(left.min(CLOCK_POLL_INTERVAL)).await;
+    }
 }

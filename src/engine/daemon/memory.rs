@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::engine::pipeline::Precedent;
 use crate::engine::registry::RegisteredTask;
 use crate::store::{Store, StoreError, StoredApply, TaskRecord};
-use crate::task::{Digest, Hold, Outputs, Run, TaskName};
+use crate::task::{Digest, Hold, Outputs, RemovalRecord, Run, TaskName};
 
 /// CTS judges a task's status by this many runs.
 pub const RECENT_RUNS: usize = 5;
@@ -21,7 +22,8 @@ pub struct Memory {
     /// Whether an apply has begun whose end nobody has recorded.
     pub is_unfinished: bool,
     pub baseline: Option<Digest>,
-    pub last_apply: StoredApply,
+    pub precedent: Arc<Precedent>,
+    pub removals: Option<RemovalRecord>,
 }
 
 impl Memory {
@@ -39,25 +41,33 @@ impl Memory {
             let runs = histories.remove(task.name.as_str()).unwrap_or_default();
             let record = store.record(&task.name).await?;
             let last_apply = store.last_apply(&task.name, &record.revisions).await?;
-            memories.insert(task.name.clone(), Self::new(runs, record, *baseline, last_apply));
+            let removals = store.removals(&task.name).await?;
+            let memory = Self { removals, ..Self::new(runs, record, *baseline, last_apply) };
+            memories.insert(task.name.clone(), memory);
         }
         Ok(memories)
     }
 
     pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
-        let (mut runs, record, baseline) =
-            tokio::try_join!(store.runs(name), store.record(name), store.baseline(name))?;
+        let (mut runs, record, baseline, removals) = tokio::try_join!(
+            store.runs(name),
+            store.record(name),
+            store.baseline(name),
+            store.removals(name)
+        )?;
         let last_apply = store.last_apply(name, &record.revisions).await?;
         runs.truncate(RECENT_RUNS);
-        Ok(Self::new(runs, record, baseline, last_apply))
+        Ok(Self { removals, ..Self::new(runs, record, baseline, last_apply) })
     }
 
     fn new(
         runs: Vec<Run>,
-        TaskRecord { hold, applied, revisions, .. }: TaskRecord,
+        record: TaskRecord,
         baseline: Option<Digest>,
         last_apply: StoredApply,
     ) -> Self {
+        let precedent = Arc::new(Precedent::stored(last_apply, &record));
+        let TaskRecord { hold, applied, revisions, .. } = record;
         let (hold, applied_at) =
             (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));
         Self {
@@ -67,7 +77,8 @@ impl Memory {
             applied_at,
             is_unfinished: revisions.is_unfinished(),
             baseline,
-            last_apply,
+            precedent,
+            removals: None,
         }
     }
 }

@@ -13,6 +13,7 @@ mod orphans;
 mod ownership;
 mod permit;
 mod reload;
+mod removals;
 mod steering;
 mod tasks;
 
@@ -127,10 +128,13 @@ impl Daemon {
     /// A run gets the inputs that the scheduler was told of, and no newer ones. Were it to apply a
     /// state that the scheduler never saw, a change back from that state would go unnoticed.
     fn observe(&mut self, name: &TaskName) {
-        let Some(live) = self.tasks.get(name) else { return };
-        let inputs = self.newest_inputs(live).ok();
+        if !self.tasks.contains_key(name) {
+            return;
+        }
+        let inputs = self.newest_inputs(name).ok();
         let digest = inputs.as_ref().map(|inputs| inputs.trigger());
         self.tasks.entry(name.clone()).and_modify(|live| live.observe(inputs, digest));
+        self.follow_removals(name);
         self.tell(Event::Observed(name.clone(), digest.filter(|_| self.may_run(name))));
     }
 

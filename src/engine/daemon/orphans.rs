@@ -167,6 +167,7 @@ impl From<&Orphan> for TaskStatus {
             phase: Phase::Idle,
             stale: None,
             skipped: Arc::default(),
+            retention: None,
             instances: None,
             progress: None,
             hold: None,

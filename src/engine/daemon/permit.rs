@@ -36,6 +36,9 @@ impl RunPermit {
         let inputs = applied.or_else(|| live.inputs.clone())?;
         let Ownership { lease, lost, .. } = live.ownership.clone()?;
         let request = RunRequest { lease, ..RunRequest::new(live.task.clone(), inputs, &lost) };
+        if !trigger.is_background() {
+            live.removals.record.note_run();
+        }
         let changed_at = live.changed_at.take_if(|_| !trigger.is_background());
         let preempt = daemon.engine.stop.drain.child_token();
         live.running = Some(RunInProgress {
@@ -141,10 +144,9 @@ impl Drop for RunPermit {
         let _ = self.daemon.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
                 live.end_run(reports, drift, &daemon.handle);
-                // A skipped entry keeps what was last applied, which the run may have changed.
-                if !live.skipped.is_empty() {
-                    daemon.observe(&name);
-                }
+                // Inputs are made from what was last applied, which the run may have changed.
+                daemon.observe(&name);
+                daemon.store_removals(&name);
             }
             daemon.listen_for_decision(&name);
             daemon.watch_module(&name);

@@ -7,21 +7,31 @@ use std::time::Duration;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::commands::{must_be_enabled, succeeded};
+use super::live::Live;
 use super::permit::RunPermit;
 use super::{CommandError, Daemon, Handle};
 use crate::driver::RemoteDecision;
 use crate::engine::Phase;
-use crate::task::{Hold, Outcome, Run, TaskName, Trigger};
+use crate::task::{Hold, Outcome, Run, TaskName, Trigger, Watches};
 
 const LISTEN_AFTER: Duration = Duration::from_secs(1);
 
 impl Handle {
     /// Returns once the catalog as it is now has been applied, by the task and all that it depends on.
-    pub async fn sync(&self, name: TaskName) -> Result<(), CommandError> {
+    /// With a `service`, only that one's instances count.
+    pub async fn sync(&self, name: TaskName, service: Option<String>) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
-            must_be_enabled(&*daemon.with_task(name.clone(), |live| live.task.clone()).await?)?;
+            let task = daemon.with_task(name.clone(), |live| live.task.clone()).await?;
+            must_be_enabled(&task)?;
+            let service = service.as_deref();
+            if let Some(other) = service.filter(|it| !Watches::of(&task).services().has_service(it))
+            {
+                let message = format!("task '{name}' does not watch the service {other:?}");
+                return Err(CommandError::Invalid(message));
+            }
             daemon.sync_upstream(&name).await?;
-            daemon.sync_one(&name).await
+            daemon.sync_one(&name, service).await?;
+            daemon.must_retain_nothing(&name, service).await
         })
         .await
     }
@@ -40,9 +50,14 @@ impl Handle {
         Ok(())
     }
 
-    /// Applies exactly the plan of the hold `id`, and returns when that has ended.
+    /// Applies exactly the plan of the hold `id`, or lets go the instances that are retained under
+    /// that id. Returns when the run has ended.
     pub async fn approve(&self, name: TaskName, id: String) -> Result<Run, CommandError> {
         self.detached(async move |daemon| {
+            if daemon.release(&name, &id).await? {
+                let mut permit = daemon.fresh_permit(&name).await?;
+                return Ok(permit.converge(Trigger::Approval, permit.force).await);
+            }
             daemon.must_show_hold(&name, &id).await?;
             let mut permit = daemon.fresh_permit(&name).await?;
             must_be_enabled(&permit.request.task)?;
@@ -107,17 +122,17 @@ impl Handle {
         for task in self.ask(move |daemon| daemon.upstream(&name)).await? {
             if task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await?
             {
-                self.sync_one(&task.name).await?;
+                self.sync_one(&task.name, None).await?;
             }
         }
         Ok(())
     }
 
-    async fn sync_one(&self, name: &TaskName) -> Result<(), CommandError> {
+    async fn sync_one(&self, name: &TaskName, service: Option<&str>) -> Result<(), CommandError> {
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
         // Otherwise a queued run could still start, after the answer, with the inputs from before.
-        let task = name.clone();
-        self.ask(move |daemon| daemon.observe_in_order(&task)).await?;
+        let (task, meant) = (name.clone(), service.map(str::to_owned));
+        self.ask(move |daemon| daemon.observe_without_delays(&task, meant.as_deref())).await?;
         // With nothing to do it needs no permit, and so waits for no slot or lock.
         let (request, phase) = self.request_now(name).await?;
         if matches!(phase, Phase::Idle | Phase::Queued)
@@ -127,12 +142,33 @@ impl Handle {
         }
         let mut permit = self.permit(name).await?;
         must_be_enabled(&permit.request.task)?;
-        succeeded(name, &permit.converge(Trigger::Sync, permit.force).await)
+        let result = succeeded(name, &permit.converge(Trigger::Sync, permit.force).await);
+        let (Err(CommandError::Unapplied(_)), Some(service)) = (&result, service) else {
+            return result;
+        };
+        // A guard's hold of other services' changes does not concern one that is in step.
+        let record = permit.runner.store.record(name).await?;
+        let is_sound =
+            record.digest.is_some() && record.hold.is_some_and(|it| it.state_fault.is_none());
+        let applied = self.with_task(name.clone(), |live| live.precedent.clone()).await?;
+        if is_sound && applied.agrees_with(&permit.request.inputs, service) {
+            Ok(())
+        } else {
+            result
+        }
     }
 
     /// Refuses a wrong id before the command waits for a permit.
     async fn must_show_hold(&self, name: &TaskName, id: &str) -> Result<(), CommandError> {
-        let hold = self.with_task(name.clone(), |live| live.hold.clone()).await?;
+        let waiting = |live: &mut Live| (live.hold.clone(), live.retention());
+        let (hold, retention) = self.with_task(name.clone(), waiting).await?;
+        if let (None, Some(retention)) = (&hold, retention) {
+            return Err(CommandError::Conflict(format!(
+                "task '{name}' is not held; it {}. Approving {} lets them go",
+                retention.describe(),
+                retention.id
+            )));
+        }
         matching(hold, name, id).map(drop)
     }
 }

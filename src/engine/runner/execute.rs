@@ -88,6 +88,8 @@ impl Runner {
         state_fault: Option<HeldFault>,
     ) -> Result<Conclusion, RunError> {
         let digest = hold_digest(&run.job.task, run.desired);
+        let is_alike = |old: &Arc<Hold>| !old.rejected && old.state_fault == state_fault;
+        run.request.notes.lock().replaces_hold = run.before.hold.as_ref().is_some_and(is_alike);
         let (id, since) = (Uuid::new_v4().to_string(), Timestamp::now());
         let hold = Arc::new(Hold { id, reason, since, plan, digest, rejected: false, state_fault });
         self.store.set_hold(&run.job.task.name, Some(hold.clone())).await?;

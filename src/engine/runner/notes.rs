@@ -16,6 +16,8 @@ pub(super) struct RunNotes {
     /// What a replay changed before the run's own inputs were applied.
     pub replayed: Changes,
     pub effect: ApplyEffect,
+    /// Whether its hold only takes the place of one that people have been told of.
+    pub replaces_hold: bool,
 }
 
 /// What a run has done to the infrastructure with its own inputs.

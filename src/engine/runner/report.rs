@@ -84,7 +84,7 @@ impl Runner {
             Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected) => false,
             _ => true,
         };
-        let RunNotes { module_change, unaccounted, mut effect, .. } =
+        let RunNotes { module_change, unaccounted, mut effect, replaces_hold, .. } =
             std::mem::take(&mut *request.notes.lock());
         if matches!(result, Ok(Conclusion::Unchanged | Conclusion::Released)) {
             effect = ApplyEffect::InStep;
@@ -130,7 +130,9 @@ impl Runner {
             if let Err(error) = self.record(request, &mut run, inputs).await {
                 tracing::error!(task_name = %request.task.name, %error, "cannot record the run");
             }
-            hooks::notify(&request.task, &run, &self.notifications);
+            if !replaces_hold {
+                hooks::notify(&request.task, &run, &self.notifications);
+            }
         }
         RunReport { run, is_recorded, effect, hold, outputs }
     }

@@ -16,6 +16,8 @@ pub struct Review {
     pub hold: Option<String>,
     /// Why a guard that might hold it could not be judged.
     pub unjudged: Option<&'static str>,
+    /// What the plan keeps although the catalog no longer offers it.
+    pub retained: Option<String>,
 }
 
 const NO_BASELINE: &str = "max_shrink_percent was not judged by instances, but by the plan's \
@@ -35,7 +37,7 @@ impl Runner {
             let (_, plan) = best_trial(&run.job_to_look()?, inspect).await?;
             let review = match intent {
                 Intent::Converge => self.judge(&run, plan).await?,
-                Intent::Destroy => Review { plan, hold: None, unjudged: None },
+                Intent::Destroy => Review { plan, hold: None, unjudged: None, retained: None },
             };
             Ok(Inspection { review, digest: run.desired })
         };
@@ -51,7 +53,8 @@ impl Runner {
         let hold =
             Candidate { plan_of_edit: Some(of_edit.as_ref()), ..candidate }.hold_reason(&plan);
         let unjudged = plan.changes_present && hold.is_none() && candidate.lacks_baseline();
-        Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE) })
+        let retained = run.request.inputs.findings().retention.as_ref().map(|it| it.describe());
+        Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE), retained })
     }
 
     /// Plans the task as it is now with the inputs of its last apply. `None` unless those are on

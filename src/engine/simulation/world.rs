@@ -197,6 +197,8 @@ impl World {
         file.iter().for_each(|definition| self.operator.sees(definition));
         let config = json!({
             "working_dir": self.dir.path().join("tasks"),
+            // Its waits are by the wall clock, and the stage has property tests of its own.
+            "removal": { "protect": false },
             "max_parallel_tasks": 2,
             "catalog": { "file": { "path": "unread" } },
             "driver": { "terraform": { "backend": { "local": {} } } },

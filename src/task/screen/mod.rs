@@ -87,12 +87,13 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
             chosen.entry(position).or_default().insert(key, value);
         }
         for (position, entries) in chosen {
-            let snapshot = &mut answers[position].snapshot;
+            let Answer { snapshot, view, .. } = &mut answers[position];
             if !snapshot.is_plain() || V::within(snapshot.data()) != Some(&entries) {
                 let hosts = snapshot.hosts().iter().map(|(name, ip)| {
                     (name.clone(), ip.or_else(|| self.last.hosts.get(name).copied()))
                 });
-                *snapshot = Arc::new(Snapshot::new(V::data(entries)).with_hosts(hosts.collect()));
+                let mended = Snapshot::new(V::data(entries)).with_hosts(hosts.collect());
+                *snapshot = Arc::new(mended.viewed(view));
             }
         }
     }

@@ -14,9 +14,9 @@ fn instance(id: &str, node: &str) -> Instance {
 }
 
 fn answer(variable: Variable, snapshot: Snapshot) -> Answer {
-    let (user_meta, key_suffix, ignore_changes) = Default::default();
+    let (user_meta, key_suffix, ignore_changes, view) = Default::default();
     let (role, snapshot) = (Role::Condition, Arc::new(snapshot));
-    Answer { variable, role, user_meta, key_suffix, ignore_changes, snapshot }
+    Answer { variable, role, user_meta, key_suffix, ignore_changes, view, snapshot }
 }
 
 fn snapshot(instances: &[&Instance]) -> Snapshot {

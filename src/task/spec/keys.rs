@@ -11,7 +11,9 @@ use serde_json::Value;
 use super::block::{block, words};
 use super::key::{Redaction, SpecKey, ValueType, scoped};
 use super::value::{SpecBlock, SpecValue};
-use crate::task::{Addresses, Schedule, Secret, StringMap, TaskName, Values};
+use crate::task::{
+    Addresses, ExtraAttribute, Health, Schedule, Secret, StringMap, TaskName, Values,
+};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -58,6 +60,7 @@ block! {
         retry: RetrySpec => for_sets();
         drift: Option<DriftPolicy>;
         guard: Guard;
+        removal: RemovalSpec;
         /// By event, a hook or a list of them.
         hook: HooksSpec => labelled().for_sets();
         /// Deprecated: it belongs in `terraform_cloud_workspace`.
@@ -98,6 +101,10 @@ block! {
         cts_user_defined_meta: StringMap => only(&["services"]).always_shown();
         /// Attributes of instances, or keys in them, whose changes do not run the task.
         ignore_changes: Vec<String> => only(&["services"]);
+        /// Takes the instances whose worst check has one of these. By default, the passing ones.
+        statuses: Vec<Health> => only(&["services"]);
+        /// What each instance has beyond the attributes of CTS.
+        attributes: Vec<ExtraAttribute> => only(&["services"]);
         /// A name, or a list of names to join. Replies leave it out if it is `consul`.
         catalog: Option<Vec<String>> => one_or_more();
         /// Options for one catalog each.
@@ -123,6 +130,9 @@ block! {
 }
 
 words!(Addresses, "kind of address": "pod" => Pods, "node_port" => NodePorts, "load_balancer" => LoadBalancers);
+
+words!(Health, "status": "passing" => Passing, "warning" => Warning, "critical" => Critical, "maintenance" => Maintenance);
+words!(ExtraAttribute, "attribute": "weight" => Weight, "checks" => Checks, "annotations" => Annotations);
 
 block! {
     ScheduleSpec {
@@ -151,6 +161,24 @@ block! {
         enabled: Option<bool>;
         min: Option<Duration>;
         max: Option<Duration>;
+    }
+}
+
+block! {
+    /// When entries may leave the task's inputs. What is unset comes from the top level.
+    #[derive(Copy)]
+    RemovalSpec {
+        /// Whether a service that loses all its instances keeps those last applied.
+        protect: Option<bool>;
+        /// How long they stay, if they were deregistered.
+        grace: Option<Duration>;
+        /// How long an instance must be failing or gone before it is removed.
+        delay: Option<Duration>;
+        /// How long an instance that was removed must pass before it is added again.
+        return_delay: Option<Duration>;
+        /// How much of a service may go within `window`.
+        max_percent: Option<usize> => check(percentage);
+        window: Option<Duration> => positive();
     }
 }
 

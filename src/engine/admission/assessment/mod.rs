@@ -139,7 +139,7 @@ fn renamed(task: &Task, inputs: &Inputs, evidence: &StateEvidence) -> Option<Sta
         !orphan.has_successor
             && orphan.task.state_name() != task.state_name()
             && own.module.resembles(&theirs.module)
-            && own.overlaps(theirs, inputs)
+            && own.watches.overlaps(&theirs.watches, inputs)
     })?;
     let old = &old.name;
     Some(StateFault {
@@ -176,12 +176,14 @@ fn suspect(
         && own.module.resembles(&before.module);
     let is_rival = !is_as_left
         && is_other_deployment(own.daemon.as_ref(), before.daemon.as_ref(), expected.is_some());
-    if !has_stayed && !own.overlaps(before, inputs) || is_rival && !parts.is_empty() {
+    if !has_stayed && !own.watches.overlaps(&before.watches, inputs)
+        || is_rival && !parts.is_empty()
+    {
         Some(Suspicion::OtherTask(foreign(before)))
     } else if is_rival {
         Some(Suspicion::OtherDeployment(foreign(before)))
     } else {
-        let asks_less = !own.asks_all_of(before);
+        let asks_less = !own.watches.has_all_of(&before.watches);
         (!parts.is_empty()).then(|| Suspicion::Edit { parts: parts.join(" and "), asks_less })
     }
 }

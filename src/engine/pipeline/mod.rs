@@ -1,18 +1,28 @@
 //! A task's input pipeline: from its watches on the catalogs and other tasks' outputs to one
 //! immutable `Inputs`. Every mode gets its inputs here, and the stages themselves are pure.
 
+mod precedent;
+mod vetting;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{select_all, try_join_all};
+use jiff::Timestamp;
 
+pub use self::precedent::Precedent;
+use self::vetting::{Vetting, VettingState};
 use crate::builtin;
 use crate::catalog::{CatalogError, Catalogs, Watch};
 use crate::config::DriverConfig;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 use crate::task::{
-    Answer, Inputs, LastApply, Outputs, Role, Skipped, Stale, StringMap, Task, TaskName, Variable,
+    Answer, Guard, Inputs, Outputs, Query, RemovalPolicy, RemovalRecord, RemovalStage, Retention,
+    Role, Skipped, Stale, StringMap, Task, TaskName, Variable, Watches,
 };
+
+const VET_AGAIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Pipeline {
@@ -20,6 +30,11 @@ pub struct Pipeline {
     subscriptions: Vec<Subscription>,
     /// The tasks whose outputs it takes.
     sources: Vec<TaskName>,
+    policy: RemovalPolicy,
+    guard: Guard,
+    watches: Arc<Watches>,
+    catalogs: Catalogs,
+    vetting: Arc<Vetting>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +47,7 @@ pub enum MissingInput {
 
 #[derive(Clone)]
 struct Subscription {
-    catalog: String,
+    query: Arc<Query>,
     variable: Variable,
     role: Role,
     user_meta: StringMap,
@@ -49,7 +64,7 @@ impl Pipeline {
             && builtin::needs_resolvable_hosts(&task.module, options.and_then(|it| it.as_str()));
         let subscriptions = task.inputs.iter().flat_map(|input| {
             input.feeds.iter().map(|feed| Subscription {
-                catalog: feed.query.catalog.clone(),
+                query: Arc::new(feed.query.clone()),
                 variable: input.variable,
                 role: input.role,
                 user_meta: feed.user_meta.clone(),
@@ -61,16 +76,52 @@ impl Pipeline {
                 },
             })
         });
-        let (task_name, sources) = (task.name.clone(), task.output_sources().to_vec());
-        Self { task_name, subscriptions: subscriptions.collect(), sources }
+        Self {
+            task_name: task.name.clone(),
+            subscriptions: subscriptions.collect(),
+            sources: task.output_sources().to_vec(),
+            policy: task.removal,
+            guard: task.guard,
+            watches: Arc::new(Watches::of(task)),
+            catalogs: catalogs.clone(),
+            vetting: Arc::default(),
+        }
     }
 
-    /// Assembles the inputs from the watches' newest answers. `last` is called only if an entry is odd.
+    /// Takes the place of a task's `earlier` pipeline.
+    pub fn succeeding(self, earlier: &Self) -> Self {
+        let vetting = if self.policy.protect { earlier.vetting.clone() } else { self.vetting };
+        Self { vetting, ..self }
+    }
+
+    /// Assembles the inputs from the watches' newest answers, and brings `record` up to date.
     pub fn inputs(
         &self,
-        last: impl FnOnce() -> LastApply,
+        precedent: &Precedent,
+        record: &mut RemovalRecord,
         outputs: impl Fn(&TaskName) -> Option<Arc<Outputs>>,
     ) -> Result<Inputs, MissingInput> {
+        if matches!(*self.vetting.state.borrow(), VettingState::Due(_)) {
+            return Err(MissingInput::Answer);
+        }
+        let (inputs, hidden) = (self.screened(precedent)?, self.hidden());
+        let of_source = |source: &TaskName| match outputs(source) {
+            Some(outputs) => Ok((source.clone(), outputs)),
+            None => Err(MissingInput::Outputs(source.clone())),
+        };
+        let outputs = self.sources.iter().map(of_source).collect::<Result<_, _>>()?;
+        let stage = RemovalStage {
+            policy: self.policy,
+            guard: self.guard,
+            watches: &self.watches,
+            applied: precedent.entries(&inputs),
+            hidden: hidden.as_ref().map(|(entries, _)| &**entries),
+            now: Timestamp::now(),
+        };
+        Ok(stage.apply(inputs, record).with_outputs(outputs))
+    }
+
+    fn screened(&self, precedent: &Precedent) -> Result<Inputs, MissingInput> {
         let answer = |one: &Subscription| {
             Some(Answer {
                 variable: one.variable,
@@ -78,26 +129,21 @@ impl Pipeline {
                 user_meta: one.user_meta.clone(),
                 key_suffix: one.key_suffix.clone(),
                 ignore_changes: one.ignore_changes.clone(),
+                view: one.query.view.clone(),
                 snapshot: one.watch.current().snapshot?,
             })
         };
         let answers: Option<_> = self.subscriptions.iter().map(answer).collect();
-        let answers = answers.ok_or(MissingInput::Answer)?;
-        let of_source = |source: &TaskName| match outputs(source) {
-            Some(outputs) => Ok((source.clone(), outputs)),
-            None => Err(MissingInput::Outputs(source.clone())),
-        };
-        let outputs = self.sources.iter().map(of_source).collect::<Result<_, _>>()?;
-        Ok(Inputs::screened(answers, last).with_outputs(outputs))
+        Ok(Inputs::screened(answers.ok_or(MissingInput::Answer)?, || precedent.last_apply()))
     }
 
-    /// As `inputs`, for a mode that keeps nothing in memory. `unstored` gives the outputs of a task
-    /// if the store has none.
+    /// As `inputs`, for a mode that keeps nothing in memory. It also gives the task's record, for a
+    /// mode that applies to store. `unstored` gives the outputs of a task if the store has none.
     pub async fn inputs_from_store(
         &self,
         store: &Store,
         unstored: impl AsyncFn(&TaskName) -> Result<Option<Outputs>, String>,
-    ) -> Result<Inputs, String> {
+    ) -> Result<(Inputs, RemovalRecord), String> {
         let mut outputs = BTreeMap::new();
         for source in &self.sources {
             let applied = store.applied(source).await.map_err(|error| error.to_string())?;
@@ -108,42 +154,72 @@ impl Pipeline {
             outputs.extend(found.map(|found| (source, found)));
         }
         let name = &self.task_name;
-        let last = async { store.last_apply(name, &store.revisions(name).await?).await };
-        let last = last.await.map_err(|error| error.to_string())?;
-        let inputs = self.inputs(|| last.unpack(), |source| outputs.get(source).cloned());
+        let stored = async {
+            let record = store.record(name).await?;
+            let last = store.last_apply(name, &record.revisions).await?;
+            Ok((Arc::new(Precedent::stored(last, &record)), store.removals(name).await?))
+        };
+        let (precedent, record) = stored.await.map_err(|error: StoreError| error.to_string())?;
+        self.expect(&precedent);
+        self.vet().await;
+        let mut record = record.unwrap_or_default();
+        let inputs = self.inputs(&precedent, &mut record, |source| outputs.get(source).cloned());
         let inputs = inputs.map_err(|missing| missing.to_string())?;
-        log_skipped(&self.task_name, &inputs, &[]);
-        log_left_out(&self.task_name, &inputs, None);
-        Ok(inputs)
+        log_skipped(name, &inputs, &[]);
+        log_left_out(name, &inputs, None);
+        inputs.findings().retention.iter().for_each(|it| log_retention(name, it));
+        Ok((inputs, record))
     }
 
     /// The staleness of whichever watch has been stale the longest.
     pub fn stale(&self) -> Option<Stale> {
-        self.subscriptions
-            .iter()
-            .filter_map(|one| one.watch.current().stale)
-            .min_by_key(|stale| stale.since)
+        let watches = self.subscriptions.iter().filter_map(|one| one.watch.current().stale);
+        watches.chain(self.unconfirmed()).min_by_key(|stale| stale.since)
+    }
+
+    /// Why some of what the task last applied may be hidden, and not gone.
+    pub fn unconfirmed(&self) -> Option<Stale> {
+        self.hidden().map(|(entries, since)| Stale { since, reason: entries.reason.clone() })
     }
 
     pub fn stale_in(&self, catalog: &str) -> impl Iterator<Item = Stale> {
         self.subscriptions
             .iter()
-            .filter(move |one| one.catalog == catalog)
+            .filter(move |one| one.query.catalog == catalog)
             .filter_map(|one| one.watch.current().stale)
     }
 
-    /// Waits for news from any watch. Safe to cancel.
+    /// Waits until `inputs` may have changed.
     pub async fn changed(&mut self) {
         if self.subscriptions.is_empty() {
             std::future::pending::<()>().await;
         }
-        select_all(self.subscriptions.iter_mut().map(|one| Box::pin(one.watch.changed()))).await;
+        let mut vetting = self.vetting.state.subscribe();
+        // No watch wakes for a permission that has come back.
+        let look_again = async {
+            _ = vetting.wait_for(|state| !matches!(state, VettingState::Done)).await;
+            tokio::time::sleep(VET_AGAIN).await;
+        };
+        let watches = self.subscriptions.iter_mut().map(|one| Box::pin(one.watch.changed()));
+        tokio::select! {
+            biased;
+            _ = select_all(watches) => {}
+            () = look_again => {}
+        }
+        self.vet().await;
     }
 
     /// Returns once `inputs` is at least as new as the catalogs were at the call.
     pub async fn refresh(&self) -> Result<(), CatalogError> {
-        try_join_all(self.subscriptions.iter().map(|one| one.watch.refresh())).await.map(drop)
+        try_join_all(self.subscriptions.iter().map(|one| one.watch.refresh())).await?;
+        self.vet().await;
+        Ok(())
     }
+}
+
+pub fn log_retention(task_name: &TaskName, Retention { id, keys, until, reason, .. }: &Retention) {
+    let until = until.map(|time| format!("{time:.0}"));
+    tracing::warn!(%task_name, id, count = keys.len(), until, reason, "instances retained");
 }
 
 /// Warns of each entry that `inputs` skip, unless it is among those that were `logged` before.

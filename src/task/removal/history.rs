@@ -1,0 +1,54 @@
+//! Tells when a catalog has lost its data, or has been put back to an earlier time.
+
+use jiff::Timestamp;
+
+use super::missing::source;
+use super::{RemovalRecord, RemovalStage};
+use crate::task::{Digest, Inputs};
+
+/// Where an answer stands in its catalog's history. It is all zero if the catalog does not say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Continuity {
+    /// No later reader of the same query finds a lower one, unless the history breaks.
+    pub position: u64,
+    /// When this reader last saw the history break.
+    pub broke_at: Option<Timestamp>,
+}
+
+impl Continuity {
+    /// That of the reader's next answer.
+    pub fn then(self, position: u64, now: Timestamp) -> Self {
+        Self { position, broke_at: (position < self.position).then_some(now).or(self.broke_at) }
+    }
+
+    /// That of an answer which is made of two.
+    pub fn join(self, other: Self) -> Self {
+        let (position, broke_at) =
+            (self.position.max(other.position), self.broke_at.max(other.broke_at));
+        Self { position, broke_at }
+    }
+}
+
+impl RemovalStage<'_> {
+    /// A reader reports the breaks that it sees. Positions show one that came before it began.
+    pub(super) fn follow_history(&self, inputs: &Inputs, record: &mut RemovalRecord) {
+        if !self.policy.protect {
+            return;
+        }
+        let all = Vec::from_iter(inputs.delivered.iter().map(|it| it.continuity()));
+        let queries = Digest::of(self.watches).short();
+        let earlier = if record.queries == queries { &record.positions[..] } else { &[] };
+        for (place, (answer, now)) in inputs.answers.iter().zip(&all).enumerate() {
+            let is_broken = match &record.seen_breaks {
+                Some(seen) => seen.get(place).is_some_and(|seen| now.broke_at > *seen),
+                None => earlier.get(place).is_some_and(|then| now.position < *then),
+            };
+            if is_broken {
+                let source = source(answer.variable, &answer.key_suffix);
+                record.breaks.insert(source.to_string(), self.now);
+            }
+        }
+        record.seen_breaks = Some(all.iter().map(|it| it.broke_at).collect());
+        (record.positions, record.queries) = (all.iter().map(|it| it.position).collect(), queries);
+    }
+}
