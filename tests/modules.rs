@@ -6,13 +6,15 @@ pub mod balancers;
 #[cfg(feature = "slow-tests")]
 mod dns;
 mod files;
+#[cfg(feature = "slow-tests")]
+mod reloads;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{TaskText, World, task};
+use crate::support::{Outcome, TaskText, World, task, tools};
 
 fn module_dir(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("modules").join(name)
@@ -26,8 +28,32 @@ fn builtin(name: &str, arguments: &str) -> TaskText {
         .with(&format!("arguments = {{\n{arguments}\n}}"))
 }
 
+/// An instance of `web` on loopback, whose id is its namespace.
+fn web_in(namespace: &str, port: u16) -> Value {
+    let mut web = instance("web", namespace, "127.0.0.1", port);
+    web["namespace"] = json!(namespace);
+    web
+}
+
 fn instance(name: &str, id: &str, address: &str, port: u16) -> Value {
     json!({ "name": name, "id": id, "address": address, "port": port })
+}
+
+/// Applies a module with plain Terraform, in a directory of its name, and returns the file it wrote.
+fn write_with_terraform(world: &World, name: &str, services: &Value, check: &str) -> String {
+    let module = json!({
+        "source": module_dir(name), "services": "${var.services}", "path": "../written",
+        "check_command": check,
+    });
+    let root = json!({ "variable": { "services": {} }, "module": { name: module } });
+    world.write(format!("{name}/main.tf.json"), root.to_string());
+    let values = json!({ "services": services });
+    world.write(format!("{name}/terraform.tfvars.json"), values.to_string());
+    for args in [&["init"][..], &["apply", "-auto-approve"]] {
+        let mut terraform = world.command(tools::TERRAFORM.path());
+        Outcome::of(terraform.current_dir(world.path(name)).args(args)).succeeds();
+    }
+    world.read("written")
 }
 
 fn example(name: &str) -> String {

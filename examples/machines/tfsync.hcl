@@ -46,8 +46,7 @@ task {
 
   # Terraform runs in sync-tasks/load-balancer.
   arguments = {
-    path          = "../../out/backends.cfg"
-    service_names = ["web"]
+    path = "../../out/backends.cfg"
 
     # HAProxy need not be running.
     reload_command = <<-SH

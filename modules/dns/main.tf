@@ -25,16 +25,25 @@ variable "ttl" {
 locals {
   zone = "${lower(trimsuffix(var.zone, "."))}."
 
-  ipv4 = { for one in local.instances : one.service => one.host... if one.kind == "ipv4" }
-  ipv6 = { for one in local.instances : one.service => one.host... if one.kind == "ipv6" }
+  # These keys are in the state, so a service that needs no namespace has just its name. No name has
+  # upper case, so none can be taken for a key with a namespace.
+  ids = { for key, one in local.service_of : key => one.namespace == "" ? one.name : "${one.name} IN ${one.namespace}" }
+
+  ipv4 = { for key, one in local.instances : local.ids[key] => one.host... if one.kind == "ipv4" }
+  ipv6 = { for key, one in local.instances : local.ids[key] => one.host... if one.kind == "ipv6" }
+
+  parts = {
+    for id, all in { for key, one in local.service_of : local.ids[key] => one... } :
+    id => all[0].namespace == "" ? [all[0].name] : [all[0].name, all[0].namespace]
+  }
 
   # A name that is not one DNS label gets a hash of the original. So does one that looks as if it had.
   labels = {
-    for name in keys(merge(local.ipv4, local.ipv6)) : name => (
+    for id in keys(merge(local.ipv4, local.ipv6)) : id => join(".", [for name in local.parts[id] : (
       can(regex("^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$", name)) && !can(regex("--[0-9a-f]{16}$", name))
       ? name
       : "${coalesce(trim(substr(replace(name, "/[^a-z0-9]+/", "-"), 0, 45), "-"), "service")}--${substr(sha256(name), 0, 16)}"
-    )
+    )])
   }
 }
 

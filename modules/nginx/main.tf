@@ -13,10 +13,15 @@ variable "server_options" {
 }
 
 locals {
+  # nginx refuses a weight of 0.
+  weight_options = {
+    for key, weight in local.weights : key => weight == null ? "" : weight == 0 ? " down" : " weight=${weight}"
+  }
+
   # nginx would take a host named `unix` for a socket.
   servers = {
     for key, endpoint in local.endpoints :
-    key => trimspace("server ${replace(endpoint, "/^unix:/", "unix.:")} ${var.server_options}")
+    key => trimspace("server ${replace(endpoint, "/^unix:/", "unix.:")}${local.weight_options[key]} ${var.server_options}")
   }
 
   content = join("\n", concat([local.header], [

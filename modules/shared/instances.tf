@@ -11,7 +11,6 @@ variable "services" {
 locals {
   written = {
     for key, one in var.services : key => {
-      service = lower(one.name)
       address = lower(trim(one.address != "" ? one.address : try(one.node_address, ""), "[]"))
       port    = one.port > 0 && one.port < 65536 ? one.port : 0
     }
@@ -30,9 +29,8 @@ locals {
   # `kind` is ipv4, ipv6, name or unusable. A `port` of 0 means none.
   instances = {
     for key, one in local.parsed : key => {
-      service = one.service
-      host    = one.ip == "" ? one.address : one.ip
-      port    = one.port
+      host = one.ip == "" ? one.address : one.ip
+      port = one.port
       kind = (
         one.ip == "" ? (length(one.address) < 255 && can(regex(local.host_name, one.address)) ? "name" : "unusable") :
         one.ip == "0.0.0.0" || one.ip == "::" ? "unusable" :

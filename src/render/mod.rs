@@ -246,6 +246,7 @@ fn context(
     };
     let mut module = Values::from_iter([("source".to_owned(), json!(source))]);
     module.extend(task.version.iter().map(|version| ("version".to_owned(), json!(version))));
+    module.extend(builtin::named_services(task));
     module.extend(task.arguments.clone());
     let description = task.description.split(char::is_control).filter(|line| !line.is_empty());
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{builtin, instance};
+use super::{builtin, instance, web_in};
 use crate::support::{Outcome, World, tools, until};
 
 const SECRET: &str = "YSBrZXkgZm9yIHRoaXMgdGVzdCBhbG9uZSwgMzIgYi4=";
@@ -78,4 +78,9 @@ fn records_come_and_go_with_the_instances() {
     world.list_services(json!([instance("web", "2", "127.0.0.2", 81)]));
     world.run(&["run"]).succeeds();
     assert_eq!(records(&world, port), [expected[0], expected[2]]);
+
+    world.list_services(json!([web_in("shop", 80), instance("web", "2", "127.0.0.2", 81)]));
+    world.run(&["run"]).succeeds();
+    let apart = [expected[0], "web.shop.svc.test. A 127.0.0.1", expected[2]];
+    assert_eq!(records(&world, port), apart);
 }

@@ -1,11 +1,12 @@
 //! What the modules that write a file have in common, shown with `prometheus`.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, chown, symlink};
 
 use serde_json::{Value, json};
 
 use super::{builtin, instance, module_dir};
-use crate::support::World;
+use crate::support::{Outcome, World, until};
 
 const FILE: &str = "out/it's a.json";
 const PATH: &str = r#"path = "../../out/it's a.json""#;
@@ -64,6 +65,56 @@ fn a_file_is_written_again_if_it_is_edited_or_deleted_and_only_then() {
 }
 
 #[test]
+fn a_write_goes_through_links_and_keeps_the_owner_and_group() {
+    let world = World::new();
+    world.write("out/other", "");
+    world.write("real/other", "");
+    symlink("../real/link", world.path(FILE)).unwrap();
+    symlink(world.path("real/targets"), world.path("real/link")).unwrap();
+    let task = builtin("prometheus", &format!("{PATH}\nfile_mode = \"0640\""));
+    world.config().file_catalog("catalog").task(task).write();
+    let write = |port| {
+        list(&world, port);
+        world.run(&["run"]).succeeds();
+        assert!(world.read("real/targets").contains(&format!(":{port}\"")));
+        assert!(world.path(FILE).is_symlink() && world.path("real/link").is_symlink());
+        let file = fs::metadata(world.path(FILE)).unwrap();
+        (file.uid(), file.gid(), file.mode() & 0o777)
+    };
+    let (me, ..) = write(80);
+
+    // Anybody but root can only choose among their own groups.
+    let groups = Outcome::of(world.command("id").arg("-G")).succeeds().stdout;
+    let last_group = groups.split_whitespace().last().unwrap().parse().unwrap();
+    let (owner, group) = if me == 0 { (98, 99) } else { (me, last_group) };
+    chown(world.path(FILE), Some(owner), Some(group)).unwrap();
+    assert_eq!(write(81), (owner, group, 0o640));
+
+    world.remove("real/targets");
+    symlink("link", world.path("real/targets")).unwrap();
+    world.run(&["run"]).fails().says("symbolic");
+}
+
+#[test]
+fn a_child_that_a_command_leaves_behind_lives_on_and_holds_up_no_run() {
+    let world = World::new();
+    let child =
+        "(while [ -e ../../stay ]; do sleep 0.05; done; echo late; printf x >>../../ended) &";
+    let reload = format!("{child} echo complaint >&2; test ! -e ../../down");
+    let arguments = format!("{PATH}\ncheck_command = {child:?}\nreload_command = {reload:?}");
+    // This module also takes a lock, which a child must not keep.
+    world.config().file_catalog("catalog").task(builtin("haproxy", &arguments)).write();
+    list(&world, 80);
+    world.write("stay", "");
+    world.write("down", "");
+    world.run(&["run"]).fails().says("complaint");
+    world.remove("down");
+    world.run(&["run"]).succeeds();
+    world.remove("stay");
+    until("the children have ended", || world.read("ended") == "xxxx");
+}
+
+#[test]
 fn inspecting_another_module_changes_neither_the_live_module_nor_its_file() {
     let world = World::new();
     list(&world, 80);
@@ -101,7 +152,6 @@ fn a_module_works_from_its_directory_with_opentofu_and_keeps_labels_as_text() {
 #[test]
 fn plain_terraform_writes_a_valid_file_of_ten_thousand_instances() {
     use super::balancers::{haproxy, nginx};
-    use crate::support::{Outcome, tools};
 
     let world = World::new();
     let mut random = fastrand::Rng::with_seed(1);
@@ -118,22 +168,8 @@ fn plain_terraform_writes_a_valid_file_of_ten_thousand_instances() {
             ),
         )
     };
-    let values = json!({ "services": serde_json::Map::from_iter((0..10_000).map(one)) });
-    let values = world.write("values.tfvars.json", values.to_string());
-    let write = |name: &str, check: &str| {
-        let module = json!({
-            "source": module_dir(name), "services": "${var.services}", "path": "../written",
-            "check_command": check,
-        });
-        let root = json!({ "variable": { "services": {} }, "module": { name: module } });
-        world.write(format!("{name}/main.tf.json"), root.to_string());
-        let values = format!("-var-file={}", values.display());
-        for args in [&["init"][..], &["apply", "-auto-approve", &values]] {
-            let mut terraform = world.command(tools::TERRAFORM.path());
-            Outcome::of(terraform.current_dir(world.path(name)).args(args)).succeeds();
-        }
-        world.read("written")
-    };
+    let services = Value::Object((0..10_000).map(one).collect());
+    let write = |name, check: &str| super::write_with_terraform(&world, name, &services, check);
     let groups: Vec<Value> = serde_json::from_str(&write("prometheus", "")).unwrap();
     assert_eq!(groups.len(), 10_000);
     for balancer in [haproxy(&world), nginx(&world)] {
