@@ -83,6 +83,9 @@ thread_local! {
     pub static PAUSE: std::cell::RefCell<Option<Pause>> = const { std::cell::RefCell::new(None) };
 }
 
+/// Up to this much is written or parsed in less time than it takes to hand it to another thread.
+pub const MAX_INLINE_BYTES: usize = 64 << 10;
+
 /// Runs work that waits for the disk, or takes the processor for long, off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     #[cfg(test)]

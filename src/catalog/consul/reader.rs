@@ -25,6 +25,10 @@ const RECHECK: Duration = Duration::from_secs(1);
 /// check's output that a filter asks about.
 const BACKSTOP: Duration = Duration::from_secs(600);
 
+/// The pause before the blocking query that follows a change. At once, it would need a new connection,
+/// and would take a core from the run that the change has just started.
+const AFTER_CHANGE: Duration = Duration::from_millis(5);
+
 /// How a reader learns of changes.
 enum ReadMode<'a> {
     Blocking { _slot: SemaphorePermit<'a> },
@@ -55,6 +59,10 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
     loop {
         let due = async {
             match (next, &mode) {
+                (Next::Follow { unsettled: true, .. }, ReadMode::Blocking { .. }) => {
+                    sleep(AFTER_CHANGE).await;
+                    Ok(None)
+                }
                 (Next::Start, _) | (Next::Follow { .. }, ReadMode::Blocking { .. }) => Ok(None),
                 (Next::Follow { unsettled, .. }, ReadMode::Subscribed(subscription)) => {
                     tokio::select! {

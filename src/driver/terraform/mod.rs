@@ -180,7 +180,9 @@ impl Driver for Terraform {
         let session = Session::new(self, job, RootLocation::Owned);
         root::claim(&task)?;
         session.wait_until_vacant().await?;
-        blocking(move || root::write(&task.working_dir, &root)).await?;
+        let bytes: usize = root.files.iter().map(|file| file.text.len()).sum();
+        let write = move || root::write(&task.working_dir, &root);
+        if bytes <= files::MAX_INLINE_BYTES { write() } else { blocking(write).await }?;
         if !self.is_initialised(job) {
             self.init(job, WorkspaceChoice::Default).await?;
         }

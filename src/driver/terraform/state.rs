@@ -13,11 +13,9 @@ use crate::config::{Backend, ConsulConfig, Endpoint, TerraformConfig, Token};
 use crate::consul::{Client, Reply, Request, Scope};
 use crate::driver::State;
 use crate::driver::state::is_truncated;
-use crate::files::blocking;
+use crate::files::{MAX_INLINE_BYTES, blocking};
 use crate::task::{Secret, Task};
 
-/// A state up to this size is parsed in less time than it takes to hand it to another thread.
-const MAX_INLINE_BYTES: usize = 64 << 10;
 /// The Consul backend's keys are its `path`, this, and the workspace's name.
 const CONSUL_SEPARATOR: &str = "-env:";
 
