@@ -145,6 +145,54 @@ fn objects_become_instances_and_keys() {
 }
 
 #[test]
+fn a_node_port_is_in_its_services_family_on_the_nodes_that_a_cloud_load_balancer_gets() {
+    let world = World::new();
+    let cluster = Kubernetes::start(&world);
+    let mut config = world.config().text(r#"catalog "kubernetes" {}"#);
+    for (name, port, families) in [
+        ("four", 30004, &["IPv4"][..]),
+        ("six", 30006, &["IPv6"]),
+        ("both", 30010, &["IPv4", "IPv6"]),
+    ] {
+        let policy = if families.len() == 1 { "SingleStack" } else { "RequireDualStack" };
+        let spec = json!({
+            "type": "NodePort", "ports": [{ "port": 80, "nodePort": port }],
+            "ipFamilies": families, "ipFamilyPolicy": policy,
+        });
+        cluster.put(SERVICES, json!({ "metadata": { "name": name }, "spec": spec }));
+        let options = format!("names = [{name:?}]\naddresses = \"node_port\"");
+        config = config.task(task(name).condition("services", &options));
+    }
+    config.write();
+    let node = |n: u8, mut metadata: Value, taint: &str| {
+        metadata["name"] = json!(format!("n{n}"));
+        let addresses = [format!("2001:db8::{n}"), format!("192.0.2.{n}")]
+            .map(|address| json!({ "type": "InternalIP", "address": address }));
+        let conditions = json!([{ "type": "Ready", "status": "True" }]);
+        let node = json!({
+            "metadata": metadata,
+            "spec": { "unschedulable": true, "taints": [{ "key": taint, "effect": "NoSchedule" }] },
+            "status": { "addresses": addresses, "conditions": conditions },
+        });
+        cluster.put("api/v1/nodes", node);
+    };
+    let excluded = |value| json!({ "labels": { "node.kubernetes.io/exclude-from-external-load-balancers": value } });
+    node(1, excluded("false"), "dedicated");
+    node(2, json!({ "finalizers": ["example.com/drain"] }), "dedicated");
+    node(3, excluded(""), "dedicated");
+    node(4, json!({}), "ToBeDeletedByClusterAutoscaler");
+    cluster.node_with("n5", "192.0.2.5", true, json!({}));
+    world.set_env("KUBECONFIG", world.path("kubeconfig"));
+    let _daemon = world.start();
+    expect(&world, "four", &["192.0.2.1 30004", "192.0.2.2 30004", "192.0.2.5 30004"]);
+    expect(&world, "six", &["2001:db8::1 30006", "2001:db8::2 30006"]);
+
+    cluster.delete("api/v1/nodes/n2");
+    expect(&world, "both", &["192.0.2.1 30010", "192.0.2.5 30010", "2001:db8::1 30010"]);
+    cluster.get("api/v1/nodes/n2").expect(200);
+}
+
+#[test]
 fn the_examples_role_is_enough_and_no_fault_empties_a_service() {
     let world = World::new();
     let mut cluster = Kubernetes::start(&world);

@@ -74,7 +74,7 @@ impl Kubernetes {
             "--client-ca-file=kube/client.crt",
             "--token-auth-file=kube/tokens.csv",
             "--authorization-mode=RBAC",
-            "--service-cluster-ip-range=198.51.100.0/24",
+            "--service-cluster-ip-range=198.51.100.0/24,2001:db8:ffff::/112",
             "--service-account-issuer=https://localhost",
             "--service-account-key-file=kube/server.pub",
             "--service-account-signing-key-file=kube/server.key",

@@ -3,14 +3,13 @@
 //! An id is `SERVICE:ADDRESS`, and a Service has an address once. Neither a Service's name nor a
 //! namespace holds a dot or a colon, and only an IP address has a node, so keys are distinct.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::objects::{KubeNode, KubeService, Metadata, Object, Port, Slice};
 use super::selection::SelectedObjects;
 use crate::task::{Addresses, Data, Health, Instance, Objects, Skipped, Snapshot, StringMap};
-
-const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 const NO_TARGET: &str =
     "it has ready endpoints, and none of them has its port; check the Service's `targetPort`";
@@ -137,36 +136,48 @@ fn node_ports(
 ) -> Vec<Instance> {
     let port = choose(&service.spec.ports, port_name).and_then(|port| port.node_port);
     let Some(port) = port else { return Vec::new() };
-    let mut healthiest = HashMap::new();
-    for Instance { node, status, .. } in pods(service, slices, port_name) {
-        let best = healthiest.entry(node).or_insert(status);
-        *best = status.min(*best);
+    let families = Vec::from_iter(service.spec.ip_families.iter().map(|it| Some(it.as_str())));
+    let mut found = Vec::new();
+    // kube-proxy serves each family on its own. A Service that names none is taken to have any.
+    for family in if families.is_empty() { vec![None] } else { families } {
+        let mut slices = slices.to_vec();
+        slices.retain(|slice| family.is_none_or(|family| slice.address_type == family));
+        let mut healthiest = HashMap::new();
+        for Instance { node, status, .. } in pods(service, &slices, port_name) {
+            let best = healthiest.entry(node).or_insert(status);
+            *best = status.min(*best);
+        }
+        let on_node = |node: &Arc<KubeNode>| {
+            let address = family.map_or_else(|| node.address(), |it| node.address_in(it))?;
+            // Under the policy `Local` a node forwards only to its own pods, and is no instance
+            // without any.
+            let of_pods = match &*service.spec.external_traffic_policy {
+                "Local" => *healthiest.get(&node.metadata.name)?,
+                _ => Health::Passing,
+            };
+            Some(node_port(node, of_pods, instance(service, address, port)))
+        };
+        let included = nodes.iter().filter(|node| !node.is_excluded_from_load_balancers());
+        found.extend(included.filter_map(on_node));
     }
-    // Under the policy `Local` a node forwards only to its own pods, and is no instance without any.
-    let health_of_pods = |node: &KubeNode| match &*service.spec.external_traffic_policy {
-        "Local" => healthiest.get(&node.metadata.name).copied(),
-        _ => Some(Health::Passing),
-    };
-    let on_node = |node: &Arc<KubeNode>| {
-        let address = node.address()?;
-        let (of_pods, of_node) = (health_of_pods(node)?, node.health());
-        let node_check = (of_node != Health::Passing).then(|| "node:Ready".to_owned());
-        Some(Instance {
-            status: of_pods.max(of_node),
-            failing_checks: endpoint_check(of_pods).into_iter().chain(node_check).collect(),
-            node: node.metadata.name.clone(),
-            node_id: node.metadata.uid.clone(),
-            node_address: address.to_owned(),
-            node_tagged_addresses: node.tagged_addresses(),
-            node_meta: node.metadata.labels.clone(),
-            ..instance(service, address, port)
-        })
-    };
-    nodes
-        .iter()
-        .filter(|node| node.metadata.labels.get(EXCLUDED).is_none())
-        .filter_map(on_node)
-        .collect()
+    found
+}
+
+fn node_port(node: &KubeNode, of_pods: Health, instance: Instance) -> Instance {
+    let of_node = node.failing_checks().map(|(health, name)| (health, name.to_owned()));
+    let of_pods = endpoint_check(of_pods).map(|name| (of_pods, name));
+    let mut checks = Vec::from_iter(of_pods.into_iter().chain(of_node));
+    checks.sort_by_key(|(health, _)| Reverse(*health));
+    Instance {
+        status: checks.first().map_or(Health::Passing, |(worst, _)| *worst),
+        failing_checks: checks.into_iter().map(|(_, name)| name).collect(),
+        node: node.metadata.name.clone(),
+        node_id: node.metadata.uid.clone(),
+        node_address: instance.address.clone(),
+        node_tagged_addresses: node.tagged_addresses(),
+        node_meta: node.metadata.labels.clone(),
+        ..instance
+    }
 }
 
 fn load_balancers(service: &KubeService, port_name: Option<&str>) -> Vec<Instance> {
@@ -254,5 +265,42 @@ mod tests {
         let pods = [passing.clone(), unready.clone(), terminating, passing.clone()];
         assert_eq!(health(Addresses::Pods), pods);
         assert_eq!(health(Addresses::NodePorts), [passing, unready, node_down]);
+    }
+
+    #[test]
+    fn a_node_port_has_each_family_of_its_service_where_a_node_and_its_pods_do() {
+        let node = |(name, addresses, taint): (&str, &[(&str, &str)], &str)| {
+            let addresses = addresses.iter().map(|it| json!({ "type": it.0, "address": it.1 }));
+            let conditions = json!([{ "type": "Ready", "status": "True" }]);
+            object(json!({
+                "metadata": { "name": name },
+                "spec": { "taints": [{ "key": taint }] },
+                "status": { "addresses": Value::from_iter(addresses), "conditions": conditions },
+            }))
+        };
+        let (lan, wan) = ("InternalIP", "ExternalIP");
+        let nodes: [(_, &[_], _); 3] = [
+            ("n1", &[(wan, "::a"), (lan, "::1"), (lan, "10.0.0.1")], "dedicated"),
+            ("n2", &[(lan, "10.0.0.2"), (wan, "::2")], "dedicated"),
+            ("n3", &[(lan, "10.0.0.3")], "ToBeDeletedByClusterAutoscaler"),
+        ];
+        let found = |families: &[&str], policy: &str| {
+            let ports = json!([{ "nodePort": 30080 }]);
+            let spec =
+                json!({ "ports": ports, "ipFamilies": families, "externalTrafficPolicy": policy });
+            let service = object(json!({ "metadata": { "name": "web" }, "spec": spec }));
+            let slice = object(json!({
+                "metadata": { "name": "web-1" }, "addressType": "IPv6", "ports": [{ "port": 80 }],
+                "endpoints": [{ "addresses": ["::f"], "nodeName": "n2" }],
+            }));
+            let found = node_ports(&service, &[&slice], &nodes.map(node), None);
+            Vec::from_iter(found.iter().map(|it| format!("{} {}", it.address, it.status.name())))
+        };
+        let v4 = ["10.0.0.1 passing", "10.0.0.2 passing", "10.0.0.3 maintenance"];
+        let v6 = ["::1 passing", "::2 passing"];
+        assert_eq!(found(&["IPv4"], "Cluster"), v4);
+        assert_eq!(found(&["IPv6"], "Cluster"), v6);
+        assert_eq!(found(&["IPv4", "IPv6"], "Cluster"), [&v4[..], &v6].concat());
+        assert_eq!(found(&["IPv4", "IPv6"], "Local"), ["::2 passing"]);
     }
 }

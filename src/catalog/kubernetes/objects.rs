@@ -2,6 +2,7 @@
 //! is no change, and any version of the server will do.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -12,6 +13,9 @@ use crate::task::{Health, Labels, StringMap};
 
 /// The label that ties an EndpointSlice to its Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The cluster autoscaler's taint on a node that it is about to remove.
+const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 
 pub trait Object: DeserializeOwned + Eq + Send + Sync + 'static {
     const API: &str;
@@ -26,7 +30,8 @@ pub trait Object: DeserializeOwned + Eq + Send + Sync + 'static {
     }
 }
 
-#[derive(PartialEq, Eq, Deserialize)]
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
     #[serde(default)]
@@ -35,6 +40,7 @@ pub struct Metadata {
     pub uid: String,
     #[serde(default)]
     pub labels: Labels,
+    pub deletion_timestamp: Option<String>,
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
@@ -52,6 +58,8 @@ pub struct ServiceSpec {
     pub r#type: String,
     pub ports: Vec<Port>,
     pub external_traffic_policy: String,
+    /// `IPv4`, `IPv6` or both, as a slice's `address_type` names them.
+    pub ip_families: Vec<String>,
 }
 
 #[derive(Default, PartialEq, Eq, Deserialize)]
@@ -139,6 +147,13 @@ pub struct KubeNode {
 pub struct NodeSpec {
     #[serde(default, rename = "providerID")]
     pub provider_id: String,
+    #[serde(default, deserialize_with = "nullable")]
+    taints: Vec<Taint>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Default, PartialEq, Eq, Deserialize)]
@@ -180,9 +195,31 @@ impl ConfigMap {
 }
 
 impl KubeNode {
-    pub fn health(&self) -> Health {
+    /// As the service controller reads the label: any value counts but Go's spellings of false.
+    pub fn is_excluded_from_load_balancers(&self) -> bool {
+        let value = self.metadata.labels.get(EXCLUDED);
+        value.is_some_and(|it| !matches!(it, "false" | "False" | "FALSE" | "f" | "F" | "0"))
+    }
+
+    /// Why it should get no traffic, the worst first. A node on its way out is in maintenance,
+    /// since somebody decided that.
+    pub fn failing_checks(&self) -> impl Iterator<Item = (Health, &'static str)> {
         let is_ready = |it: &KubeNodeCondition| it.r#type == "Ready" && it.status == "True";
-        if self.status.conditions.iter().any(is_ready) { Health::Passing } else { Health::Critical }
+        let is_scaled_down = self.spec.taints.iter().any(|taint| taint.key == TO_BE_DELETED);
+        let checks = [
+            (self.metadata.deletion_timestamp.is_some(), Health::Maintenance, "node:deleting"),
+            (is_scaled_down, Health::Maintenance, "node:ToBeDeletedByClusterAutoscaler"),
+            (!self.status.conditions.iter().any(is_ready), Health::Critical, "node:Ready"),
+        ];
+        checks.into_iter().filter_map(|(fails, health, name)| fails.then_some((health, name)))
+    }
+
+    /// As `address`, but of the family `IPv4` or `IPv6`.
+    pub fn address_in(&self, family: &str) -> Option<&str> {
+        let is_in_family = |address: &&str| {
+            address.parse().is_ok_and(|ip: IpAddr| ip.is_ipv6() == (family == "IPv6"))
+        };
+        self.addresses_of("InternalIP").chain(self.addresses_of("ExternalIP")).find(is_in_family)
     }
 
     pub fn address(&self) -> Option<&str> {
@@ -196,8 +233,13 @@ impl KubeNode {
         StringMap::from_iter(tags.into_iter().filter_map(tagged)).into()
     }
 
-    fn address_of(&self, kind: &str) -> Option<&str> {
-        self.status.addresses.iter().find(|it| it.r#type == kind).map(|it| it.address.as_str())
+    fn address_of(&self, kind: &'static str) -> Option<&str> {
+        self.addresses_of(kind).next()
+    }
+
+    fn addresses_of(&self, kind: &'static str) -> impl Iterator<Item = &str> {
+        let of_kind = self.status.addresses.iter().filter(move |it| it.r#type == kind);
+        of_kind.map(|it| it.address.as_str())
     }
 }
 

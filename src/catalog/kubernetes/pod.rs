@@ -57,8 +57,7 @@ impl From<Sent> for Pod {
         let SentMetadata { name, namespace, annotations, owner_references } = metadata;
         let is_daemon = owner_references.iter().any(|it| it.controller && it.kind == "DaemonSet");
         let occupies = spec.node_name.filter(|_| !is_daemon && annotations.mirror.is_none());
-        let (uid, labels) = Default::default();
-        Self { metadata: Metadata { name, namespace, uid, labels }, occupies }
+        Self { metadata: Metadata { name, namespace, ..Metadata::default() }, occupies }
     }
 }
 
