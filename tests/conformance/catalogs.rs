@@ -81,6 +81,7 @@ impl Catalog for OnConsul {
 pub struct OnNomad(Nomad, Arc<Relay>);
 
 impl Catalog for OnNomad {
+    /// Nomad would send checks to the suite's addresses, which are not loopback. `nomad` tests them.
     const HAS_HEALTH: bool = false;
     const HAS_KEYS_AND_NODES: bool = false;
 

@@ -14,28 +14,52 @@ pub struct Nomad {
 impl Nomad {
     /// A server and a client in one.
     pub fn start(world: &World) -> Self {
-        let mut nomad = Self::launch(world, "-dev", "");
+        let mut nomad = Self::launch(world, "nomad", "-dev", "");
         nomad.wait_for_client();
         nomad
     }
 
     pub fn with_acls(world: &World) -> Self {
-        let mut nomad = Self::launch(world, "-dev", "acl { enabled = true }");
+        let mut nomad = Self::launch(world, "nomad", "-dev", "acl { enabled = true }");
         let token = nomad.call("POST", "/v1/acl/bootstrap", Value::Null);
         nomad.http = nomad.http.with_header("X-Nomad-Token", token["SecretID"].as_str().unwrap());
         nomad.wait_for_client();
         nomad
     }
 
-    /// A server that waits in vain for two others.
-    pub fn without_leader(world: &World) -> Self {
-        Self::launch(world, "-server", "server { bootstrap_expect = 3 }")
+    /// As `start`, and a second agent that is only a client, in the datacenter `far`. The server
+    /// does not give up on it while it is frozen. Drop that client first.
+    pub fn with_far_client(world: &World) -> (Self, Self) {
+        let mut near = Self::launch(world, "nomad", "-dev", r#"server { heartbeat_grace = "1h" }"#);
+        near.wait_for_client();
+        // Outside development mode, only a drain ends its tasks.
+        let extra = format!(
+            r#"datacenter = "far"
+            leave_on_interrupt = true
+            plugin "raw_exec" {{ config {{ enabled = true }} }}
+            client {{
+              servers = ["127.0.0.1:{}"]
+              network_interface = "lo"
+              drain_on_shutdown {{ deadline = "10s", force = true }}
+            }}"#,
+            world.port("nomad-rpc")
+        );
+        let far = Self::launch(world, "far", "-client", &extra);
+        until("both clients are ready", || {
+            (0..2).all(|n| near.http.get("/v1/nodes").json[n]["Status"] == "ready")
+        });
+        (near, far)
     }
 
-    fn launch(world: &World, role: &str, extra: &str) -> Self {
+    /// A server that waits in vain for two others.
+    pub fn without_leader(world: &World) -> Self {
+        Self::launch(world, "nomad", "-server", "server { bootstrap_expect = 3 }")
+    }
+
+    fn launch(world: &World, name: &str, role: &str, extra: &str) -> Self {
         let [http, rpc, serf, nobody] =
-            ["nomad", "nomad-rpc", "nomad-serf", "nomad-consul"].map(|name| world.port(name));
-        let data = world.path("nomad-data");
+            ["", "-rpc", "-serf", "-consul"].map(|end| world.port(&format!("{name}{end}")));
+        let data = world.path(format!("{name}-data"));
         // Left on, the other fingerprinters would call Consul, Vault and clouds' metadata services.
         let config = format!(
             r#"disable_update_check = true
@@ -59,11 +83,11 @@ impl Nomad {
             }}
             "#
         );
-        world.write("nomad.d/1-base.hcl", config);
-        world.write("nomad.d/2-extra.hcl", format!("{extra}\n"));
+        world.write(format!("{name}.d/1-base.hcl"), config);
+        world.write(format!("{name}.d/2-extra.hcl"), format!("{extra}\n"));
         let mut command = world.command(tools::NOMAD.path());
-        command.args(["agent", role, "-log-level=warn", "-config=nomad.d"]);
-        let mut process = world.spawn("nomad", &mut command);
+        command.args(["agent", role, "-log-level=warn", &format!("-config={name}.d")]);
+        let mut process = world.spawn(name, &mut command);
         let http = Http::new(http);
         until("Nomad answers", || {
             assert_eq!(process.exit_code(), None, "Nomad has exited");
@@ -84,6 +108,11 @@ impl Nomad {
         self.world.write("nomad.d/3-tls.hcl", format!("tls {{\nhttp = true\n{settings}\n}}\n"));
         self.process.signal(Signal::HUP);
         until("Nomad wants TLS", || self.http.get("/v1/status/leader").status == 400);
+    }
+
+    /// Makes the agent hang with its connections open, or go on.
+    pub fn freeze(&self, is_frozen: bool) {
+        self.process.signal(if is_frozen { Signal::STOP } else { Signal::CONT });
     }
 
     pub fn port(&self) -> u16 {
@@ -108,14 +137,9 @@ impl Nomad {
     /// Runs a job that registers one instance at `address`, and gives the registration.
     #[track_caller]
     pub fn run(&self, namespace: &str, service: &str, address: &str) -> Value {
-        self.run_with(namespace, service, address, json!([]))
-    }
-
-    #[track_caller]
-    pub fn run_with(&self, namespace: &str, service: &str, address: &str, checks: Value) -> Value {
         let services = json!([{
             "Name": service, "Provider": "nomad", "Address": address, "PortLabel": "http",
-            "Tags": ["v1", "blue"], "Checks": checks,
+            "Tags": ["v1", "blue"],
         }]);
         self.submit(namespace, address, json!({ "Services": services }));
         until_some("the job registers", || self.find(namespace, service, address))
@@ -128,16 +152,21 @@ impl Nomad {
             "Name": "g",
             "Networks": [{ "DynamicPorts": [{ "Label": "http" }] }],
             "EphemeralDisk": { "SizeMB": 10 },
-            "Tasks": [{
-                "Name": "t", "Driver": "raw_exec",
-                "Config": { "command": "/bin/sleep", "args": ["600"] },
-                "Resources": { "CPU": 20, "MemoryMB": 16 },
-                "LogConfig": { "Disabled": true, "MaxFiles": 1, "MaxFileSizeMB": 1 },
-            }],
+            "Tasks": [Self::task()],
         });
         group.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         let job = json!({ "ID": id, "Namespace": namespace, "TaskGroups": [group] });
         self.call("POST", "/v1/jobs", json!({ "Job": job }));
+    }
+
+    /// The task `t`, which a job has unless it is given others.
+    pub fn task() -> Value {
+        json!({
+            "Name": "t", "Driver": "raw_exec",
+            "Config": { "command": "/bin/sleep", "args": ["600"] },
+            "Resources": { "CPU": 20, "MemoryMB": 16 },
+            "LogConfig": { "Disabled": true, "MaxFiles": 1, "MaxFileSizeMB": 1 },
+        })
     }
 
     /// Stops a job of [`Nomad::run`], and waits until its instance is gone.
@@ -158,6 +187,7 @@ impl Drop for Nomad {
     /// Tasks run in sessions of their own, and only an orderly exit takes them along.
     fn drop(&mut self) {
         if self.process.exit_code().is_none() {
+            self.freeze(false);
             self.process.signal(Signal::INT);
             self.process.wait();
         }

@@ -1,4 +1,4 @@
-//! A thin client for Nomad's HTTP API, within a budget of connections. An answer counts only if it
+//! A thin client for Nomad's HTTP API, within a budget of connections. A listing counts only if it
 //! is Nomad's own and the cluster has a leader. No error of its making holds the token.
 
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::config::NomadConfig;
 use crate::net::NetError;
 use crate::net::upstream::{Product, Upstream, UpstreamResponse};
 
-// Nomad allows 100 connections for each client address.
+// Nomad allows 100 connections for each client address. Checks have a budget of their own.
 const BLOCKING_READS: usize = 48;
 const SHORT_READS: usize = 16;
 
@@ -73,7 +73,7 @@ impl NomadClient {
         namespace: &str,
     ) -> Result<NomadReply<T>, NomadError> {
         let _permit = self.short_reads.acquire().await;
-        self.send(path, namespace, None).await
+        interpret(&self.send(path, namespace, None).await?)
     }
 
     /// As `read`, once the answer has moved past `index` or some seconds have gone by.
@@ -84,7 +84,7 @@ impl NomadClient {
         index: u64,
     ) -> Result<NomadReply<T>, NomadError> {
         if let Ok(_permit) = self.blocking_reads.try_acquire() {
-            let reply = self.send(path, namespace, Some(index)).await?;
+            let reply = interpret(&self.send(path, namespace, Some(index)).await?)?;
             // A lower index is a restarted or restored cluster, or a leader that was deposed.
             if reply.index >= index {
                 return Ok(reply);
@@ -95,12 +95,22 @@ impl NomadClient {
         self.read(path, namespace).await
     }
 
-    async fn send<T: DeserializeOwned>(
+    /// Asks for something whose answer need have no index, as a client's has not. The caller
+    /// bounds how many of these there are.
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        namespace: &str,
+    ) -> Result<T, NomadError> {
+        parse(&self.send(path, namespace, None).await?)
+    }
+
+    async fn send(
         &self,
         path: &[&str],
         namespace: &str,
         after: Option<u64>,
-    ) -> Result<NomadReply<T>, NomadError> {
+    ) -> Result<UpstreamResponse, NomadError> {
         let path = path.iter().map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
         let path = path.fold("/v1".to_owned(), |path, part| format!("{path}/{part}"));
         let mut request =
@@ -118,7 +128,7 @@ impl NomadClient {
         let answer = self.upstream.send(request, token, limit).await;
         let answer = answer.map_err(|error| lost(error.to_string()))?;
         match answer.status {
-            StatusCode::OK => interpret(&answer),
+            StatusCode::OK => Ok(answer),
             status => Err(refusal(status, &answer.complaint(token), namespace)),
         }
     }
@@ -149,10 +159,13 @@ fn interpret<T: DeserializeOwned>(answer: &UpstreamResponse) -> Result<NomadRepl
     if answer.header("X-Nomad-KnownLeader") == Some("false") {
         return Err(lost("Nomad has no leader"));
     }
-    let body = serde_json::from_slice(&answer.body).map_err(|error| {
+    Ok(NomadReply { index, body: parse(answer)? })
+}
+
+fn parse<T: DeserializeOwned>(answer: &UpstreamResponse) -> Result<T, NomadError> {
+    serde_json::from_slice(&answer.body).map_err(|error| {
         lost(format!("Nomad's answer is not as expected at {}:{}", error.line(), error.column()))
-    })?;
-    Ok(NomadReply { index, body })
+    })
 }
 
 fn refusal(status: StatusCode, text: &str, namespace: &str) -> NomadError {

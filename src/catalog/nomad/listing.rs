@@ -14,6 +14,9 @@ use super::client::{NomadClient, NomadError, NomadReply};
 use crate::catalog::publisher::ReadFailure;
 use crate::task::{Instance, Selector, Skipped, StringMap};
 
+/// The key of an instance's `meta` that names its allocation.
+pub const ALLOCATION_ID: &str = "alloc_id";
+
 const ALL: &str = "*";
 const LIST: &[&str] = &["services"];
 /// Bounds the repeats, since under constant churn each list is outdated before its services are read.
@@ -272,11 +275,11 @@ struct ServiceRegistration {
 }
 
 impl From<ServiceRegistration> for Instance {
-    /// Nomad's servers know nothing of checks, so whatever is registered is passing.
+    /// Nomad's servers know nothing of checks, so the status is left for `checks` to set.
     fn from(registration: ServiceRegistration) -> Self {
         let mut tags = registration.tags.unwrap_or_default();
         tags.sort();
-        let meta = [("alloc_id", registration.alloc_id), ("job_id", registration.job_id)];
+        let meta = [(ALLOCATION_ID, registration.alloc_id), ("job_id", registration.job_id)];
         Self {
             id: registration.id,
             name: registration.service_name,
@@ -298,7 +301,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::task::Health;
 
     #[test]
     fn a_name_selects_its_service_in_each_namespace_and_no_other() {
@@ -314,16 +316,5 @@ mod tests {
         let gaps = listing.gaps(&named(&["web", "a/b"]));
         let gaps = Vec::from_iter(gaps.iter().map(|gap| (&*gap.service, &*gap.namespace)));
         assert_eq!(gaps, [("a/b", "bank"), ("a/b", "shop")]);
-    }
-
-    #[test]
-    fn every_registration_is_passing() {
-        let registration = json!({
-            "ID": "i", "ServiceName": "web", "Namespace": "default", "NodeID": "n",
-            "Datacenter": "dc1", "JobID": "j", "AllocID": "a", "Address": "192.0.2.1", "Port": 80,
-        });
-        let one =
-            Instance::from(serde_json::from_value::<ServiceRegistration>(registration).unwrap());
-        assert_eq!((one.status, one.failing_checks.len()), (Health::Passing, 0));
     }
 }

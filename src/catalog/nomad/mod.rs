@@ -2,8 +2,10 @@
 //!
 //! Nomad has one index for all registrations, so a blocking query for each service would tell no
 //! more than one for all. The queries of a namespace therefore share a `NamespaceFollower`, which reads a
-//! `NamespaceListing` of what they want, and each takes its answer from that.
+//! `NamespaceListing` of what they want, and each takes its answer from that. `checks` adds the
+//! instances' health.
 
+mod checks;
 mod client;
 mod follower;
 mod listing;
@@ -11,10 +13,12 @@ mod listing;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::checks::{CheckProbes, CheckedInstances};
 use self::client::NomadClient;
 use self::follower::NamespaceFollower;
 use self::listing::NamespaceListing;
 use super::publisher::{Publisher, ReadFailure};
+use super::rate_limiter::RateLimiter;
 use super::weak_cache::WeakCache;
 use crate::config::NomadConfig;
 use crate::task::{Data, Instance, Query, Selector, Snapshot, Subject, by_key};
@@ -25,6 +29,7 @@ pub(super) struct NomadCatalog {
     /// The namespace of a query that names none.
     namespace: String,
     followers: Arc<WeakCache<String, NamespaceFollower>>,
+    probes: Arc<CheckProbes>,
 }
 
 /// A query that Nomad can answer.
@@ -37,8 +42,10 @@ struct NomadQuery {
 
 impl NomadCatalog {
     pub fn new(config: &NomadConfig) -> Result<Self, String> {
+        let client = Arc::new(NomadClient::new(config).map_err(|error| error.to_string())?);
         Ok(Self {
-            client: Arc::new(NomadClient::new(config).map_err(|error| error.to_string())?),
+            probes: CheckProbes::new(client.clone()),
+            client,
             namespace: config.namespace.clone().unwrap_or_else(|| "default".into()),
             followers: Arc::default(),
         })
@@ -50,17 +57,39 @@ impl NomadCatalog {
             return publisher.refuse("Nomad cannot answer such a query").await;
         };
         let mut subscription = self.follower(namespace).subscribe(nomad_query.instances_needed());
+        let (mut checked, mut limiter) = (CheckedInstances::new(self.probes), RateLimiter::new());
+        // Only a listing may end a failure: the results of checks say nothing of who is registered.
+        let mut current = None;
         loop {
             let read = publisher.begin();
             if read.is_refresh() {
                 subscription.ask();
             }
-            let listing = tokio::select! {
-                listing = subscription.next() => listing,
+            let known = current.clone().filter(|_| !read.is_refresh());
+            let answer = async {
+                let rechecked = async {
+                    let listing = known?;
+                    checked.changed().await;
+                    limiter.acquire().await;
+                    Some(listing)
+                };
+                let listing = tokio::select! {
+                    biased;
+                    listing = subscription.next() => listing?,
+                    Some(listing) = rechecked => listing,
+                };
+                let snapshot =
+                    nomad_query.answer(&listing, &mut checked, read.is_refresh()).await?;
+                Ok((listing, snapshot))
+            };
+            // A refresh that cuts this short asks for a listing of its own, so none is lost.
+            let answer = tokio::select! {
+                answer = answer => answer,
                 () = publisher.refresh_wanted(), if !read.is_refresh() => continue,
             };
-            match listing.and_then(|listing| nomad_query.answer(&listing)) {
-                Ok(snapshot) => publisher.report(read, Some(snapshot), None),
+            current = answer.as_ref().ok().map(|(listing, _)| listing.clone());
+            match answer {
+                Ok((_, snapshot)) => publisher.report(read, Some(snapshot), None),
                 Err(failure) => publisher.fail(read, failure),
             }
         }
@@ -90,19 +119,23 @@ impl NomadQuery {
         (!self.names_only || self.datacenter.is_some()).then(|| self.select.clone())
     }
 
-    fn answer(&self, listing: &NamespaceListing) -> Result<Snapshot, ReadFailure> {
+    async fn answer(
+        &self,
+        listing: &NamespaceListing,
+        checked: &mut CheckedInstances,
+        afresh: bool,
+    ) -> Result<Snapshot, ReadFailure> {
         let gaps = self.instances_needed().map(|select| listing.gaps(&select)).unwrap_or_default();
-        Ok(Snapshot::new(self.data(listing)?).with_gaps(gaps))
-    }
-
-    fn data(&self, listing: &NamespaceListing) -> Result<Data, ReadFailure> {
         let services = listing.select(&self.select)?;
         let here = |instance: &&Arc<Instance>| {
             self.datacenter.as_ref().is_none_or(|wanted| *wanted == instance.node_datacenter)
         };
         let instances = services.iter().flat_map(|(_, service)| service.instances()).filter(here);
         if !self.names_only {
-            return Ok(Data::Services(by_key(instances.cloned())));
+            checked.follow(instances.cloned().collect(), afresh);
+            let (instances, unknown) = checked.answer().await;
+            let data = Data::Services(by_key(instances));
+            return Ok(Snapshot::new(data).with_gaps([gaps, unknown].concat()));
         }
         let tagged: Vec<(&str, &Vec<String>)> = match self.datacenter {
             Some(_) => instances.map(|instance| (instance.name.as_str(), &instance.tags)).collect(),
@@ -115,6 +148,6 @@ impl NomadQuery {
             all.sort();
             all.dedup();
         }
-        Ok(Data::CatalogServices(names))
+        Ok(Snapshot::new(Data::CatalogServices(names)).with_gaps(gaps))
     }
 }
