@@ -280,3 +280,21 @@ fn the_examples_role_is_enough_and_no_fault_empties_a_service() {
     assert_eq!(world.runs("lb"), 3);
     assert!(!daemon.log().contains(token));
 }
+
+#[test]
+fn annotations_reach_a_module_that_asks_for_them() {
+    let world = World::new();
+    let cluster = Kubernetes::start(&world);
+    let metadata = json!({ "name": "web", "annotations": { "example.com/mode": "http" } });
+    cluster.put(SERVICES, json!({ "metadata": metadata, "spec": { "ports": [{ "port": 80 }] } }));
+    let slice = json!({
+        "metadata": { "name": "web", "labels": { "kubernetes.io/service-name": "web" } },
+        "addressType": "IPv4", "ports": [{ "port": 80 }], "endpoints": [{ "addresses": ["192.0.2.1"] }],
+    });
+    cluster.put("apis/discovery.k8s.io/v1/namespaces/default/endpointslices", slice);
+    let asking =
+        task("lb").condition("services", "names = [\"web\"]\nattributes = [\"annotations\"]");
+    world.config().text(r#"catalog "kubernetes" {}"#).task(asking).write();
+    world.run(&["render", "-out=rendered"]).succeeds();
+    assert!(world.read("rendered/lb/terraform.tfvars").contains(r#""example.com/mode" = "http""#));
+}

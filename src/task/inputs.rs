@@ -166,7 +166,8 @@ impl Inputs {
         all
     }
 
-    /// A skipped entry that leaves the module without a value, or without any instance of a service.
+    /// A skipped entry that leaves the module without a value, without any instance of a service,
+    /// or without an instance that may well be healthy.
     /// An entry with an odd name or key does not count, since it can never have been applied.
     pub fn lost_by_skipping(&self) -> Option<&Skipped> {
         let mut lost =
@@ -174,7 +175,7 @@ impl Inputs {
         lost.peek()?;
         let services = self.services();
         let left = BTreeSet::from_iter(services.values().map(|(it, _)| (&it.name, &it.namespace)));
-        lost.find(|entry| !left.contains(&(&entry.service, &entry.namespace)))
+        lost.find(|it| it.field == "status" || !left.contains(&(&it.service, &it.namespace)))
     }
 
     /// How many instances the task takes, counting those that only trigger it.

@@ -108,6 +108,10 @@ impl LastApply {
         }
     }
 
+    pub(super) fn had<V: CatalogEntry>(&self, key: &str) -> bool {
+        self.index.get(V::VARIABLE, key).is_some()
+    }
+
     /// The keys that were applied.
     pub(super) fn keys<V: CatalogEntry>(&self) -> impl Iterator<Item = &String> {
         self.index.keys(V::VARIABLE)

@@ -10,7 +10,7 @@ use crate::task::{Data, Node, Query, Snapshot, Subject};
 
 pub fn to(query: &Query, selection: &SelectedObjects) -> Result<Snapshot, String> {
     Ok(Snapshot::new(match &query.subject {
-        Subject::Services { .. } => return instances::all(selection, &query.objects),
+        Subject::Services { .. } => return instances::all(selection, &query.objects, &query.view),
         Subject::CatalogServices { .. } => {
             let names = selection.services.iter().map(|service| service.metadata.name.clone());
             Data::CatalogServices(names.map(|name| (name, Vec::new())).collect())

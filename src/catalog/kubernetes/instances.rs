@@ -9,13 +9,20 @@ use std::sync::Arc;
 
 use super::objects::{KubeNode, KubeService, Metadata, Object, Port, Slice};
 use super::selection::SelectedObjects;
-use crate::task::{Addresses, Data, Health, Instance, Objects, Skipped, Snapshot, StringMap};
+use crate::task::{
+    Addresses, Data, ExtraAttribute, Health, Instance, InstanceView, Objects, Skipped, Snapshot,
+    StringMap,
+};
 
 const NO_TARGET: &str =
     "it has ready endpoints, and none of them has its port; check the Service's `targetPort`";
 
 /// The error says why the whole answer would look emptier than it is.
-pub fn all(selection: &SelectedObjects, options: &Objects) -> Result<Snapshot, String> {
+pub fn all(
+    selection: &SelectedObjects,
+    options: &Objects,
+    view: &InstanceView,
+) -> Result<Snapshot, String> {
     check_port(selection, options)?;
     let mut slices: HashMap<_, Vec<&Slice>> = HashMap::new();
     // As kube-proxy does, this leaves out slices of host names, for which no meaning is defined.
@@ -47,6 +54,11 @@ pub fn all(selection: &SelectedObjects, options: &Objects) -> Result<Snapshot, S
         {
             let Metadata { name, namespace, .. } = &service.metadata;
             gaps.push(Skipped::service(name, namespace, "targetPort", NO_TARGET));
+        }
+        if view.has(ExtraAttribute::Annotations) {
+            found
+                .iter_mut()
+                .for_each(|it| it.annotations = Some(service.annotations.clone().into()));
         }
         // An address can be in several slices, or pass from an old pod to a new one. Its healthiest
         // entry counts.
@@ -251,7 +263,12 @@ mod tests {
             ..SelectedObjects::default()
         };
         let health = |addresses| {
-            let snapshot = all(&selection, &Objects { addresses, ..Objects::default() }).unwrap();
+            let snapshot = all(
+                &selection,
+                &Objects { addresses, ..Objects::default() },
+                &InstanceView::default(),
+            )
+            .unwrap();
             let Data::Services(instances) = snapshot.data() else { unreachable!() };
             Vec::from_iter(instances.values().map(|one| (one.status, one.failing_checks.join(" "))))
         };

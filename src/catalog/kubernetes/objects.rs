@@ -17,6 +17,9 @@ const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers"
 /// The cluster autoscaler's taint on a node that it is about to remove.
 const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 
+/// `kubectl`'s copy of the whole object.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 pub trait Object: DeserializeOwned + Eq + Send + Sync + 'static {
     const API: &str;
     /// The resource's name in URL paths and RBAC rules.
@@ -44,12 +47,38 @@ pub struct Metadata {
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
+#[serde(from = "AnnotatedService")]
 pub struct KubeService {
     pub metadata: Metadata,
-    #[serde(default)]
+    pub annotations: Labels,
     pub spec: ServiceSpec,
-    #[serde(default)]
     pub status: ServiceStatus,
+}
+
+/// Annotations can be large, so only a Service's are kept.
+#[derive(Deserialize)]
+struct AnnotatedService {
+    metadata: AnnotatedMetadata,
+    #[serde(default)]
+    spec: ServiceSpec,
+    #[serde(default)]
+    status: ServiceStatus,
+}
+
+#[derive(Deserialize)]
+struct AnnotatedMetadata {
+    #[serde(flatten)]
+    common: Metadata,
+    #[serde(default)]
+    annotations: StringMap,
+}
+
+impl From<AnnotatedService> for KubeService {
+    fn from(AnnotatedService { metadata, spec, status }: AnnotatedService) -> Self {
+        let AnnotatedMetadata { common, mut annotations } = metadata;
+        annotations.remove(LAST_APPLIED);
+        Self { metadata: common, annotations: annotations.into(), spec, status }
+    }
 }
 
 #[derive(Default, PartialEq, Eq, Deserialize)]

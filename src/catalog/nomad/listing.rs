@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::client::{NomadClient, NomadError, NomadReply};
 use crate::catalog::publisher::ReadFailure;
-use crate::task::{Instance, Selector, Skipped, StringMap};
+use crate::task::{Continuity, Instance, Selector, Skipped, StringMap};
 
 /// The key of an instance's `meta` that names its allocation.
 pub const ALLOCATION_ID: &str = "alloc_id";
@@ -22,9 +23,19 @@ const LIST: &[&str] = &["services"];
 /// Bounds the repeats, since under constant churn each list is outdated before its services are read.
 const REREADS: usize = 2;
 
-/// Services by name and then namespace.
-#[derive(Default, PartialEq, Eq)]
-pub struct NamespaceListing(BTreeMap<(String, String), NomadService>);
+#[derive(Default)]
+pub struct NamespaceListing {
+    /// By name and then namespace.
+    services: BTreeMap<(String, String), NomadService>,
+    pub continuity: Continuity,
+}
+
+/// A later index alone is no news.
+impl PartialEq for NamespaceListing {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.services, self.continuity.broke_at) == (&other.services, other.continuity.broke_at)
+    }
+}
 
 #[derive(Default, PartialEq, Eq)]
 pub struct NomadService {
@@ -74,13 +85,13 @@ impl NamespaceListing {
             Selector::Names(names) => {
                 let mut found = Vec::new();
                 for name in BTreeSet::from_iter(names) {
-                    let onwards = self.0.range((name.clone(), String::new())..);
+                    let onwards = self.services.range((name.clone(), String::new())..);
                     found.extend(onwards.take_while(|(key, _)| key.0 == *name));
                 }
                 found
             }
             Selector::Regexp(regexp) => {
-                self.0.iter().filter(|((name, _), _)| regexp.is_match(name)).collect()
+                self.services.iter().filter(|((name, _), _)| regexp.is_match(name)).collect()
             }
         }
     }
@@ -91,13 +102,13 @@ impl NamespaceListing {
                 let mut tags = tags.unwrap_or_default();
                 tags.sort();
                 let service = NomadService { tags, ..NomadService::default() };
-                self.0.insert((service_name, namespace.clone()), service);
+                self.services.insert((service_name, namespace.clone()), service);
             }
         }
     }
 
     fn namespaces(&self) -> BTreeSet<String> {
-        self.0.keys().map(|(_, namespace)| namespace.clone()).collect()
+        self.services.keys().map(|(_, namespace)| namespace.clone()).collect()
     }
 }
 
@@ -137,9 +148,11 @@ impl<'a> Lister<'a> {
             let mut listing = self.confirm(list).await?;
             self.fill(&mut listing, wanted, index, known.take() == Some(index)).await?;
             // A listed service without instances has gone since, and its successor may be unlisted.
-            let outdated = listing.0.values().any(|it| it.instances.as_deref() == Some(&[]));
+            let outdated = listing.services.values().any(|it| it.instances.as_deref() == Some(&[]));
             if !outdated || rereads == REREADS {
                 self.index = Some(index);
+                let before = self.last.as_ref().map(|last| last.continuity).unwrap_or_default();
+                listing.continuity = before.then(index, Timestamp::now());
                 return Ok(self.last.insert(Arc::new(listing)).clone());
             }
             rereads += 1;
@@ -165,14 +178,17 @@ impl<'a> Lister<'a> {
                         Err(NomadError::Denied { .. }) => {
                             let hidden =
                                 || NomadService { hidden: true, ..NomadService::default() };
-                            let keys = last.0.keys().filter(|(_, within)| within == namespace);
-                            listing.0.extend(keys.map(|key| (key.clone(), hidden())));
+                            let keys =
+                                last.services.keys().filter(|(_, within)| within == namespace);
+                            listing.services.extend(keys.map(|key| (key.clone(), hidden())));
                         }
                         Err(error) => return Err(error.into()),
                     }
                 }
             }
-            (None, name) if name != ALL && listing.0.is_empty() => self.require(name).await?,
+            (None, name) if name != ALL && listing.services.is_empty() => {
+                self.require(name).await?
+            }
             _ => {}
         }
         Ok(listing)
@@ -207,11 +223,11 @@ impl<'a> Lister<'a> {
             }
         }
         let due = listing
-            .0
+            .services
             .iter_mut()
             .filter(|(key, service)| !service.hidden && is_askable(&key.0) && keys.contains(*key));
         let reads = due.map(|(key, service)| async move {
-            let known = known.and_then(|known| known.0.get(key)?.instances.clone());
+            let known = known.and_then(|known| known.services.get(key)?.instances.clone());
             service.instances = Some(match known {
                 Some(instances) => instances,
                 None => self.instances(&key.1, &key.0, index).await?,

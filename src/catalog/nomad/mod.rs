@@ -89,7 +89,9 @@ impl NomadCatalog {
             };
             current = answer.as_ref().ok().map(|(listing, _)| listing.clone());
             match answer {
-                Ok((_, snapshot)) => publisher.report(read, Some(snapshot), None),
+                Ok((listing, snapshot)) => {
+                    publisher.report(read, Some(snapshot.with_continuity(listing.continuity)), None)
+                }
                 Err(failure) => publisher.fail(read, failure),
             }
         }

@@ -98,8 +98,15 @@ impl<F: FnOnce() -> LastApply> Screen<F> {
         }
     }
 
-    /// The last applied instances of a service that the catalog cannot tell.
+    /// What was last applied for a service, or for one instance, that the catalog cannot tell.
     fn fill<V: CatalogEntry>(&mut self, answer: &Answer, gap: &Skipped) -> Vec<(String, V)> {
+        if !gap.key.is_empty() {
+            let key = format!("{}{}", gap.key, answer.key_suffix);
+            let kept = V::applied(&self.last).get(&key).map(|it| (gap.key.clone(), it.clone()));
+            let blocks = answer.role.reaches_module() && kept.is_none() && self.last.had::<V>(&key);
+            self.skipped.push(Skipped { key, kept: kept.iter().len(), blocks, ..gap.clone() });
+            return Vec::from_iter(kept);
+        }
         let kept = V::applied(&self.last).iter().filter_map(|(indexed, value)| {
             let key = indexed.strip_suffix(&answer.key_suffix)?;
             let is_of_it = value.service(key) == (&gap.service, &gap.namespace);
