@@ -55,6 +55,11 @@ task {
     SH
   }
 
+  # When all the machines go at once, they stay in the file for this long. The default is 10 minutes.
+  removal {
+    grace = "5s"
+  }
+
   condition "services" {
     names = ["web"]
   }

@@ -17,10 +17,11 @@ fn a_hangup_runs_only_what_was_added_or_changed() {
     let daemon = world.start();
     world.run(&["task", "sync", "same", "changed", "gone"]).succeeds();
 
-    let changed = task("changed").services(&["db"]);
+    let changed = task("changed")
+        .condition("services", "names = [\"web\"]\ncts_user_defined_meta = { edited = \"yes\" }");
     config(&world).task(task("same")).task(changed).task(task("added")).write();
     daemon.signal(Signal::HUP);
-    world.expect("changed", &[]);
+    until_eq("the runs of the changed task", 2, || world.runs("changed"));
     world.expect("added", &["a"]);
     until_eq("the removed task's status", 404, || daemon.get("/v1/tasks/gone").status);
     assert_eq!(["same", "changed"].map(|task| reload_runs(&daemon, task)), [0, 1]);
