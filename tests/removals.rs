@@ -253,3 +253,43 @@ fn statuses_go_by_the_worst_check_and_attributes_come_only_when_asked_for() {
     assert_eq!(warning["annotations"], json!({}));
     assert_eq!(plain["passing.n1.dc1"].as_object().unwrap().len(), 16);
 }
+
+#[test]
+fn entries_whose_values_are_not_stored_are_retained_or_held_after_a_restart() {
+    let world = World::new();
+    let list = |status: &str| {
+        let web = |id| json!({ "name": "web", "id": id, "status": status, "meta": { "token": "hunter2-secret" } });
+        world.list_services(json!([web("a"), web("b"), { "name": "api", "id": "x" }]));
+    };
+    list("passing");
+    world.write("catalog/keys.json", json!({ "kv": { "password": "hunter2-secret" } }).to_string());
+    let keys = task("keys").condition("consul-kv", r#"path = "password""#);
+    let lb = task("lb").services(&["web", "api"]);
+    world.config().file_catalog("catalog").task(lb).task(keys).write();
+    world.run(&["run"]).succeeds();
+
+    list("critical");
+    world.run(&["run"]).fails().says("retains 2 instances");
+    world.expect("lb", &["a", "b", "x"]);
+    ["services", "keys"].iter().for_each(|file| world.remove(format!("catalog/{file}.json")));
+    for _ in 0..2 {
+        world.run(&["run"]).fails().says("2 of 2 tasks").says("consul_kv/password");
+    }
+    assert_eq!(world.runs("keys"), 1);
+    world.expect("lb", &["a", "b", "x"]);
+}
+
+#[test]
+fn what_an_apply_that_failed_may_have_added_is_protected_too() {
+    let world = World::new();
+    world.list_web(&["a", "b"]);
+    let daemon = serving(&world, task("lb"));
+    world.fail("lb");
+    world.list_web(&["c", "d"]);
+    sync(&daemon, "").expect(500);
+    let failing = |id| json!({ "name": "web", "id": id, "status": "critical" });
+    world.list_services(json!([failing("c"), failing("d")]));
+    retained(&daemon, "fails its checks");
+    world.heal("lb");
+    world.expect("lb", &["c", "d"]);
+}

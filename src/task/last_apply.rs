@@ -112,9 +112,13 @@ impl LastApply {
         self.index.get(V::VARIABLE, key).is_some()
     }
 
+    pub(super) fn keys_of(&self, variable: Variable) -> impl Iterator<Item = &String> {
+        self.index.keys(variable)
+    }
+
     /// The keys that were applied.
     pub(super) fn keys<V: CatalogEntry>(&self) -> impl Iterator<Item = &String> {
-        self.index.keys(V::VARIABLE)
+        self.keys_of(V::VARIABLE)
     }
 
     /// The keys that were applied, and whose entries are not known.

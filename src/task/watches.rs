@@ -13,9 +13,9 @@ pub struct Watches(BTreeMap<String, u32>);
 
 /// The services that some queries ask for.
 pub struct AskedServices {
-    /// In lower case, and sorted.
-    names: Vec<String>,
-    patterns: Vec<Pattern>,
+    /// In lower case. Each name and pattern has the digest of its query's options.
+    names: BTreeMap<String, u32>,
+    patterns: Vec<(Pattern, u32)>,
 }
 
 const SERVICE: &str = "service ";
@@ -42,24 +42,24 @@ impl Watches {
         before.0.iter().all(|(subject, options)| self.0.get(subject) == Some(options))
     }
 
-    /// The services that both ask for in the same way.
-    pub fn shared_with(&self, other: &Self) -> AskedServices {
-        let mut shared = self.clone();
-        shared.0.retain(|subject, options| other.0.get(subject) == Some(options));
-        shared.services()
-    }
-
     pub fn services(&self) -> AskedServices {
-        let mut names = Vec::from_iter(self.subjects(SERVICE).map(str::to_ascii_lowercase));
-        names.sort();
-        AskedServices { names, patterns: self.patterns().collect() }
+        let of =
+            |kind| self.0.iter().filter_map(move |(it, how)| Some((it.strip_prefix(kind)?, *how)));
+        AskedServices {
+            names: of(SERVICE).map(|(name, how)| (name.to_ascii_lowercase(), how)).collect(),
+            patterns: of(SERVICES).filter_map(|(it, how)| Some((it.parse().ok()?, how))).collect(),
+        }
     }
 
     /// Whether the two watch anything in common, so that one can be an edit of the other. `inputs`
     /// are this task's, and show which services its patterns stand for.
     pub fn overlaps(&self, other: &Self, inputs: &Inputs) -> bool {
         let matches_any = |watches: &Self, names: &[&str]| {
-            watches.patterns().any(|pattern| names.iter().any(|name| pattern.is_match(name)))
+            watches
+                .services()
+                .patterns
+                .iter()
+                .any(|(pattern, _)| names.iter().any(|name| pattern.is_match(name)))
         };
         let is_nested = |one: &str, two: &str| one.starts_with(two) || two.starts_with(one);
         let own_names = || {
@@ -80,10 +80,6 @@ impl Watches {
         Some(format!("{}{more}", self.0.keys().next()?))
     }
 
-    fn patterns(&self) -> impl Iterator<Item = Pattern> {
-        self.subjects(SERVICES).filter_map(|it| it.parse().ok())
-    }
-
     fn subjects(&self, kind: &'static str) -> impl Iterator<Item = &str> {
         self.0.keys().filter_map(move |subject| subject.strip_prefix(kind))
     }
@@ -91,8 +87,21 @@ impl Watches {
 
 impl AskedServices {
     pub fn has_service(&self, name: &str) -> bool {
-        self.names.binary_search(&name.to_ascii_lowercase()).is_ok()
-            || self.patterns.iter().any(|pattern| pattern.is_match(name))
+        self.ways(name).next().is_some()
+    }
+
+    /// Whether both ask for this service in the same way, by its name or by any pattern.
+    pub fn agrees_on(&self, other: &Self, name: &str) -> bool {
+        self.ways(name).any(|own| other.ways(name).any(|theirs| own == theirs))
+    }
+
+    fn ways(&self, name: &str) -> impl Iterator<Item = u32> {
+        let matching = self.patterns.iter().filter(move |(pattern, _)| pattern.is_match(name));
+        self.names
+            .get(&name.to_ascii_lowercase())
+            .into_iter()
+            .chain(matching.map(|it| &it.1))
+            .copied()
     }
 }
 

@@ -230,6 +230,9 @@ impl Live {
                 let applied = request.inputs.clone().into_applied();
                 self.precedent = Arc::new(Precedent::applied(&request.task, applied.clone()));
                 self.applied_inputs = Some(applied);
+            } else if effect != ApplyEffect::Nothing && run.trigger != Trigger::Destroy {
+                let tried = self.precedent.then_failed(&request.task, request.inputs.clone());
+                self.precedent = Arc::new(tried);
             }
             if let Some(ModuleChange { from, to }) = &run.module_change {
                 let is_in_doubt = match run.outcome {

@@ -1,6 +1,6 @@
 //! What a task last applied, as its pipeline compares the catalog with it.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::store::{StoredApply, TaskRecord};
 use crate::task::{AppliedEntries, Inputs, LastApply, Task, Watches};
@@ -10,17 +10,25 @@ pub struct Precedent {
     /// It is there if the apply is known only from the store.
     stored: Option<(StoredApply, Option<Watches>)>,
     entries: OnceLock<AppliedEntries>,
+    /// If `entries` are those of an apply that failed half-way: the last one that did not.
+    completed: Option<Arc<Self>>,
 }
 
 impl Precedent {
     pub fn stored(apply: StoredApply, record: &TaskRecord) -> Self {
         let watches = record.definition.as_ref().map(|it| it.signature.watches.clone());
         let stored = (!apply.is_empty()).then_some((apply, watches));
-        Self { stored, entries: OnceLock::new() }
+        Self { stored, ..Self::default() }
     }
 
     pub fn applied(task: &Task, inputs: Inputs) -> Self {
-        Self { stored: None, entries: AppliedEntries::new(inputs, Watches::of(task)).into() }
+        Self { entries: AppliedEntries::new(inputs, Watches::of(task)).into(), ..Self::default() }
+    }
+
+    /// The infrastructure may have the instances of an apply that failed, so those are protected.
+    pub fn then_failed(self: &Arc<Self>, task: &Task, inputs: Inputs) -> Self {
+        let completed = Some(self.completed.as_ref().unwrap_or(self).clone());
+        Self { completed, ..Self::applied(task, inputs) }
     }
 
     pub fn is_stored(&self) -> bool {
@@ -32,7 +40,8 @@ impl Precedent {
     }
 
     pub(super) fn last_apply(&self) -> LastApply {
-        match (&self.stored, self.entries.get()) {
+        let Self { stored, entries, .. } = self.completed.as_deref().unwrap_or(self);
+        match (stored, entries.get()) {
             (Some((stored, _)), _) => stored.unpack(),
             (None, entries) => entries.map(|it| LastApply::of(it.inputs())).unwrap_or_default(),
         }

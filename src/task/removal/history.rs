@@ -1,5 +1,7 @@
 //! Tells when a catalog has lost its data, or has been put back to an earlier time.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use super::missing::source;
@@ -37,18 +39,24 @@ impl RemovalStage<'_> {
         }
         let all = Vec::from_iter(inputs.delivered.iter().map(|it| it.continuity()));
         let queries = Digest::of(self.watches).short();
-        let earlier = if record.queries == queries { &record.positions[..] } else { &[] };
+        let (mut positions, mut broken) = (BTreeMap::<String, u64>::new(), Vec::new());
         for (place, (answer, now)) in inputs.answers.iter().zip(&all).enumerate() {
-            let is_broken = match &record.seen_breaks {
-                Some(seen) => seen.get(place).is_some_and(|seen| now.broke_at > *seen),
-                None => earlier.get(place).is_some_and(|then| now.position < *then),
-            };
-            if is_broken {
-                let source = source(answer.variable, &answer.key_suffix);
-                record.breaks.insert(source.to_string(), self.now);
+            let source = source(answer.variable, &answer.key_suffix).to_string();
+            let seen = record.seen_breaks.as_ref().and_then(|seen| seen.get(place));
+            if seen.is_some_and(|seen| now.broke_at > *seen) {
+                broken.push(source.clone());
             }
+            let position = positions.entry(source).or_default();
+            *position = now.position.max(*position);
         }
+        // A query that asks for less can have an earlier position.
+        let is_comparable = record.queries == queries || self.applied.is_within(self.watches);
+        if record.seen_breaks.is_none() && is_comparable {
+            let back = positions.iter().filter(|(it, now)| record.positions.get(*it) > Some(now));
+            broken.extend(back.map(|(source, _)| source.clone()));
+        }
+        record.breaks.extend(broken.into_iter().map(|source| (source, self.now)));
         record.seen_breaks = Some(all.iter().map(|it| it.broke_at).collect());
-        (record.positions, record.queries) = (all.iter().map(|it| it.position).collect(), queries);
+        (record.positions, record.queries) = (positions, queries);
     }
 }

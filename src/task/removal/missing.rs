@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use crate::task::last_apply::Before;
 use crate::task::{
-    Answer, Data, Exclusion, Inputs, Instance, LastApply, Snapshot, Variable, Watches,
+    Answer, Data, Exclusion, Health, Inputs, Instance, LastApply, Snapshot, Variable, Watches,
 };
 
 /// What a task's last apply had.
@@ -13,8 +14,8 @@ pub struct AppliedEntries {
     inputs: Inputs,
     /// What the task asked for then, if that is known.
     watches: Option<Watches>,
-    /// How many instances it had besides, whose values are not on record.
-    unrecorded: usize,
+    /// The keys that it had besides, whose values are not on record.
+    unrecorded: Vec<(Variable, String)>,
     is_known: bool,
 }
 
@@ -36,6 +37,8 @@ pub(super) struct Loss<'a> {
     pub is_total: bool,
     /// Whether the task's query has changed, and may be why.
     pub is_by_edit: bool,
+    /// Whether the task still asks for it, perhaps in another way.
+    pub is_wanted: bool,
 }
 
 #[derive(Default)]
@@ -43,7 +46,8 @@ pub(super) struct ServiceCounts {
     pub id: String,
     pub applied: usize,
     pub taken: usize,
-    pub failing: usize,
+    /// Those that are failing or in maintenance.
+    pub unfit: usize,
 }
 
 pub(super) struct Missing<'a> {
@@ -70,14 +74,15 @@ type ServiceKey<'a> = (&'a str, &'a str, &'a str);
 
 impl AppliedEntries {
     pub fn new(inputs: Inputs, watches: Watches) -> Self {
-        Self { inputs, watches: Some(watches), unrecorded: 0, is_known: true }
+        Self { inputs, watches: Some(watches), unrecorded: Vec::new(), is_known: true }
     }
 
     /// `now` are the task's present inputs, which give the record its shape.
     pub fn restored(record: &LastApply, watches: Option<Watches>, now: &Inputs) -> Self {
-        let inputs = now.as_recorded(record).inputs;
-        let keys = record.keys::<Arc<Instance>>().filter(|_| now.feeds(Variable::Services)).count();
-        let unrecorded = keys.saturating_sub(inputs.entry_count(Variable::Services));
+        let inputs = now.with_failing_as_applied(record).as_recorded(record).inputs;
+        let fed = BTreeSet::from_iter(now.passed().map(|it| it.variable)).into_iter();
+        let keys = fed.flat_map(|it| record.keys_of(it).map(move |key| (it, key.clone())));
+        let unrecorded = keys.filter(|(variable, key)| !inputs.has_entry(*variable, key)).collect();
         Self { inputs, watches, unrecorded, is_known: record.is_known() }
     }
 
@@ -87,11 +92,24 @@ impl AppliedEntries {
 
     /// Whether there has been an apply, and all its instances are here.
     pub(super) fn is_whole(&self) -> bool {
-        self.is_known && self.unrecorded == 0 && self.inputs.feeds(Variable::Services)
+        self.is_known && self.unrecorded.is_empty() && self.inputs.feeds(Variable::Services)
     }
 
     pub(super) fn instance_count(&self) -> usize {
-        self.inputs.instance_count() + self.unrecorded
+        let unrecorded = self.unrecorded.iter().filter(|(it, _)| *it == Variable::Services);
+        self.inputs.instance_count() + unrecorded.count()
+    }
+
+    /// The ids of the entries that `now` lacks and that cannot be put back, with their variables.
+    pub(super) fn lost_unrecorded(&self, now: &Inputs) -> Vec<(Variable, String)> {
+        let lost =
+            self.unrecorded.iter().filter(|(it, key)| now.feeds(*it) && !now.has_entry(*it, key));
+        lost.map(|(variable, key)| (*variable, format!("{}/{key}", variable.name()))).collect()
+    }
+
+    /// Whether the task asks for all that it asked for then.
+    pub(super) fn is_within(&self, watches: &Watches) -> bool {
+        self.watches.as_ref().is_some_and(|then| watches.has_all_of(then))
     }
 
     pub(super) fn has_instance(&self, key: &str, suffix: &str) -> bool {
@@ -141,7 +159,8 @@ impl AppliedEntries {
             return Vec::new();
         }
         let mut census = Census::of(groups.keys().map(|(_, service)| *service), &self.inputs, now);
-        let unchanged = self.watches.as_ref().unwrap_or(watches).shared_with(watches);
+        let (asked, asked_then) =
+            (watches.services(), self.watches.as_ref().unwrap_or(watches).services());
         let describe =
             |((variable, service), entries): ((Variable, _), BTreeMap<&'a str, usize>)| {
                 let (name, _, suffix): ServiceKey = service;
@@ -157,12 +176,13 @@ impl AppliedEntries {
                 let entries = Vec::from_iter(entries.into_iter().map(entry));
                 let is_service = variable == Variable::Services;
                 let is_asked = match is_service {
-                    true => unchanged.has_service(name),
+                    true => asked.agrees_on(&asked_then, name),
                     false => self.watches.as_ref().is_none_or(|it| watches.has_all_of(it)),
                 };
                 let mut answers = now.fed_by(variable, suffix).peekable();
                 Loss {
                     is_by_edit: answers.peek().is_none() || !is_asked,
+                    is_wanted: answers.peek().is_some() && (!is_service || asked.has_service(name)),
                     is_total: match is_service {
                         true => census.is_empty(service),
                         false => answers.all(|(_, it)| it.snapshot.data().is_empty()),
@@ -209,7 +229,7 @@ impl<'a> Census<'a> {
                 };
                 let counts = counts.get_mut(&service_key(&one.instance, answer));
                 let Some(counts) = counts else { continue };
-                counts.failing += usize::from(whereabouts == Whereabouts::Failing);
+                counts.unfit += 1;
                 unselected.insert((one.instance.key_parts(), &*answer.key_suffix), whereabouts);
             }
         }
@@ -283,10 +303,37 @@ impl Inputs {
         }
     }
 
-    /// How many entries the module is given in `variable`.
-    pub(super) fn entry_count(&self, variable: Variable) -> usize {
-        let answers = self.passed().filter(|it| it.variable == variable);
-        answers.map(|it| it.snapshot.data().keys().len()).sum()
+    fn has_entry(&self, variable: Variable, full_key: &str) -> bool {
+        let mut answers = self.passed().filter(|it| it.variable == variable);
+        answers.any(|it| {
+            full_key.strip_suffix(&it.key_suffix).is_some_and(|key| it.snapshot.data().has(key))
+        })
+    }
+
+    /// These inputs, and each failing instance that differs only in that from what was applied. So
+    /// one whose value is not on record can still be retained.
+    fn with_failing_as_applied(&self, record: &LastApply) -> Self {
+        let mut inputs = self.clone();
+        for (answer, delivered) in inputs.answers.iter_mut().zip(&self.delivered) {
+            let as_applied = delivered.unselected().iter().filter_map(|it| {
+                let passing = Instance { status: Health::Passing, ..Instance::clone(&it.instance) };
+                let (key, passing) = (passing.key(), Arc::new(passing));
+                let before = record.before(&format!("{key}{}", answer.key_suffix), &passing);
+                matches!(before, Before::Known(_)).then_some((key, passing))
+            });
+            let mut all = BTreeMap::from_iter(as_applied);
+            if let Some(taken) = answer.snapshot.data().instances().filter(|_| !all.is_empty()) {
+                all.extend(taken.clone());
+                answer.snapshot = Arc::new(Snapshot::new(Data::Services(all)));
+            }
+        }
+        inputs
+    }
+
+    /// Whether the module is given `variable`, and nothing in it.
+    pub(super) fn is_emptied(&self, variable: Variable) -> bool {
+        let mut answers = self.passed().filter(|it| it.variable == variable);
+        self.feeds(variable) && answers.all(|it| it.snapshot.data().is_empty())
     }
 
     /// The answer that an entry goes back into. Of several, it is the one that it came from, so that

@@ -109,8 +109,10 @@ impl RemovalStage<'_> {
     pub fn apply(&self, mut inputs: Inputs, record: &mut RemovalRecord) -> Inputs {
         self.follow_history(&inputs, record);
         let next_return = self.delay_returns(&mut inputs, record);
-        let losses = self.applied.losses(&inputs, self.watches);
-        record.note_absences(&losses, self.now);
+        let mut losses = self.applied.losses(&inputs, self.watches);
+        losses.iter_mut().for_each(|loss| loss.is_by_edit &= !has_another_cause(loss, record));
+        let unrecorded = self.applied.lost_unrecorded(&inputs);
+        record.note_absences(&losses, &unrecorded, self.now);
         record.forget_peaks(self.policy.window, self.now);
 
         let (mut protected, mut damped) = (Vec::new(), Vec::new());
@@ -126,9 +128,11 @@ impl RemovalStage<'_> {
             damped.extend(self.damp(loss, leaving, retained.len(), record));
             protected.extend(retained);
         }
-        record.end_breaks_but(protected.iter().filter_map(Kept::broken_source));
-
-        let mut objection = self.objection(&inputs, &losses);
+        let mut objection = self.objection_to_edit(&inputs, &losses);
+        match self.objection_to_loss(&unrecorded, &inputs, record) {
+            Some(reason) => objection = objection.or(Some(reason)),
+            None => record.end_breaks_but(protected.iter().filter_map(Kept::broken_source)),
+        }
         if self.is_for_the_guard(&inputs, &protected, &damped) {
             let reason = Retention::of(&std::mem::take(&mut protected), record);
             objection = objection.or(reason.map(|it| it.reason));
@@ -241,26 +245,45 @@ impl RemovalStage<'_> {
                 || counts && self.guard.objects_to_count(now, Some(before)).is_some())
     }
 
-    /// What looks like an accident, and cannot be met by retaining anything.
-    fn objection(&self, inputs: &Inputs, losses: &[Loss]) -> Option<String> {
-        if !self.policy.protect {
-            return None;
-        }
-        let is_emptied = |variable| inputs.feeds(variable) && inputs.entry_count(variable) == 0;
-        if let Some(loss) = losses.iter().find(|it| it.is_by_edit && is_emptied(it.variable)) {
-            return Some(format!(
-                "the task's query changed, and now finds nothing for `{}`. Ways out: correct its \
-                 names, namespace or datacenter, and reload; or approve",
-                loss.variable.name()
-            ));
-        }
-        let had_several = self.applied.instance_count() > 1 && !self.applied.is_whole();
-        (had_several && is_emptied(Variable::Services)).then(|| {
-            "all the task's instances are gone or failing, and what was last applied for them is \
-             not on record, so they cannot be retained"
-                .to_owned()
-        })
+    fn objection_to_edit(&self, inputs: &Inputs, losses: &[Loss]) -> Option<String> {
+        let is_emptied = |it: &&Loss| it.is_by_edit && inputs.is_emptied(it.variable);
+        let loss = losses.iter().filter(|_| self.policy.protect).find(is_emptied)?;
+        Some(format!(
+            "the task's query changed, and now finds nothing for `{}`. Ways out: correct its \
+             names, namespace or datacenter, and reload; or approve",
+            loss.variable.name()
+        ))
     }
+
+    /// Entries that would be retained, were their values on record.
+    fn objection_to_loss(
+        &self,
+        unrecorded: &[(Variable, String)],
+        inputs: &Inputs,
+        record: &RemovalRecord,
+    ) -> Option<String> {
+        let is_wiped = self.applied.instance_count() > 1 && inputs.is_emptied(Variable::Services);
+        let is_accident = |(variable, id): &&(Variable, String)| {
+            record.known_absence(id).is_some_and(|it| it.protection.is_some())
+                || record.breaks.keys().any(|source| source.starts_with(variable.name()))
+                || is_wiped && *variable == Variable::Services
+        };
+        let (_, id) = unrecorded.iter().filter(|_| self.policy.protect).find(is_accident)?;
+        Some(format!(
+            "the catalog has dropped entries in what looks like an accident, and some, such as {id:?}, \
+             cannot be retained because their values are not on record. Ways out: mend the catalog; \
+             or approve"
+        ))
+    }
+}
+
+/// Whether what the task still asks for is missing for a reason that its edit cannot be.
+fn has_another_cause(loss: &Loss, record: &RemovalRecord) -> bool {
+    let is_explained = |it: &Missing| {
+        it.whereabouts != Whereabouts::Gone || record.known_absence(&it.id).is_some()
+    };
+    loss.is_wanted
+        && (record.break_in(&loss.source).is_some() || loss.entries.iter().all(is_explained))
 }
 
 /// Notes which instances have left a service empty by failing or going together. That outlasts
@@ -269,7 +292,7 @@ fn mark_wipe(loss: &Loss, leaving: &[&Missing], record: &mut RemovalRecord) {
     let marks = Vec::from_iter(leaving.iter().filter_map(|it| record.absence(it).protection));
     let is_failing = |it: &&Missing| it.whereabouts == Whereabouts::Failing;
     let all_fail = leaving.iter().any(is_failing)
-        && (loss.service.as_ref().is_some_and(|it| it.failing > 1)
+        && (loss.service.as_ref().is_some_and(|it| it.unfit > 1)
             || marks.contains(&Protection::Failing));
     let wiped = marks.iter().copied().find(|mark| *mark != Protection::Failing);
     let unmarked = leaving.iter().map(|it| record.absence(it)).filter(|it| it.protection.is_none());

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::missing::{Loss, Missing};
 use super::{Retention, after};
+use crate::task::Variable;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,8 +22,8 @@ pub struct RemovalRecord {
     peaks: BTreeMap<String, BTreeMap<usize, Timestamp>>,
     /// When a catalog's history broke, for as long as anything is retained for that.
     pub(super) breaks: BTreeMap<String, Timestamp>,
-    /// How far each of the task's answers has come in its catalog's history.
-    pub(super) positions: Vec<u64>,
+    /// How far the task has come in each catalog's history.
+    pub(super) positions: BTreeMap<String, u64>,
     /// A short digest of the queries that `positions` are of.
     pub(super) queries: u32,
     /// The latest break of each answer's reader. It is `None` until these readers have answered.
@@ -105,11 +106,18 @@ impl RemovalRecord {
     /// Whether a catalog has gone back since `earlier`. That must be stored at once, or a restart
     /// would take it for a new break.
     pub fn has_gone_back(&self, earlier: &Self) -> bool {
-        self.positions.iter().zip(&earlier.positions).any(|(now, then)| now < then)
+        self.positions.iter().any(|(source, now)| earlier.positions.get(source) > Some(now))
     }
 
-    pub(super) fn note_absences(&mut self, losses: &[Loss], now: Timestamp) {
+    /// `unrecorded` are missing too. They keep the absences that they have, and get no new ones.
+    pub(super) fn note_absences(
+        &mut self,
+        losses: &[Loss],
+        unrecorded: &[(Variable, String)],
+        now: Timestamp,
+    ) {
         let mut known = std::mem::take(&mut self.absences);
+        self.absences.extend(unrecorded.iter().filter_map(|(_, id)| known.remove_entry(id)));
         for entry in losses.iter().filter(|it| !it.is_by_edit).flat_map(|it| &it.entries) {
             let absence = known.remove(&entry.id).unwrap_or_else(|| Absence {
                 since: now,
@@ -120,6 +128,10 @@ impl RemovalRecord {
             });
             self.absences.insert(entry.id.clone(), Absence { is_let_go: false, ..absence });
         }
+    }
+
+    pub(super) fn known_absence(&self, id: &str) -> Option<&Absence> {
+        self.absences.get(id)
     }
 
     pub(super) fn absence(&self, entry: &Missing) -> &Absence {

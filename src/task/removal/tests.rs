@@ -216,6 +216,33 @@ fn what_an_edit_no_longer_asks_for_goes_unless_nothing_is_left() {
 }
 
 #[test]
+fn an_edit_that_still_asks_for_a_service_drops_nothing_that_is_retained() {
+    let edited = [("services matching ^[ab]", 0), ("service a", 1)];
+    for (subject, options) in edited {
+        for status in [Some(Critical), None] {
+            let mut bench = Bench::serving("a1 a2 b1", RemovalPolicy::DEFAULT);
+            bench.set("a1 a2", status);
+            let subjects = serde_json::json!({ subject: options, "service b": 0 });
+            bench.watches = serde_json::from_value(subjects).unwrap();
+            assert_eq!(bench.look(), "a1 a2 b1", "{subject}, {status:?}");
+        }
+    }
+}
+
+#[test]
+fn a_wider_query_hides_no_break_and_maintenance_of_one_unprotects_no_other() {
+    let mut bench = Bench::serving("a1 b1", RemovalPolicy::DEFAULT);
+    bench.lose_history();
+    bench.restart();
+    bench.watches = watches(&["a", "b", "c"]);
+    assert_eq!(bench.set("a1", None), "a1 b1");
+
+    let mut bench = Bench::serving("a1 a2", RemovalPolicy::DEFAULT);
+    bench.set("a1", Some(Maintenance));
+    assert_eq!(bench.set("a2", Some(Critical)), "a2");
+}
+
+#[test]
 fn a_guard_that_would_hold_gets_the_run_and_protect_can_be_turned_off() {
     for (min_instances, is_held) in [(1, false), (2, true)] {
         let mut bench = Bench::serving("a1 a2 b1", RemovalPolicy::DEFAULT);
