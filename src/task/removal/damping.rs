@@ -1,14 +1,65 @@
-//! `return_delay`: an instance that was removed must pass for a while before it is added again.
+//! Makes single instances wait: before they go, by `delay` and `max_percent`, and before they come
+//! back, by `return_delay`.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{RemovalRecord, RemovalStage, after};
+use super::missing::{Loss, Missing};
+use super::record::Waiver;
+use super::retention::Grounds;
+use super::{Kept, RemovalPolicy, RemovalRecord, RemovalStage, after};
 use crate::task::{Data, Exclusion, Inputs, LeftOut, Snapshot};
 
 impl RemovalStage<'_> {
+    /// Those of `leaving` that wait for `delay`, or for room within `max_percent`. The others go.
+    pub(super) fn damp<'a>(
+        &self,
+        loss: &Loss,
+        mut leaving: Vec<&'a Missing<'a>>,
+        retained: usize,
+        record: &mut RemovalRecord,
+    ) -> Vec<Kept<'a>> {
+        let RemovalPolicy { delay, return_delay, max_percent, window, .. } = self.policy;
+        let Some(service) = &loss.service else { return Vec::new() };
+        let mut kept = Vec::new();
+        leaving.retain(|entry| {
+            let absence = record.absence(entry);
+            let until = after(absence.since, delay);
+            let waits = absence.waiver == Waiver::None && self.now < until;
+            kept.extend(waits.then_some(Kept { entry, grounds: None, until: Some(until) }));
+            !waits
+        });
+        if max_percent < 100 && !leaving.is_empty() {
+            let (peak, since) = record.peak(&service.id, service.applied, self.now);
+            // One may always go, or a pool of one could never end.
+            let may_go = (peak * max_percent / 100).max(usize::from(max_percent > 0));
+            let staying = service.taken + retained + kept.len();
+            let lacking = peak.saturating_sub(may_go).saturating_sub(staying);
+            // Those that went last are the likeliest to come back.
+            leaving.sort_by_key(|entry| record.absence(entry).since);
+            let last = leaving.split_off(leaving.len().saturating_sub(lacking));
+            if !leaving.is_empty() {
+                record.note_peak(&service.id, service.applied, self.now);
+            }
+            let until = (max_percent > 0).then(|| after(since, window));
+            let grounds = Some(Grounds::TooFast(max_percent));
+            kept.extend(last.into_iter().map(|entry| Kept {
+                entry,
+                grounds: grounds.clone(),
+                until,
+            }));
+        }
+        for entry in leaving {
+            record.absence_mut(entry).is_let_go = true;
+            if !return_delay.is_zero() {
+                record.note_removal(entry, self.now);
+            }
+        }
+        kept
+    }
+
     /// Takes those that must wait out of `inputs`, and says when the first may come.
     pub(super) fn delay_returns(
         &self,
