@@ -225,7 +225,7 @@ impl Soak {
             }
             let kill =
                 |child: u32| kill_process(Pid::from_raw(child.cast_signed())?, Signal::KILL).ok();
-            proc::children(daemon).into_iter().filter_map(kill).last()
+            (proc::children(daemon).into_iter().filter_map(kill).count() > 0).then_some(())
         });
         if is_withdrawn && self.catalog[index].contains(&added) {
             self.catalog[index].retain(|id| *id != added);
