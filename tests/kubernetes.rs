@@ -294,7 +294,11 @@ fn annotations_reach_a_module_that_asks_for_them() {
     cluster.put("apis/discovery.k8s.io/v1/namespaces/default/endpointslices", slice);
     let asking =
         task("lb").condition("services", "names = [\"web\"]\nattributes = [\"annotations\"]");
-    world.config().text(r#"catalog "kubernetes" {}"#).task(asking).write();
+    world
+        .config()
+        .text(r#"catalog "kubernetes" { kubeconfig = "kubeconfig" }"#)
+        .task(asking)
+        .write();
     world.run(&["render", "-out=rendered"]).succeeds();
     assert!(world.read("rendered/lb/terraform.tfvars").contains(r#""example.com/mode" = "http""#));
 }

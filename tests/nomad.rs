@@ -170,8 +170,10 @@ fn a_cluster_without_a_leader_applies_nothing_and_a_lower_index_is_followed() {
     let nomad = Nomad::start(&world);
     nomad.run("default", "web", B);
     relay.heal();
+    expect_addresses(&world, "lb", &[A, B]);
+    world.run(&["task", "approve", "-auto-approve", "lb"]).succeeds().says("has lost its data");
     expect_addresses(&world, "lb", &[B]);
-    assert_eq!(world.attempts("lb"), 2);
+    assert_eq!(world.attempts("lb"), 3);
     nomad.run("default", "web", A);
     expect_addresses(&world, "lb", &[A, B]);
 }

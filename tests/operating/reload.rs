@@ -13,7 +13,9 @@ fn reload_runs(daemon: &Daemon, task: &str) -> usize {
 #[test]
 fn a_hangup_runs_only_what_was_added_or_changed() {
     let world = world();
-    config(&world).task(task("same")).task(task("changed")).task(task("gone")).write();
+    // With the same query, `added` would be held as `gone` renamed.
+    let gone = task("gone").services(&["db"]);
+    config(&world).task(task("same")).task(task("changed")).task(gone).write();
     let daemon = world.start();
     world.run(&["task", "sync", "same", "changed", "gone"]).succeeds();
 
@@ -23,7 +25,9 @@ fn a_hangup_runs_only_what_was_added_or_changed() {
     daemon.signal(Signal::HUP);
     until_eq("the runs of the changed task", 2, || world.runs("changed"));
     world.expect("added", &["a"]);
-    until_eq("the removed task's status", 404, || daemon.get("/v1/tasks/gone").status);
+    until_eq("the removed task is an orphan", true, || {
+        daemon.status("gone")["orphaned"].is_object()
+    });
     assert_eq!(["same", "changed"].map(|task| reload_runs(&daemon, task)), [0, 1]);
 }
 
