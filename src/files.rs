@@ -2,8 +2,8 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
@@ -60,6 +60,40 @@ fn replace(
         Ok(())
     };
     write().map_err(cannot("write", path))
+}
+
+/// Takes each `.` and `..` out by name, whatever links there are. A relative path keeps those
+/// that it starts with.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir if plain.has_root() || plain.file_name().is_some() => {
+                _ = plain.pop()
+            }
+            Component::CurDir => {}
+            _ => plain.push(part),
+        }
+    }
+    plain
+}
+
+/// Makes `path` a link to `target`, in place of any file or link that is there.
+pub fn link(target: &Path, path: &Path) -> Result<(), FileError> {
+    if fs::read_link(path).is_ok_and(|found| found == target) {
+        return Ok(());
+    }
+    create_dir(path.parent().unwrap_or(path), 0o750)?;
+    remove_if_present(path)?;
+    symlink(target, path).map_err(cannot("create", path))
+}
+
+/// Makes a private copy of a file, if there is one.
+pub fn copy_if_present(from: &Path, to: &Path) -> Result<(), FileError> {
+    match fs::read(from) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        content => write_whole(to, &content.map_err(cannot("read", from))?, 0o600),
+    }
 }
 
 /// Whether the file exists with exactly this content.

@@ -13,6 +13,7 @@ mod consul;
 mod driver;
 mod engine;
 mod files;
+mod hcl2;
 mod logging;
 mod machines;
 mod net;

@@ -28,6 +28,15 @@ pub enum Fault {
 /// The text of a file of at most `limit` bytes, with no byte order mark and with `\n` for every
 /// kind of line end. A lone `\r` counts, or one comment would swallow a whole catalog.
 pub fn read(path: &Path, limit: u64) -> Result<String, ReadError> {
+    read_as(path, limit, "\n")
+}
+
+/// As `read`, but a CRLF stays one.
+pub fn read_with_crlf(path: &Path, limit: u64) -> Result<String, ReadError> {
+    read_as(path, limit, "\r\n")
+}
+
+fn read_as(path: &Path, limit: u64, crlf: &str) -> Result<String, ReadError> {
     let read = || {
         let (file, mut bytes) = (File::open(path)?, Vec::new());
         (&file).take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
@@ -38,14 +47,14 @@ pub fn read(path: &Path, limit: u64) -> Result<String, ReadError> {
         if bytes.len() as u64 > limit {
             return Err(Fault::TooLarge(limit));
         }
-        decode(&bytes)
+        decode(&bytes, crlf)
     };
     read().map_err(|fault| ReadError { path: path.to_owned(), fault })
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Fault> {
+fn decode(bytes: &[u8], crlf: &str) -> Result<String, Fault> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = Vec::from_iter(text.split("\r\n").map(|it| it.replace('\r', "\n"))).join(crlf);
     // UTF-16 without a mark, and a file that a crash left full of zeros, are both valid UTF-8.
     let bad = if is_malformed { char::REPLACEMENT_CHARACTER } else { '\0' };
     match text.find(bad) {
@@ -64,14 +73,14 @@ mod tests {
         let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
         for bytes in [marked.as_bytes(), &marked.as_bytes()[3..], &little, &big] {
-            assert_eq!(decode(bytes).unwrap(), "é = 1\n🙂\n");
+            assert_eq!(decode(bytes, "\n").unwrap(), "é = 1\n🙂\n");
         }
     }
 
     #[test]
     fn other_bytes_are_refused_with_their_line() {
         for bytes in [&b"a\n\xE9"[..], b"a\nb\0", b"\xFF\xFE\n\0a", b"\xFF\xFE\n\0\0\xD8"] {
-            assert!(matches!(decode(bytes), Err(Fault::Encoding(2))), "{bytes:?}");
+            assert!(matches!(decode(bytes, "\n"), Err(Fault::Encoding(2))), "{bytes:?}");
         }
     }
 

@@ -1,11 +1,14 @@
-//! State in a real PostgreSQL. The Consul and local backends are used by most other tests.
+//! State in a real PostgreSQL and Kubernetes, and in stand-ins for S3 and HCP Terraform.
+//! The Consul and local backends are used by most other tests.
 
 use std::fs;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
-use crate::support::{Outcome, Process, Signal, World, task, tools, until};
+use crate::support::{
+    Outcome, Process, RemoteBackend, Signal, World, machine_set, task, tools, until,
+};
 
 const NOBODY: u32 = 65534;
 
@@ -84,4 +87,90 @@ fn each_task_has_a_workspace_in_postgresql_that_outlives_its_directory() {
     world.run(&["task", "restore", "a"]).succeeds();
     daemon.settle("a");
     assert_eq!(world.runs("a"), 1, "the copy was put back");
+}
+
+/// Inspects four tasks and a machine, runs them at once, and again without their directories. `states` gives
+/// the workspaces that the backend has.
+fn starts_together_and_outlives_its_directory(
+    world: &World,
+    backend: &str,
+    states: impl Fn() -> Vec<String>,
+) {
+    let names = ["a", "b", "c", "d"];
+    world.list_web(&["web-1"]);
+    world.write_machine_module("vm");
+    let config = world.config().file_catalog("catalog").driver(backend).text(machine_set(
+        "w",
+        1,
+        "catalog = []",
+    ));
+    names.into_iter().fold(config, |config, name| config.task(task(name))).write();
+    world.run(&["inspect"]).succeeds();
+    assert_eq!(states(), [""; 0], "an inspection leaves nothing");
+    world.run(&["run"]).succeeds();
+    assert_eq!(states()[..4], names);
+
+    world.remove("sync-tasks");
+    world.run(&["inspect", "-detailed-exitcode", "a"]).succeeds();
+    world.run(&["run", "a"]).succeeds();
+    assert_eq!(world.runs("a"), 1, "the state was found, so nothing was made again");
+    world.run(&["run"]).fails().says("the machines are not in step");
+    assert_eq!(world.instances().len(), 1, "the machine's state was found too");
+}
+
+#[test]
+fn the_remote_backend_takes_its_nested_block() {
+    let world = World::new();
+    let remote = RemoteBackend::start(&world);
+    let backend = r#"backend "remote" { hostname = "remote.test" organization = "o" workspaces { prefix = "p-" } }"#;
+    let states = || remote.workspaces().into_iter().map(|it| it.replace("p-", "")).collect();
+    starts_together_and_outlives_its_directory(&world, backend, states);
+}
+
+#[test]
+#[cfg(feature = "slow-tests")]
+fn each_task_has_a_workspace_in_s3() {
+    let world = World::new();
+    let aws = crate::support::Aws::start(&world);
+    assert!(aws.request_to("s3", "PUT", "/states").send().unwrap().status().is_success());
+    let backend = format!(
+        r#"backend "s3" {{
+          bucket = "states" key = "tfstate" region = "us-east-1" access_key = "test" secret_key = "test"
+          use_lockfile = true use_path_style = true skip_credentials_validation = true
+          skip_metadata_api_check = true skip_requesting_account_id = true
+          endpoints {{ s3 = {:?} }}
+        }}"#,
+        aws.url()
+    );
+    starts_together_and_outlives_its_directory(&world, &backend, || {
+        let listing = aws.request_to("s3", "GET", "/states").send().unwrap().text().unwrap();
+        let keys = listing.split("<Key>").skip(1).map(|rest| rest.split_once('<').unwrap().0);
+        keys.map(|key| key.replace("env:/", "").replace("/tfstate", "")).collect()
+    });
+}
+
+#[test]
+#[cfg(all(feature = "kubernetes", feature = "slow-tests"))]
+fn tasks_start_together_in_kubernetes() {
+    let world = World::new();
+    let kubernetes = crate::support::Kubernetes::start(&world);
+    kubernetes.write_kubeconfig("kubeconfig", kubernetes.port());
+    let config = world.path("kubeconfig");
+    let backend =
+        format!("backend \"kubernetes\" {{ secret_suffix = \"s\" config_path = {config:?} }}");
+    starts_together_and_outlives_its_directory(&world, &backend, || {
+        let secrets = kubernetes.get("/api/v1/namespaces/default/secrets").json;
+        let name = |it: &serde_json::Value| {
+            it["metadata"]["labels"]["tfstateWorkspace"].as_str().map(str::to_owned)
+        };
+        secrets["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(name)
+            .filter(|it| it != "default" || world.runs("a") == 0)
+            .collect()
+    });
+    world.config().file_catalog("catalog").driver(&backend).task(task("Edge_lb")).write();
+    world.run(&["validate"]).fails().says("lower-case letters");
 }

@@ -87,6 +87,18 @@ fn the_quickstart_daemon_follows_the_catalog_and_treats_its_text_as_data() {
 }
 
 #[test]
+fn the_existing_example_takes_over_a_root_and_feeds_a_plain_module() {
+    let world = copy_of("existing");
+    let mut terraform = world.command(tools::TERRAFORM.path());
+    Outcome::of(terraform.args(["-chdir=existing/infra", "apply", "-auto-approve"])).succeeds();
+    let inspection = world.run(&["-chdir=existing", "inspect"]).succeeds();
+    inspection.says("1 to add, 0 to change, 0 to destroy").says("allow web-prod to 192.0.2.12/32");
+    world.run(&["-chdir=existing", "run"]).succeeds();
+    assert!(world.read("existing/infra/terraform.tfstate").contains("192.0.2.12:8080"));
+    world.run(&["-chdir=existing", "inspect", "-detailed-exitcode"]).succeeds();
+}
+
+#[test]
 fn terraform_files_are_formatted() {
     let world = World::new();
     let repository = Path::new(REPOSITORY);

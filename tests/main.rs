@@ -53,6 +53,7 @@ mod secrets;
 mod skipped;
 mod state;
 mod store;
+mod terraform;
 mod upgrade;
 mod versions;
 mod wrappers;

@@ -29,7 +29,9 @@ type BriefRun = { id: string; trigger: string; result: Result; end_time: string 
 type Run = BriefRun & {
   start_time: string;
   inputs: Record<string, Record<"added" | "removed" | "changed", KeyList>>;
-  module_change?: { to: { source: string; version: string | null; contents: string | null } };
+  module_change?: {
+    to: { source: string; version: string | null; contents: string | null; commit?: string };
+  };
   unaccounted?: string[];
   changes?: Changes;
   error?: string;

@@ -166,7 +166,7 @@ export function runReport(run) {
   const length = ms < 10_000 ? `${(ms / 1000).toFixed(1)}s` : duration(ms);
   const problem = run.error ?? run.reason;
   const module = run.module_change?.to;
-  const edition = module?.contents ?? module?.version;
+  const edition = module?.contents ?? module?.commit?.slice(0, 12) ?? module?.version;
   const version = edition ? ` at ${edition}` : "";
   // A hold shows the same plan above.
   const folded = run.result === "held";

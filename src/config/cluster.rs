@@ -7,7 +7,6 @@ use reqwest::Url;
 use super::consul::Consul;
 use super::decode::{Block, Spanned};
 use super::{ApiConfig, Backend, ConsulConfig};
-use crate::task::Values;
 
 /// Consul's own bounds, but for its `session_ttl_min`, which only it knows.
 const TTLS: std::ops::RangeInclusive<Duration> =
@@ -97,34 +96,4 @@ fn url_of(address: &str, api: &ApiConfig) -> Option<String> {
     let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     (url.username().is_empty() && url.password().is_none())
         .then(|| url.as_str().trim_end_matches('/').to_owned())
-}
-
-impl Backend {
-    /// Which state it names, without how this machine gets there: each has its own Consul agent.
-    pub fn anywhere(&self) -> (&str, Values) {
-        const ROUTE: [&str; 7] =
-            ["address", "scheme", "ca_file", "cert_file", "key_file", "access_token", "http_auth"];
-        let mut arguments = self.arguments.clone();
-        arguments.retain(|key, _| self.kind != "consul" || !ROUTE.contains(&key.as_str()));
-        (&self.kind, arguments)
-    }
-
-    /// What to do, if the backend is known to let two applies in at once.
-    fn cannot_lock(&self) -> Option<&'static str> {
-        let is = |key: &str, wanted: bool| {
-            self.arguments
-                .get(key)
-                .is_some_and(|it| *it == wanted || it.as_str() == Some(&wanted.to_string()))
-        };
-        let has = |key: &str| self.arguments.contains_key(key);
-        match self.kind.as_str() {
-            "local" => Some("`local` is on one machine; choose another backend"),
-            "consul" if is("lock", false) => Some("remove `lock = false`"),
-            "s3" if !has("dynamodb_table") && !is("use_lockfile", true) => {
-                Some("set `use_lockfile = true`")
-            }
-            "oss" if !has("tablestore_table") => Some("set `tablestore_table`"),
-            _ => None,
-        }
-    }
 }

@@ -10,22 +10,6 @@ use super::{CloudConfig, cloud};
 use crate::task::{Digest, Values};
 use crate::version::VersionRule;
 
-/// The backends that have workspaces, since each task keeps its state in one.
-const BACKENDS: &[&str] = &[
-    "azurerm",
-    "consul",
-    "cos",
-    "gcs",
-    "kubernetes",
-    "local",
-    "manta",
-    "oci",
-    "oss",
-    "pg",
-    "remote",
-    "s3",
-];
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum DriverConfig {
     Terraform(TerraformConfig),
@@ -147,9 +131,9 @@ fn backend(block: &mut Block, consul: &Consul, catalogs: &CatalogBlocks) -> Back
     let mut arguments = if is_consul { consul.backend_defaults.clone() } else { Values::new() };
     for label in &labels {
         let (name, span) = (&label.key, &label.key_span);
-        if !BACKENDS.contains(&name.as_str()) {
+        if !Backend::KINDS.contains(&name.as_str()) {
             let message = format!("`{name}` is not a backend that has workspaces");
-            report.add(unknown(span, message, name, BACKENDS));
+            report.add(unknown(span, message, name, Backend::KINDS));
         } else if name == kind {
             let entries = Block::new("`backend`", [&label.node], report).rest();
             arguments.extend(decode::arguments(&entries, report));

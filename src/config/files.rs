@@ -39,7 +39,12 @@ pub fn read(host: &Host, paths: &[PathBuf], report: &Report) -> Vec<SyntaxNode> 
 
 /// The text of a configuration or variable file.
 pub fn text(host: &Host, path: &Path) -> Result<String, String> {
-    text::read(&host.path(path), MAX_FILE_BYTES)
+    terraform_text(host, path).map(|text| text.replace("\r\n", "\n"))
+}
+
+/// The text with its CRLFs, which Terraform keeps in a heredoc.
+pub fn terraform_text(host: &Host, path: &Path) -> Result<String, String> {
+    text::read_with_crlf(&host.path(path), MAX_FILE_BYTES)
         .map_err(|error| format!("cannot read {}: {}", path.display(), error.fault))
 }
 

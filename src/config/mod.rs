@@ -6,6 +6,7 @@
 //! one load reports them all.
 
 mod api;
+mod backend;
 mod buffer;
 mod catalog;
 mod cloud;
@@ -34,6 +35,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use api::{ApiConfig, ServerTls};
+pub use backend::Backend;
 pub use cloud::CloudConfig;
 pub use cluster::ClusterConfig;
 pub use driver::DriverConfig;
@@ -122,14 +124,10 @@ impl TaskRules {
         name: &TaskName,
         recipe: &serde_json::Value,
     ) -> Result<Task, String> {
-        let (mut task, _) = from_json(recipe, |tree, report| {
-            let mut block = decode::Block::new("`task`", [tree], report);
-            let dir = block.text("working_dir");
-            let mut task = task::from_recipe(&mut block, name, &self.0, &VariableFiles::default());
-            task.working_dir = dir.as_ref().map_or(task.working_dir, |dir| self.0.host.path(dir));
-            task.spec.working_dir = dir;
-            Some(task)
-        })?;
+        let mut block = recipe.clone();
+        block["name"] = name.as_str().into();
+        let (mut task, _) =
+            from_json(&block, |tree, report| task::from_record(tree, &self.0, report))?;
         task.enabled = false;
         Ok(task)
     }

@@ -30,7 +30,8 @@ impl ProviderBlocks {
         Self { blocks, requirements }
     }
 
-    /// The providers that a task lists. A bare name takes the first block of that name.
+    /// The providers that a task lists. A bare name takes the first block of that name; but beside
+    /// an alias it takes the block that has none, if there is one.
     pub fn select(&self, ids: &[String], at: &Location) -> Vec<Provider> {
         let report = at.report;
         let mut chosen: Vec<Provider> = Vec::new();
@@ -38,10 +39,23 @@ impl ProviderBlocks {
             let span = at.at(&id).span();
             let name = id.split_once('.').map_or(&*id, |(name, _)| name).to_owned();
             report.ok(decode::identifier(&name, &span));
-            if chosen.iter().any(|other| other.name == name) {
-                report.add(span.error(format!("a task can list only one `{name}` provider")));
+            if chosen.iter().any(|other| other.id == id) {
+                report.add(span.error(format!("`{id}` is listed twice")).help("remove one"));
             }
-            let block = self.block(&id);
+            let is_one_of_several =
+                ids.iter().any(|it| *it != id && it.split('.').next() == Some(&name));
+            let exact = self.blocks.iter().find(|block| block.id == id);
+            let block = exact.filter(|_| is_one_of_several).or_else(|| self.block(&id));
+            let env = block.map(|block| block.env.clone()).unwrap_or_default();
+            let differs = |other: &&Provider| {
+                other.name == name
+                    && other.env.iter().any(|(key, it)| env.get(key).is_some_and(|own| own != it))
+            };
+            if let Some(Provider { id: other, .. }) = chosen.iter().find(differs) {
+                let error =
+                    format!("`{other}` and `{id}` set one variable of `task_env` differently");
+                report.add(span.error(error).help("a task has one environment; use arguments"));
+            }
             if block.is_none() && id != name {
                 let warning =
                     span.warning(format!("no block matches, so `{name}` gets no arguments"));
@@ -50,7 +64,7 @@ impl ProviderBlocks {
             chosen.push(Provider {
                 requirement: self.requirements.get(&name).cloned(),
                 arguments: block.map(|block| block.arguments.clone()).unwrap_or_default(),
-                env: block.map(|block| block.env.clone()).unwrap_or_default(),
+                env,
                 auto_commit: block.is_some_and(|block| block.auto_commit),
                 id,
                 name,
@@ -63,9 +77,9 @@ impl ProviderBlocks {
     pub fn check_commits(&self, tasks: &[Spanned<Task>], host: &Host, report: &Report) {
         let mut users = BTreeMap::new();
         for Spanned { value: task, span } in tasks {
-            let blocks = task.providers.iter().filter_map(|provider| self.block(&provider.id));
-            for block @ Provider { id, .. } in blocks.filter(|block| block.auto_commit) {
-                if let Some(other) = users.insert(id, &task.name) {
+            let committing = task.providers.iter().filter(|provider| provider.auto_commit);
+            for block @ Provider { id, .. } in committing.filter_map(|it| self.block_of(it)) {
+                if let Some(other) = users.insert(id, &task.name).filter(|it| **it != task.name) {
                     let error =
                         format!("`{id}` has `auto_commit`, and task `{other}` lists it too");
                     let help = "give each task a block with its own `alias` and administrator";
@@ -83,6 +97,12 @@ impl ProviderBlocks {
                 }
             }
         }
+    }
+
+    /// The block that `select` took for this provider.
+    fn block_of(&self, provider: &Provider) -> Option<&Provider> {
+        let is_same = |it: &&Provider| it.id == provider.id && it.arguments == provider.arguments;
+        self.blocks.iter().find(is_same).or_else(|| self.block(&provider.id))
     }
 
     fn block(&self, id: &str) -> Option<&Provider> {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::num::NonZeroUsize;
-use std::path::{Component, Path, PathBuf};
 
 use tracing::Level;
 
@@ -14,6 +13,7 @@ use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
 use super::{DriverConfig, syslog};
 use super::{api, buffer, cluster, consul, driver, spec, task};
+use crate::files::without_dots;
 use crate::task::{RemovalPolicy, Task, TaskName};
 
 /// How many tasks one may depend on, directly or not. Each task keeps a list of them.
@@ -65,6 +65,7 @@ pub fn decode(files: &[SyntaxNode], host: &Host, report: &Report) -> (Config, ta
         providers: ProviderBlocks::decode(&mut root, driver.required_providers),
         services: task::ServiceBlocks::decode(&mut root),
         catalogs,
+        backend: driver.config.backend().cloned(),
         is_cloud: matches!(driver.config, DriverConfig::Cloud(_)),
     };
     let (trees, variable_files) =
@@ -112,6 +113,7 @@ fn ignore_license(root: &mut Block) {
 
 fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
     let (mut names, mut states, mut dirs) = (HashMap::new(), HashMap::new(), HashMap::new());
+    let mut roots = HashMap::new();
     for Spanned { value: task, span } in tasks {
         let name = &task.name;
         if let Some(first) = names.insert(name, span) {
@@ -131,6 +133,9 @@ fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
             let error =
                 span.error(format!("tasks `{other}` and `{name}` have the same `working_dir`"));
             report.add(error.help("give each its own, or they would overwrite each other's files"));
+        } else if let Some(other) = task.root_state().and_then(|it| roots.insert(it, name)) {
+            let error = span.error(format!("tasks `{other}` and `{name}` drive the same root"));
+            report.add(error.help("they would undo each other; give each its own `workspace`"));
         }
     }
 }
@@ -174,16 +179,4 @@ fn reach<'a>(graph: &Graph<'a>, from: &'a TaskName, seen: &mut HashSet<&'a TaskN
             pending.extend(graph.get(name).copied().unwrap_or_default());
         }
     }
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    plain
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::ApiConfig;
-use crate::task::{MachineSet, Secret, Task, Values};
+use super::{ApiConfig, Backend};
+use crate::task::{MachineSet, Secret, Task};
 use crate::version::VersionRule;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -208,12 +208,4 @@ pub enum Distribution {
 pub enum InstallSource {
     Releases,
     Conda,
-}
-
-/// Where Terraform keeps state.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Backend {
-    pub kind: String,
-    /// With the defaults of the Consul backend filled in. They may hold secrets.
-    pub arguments: Values,
 }

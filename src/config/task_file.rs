@@ -16,7 +16,7 @@ pub struct TaskFile {
     /// The task's keys, without `variable_files`.
     pub task: Values,
     /// What the variable files assign. Any of it may be a secret.
-    pub file_values: Values,
+    pub from_files: Variables,
 }
 
 pub fn read(path: &Path) -> Result<(TaskFile, Vec<Diagnostic>), ConfigError> {
@@ -59,5 +59,5 @@ fn decode(tree: &SyntaxNode, host: &Host, report: &Report) -> Option<TaskFile> {
     for file in VariableFiles::default().read(&variable_files, &at.at("variable_files"), host) {
         variables.overlay(&file.variables);
     }
-    task.contains_key("name").then(|| TaskFile { name, task, file_values: variables.to_values() })
+    task.contains_key("name").then(|| TaskFile { name, task, from_files: variables })
 }

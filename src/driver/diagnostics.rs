@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
+use super::Job;
 use super::transcript::Clipped;
 use crate::secrets::mask;
 
@@ -16,7 +17,7 @@ pub fn pattern(text: &str) -> Regex {
 }
 
 /// The errors in a failed command's output, masked, with a hint where tfsync knows more than Terraform.
-pub fn errors(output: &str) -> String {
+pub fn errors(output: &str, job: &Job) -> String {
     static FIRST_ERROR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^Error: "));
     let errors = match FIRST_ERROR.find(output) {
         Some(first) => output[first.start()..].trim_end().to_owned(),
@@ -27,11 +28,35 @@ pub fn errors(output: &str) -> String {
     };
     let mut text = Clipped::new(MAX_DIAGNOSTIC_BYTES);
     // The errors are masked before they are clipped, since a clip could leave half of a secret.
-    text.push(&mask(&errors));
+    text.push(&mask(&traced(&errors, job)));
     for hint in hints(&errors) {
         text.push(&format!("\n\nHint: {hint}"));
     }
     text.text()
+}
+
+/// Has each error about an input or a variable name the line that a person wrote.
+fn traced(errors: &str, job: &Job) -> String {
+    static PLACE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?m)^  on (?:[^\n]*/([a-z.]+\.tfvars)|([^/ \n]+)) line ([0-9]+)[^\n]*:\n((?: +[0-9]+: [^\n]*\n?)*)",
+        )
+    });
+    let trace = |found: &Captures| {
+        let file = found.get(1).or(found.get(2))?.as_str();
+        let origin = job.root.origin(&job.task, file, found[3].parse().ok()?)?;
+        let own_lines = found[4].lines().filter_map(|line| {
+            let (number, text) = line.split_once(": ")?;
+            origin
+                .lines
+                .contains(&number.trim().parse().ok()?)
+                .then(|| format!("    {}\n", text.trim()))
+        });
+        Some(format!("  on {}:\n{}", origin.place, String::from_iter(own_lines)))
+    };
+    PLACE
+        .replace_all(errors, |found: &Captures| trace(found).unwrap_or(found[0].to_owned()))
+        .into_owned()
 }
 
 fn hints(errors: &str) -> Vec<String> {
@@ -42,7 +67,7 @@ fn hints(errors: &str) -> Vec<String> {
     });
     let undeclared = UNDECLARED.captures_iter(errors).map(|found| {
         let when = match &found[1] {
-            "services" => "every module, even where it is empty",
+            "services" => "every module that has no `inputs`, even where it is empty",
             _ => "a task's module when a condition or `module_input` feeds it",
         };
         format!(

@@ -2,8 +2,8 @@
 
 mod diagnostics;
 mod hcp;
-mod module;
 mod plain;
+mod source;
 mod state;
 pub mod terraform;
 mod transcript;
@@ -15,8 +15,9 @@ use indicatif::MultiProgress;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-pub use self::module::{
-    ModuleFiles, local_module_digest, local_module_files, local_path, module_digest, module_source,
+pub use self::source::{
+    LocalSource, ModuleFiles, TaskSource, follows_a_ref, local_module_digest, local_path,
+    module_digest, module_source,
 };
 pub use self::state::{State, StateAccess, StateCopy};
 pub use self::transcript::Transcript;
@@ -32,7 +33,7 @@ use crate::task::{Changes, Digest, Lease, Outputs, Plan, Task};
 /// `apply` and `apply_plan` may end in `DriverError::Waiting`. The run is then the saved plan.
 #[async_trait]
 pub trait Driver: Send + Sync {
-    fn site(&self, task: &Task) -> Site<'_>;
+    fn site(&self, task: &Task, source: &TaskSource) -> Site<'_>;
 
     /// All that a run depends on and that only the driver knows, such as Terraform's version.
     fn digest(&self, task: &Task) -> Digest;
@@ -102,6 +103,21 @@ pub trait Driver: Send + Sync {
     /// Brings whatever it keeps for people to look at in line with `job`.
     async fn prepare(&self, _job: &Job) -> Result<(), DriverError> {
         Ok(())
+    }
+
+    /// The commit that the job's Git source stands for now; `None` if a service fetches modules.
+    async fn newest_commit(&self, _job: &Job) -> Result<Option<String>, DriverError> {
+        Ok(None)
+    }
+
+    /// Whether the task's module has been downloaded from its source as it is written.
+    fn has_download(&self, _task: &Task) -> bool {
+        false
+    }
+
+    /// The text of a variable file with all that the job gives its `root`.
+    async fn root_variables(&self, _job: &Job) -> Result<String, DriverError> {
+        Err(DriverError::Service("this driver cannot run a `root`".to_owned()))
     }
 
     /// Drops what is left of an earlier time as the task's owner. `applied` is its last apply anywhere.
@@ -180,6 +196,7 @@ pub async fn new(
 #[derive(Clone)]
 pub struct Job {
     pub task: Arc<Task>,
+    pub source: Arc<TaskSource>,
     pub root: Arc<RootModule>,
     /// A digest of all that the run depends on. It reveals no secret.
     pub digest: Digest,
@@ -240,11 +257,25 @@ pub enum DriverError {
     NotOurs(std::path::PathBuf),
     #[error("{} has files that `render` did not write; choose another -out", .0.display())]
     NotACopy(std::path::PathBuf),
+    #[error("the root {0} {1}")]
+    UnfitRoot(String, String),
+    #[error(
+        "the module has {0} of its own, so it is a root module. As a `module` it would ignore its \
+         state and its variable files, and build everything again; write `root` in place of `module`"
+    )]
+    RootAsModule(&'static str),
     #[error(transparent)]
     File(#[from] FileError),
 }
 
 impl DriverError {
+    fn with_hint(mut self, hint: &str) -> Self {
+        if let Self::Failed { diagnostics, .. } = &mut self {
+            diagnostics.push_str(&format!("\n\nHint: {hint}."));
+        }
+        self
+    }
+
     /// Whether somebody else holds the state's lock.
     pub fn is_locked(&self) -> bool {
         self.own_diagnostics().is_some_and(diagnostics::is_about_a_lock)
@@ -265,6 +296,8 @@ impl DriverError {
             | Self::UnreadableState(_)
             | Self::Migration(_)
             | Self::UnsavedState { .. }
+            | Self::UnfitRoot(..)
+            | Self::RootAsModule(_)
             | Self::NotOurs(_)
             | Self::NotACopy(_) => false,
         }

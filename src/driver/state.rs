@@ -6,7 +6,7 @@ use serde::de::{Error as _, IgnoredAny};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::task::{Digest, Outputs, Signature, StateSummary};
+use crate::task::{Digest, Outputs, Signature, StateSummary, Values};
 
 /// A state that something has been applied to.
 #[derive(Clone, Default)]
@@ -95,6 +95,16 @@ impl State {
         self.summary.resources.is_none() && !self.text.is_empty()
     }
 
+    /// The outputs of a root that is not tfsync's own.
+    pub fn root_outputs(&self) -> serde_json::Result<Outputs> {
+        #[derive(Deserialize)]
+        struct OwnOutputs {
+            #[serde(default)]
+            outputs: Values,
+        }
+        Ok(root_outputs(serde_json::from_slice::<OwnOutputs>(&self.text)?.outputs))
+    }
+
     /// What the module gave for other tasks, if the state has that.
     pub fn outputs(&self) -> serde_json::Result<Option<Outputs>> {
         #[derive(Deserialize)]
@@ -110,6 +120,14 @@ impl State {
         let StateOutputs { outputs } = serde_json::from_slice(&self.text)?;
         Ok(outputs.tfsync.map(|output| output.value))
     }
+}
+
+/// From the outputs as a state or `output -json` lists them.
+pub fn root_outputs(mut values: Values) -> Outputs {
+    let sensitive = values.iter().filter(|(_, output)| output["sensitive"] == true);
+    let sensitive = sensitive.map(|(name, _)| name.clone()).collect();
+    values.values_mut().for_each(|output| *output = output["value"].clone());
+    Outputs { values, sensitive }
 }
 
 /// Whether the file ends before its JSON does, as when Terraform was stopped while it wrote. After

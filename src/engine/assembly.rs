@@ -7,6 +7,7 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use tokio_util::task::TaskTracker;
 
 use super::registry::Orphan;
+use super::runner::Commits;
 use super::{Engine, Runner, Stop};
 use crate::catalog::{CatalogError, Catalogs};
 use crate::config::Loaded;
@@ -44,6 +45,7 @@ impl Engine {
             config: config.clone(),
             notifications: TaskTracker::new(),
             orphans: Arc::new(orphans),
+            commits: Commits::default(),
             is_daemon: false,
         };
         let paths: Arc<[PathBuf]> = paths.clone().into();

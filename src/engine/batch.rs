@@ -14,6 +14,7 @@ use super::pipeline::Pipeline;
 use super::runner::{Review, RunRequest};
 use super::scheduler::{Begin, Event, Policy, Scheduler, Verdict};
 use crate::driver::Intent;
+use crate::store::Store;
 use crate::task::{Changes, Digest, Lease, Outcome, Task, TaskName, Trigger};
 
 /// A task's result, or why there is none.
@@ -66,6 +67,7 @@ pub async fn once(
         after: task.links.upstream.clone(),
         ..Policy::default()
     };
+    engine.take_newer_commits(tasks).await;
     let results = each_task(engine, tasks, policy, apply, watch).await;
     engine.wind_down().await;
     results
@@ -93,7 +95,19 @@ pub async fn inspect(
         let inspection = engine.runner.inspect(&request, Intent::Converge).await;
         inspection.map(|it| it.review).map_err(|error| failed(&task.name, &error))
     };
+    // A daemon that is running here goes on with the commits that it has, until it is reloaded.
+    if !Store::is_in_use(&engine.config.working_dir) {
+        engine.take_newer_commits(tasks).await;
+    }
     each_task(engine, tasks, |_| Policy::default(), plan, watch).await
+}
+
+impl Engine {
+    async fn take_newer_commits(&self, tasks: &[Arc<Task>]) {
+        self.runner
+            .commits
+            .adopt(self.runner.newer_commits(tasks.to_vec(), &self.stop.drain).await);
+    }
 }
 
 pub(super) fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> TaskFailure {

@@ -1,15 +1,18 @@
-//! What can be done with tasks and catalogs alone: no Terraform runs, and no secret is read.
+//! What can be done with tasks and catalogs alone. Only the variables for a root take Terraform.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use tokio::sync::Semaphore;
 
+use super::Engine;
 use super::batch::{Attempt, failed};
 use super::pipeline::Pipeline;
+use super::runner::RunRequest;
 use crate::catalog::{CatalogError, Catalogs, Saved};
-use crate::config::DriverConfig;
-use crate::driver::{module_source, terraform};
+use crate::config::Config;
+use crate::driver::{LocalSource, TaskSource, terraform};
 use crate::render::{self, Site};
 use crate::store::Store;
 use crate::task::{Lookup, MachineSet, Task};
@@ -45,30 +48,41 @@ pub async fn export(
     Ok(saved)
 }
 
-/// Writes each task's root module into a directory of its name in `out`.
+/// Writes each task's root module, or the variables for its `root`, into a directory of its name in
+/// `out`. There is an `engine` if any task has a root.
 pub async fn render(
     catalogs: &Catalogs,
     store: &Store,
-    driver: &DriverConfig,
+    config: &Config,
+    engine: Option<&Engine>,
     tasks: &[Arc<Task>],
     out: &Path,
 ) -> Vec<Attempt<()>> {
-    let backend = driver.backend();
+    let slots = Semaphore::new(config.max_parallel_tasks);
     let one = async |task: &Arc<Task>| {
-        let name = &task.name;
-        let pipeline = Pipeline::open(task, catalogs, driver);
+        let (name, dir) = (&task.name, out.join(task.name.as_str()));
+        let pipeline = Pipeline::open(task, catalogs, &config.driver);
         pipeline.refresh().await.map_err(|error| failed(name, &error))?;
         let inputs = pipeline.inputs_from_store(store, async |_| Ok(None)).await;
         let (inputs, _) = inputs.map_err(|error| failed(name, &error))?;
+        if let Some(engine) = engine.filter(|_| task.root.is_some()) {
+            let (_slot, stop) = (slots.acquire().await, &engine.stop.interrupt);
+            let values =
+                engine.runner.root_variables(&RunRequest::new(task.clone(), inputs, stop)).await;
+            let values = values.map_err(|error| failed(name, &error))?;
+            return terraform::write_variables(&dir, &values).map_err(|error| failed(name, &error));
+        }
+        let source = TaskSource { local: LocalSource::read(task, config), commit: None };
         let site = Site {
-            backend,
-            source: module_source(task),
+            backend: config.driver.backend(),
+            source: source.address(task),
+            aliases: source.aliases(),
             sensitive_variables: true,
             can_sign: false,
         };
         let root = render::root_module(task, &inputs, &site);
         let root = root.map_err(|error| failed(name, &error))?;
-        terraform::write_copy(&out.join(name.as_str()), &root).map_err(|error| failed(name, &error))
+        terraform::write_copy(&dir, &root).map_err(|error| failed(name, &error))
     };
     join_all(tasks.iter().map(one)).await
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::hcl2::{self, HclBlock};
 use crate::sensitive::{MASK, redact};
 use crate::task::{Task, TaskName, Values};
 
@@ -31,6 +32,7 @@ pub fn restore(task: &mut Task, id: &TaskName, dir: &Path, present: Option<&Task
 }
 
 fn module_block(file: &Path, id: &TaskName) -> Option<Values> {
-    let root: Value = hcl::from_str(&std::fs::read_to_string(file).ok()?).ok()?;
-    root["module"][id.as_str()].as_object().cloned()
+    let blocks = hcl2::body(&std::fs::read_to_string(file).ok()?).ok()?.blocks;
+    let is_its_own = |block: &HclBlock| block.kind == "module" && block.labels == [id.as_str()];
+    Some(blocks.into_iter().find(is_its_own)?.body.to_json())
 }

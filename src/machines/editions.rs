@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::driver::{ModuleFiles, local_module_files, local_path, module_digest};
+use crate::driver::{LocalSource, ModuleFiles, local_path, module_digest};
 use crate::files::{self, FileError};
 use crate::task::{Design, Digest, MachineSet, Task, Values};
 
@@ -55,7 +55,9 @@ pub fn source_files(
     config: &Config,
     usage: ModuleUse,
 ) -> Result<Option<ModuleFiles>, ModuleRecordError> {
-    let Some((dir, mut files)) = local_path(task).zip(local_module_files(task, config)) else {
+    let Some((dir, LocalSource { mut files, .. })) =
+        local_path(task).zip(LocalSource::read(task, config))
+    else {
         return Ok(None);
     };
     let name = format!("{}.json", Digest::of(&dir.to_string_lossy()));

@@ -76,9 +76,10 @@ fn template(
             // A local module is read as it is now, and so takes the variables that it has now.
             if local_path(&task).is_some_and(|path| Some(path) == local_path(template)) {
                 task.arguments = with_keys_of(&template.arguments, &task.arguments);
-                task.variables =
-                    with_keys_of(&template.variables.to_values(), &task.variables.to_values())
-                        .into();
+                let old_or_present =
+                    |name| task.variables.assignment(name).or(template.variables.assignment(name));
+                let names = template.variables.iter().map(|(name, _)| name.as_str());
+                task.variables = names.filter_map(old_or_present).collect();
             }
             task.sensitive_variables.extend(template.sensitive_variables.iter().cloned());
             Task { hooks: template.hooks.clone(), ..task }

@@ -16,7 +16,7 @@ use self::settings::{Login, Settings};
 use crate::config::{ClientTls, Endpoint, Transport};
 use crate::net::{self, NetError, Server};
 use crate::secrets;
-use crate::task::{Secret, Task};
+use crate::task::{Provider, Secret, Task};
 
 const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -29,12 +29,20 @@ const MAX_ANSWER: usize = 16 << 20;
 #[error("the PAN-OS commit failed: {0}")]
 pub struct CommitError(String);
 
-/// Commits, if the task has a `panos` provider with `auto_commit`. The task's templates must
-/// have been evaluated.
+/// Commits for each of the task's `panos` providers that has `auto_commit`. The task's templates
+/// must have been evaluated.
 pub async fn commit(task: &Task, cancel: &CancellationToken) -> Result<(), CommitError> {
-    let Some(provider) = task.providers.iter().find(|p| p.auto_commit && p.name == "panos") else {
-        return Ok(());
-    };
+    for provider in task.providers.iter().filter(|it| it.auto_commit && it.name == "panos") {
+        commit_for(provider, task, cancel).await?;
+    }
+    Ok(())
+}
+
+async fn commit_for(
+    provider: &Provider,
+    task: &Task,
+    cancel: &CancellationToken,
+) -> Result<(), CommitError> {
     let work = async {
         let firewall = Firewall::connect(Settings::of(provider, task)?).await?;
         for retry in 0..RETRIES {

@@ -14,6 +14,8 @@ pub enum RenderError {
         "`outputs` carries the outputs of other tasks; give the task's own variable another name"
     )]
     OutputsTaken,
+    #[error("the input `{0}` is not one Terraform expression")]
+    NotAnExpression(String),
     #[error("a built-in template failed: {0}")]
     Template(#[from] tera::Error),
 }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
 use super::RenderError;
+use crate::hcl2::{self, write_string};
 use crate::task::Values;
 
 /// A valid HCL identifier.
@@ -30,9 +31,9 @@ pub struct Attribute {
 
 impl Identifier {
     pub fn new(text: &str) -> Result<Self, RenderError> {
-        match hcl::Identifier::new(text) {
-            Ok(_) => Ok(Self(text.to_owned())),
-            Err(_) => Err(RenderError::NotAName(text.to_owned())),
+        match hcl2::is_identifier(text) {
+            true => Ok(Self(text.to_owned())),
+            false => Err(RenderError::NotAName(text.to_owned())),
         }
     }
 
@@ -46,6 +47,11 @@ impl Attribute {
     pub fn new(name: &str, value: &Value, depth: usize) -> Result<Self, RenderError> {
         let text = expression(name, value, depth)?;
         Ok(Self { name: Identifier::new(name)?, value: Constant(text) })
+    }
+
+    /// `source` is an expression that `hcl2` has read.
+    pub fn as_written(name: &str, source: &str) -> Result<Self, RenderError> {
+        Ok(Self { name: Identifier::new(name)?, value: Constant(source.to_owned()) })
     }
 
     pub fn all(values: &Values, depth: usize) -> Result<Vec<Self>, RenderError> {
@@ -94,29 +100,6 @@ fn write_value(out: &mut String, value: &Value, depth: usize) -> Result<(), Rend
 fn new_line(out: &mut String, depth: usize) {
     out.push('\n');
     out.extend(std::iter::repeat_n("  ", depth));
-}
-
-fn write_string(out: &mut String, text: &str) {
-    out.push('"');
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
-        // HCL's own escapes for a template's opening (`$${`, `%%{`) misread after a further `$` or
-        // `%`, as does an escape that follows one of the two. Code points read the same anywhere.
-        let upsets_templates = matches!(c, '$' | '%')
-            && chars.peek().is_some_and(|next| !next.is_ascii_alphanumeric() && *next != ' ');
-        match c {
-            '"' => out.push_str("\\\""),
-            '\\' => out.push_str("\\\\"),
-            '\n' => out.push_str("\\n"),
-            '\r' => out.push_str("\\r"),
-            '\t' => out.push_str("\\t"),
-            _ if upsets_templates || c.is_control() || matches!(c, '\u{feff}' | '\u{fffd}') => {
-                let _ = write!(out, "\\u{:04x}", u32::from(c));
-            }
-            _ => out.push(c),
-        }
-    }
-    out.push('"');
 }
 
 /// Appends `value` in Terraform's JSON syntax, for a place where that has no templates, such as a

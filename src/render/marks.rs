@@ -11,9 +11,8 @@ use serde_json::Value;
 
 use super::RenderError;
 use super::literal::{self, Identifier};
-use super::task_variables::OUTPUTS;
 use crate::sensitive::Place;
-use crate::task::{Inputs, Purpose, Task};
+use crate::task::{Inputs, Outputs, Purpose, Task};
 
 /// Terraform's time grows with the square of a value's marks, so a value with more is marked whole.
 const MAX_PER_VALUE: usize = 100;
@@ -34,14 +33,24 @@ impl Mark {
 
     /// The name of the variable that it is in, or of the other task's output.
     pub fn value(&self) -> String {
-        if self.path[0] == OUTPUTS { self.path.join(".") } else { self.path[0].clone() }
+        if self.path[0] == Outputs::VARIABLE { self.path.join(".") } else { self.path[0].clone() }
     }
 }
 
 pub fn of(task: &Task, inputs: &Inputs) -> Marks {
     let mut marks = Marks::new();
+    // A root declares for itself which of its variables are sensitive.
+    if task.root.is_some() {
+        return marks;
+    }
+    let is_input =
+        |name: &String| task.expressions.as_ref().is_some_and(|it| it.contains_key(name));
     // A mark spreads to outputs, and a machine's `instance_id` cannot be sensitive.
-    for (name, value) in task.variables.iter().filter(|_| task.purpose == Purpose::Catalog) {
+    for (name, value) in task
+        .variables
+        .iter()
+        .filter(|(name, _)| task.purpose == Purpose::Catalog && !is_input(name))
+    {
         let mut guessed = Vec::new();
         guess(Place::named(name).only_if_sure(), &mut vec![name], value, &mut guessed);
         if task.sensitive_variables.contains(name) || guessed.len() > MAX_PER_VALUE {
@@ -51,7 +60,7 @@ pub fn of(task: &Task, inputs: &Inputs) -> Marks {
     }
     for (source, outputs) in inputs.outputs() {
         let names = outputs.sensitive.iter().filter(|name| outputs.values.contains_key(*name));
-        marks.extend(names.map(|name| Mark::new(&[OUTPUTS, source.as_str(), name])));
+        marks.extend(names.map(|name| Mark::new(&[Outputs::VARIABLE, source.as_str(), name])));
     }
     marks
 }

@@ -2,10 +2,16 @@
 //!
 //! The module keeps what CTS's has in the places that state depends on: the module block is named
 //! after the task, and providers are default configurations that it inherits.
+//!
+//! A task with a `root` has its own root module. What is rendered for it only computes its inputs.
 
+mod backend;
 mod error;
+mod expressions;
 mod literal;
+mod main_file;
 mod marks;
+mod origins;
 mod providers;
 mod task_variables;
 mod variables;
@@ -17,14 +23,14 @@ use serde_json::{Value, json};
 use tera::{Context, Tera};
 
 pub use self::error::RenderError;
+use self::literal::Attribute;
 pub use self::literal::expression;
-use self::literal::{Attribute, Identifier};
+use self::main_file::MainFile;
 pub use self::marks::{Mark, Marks};
 use self::providers::ProviderBlock;
-use self::variables::FedVariable;
 use crate::builtin;
 use crate::config::Backend;
-use crate::task::{Inputs, MachineSet, Purpose, Secret, Signature, Task, Values};
+use crate::task::{Inputs, Purpose, Secret, Signature, Task, Values};
 
 const MAIN: &str = "main.tf";
 const VARIABLES: &str = "variables.tf";
@@ -34,11 +40,17 @@ const PROVIDER_VALUES: &str = "providers.auto.tfvars";
 const NESTED_PROVIDERS: &str = "providers.nested.tf.json";
 const TASK_VARIABLES: &str = "variables.module.tf";
 pub const TASK_VALUES: &str = "variables.auto.tfvars";
+/// The variables and arguments of a task with a `root`.
+pub const ROOT_VALUES: &str = "tfsync.root.tfvars";
+/// Not rendered: the values of a root's inputs, a line for each in the order of their names.
+pub const ROOT_INPUTS: &str = "tfsync.inputs.tfvars";
+/// In place of `MAIN` for a task with a `root`, whose errors speak of its own `main.tf`.
+const INPUTS_MAIN: &str = "tfsync.inputs.tf";
 const SIGNATURE: &str = "tfsync.signature.tf";
 /// A task's directory may have it from an earlier release. It would override the providers.
 const FORMER_NESTED_PROVIDERS: &str = "providers_override.tf.json";
 
-const FILE_NAMES: [&str; 10] = [
+const FILE_NAMES: [&str; 12] = [
     MAIN,
     VARIABLES,
     CATALOG_VALUES,
@@ -47,6 +59,8 @@ const FILE_NAMES: [&str; 10] = [
     NESTED_PROVIDERS,
     TASK_VARIABLES,
     TASK_VALUES,
+    ROOT_VALUES,
+    INPUTS_MAIN,
     SIGNATURE,
     FORMER_NESTED_PROVIDERS,
 ];
@@ -60,6 +74,8 @@ static TEMPLATES: LazyLock<Tera> = LazyLock::new(|| {
     let mut tera = Tera::new();
     tera.add_raw_templates([
         ("header", include_str!("../../templates/header.tera")),
+        ("expressions", include_str!("../../templates/expressions.tera")),
+        (INPUTS_MAIN, include_str!("../../templates/inputs.tf.tera")),
         (MAIN, include_str!("../../templates/main.tf.tera")),
         (VARIABLES, include_str!("../../templates/variables.tf.tera")),
         (TASK_VARIABLES, include_str!("../../templates/variables.module.tf.tera")),
@@ -76,6 +92,8 @@ pub struct Site<'a> {
     pub backend: Option<&'a Backend>,
     /// The task's module, as Terraform is to find it from the root, unless it is built in.
     pub source: String,
+    /// The aliases of providers that the module is known to declare.
+    pub aliases: Vec<String>,
     /// Whether Terraform knows `sensitive` on a variable, as it does from 0.14.
     pub sensitive_variables: bool,
     /// Whether an apply may leave the task's signature in the state.
@@ -94,8 +112,9 @@ pub struct RootModule {
     /// What Terraform is told is sensitive.
     pub marks: Marks,
     pub signature: Option<Signature>,
-    /// What `main.tf` is rendered from, and its text without any mark.
-    unmarked_main: Arc<(Context, String)>,
+    /// The variables that are computed from expressions.
+    pub input_names: BTreeSet<String>,
+    main: Arc<MainFile>,
 }
 
 #[derive(Clone)]
@@ -104,6 +123,8 @@ pub struct RootFile {
     pub name: &'static str,
     pub text: String,
     pub secrecy: Secrecy,
+    /// What stands for the text in a digest, if the text can change and mean the same.
+    essence: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,10 +136,8 @@ pub enum Secrecy {
 
 impl RootModule {
     pub fn with_marks(mut self, marks: Marks) -> Result<Self, RenderError> {
-        let mut context = self.unmarked_main.0.clone();
-        context.insert("marked", &marks::expressions(&marks)?);
-        for main in self.files.iter_mut().filter(|file| file.name == MAIN) {
-            main.text = TEMPLATES.render(MAIN, &context)?;
+        for main in self.files.iter_mut().filter(|file| file.name == self.main.name) {
+            main.text = self.main.text(&marks)?;
         }
         Ok(Self { marks, ..self })
     }
@@ -131,14 +150,9 @@ impl RootModule {
             let context =
                 Context::from_serialize(&json!({ "name": Signature::OUTPUT, "value": value }))?;
             let text = TEMPLATES.render(SIGNATURE, &context)?;
-            self.files.push(RootFile { name: SIGNATURE, text, secrecy: Secrecy::Public });
+            self.files.push(RootFile::new(SIGNATURE, text, Secrecy::Public));
         }
         Ok(Self { signature: signature.cloned(), ..self })
-    }
-
-    /// The text that one of its files has without the marks, which change nothing that is built.
-    pub fn unmarked_text<'a>(&'a self, file: &'a RootFile) -> &'a str {
-        if file.name == MAIN { &self.unmarked_main.1 } else { &file.text }
     }
 
     /// Whether it is given so much that a variable travels in parts.
@@ -160,6 +174,15 @@ impl RootModule {
 }
 
 impl RootFile {
+    fn new(name: &'static str, text: String, secrecy: Secrecy) -> Self {
+        Self { name, text, secrecy, essence: None }
+    }
+
+    /// A text that changes only if what Terraform builds from this file may change.
+    pub fn essence(&self) -> &str {
+        self.essence.as_ref().unwrap_or(&self.text)
+    }
+
     /// Whether it gives variables their values, as against being configuration.
     pub fn is_values(&self) -> bool {
         self.name.ends_with(".tfvars")
@@ -178,95 +201,63 @@ impl RootFile {
 
 pub fn root_module(task: &Task, inputs: &Inputs, site: &Site) -> Result<RootModule, RenderError> {
     let fed = match task.purpose {
-        Purpose::Catalog => variables::fed(inputs)?,
+        Purpose::Catalog => variables::fed(inputs, &task.variables)?,
         Purpose::Machine => variables::Fed::default(),
     };
-    let providers = task.providers.iter().map(|provider| ProviderBlock::new(provider, task));
-    let providers: Vec<ProviderBlock> = providers.collect::<Result<_, _>>()?;
+    let providers = providers::blocks(task, &site.aliases)?;
     let task_values = task_variables::task_values(task, inputs)?;
-    let context = context(task, site, &fed.variables, &task_values, &providers)?;
+    let main = MainFile::new(task, site, fed.variables, &task_values, &providers)?;
+    let marks = marks::of(task, inputs);
 
-    let configuration = |name: &'static str, secrecy: Secrecy| -> Result<RootFile, RenderError> {
-        Ok(RootFile { name, text: TEMPLATES.render(name, &context)?, secrecy })
+    let configuration = |name: &'static str| -> Result<RootFile, RenderError> {
+        Ok(RootFile::new(name, TEMPLATES.render(name, &main.context)?, Secrecy::Public))
     };
-    let values = |name: &'static str, values: &Values, secrecy| -> Result<RootFile, RenderError> {
-        let mut context = context.clone();
-        context.insert("values", &Attribute::all(values, 0)?);
-        Ok(RootFile { name, text: TEMPLATES.render("tfvars", &context)?, secrecy })
+    let assignments = |values: Vec<Attribute>| -> Result<String, RenderError> {
+        let mut context = main.context.clone();
+        context.insert("values", &values);
+        Ok(TEMPLATES.render("tfvars", &context)?)
+    };
+    let plain = |values: &Values| assignments(Attribute::all(values, 0)?);
+    let as_written = |name: &'static str, values: &Values| -> Result<RootFile, RenderError> {
+        let text = assignments(task_variables::as_written(task, values)?)?;
+        Ok(RootFile { name, text, secrecy: Secrecy::Private, essence: Some(plain(values)?) })
     };
     let provider_values: Values = providers.iter().map(ProviderBlock::setting).collect();
+    // A backend's credentials can be nowhere else: its block takes no variables.
+    let main_file = RootFile::new(main.name, main.text(&marks)?, Secrecy::Private);
     let mut files = vec![
-        // A backend's credentials can be nowhere else: its block takes no variables.
-        configuration(MAIN, Secrecy::Private)?,
-        configuration(VARIABLES, Secrecy::Public)?,
-        values(CATALOG_VALUES, &fed.values, Secrecy::Public)?,
-        values(PROVIDER_VALUES, &provider_values, Secrecy::Private)?,
+        RootFile { essence: Some(main.essence()?), ..main_file },
+        configuration(VARIABLES)?,
+        RootFile::new(CATALOG_VALUES, plain(&fed.values)?, Secrecy::Public),
+        RootFile::new(PROVIDER_VALUES, plain(&provider_values)?, Secrecy::Private),
     ];
     if !fed.in_parts.is_empty() {
-        files.push(RootFile { name: CATALOG_PARTS, text: fed.in_parts, secrecy: Secrecy::Public });
+        files.push(RootFile::new(CATALOG_PARTS, fed.in_parts, Secrecy::Public));
     }
     if let Some(text) = providers::nested_blocks(&providers) {
-        files.push(RootFile { name: NESTED_PROVIDERS, text, secrecy: Secrecy::Public });
+        files.push(RootFile::new(NESTED_PROVIDERS, text, Secrecy::Public));
     }
     if !task_values.is_empty() {
-        files.push(configuration(TASK_VARIABLES, Secrecy::Public)?);
-        files.push(values(TASK_VALUES, &task_values, Secrecy::Private)?);
+        files.extend([configuration(TASK_VARIABLES)?, as_written(TASK_VALUES, &task_values)?]);
+    }
+    if task.root.is_some() {
+        let mut values = task_values.clone();
+        values.retain(|name, _| task_variables::is_passed_on(task, name));
+        values.extend(task.arguments.clone());
+        files.push(as_written(ROOT_VALUES, &values)?);
     }
     for &(name, text) in builtin::find(&task.module).iter().flat_map(|module| module.files) {
-        files.push(RootFile { name, text: text.to_owned(), secrecy: Secrecy::Public });
+        files.push(RootFile::new(name, text.to_owned(), Secrecy::Public));
     }
-    let env = task.providers.iter().flat_map(|provider| provider.env.clone()).collect();
-    let private_values = provider_values.into_iter().chain(task_values).collect();
     let of_outputs = inputs.outputs().values().flat_map(|outputs| outputs.secrets());
-    let secrets = task.secrets().chain(of_outputs).collect();
-    let unmarked_main = Arc::new((context, files[0].text.clone()));
-    let (marks, signature) = Default::default();
-    let root = RootModule { files, private_values, env, secrets, marks, signature, unmarked_main };
-    let marks = marks::of(task, inputs);
-    if marks.is_empty() { Ok(root) } else { root.with_marks(marks) }
-}
-
-/// All that the templates see. Each piece is an [`Identifier`], an [`Attribute`] or a comment line,
-/// so a template cannot paste a user's text as code.
-fn context(
-    task: &Task,
-    site: &Site,
-    fed: &[FedVariable],
-    task_values: &Values,
-    providers: &[ProviderBlock],
-) -> Result<Context, RenderError> {
-    let task_variables = task_values.keys().map(|name| Identifier::new(name));
-    let task_variables: Vec<Identifier> = task_variables.collect::<Result<_, _>>()?;
-    let requirements = task.providers.iter();
-    let requirements: Values =
-        requirements.filter_map(|one| Some((one.name.clone(), one.requirement.clone()?))).collect();
-    let source = match builtin::find(&task.module) {
-        Some(_) => format!("./{}", builtin::DIR),
-        None => site.source.clone(),
-    };
-    let mut module = Values::from_iter([("source".to_owned(), json!(source))]);
-    module.extend(task.version.iter().map(|version| ("version".to_owned(), json!(version))));
-    module.extend(builtin::named_services(task));
-    module.extend(task.arguments.clone());
-    let description = task.description.split(char::is_control).filter(|line| !line.is_empty());
-
-    let backend = |Backend { kind, arguments }: &Backend| -> Result<Value, RenderError> {
-        Ok(json!({ "kind": Identifier::new(kind)?, "arguments": Attribute::all(arguments, 2)? }))
-    };
-
-    Ok(Context::from_serialize(&json!({
-        "task": task.state_name(),
-        "description": Vec::from_iter(description),
-        "requirements": Attribute::all(&requirements, 2)?,
-        "backend": site.backend.map(backend).transpose()?,
-        "providers": providers,
-        "sensitive_variables": site.sensitive_variables,
-        "module": Attribute::all(&module, 1)?,
-        "fed": fed,
-        "attributes": task.extra_attributes(),
-        "exports_outputs": task.links.exports_outputs,
-        "task_variables": task_variables,
-        "marked": {},
-        "secret_variable": (task.purpose == Purpose::Machine).then_some(MachineSet::PASSWORD),
-    }))?)
+    Ok(RootModule {
+        files,
+        private_values: provider_values.into_iter().chain(task_values).collect(),
+        env: task.providers.iter().flat_map(|provider| provider.env.clone()).collect(),
+        secrets: task.secrets().chain(of_outputs).collect(),
+        marks,
+        signature: None,
+        input_names: main.input_names.clone(),
+        main: Arc::new(main),
+    })
 }

@@ -15,25 +15,62 @@ use crate::task::{Provider, Task, Values};
 #[derive(Serialize)]
 pub struct ProviderBlock<'a> {
     name: Identifier,
+    /// `None` for the default configuration.
+    alias: Option<Identifier>,
     /// The root variable that holds its settings.
     variable: Identifier,
+    /// Whether an earlier block has the same variable.
+    shares_variable: bool,
     arguments: Vec<Identifier>,
     is_nested: bool,
     #[serde(skip)]
     provider: &'a Provider,
 }
 
+/// Of the entries for one provider, the one without an alias is its default configuration, or else
+/// the first. An entry keeps its alias too if there are several, or if the module has `declared` it.
+pub fn blocks<'a>(
+    task: &'a Task,
+    declared: &[String],
+) -> Result<Vec<ProviderBlock<'a>>, RenderError> {
+    let mut blocks = Vec::new();
+    for provider in task.providers.iter().filter(|_| task.root.is_none()) {
+        let Provider { id, name, .. } = provider;
+        let all = Vec::from_iter(task.providers.iter().filter(|it| it.name == *name));
+        let is_default = all.iter().find(|it| it.alias().is_none()).unwrap_or(&all[0]).id == *id;
+        let variable = match provider.alias().filter(|_| !is_default) {
+            Some(alias) => format!("tfsync_{name}_{alias}"),
+            None if task.variables.contains_key(name) => format!("{name}_provider"),
+            None => name.clone(),
+        };
+        if is_default {
+            blocks.push(ProviderBlock::new(provider, &variable)?);
+        }
+        if let Some(alias) = provider.alias().filter(|_| all.len() > 1 || declared.contains(id)) {
+            let (alias, block) =
+                (Identifier::new(alias)?, ProviderBlock::new(provider, &variable)?);
+            blocks.push(ProviderBlock { alias: Some(alias), shares_variable: is_default, ..block });
+        }
+    }
+    Ok(blocks)
+}
+
 impl<'a> ProviderBlock<'a> {
-    pub fn new(provider: &'a Provider, task: &Task) -> Result<Self, RenderError> {
-        let suffix = if task.variables.contains_key(&provider.name) { "_provider" } else { "" };
+    fn new(provider: &'a Provider, variable: &str) -> Result<Self, RenderError> {
         let names = provider.arguments.keys().map(|name| Identifier::new(name));
         Ok(Self {
             name: Identifier::new(&provider.name)?,
-            variable: Identifier::new(&format!("{}{suffix}", provider.name))?,
+            alias: None,
+            variable: Identifier::new(variable)?,
+            shares_variable: false,
             arguments: names.collect::<Result<_, _>>()?,
             is_nested: provider.arguments.values().any(is_nested),
             provider,
         })
+    }
+
+    pub fn has_alias(&self) -> bool {
+        self.alias.is_some()
     }
 
     /// The name and value of the root variable that holds the provider's settings.
@@ -44,10 +81,17 @@ impl<'a> ProviderBlock<'a> {
 
 /// The JSON blocks of the providers that have nested arguments, if there are any.
 pub fn nested_blocks(blocks: &[ProviderBlock]) -> Option<String> {
-    let providers = Values::from_iter(blocks.iter().filter(|block| block.is_nested).map(|block| {
+    let mut providers = Values::new();
+    for block in blocks.iter().filter(|block| block.is_nested) {
         let (variable, arguments) = block.setting();
-        (block.provider.name.clone(), references(&arguments, &format!("var.{variable}")))
-    }));
+        let mut body = references(&arguments, &format!("var.{variable}"));
+        block.alias.iter().for_each(|alias| body["alias"] = json!(alias));
+        match providers.get_mut(&block.provider.name) {
+            Some(Value::Array(earlier)) => earlier.push(body),
+            Some(earlier) => *earlier = json!([earlier.take(), body]),
+            None => _ = providers.insert(block.provider.name.clone(), body),
+        }
+    }
     (!providers.is_empty()).then(|| format!("{:#}\n", json!({ "provider": providers })))
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::RenderError;
 use super::literal::{refuse_colliding_keys, refuse_twin_keys, write_json};
-use crate::task::{Inputs, Instance, StringMap, Values, Variable};
+use crate::task::{Inputs, Instance, StringMap, Values, Variable, Variables};
 
 #[derive(Serialize)]
 struct ServiceValue<'a> {
@@ -31,19 +31,32 @@ pub struct Fed {
     /// empty. A value that is given is copied into the plan, with the type of each attribute, and
     /// read back from it; that would double the time of the run.
     pub in_parts: String,
+    /// The task's variables. Beside `inputs`, one may have the name of the catalog's data.
+    own: Variables,
 }
 
 #[derive(Serialize)]
 pub struct FedVariable {
-    name: &'static str,
+    pub name: &'static str,
     /// The root variable that carries it.
     root: String,
     in_parts: bool,
 }
 
+impl FedVariable {
+    /// An expression for its whole value.
+    pub fn reference(&self) -> String {
+        if self.in_parts {
+            format!("merge(var.{}...)", self.root)
+        } else {
+            format!("var.{}", self.root)
+        }
+    }
+}
+
 /// `services` is always there, since every module declares it; the others only when fed.
-pub fn fed(inputs: &Inputs) -> Result<Fed, RenderError> {
-    let mut fed = Fed::default();
+pub fn fed(inputs: &Inputs, own: &Variables) -> Result<Fed, RenderError> {
+    let mut fed = Fed { own: own.clone(), ..Fed::default() };
     fed.add(Variable::Services, inputs.services(), |(instance, meta)| {
         json!(ServiceValue { instance, cts_user_defined_meta: meta })
     })?;
@@ -72,7 +85,11 @@ impl Fed {
         let name = variable.name();
         // A map of strings needs no conversion.
         let in_parts = entries.len() > MAX_WHOLE && variable != Variable::ConsulKv;
-        let root = if in_parts { format!("tfsync_{name}_parts") } else { name.to_owned() };
+        let root = match (in_parts, self.own.contains_key(name)) {
+            (true, _) => format!("tfsync_{name}_parts"),
+            (false, true) => format!("tfsync_{name}"),
+            (false, false) => name.to_owned(),
+        };
         if in_parts {
             refuse_twin_keys(entries.keys().map(K::as_ref)).map_err(|error| error.within(name))?;
         }

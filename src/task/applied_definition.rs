@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Provider, Signature, Task, TaskName, Variable};
+use super::{Provider, Signature, Task, TaskName, Variable, redact_expressions};
 use crate::sensitive::redact;
 
 /// The definition with which Terraform last ran for a task. It holds no secret.
@@ -36,16 +36,22 @@ impl AppliedDefinition {
         "terraform_cloud_workspace",
     ];
 
+    /// The keys that it takes for a task alone, besides `inputs`.
+    const OF_TASKS: [&str; 4] = ["working_dir", "root", "workspace", "backend_config"];
+
     pub fn of(task: &Task, signature: &Signature) -> Self {
         let Value::Object(mut recipe) = json!(task.spec) else { unreachable!("a spec is a block") };
-        recipe.retain(|key, _| Self::RECIPE.contains(&key.as_str()) || key == "working_dir");
+        let inputs = recipe.get("inputs").map(redact_expressions);
+        recipe.retain(|key, _| Self::RECIPE.iter().chain(&Self::OF_TASKS).any(|it| it == key));
+        let mut recipe = redact("", &recipe.into());
+        inputs.into_iter().for_each(|inputs| recipe["inputs"] = inputs);
         let fed = task.inputs.iter().filter(|input| input.role.reaches_module());
         let configured = task.providers.iter().filter(|provider| provider.is_configured());
         Self {
             signature: Signature { daemon: None, ..signature.clone() },
             state_name: task.state_name().clone(),
             moved_from: task.moved_from.clone(),
-            recipe: redact("", &recipe.into()),
+            recipe,
             feeds: fed.map(|input| input.variable).collect(),
             configured_providers: Some(configured.map(|provider| provider.id.clone()).collect()),
             is_orphaned: false,

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::spec::{ServiceSpec, TaskSpec};
 use super::{
-    Backoff, ExtraAttribute, Hook, Links, Query, RemovalPolicy, Schedule, Secret, StringMap,
-    TaskName, Values, Variable, Variables,
+    Backoff, Digest, ExtraAttribute, Hook, Links, Query, RemovalPolicy, Schedule, Secret,
+    SourceLine, StringMap, TaskName, Values, Variable, Variables, secrets_in_expression,
 };
 use crate::sensitive;
 
@@ -24,6 +24,10 @@ pub struct Task {
     pub purpose: Purpose,
     /// The name that the task first had, if it has been renamed with `moved_from`.
     pub first_name: Option<TaskName>,
+    /// The directory of the root module that it drives, if it has no `module`; absolute.
+    pub root: Option<PathBuf>,
+    /// Where each of its `inputs` is written.
+    pub expression_lines: BTreeMap<String, SourceLine>,
     pub providers: Vec<Provider>,
     /// Module arguments from `variables` and `variable_files`. They may hold secrets.
     pub variables: Variables,
@@ -44,7 +48,7 @@ pub struct Task {
     pub retry: Backoff,
     pub removal: RemovalPolicy,
     pub hooks: Vec<Hook>,
-    pub workspace: Workspace,
+    pub cloud_workspace: Workspace,
 }
 
 impl Deref for Task {
@@ -155,6 +159,30 @@ impl Task {
         self.first_name.as_ref().unwrap_or(&self.name)
     }
 
+    /// Its `module` or its `root`, as written.
+    pub fn source(&self) -> &str {
+        self.spec.root.as_ref().unwrap_or(&self.module)
+    }
+
+    /// The directory in which Terraform runs.
+    pub fn run_dir(&self) -> &Path {
+        self.root.as_ref().unwrap_or(&self.working_dir)
+    }
+
+    /// The workspace that has its state.
+    pub fn workspace_name(&self) -> &str {
+        match self.root {
+            Some(_) => self.workspace.as_deref().unwrap_or("default"),
+            None => self.state_name().as_str(),
+        }
+    }
+
+    /// It is the same for two tasks that would apply one state of one root.
+    pub fn root_state(&self) -> Option<Digest> {
+        let dir = self.root.as_ref()?.to_string_lossy();
+        Some(Digest::of(&(dir, self.workspace_name(), &self.backend_config)))
+    }
+
     /// Has the task go on with the state of this name.
     pub fn take_state_of(&mut self, name: &TaskName) {
         self.first_name = (*name != self.name).then(|| name.clone());
@@ -169,12 +197,14 @@ impl Task {
         self.spec.services.iter().filter(|id| seen.insert(*id)).cloned().collect()
     }
 
-    /// The secrets among its variables and arguments, declared or recognised.
+    /// The secrets among its variables, arguments and inputs, declared or recognised.
     pub fn secrets(&self) -> impl Iterator<Item = String> {
         let declared = self.sensitive_variables.iter().filter_map(|name| self.variables.get(name));
         let all = self.variables.iter().chain(&self.arguments);
         let recognised = all.flat_map(|(name, value)| sensitive::secrets_in(name, value));
-        declared.flat_map(sensitive::scalars).chain(recognised)
+        let expressions = self.expressions.iter().flatten();
+        let written = expressions.flat_map(|(name, source)| secrets_in_expression(name, source));
+        declared.flat_map(sensitive::scalars).chain(recognised).chain(written)
     }
 
     /// The attributes that `var.services` has beyond those of CTS.
@@ -192,6 +222,12 @@ impl Task {
 /// Whether a module's `source` is a directory on this machine, rather than something to download.
 pub fn is_local_source(source: &str) -> bool {
     ["./", "../", "/"].iter().any(|start| source.starts_with(start))
+}
+
+impl Provider {
+    pub fn alias(&self) -> Option<&str> {
+        self.id.split_once('.').map(|(_, alias)| alias)
+    }
 }
 
 impl Role {

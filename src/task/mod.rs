@@ -5,6 +5,7 @@ mod caller;
 mod definition;
 mod digest;
 mod entry;
+mod expressions;
 mod inputs;
 mod labels;
 mod last_apply;
@@ -42,6 +43,7 @@ pub use definition::{
 };
 pub use digest::Digest;
 pub use entry::by_key;
+pub use expressions::{redact_expressions, secrets_in_expression};
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use labels::Labels;
 pub use last_apply::LastApply;
@@ -74,7 +76,7 @@ pub use skipped::Skipped;
 pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
 pub use spec::{Approval, Guard, TaskSpec};
 pub use state::{ExpectedState, StateMismatch, StateRecord, StateSummary};
-pub use variables::Variables;
+pub use variables::{Assignment, SourceLine, VariableSource, Variables};
 pub use view::{ExtraAttribute, InstanceView};
 pub use watches::Watches;
 

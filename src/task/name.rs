@@ -44,7 +44,7 @@ impl FromStr for TaskName {
     type Err = InvalidName;
 
     fn from_str(text: &str) -> Result<Self, InvalidName> {
-        if text.len() <= MAX_BYTES && hcl::Identifier::new(text).is_ok() {
+        if text.len() <= MAX_BYTES && crate::hcl2::is_identifier(text) {
             Ok(Self(text.into()))
         } else {
             Err(InvalidName)

@@ -14,6 +14,9 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// The name under which a task gets the outputs of those that it depends on.
+    pub const VARIABLE: &str = "outputs";
+
     /// Each string and number in a sensitive output, and whatever else looks secret.
     pub fn secrets(&self) -> Vec<String> {
         let secrets = |(name, value)| match self.sensitive.contains(name) {

@@ -89,6 +89,8 @@ pub fn filters_by_health(filter: Option<&str>) -> bool {
 }
 
 impl Variable {
+    pub const ALL: [Self; 4] = [Self::Services, Self::CatalogServices, Self::ConsulKv, Self::Nodes];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Services => "services",

@@ -7,14 +7,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Digest, Provider, Task, Watches};
+use super::{Digest, Provider, Task, Watches, redact_expressions};
 use crate::sensitive::{redact, redact_urls};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
     pub format: u32,
     pub module: ModuleIdentity,
-    /// A short digest of the arguments, the variables and the providers' settings.
+    /// A short digest of the arguments, the variables, the inputs and the providers' settings.
     pub settings: u32,
     pub watches: Watches,
     /// `None` if `tfsync run` made the apply.
@@ -30,6 +30,9 @@ pub struct ModuleIdentity {
     pub contents: Option<String>,
     /// How many files a local module has.
     pub files: Option<usize>,
+    /// The commit that a Git source's branch or tag stood for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,15 +63,20 @@ impl Signature {
         let provider = |it: &Provider| (it.id.clone(), redact("", &it.arguments.clone().into()));
         let providers = Vec::from_iter(task.providers.iter().map(provider));
         let arguments = redact("", &task.arguments.clone().into());
+        let mut settings = Digest::of(&(arguments, variables, providers, task.output_sources()));
+        if let Some(expressions) = task.expressions.clone() {
+            settings = Digest::of(&(settings, redact_expressions(&expressions.into())));
+        }
         Self {
             format: Self::FORMAT,
             module: ModuleIdentity {
-                source: redact_urls(&task.module).into_owned(),
+                source: redact_urls(task.source()).into_owned(),
                 version: task.version.clone(),
                 contents: contents.map(|(digest, _)| ModuleIdentity::shorten(digest)),
                 files: contents.map(|(_, files)| files),
+                commit: None,
             },
-            settings: Digest::of(&(arguments, variables, providers, task.output_sources())).short(),
+            settings: settings.short(),
             watches: Watches::of(task),
             daemon: None,
         }
@@ -110,7 +118,8 @@ impl ModuleIdentity {
 impl fmt::Display for ModuleIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.source)?;
-        self.version.iter().chain(&self.contents).try_for_each(|it| write!(f, " at {it}"))
+        let mut exact = self.version.iter().chain(&self.contents).chain(&self.commit);
+        exact.try_for_each(|it| write!(f, " at {it}"))
     }
 }
 

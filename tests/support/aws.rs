@@ -40,10 +40,18 @@ impl Aws {
         )
     }
 
+    pub fn url(&self) -> String {
+        self.http.url("")
+    }
+
     pub fn request(&self, service: &str) -> RequestBuilder {
+        self.request_to(service, "POST", "/")
+    }
+
+    pub fn request_to(&self, service: &str, method: &str, path: &str) -> RequestBuilder {
         // moto checks no signature, but finds the service in its scope.
         let scope =
             format!("AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/{service}/aws4_request");
-        self.http.request("POST", "/").header("Authorization", scope)
+        self.http.request(method, path).header("Authorization", scope)
     }
 }

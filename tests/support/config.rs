@@ -107,22 +107,27 @@ impl Config<'_> {
 #[derive(Clone)]
 pub struct TaskText {
     name: String,
-    module: String,
+    /// The line with its `module` or its `root`.
+    source: String,
     condition: String,
     extra: String,
 }
 
 /// A task that gives the service `web` to the recorder module.
 pub fn task(name: &str) -> TaskText {
-    let module = "./module".to_owned();
-    TaskText { name: name.to_owned(), module, condition: String::new(), extra: String::new() }
+    let (source, condition, extra) = Default::default();
+    TaskText { name: name.to_owned(), source, condition, extra }
+        .module("./module")
         .services(&["web"])
 }
 
 impl TaskText {
-    pub fn module(mut self, source: &str) -> Self {
-        source.clone_into(&mut self.module);
-        self
+    pub fn module(self, source: &str) -> Self {
+        Self { source: format!("module = {source:?}"), ..self }
+    }
+
+    pub fn root(self, dir: &str) -> Self {
+        Self { source: format!("root = {dir:?}"), ..self }
     }
 
     pub fn services(self, names: &[&str]) -> Self {
@@ -144,7 +149,7 @@ impl TaskText {
 
 impl Display for TaskText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, module, condition, extra } = self;
-        writeln!(f, "task {{\n  name = {name:?}\n  module = {module:?}\n  {condition}\n{extra}}}")
+        let Self { name, source, condition, extra } = self;
+        writeln!(f, "task {{\n  name = {name:?}\n  {source}\n  {condition}\n{extra}}}")
     }
 }

@@ -82,7 +82,7 @@ fn block(posted: &Values, keys: &[SpecKey], path: &str) -> Result<Values, String
 fn key(posted: &Value, key: &SpecKey, path: &str) -> Result<Value, String> {
     let texts = || scalars(posted).into_iter();
     let stand_in = match key.redaction {
-        Redaction::Urls | Redaction::Recognised => {
+        Redaction::Urls | Redaction::Recognised | Redaction::Expressions => {
             texts().any(|it| it.contains(MASK)).then_some(MASK)
         }
         Redaction::AllButFirst | Redaction::Everything => {

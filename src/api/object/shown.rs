@@ -10,7 +10,7 @@ use crate::task::spec::{
     BufferSpec, ConditionSpec, InputSpec, QueryOptions, Redaction, RetrySpec, SpecBlock, SpecKey,
     TASK_KEYS, ValueType,
 };
-use crate::task::{Backoff, Input, Task, TaskSpec, Values, Variable};
+use crate::task::{Backoff, Input, Task, TaskSpec, Values, Variable, redact_expressions};
 
 /// The keys that CTS's answer to an inspection has only if the request had them.
 const ECHOED: &[&str] =
@@ -61,7 +61,8 @@ impl TaskObject {
 fn as_in_cts(task: &Task) -> TaskSpec {
     let mut spec = task.spec.clone();
     spec.description = redact_urls(&spec.description).into_owned();
-    spec.terraform_cloud_workspace.terraform_version = task.workspace.terraform_version.clone();
+    spec.terraform_cloud_workspace.terraform_version =
+        task.cloud_workspace.terraform_version.clone();
     spec.retry = match task.retry {
         Backoff::DEFAULT => RetrySpec::default(),
         Backoff { min, max } => RetrySpec { min: Some(min), max: Some(max) },
@@ -137,6 +138,7 @@ fn redacted(value: Value, redaction: Redaction, task: &Task) -> Value {
     match (redaction, value) {
         (Redaction::Nothing, value) => value,
         (Redaction::Variables, _) => variables(task),
+        (Redaction::Expressions, value) => redact_expressions(&value),
         (Redaction::Urls, Value::String(text)) => redact_urls(&text).into(),
         (Redaction::Urls | Redaction::Recognised, value) => redact("", &value),
         (Redaction::AllButFirst, Value::Array(mut items)) => {

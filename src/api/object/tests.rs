@@ -61,6 +61,6 @@ fn a_refusal_names_the_field_and_never_quotes_its_value() {
 #[test]
 fn the_schema_survives_its_way_into_the_openapi_document() {
     let (written, read) = (schema::task(), json!(<TaskObject as utoipa::PartialSchema>::schema()));
-    assert_eq!(read["required"], json!(["name", "module", "condition"]));
+    assert_eq!(read["required"], json!(["name", "condition"]));
     assert_eq!(read["properties"]["guard"], written["properties"]["guard"]);
 }

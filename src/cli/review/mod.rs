@@ -87,7 +87,16 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
         tasks.extend(disabled);
     }
     let catalogs = setup::catalogs(&loaded, snapshot.catalog_snapshot.as_deref())?;
-    let results = offline::render(&catalogs, &store, &loaded.config.driver, &tasks, out).await;
+    let mut engine = None;
+    if tasks.iter().any(|task| task.root.is_some()) {
+        let (stop, progress) = (setup::stop_on_signals_or_hangup()?, MultiProgress::new());
+        engine = Some(
+            setup::engine(&loaded, catalogs.clone(), store.clone(), Vec::new(), stop, &progress)
+                .await?,
+        );
+    }
+    let results =
+        offline::render(&catalogs, &store, &loaded.config, engine.as_ref(), &tasks, out).await;
     for (task, _) in tasks.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
         say(&out.join(task.name.as_str()).to_string_lossy());
     }

@@ -14,7 +14,6 @@ use crate::cli::client::{ApiClient, ClientError, ConnectionFlags};
 use crate::cli::dialogue::{ApprovalFlags, Problem, UnableTo, connect, detail, heading};
 use crate::cli::output::complain;
 use crate::config::task_file::{self, TaskFile};
-use crate::render;
 use crate::sensitive::{self, MASK};
 use crate::task::TaskName;
 
@@ -122,13 +121,13 @@ pub async fn destroy(target: &Target, approval: ApprovalFlags) -> Result<(), Pro
 /// The body that creates the task.
 fn request(file: &TaskFile) -> Result<Value, Problem> {
     let mut task = Value::Object(file.task.clone());
-    for (name, value) in &file.file_values {
-        task["variables"][name] =
-            render::expression(name, value, 0).unable_to("read task file")?.into();
+    let names = Vec::from_iter(file.from_files.iter().map(|(name, _)| name.as_str()));
+    for name in &names {
+        task["variables"][name] = file.from_files.source(name).map(|it| it.text.clone()).into();
     }
-    if !file.file_values.is_empty() {
+    if !names.is_empty() {
         let written = task["hidden_variables"].as_array().into_iter().flatten().cloned();
-        let from_files = file.file_values.keys().map(|name| name.as_str().into());
+        let from_files = names.into_iter().map(Value::from);
         task["hidden_variables"] = written.chain(from_files).collect();
     }
     Ok(json!({"task": task}))

@@ -42,7 +42,7 @@ pub fn arguments(entries: &[&Entry], report: &Report) -> Values {
 }
 
 pub fn identifier(name: &str, span: &Span) -> Result<(), Diagnostic> {
-    hcl::Identifier::new(name).map(drop).map_err(|_| {
+    crate::hcl2::is_identifier(name).then_some(()).ok_or_else(|| {
         span.error("this is not a name that Terraform accepts")
             .help("start with a letter or `_`, and go on with letters, digits, `_` and `-`")
     })

@@ -6,8 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
+use super::Format;
 use super::excerpt::Excerpt;
 use crate::sensitive::redact_urls;
+use crate::task::SourceLine;
 
 /// A message or a help may quote a key of any length.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -65,6 +67,17 @@ impl Span {
 
     pub fn warning(&self, message: impl Into<String>) -> Diagnostic {
         Diagnostic { span: Some(self.clone()), ..Diagnostic::warning(message) }
+    }
+
+    pub fn source_line(&self) -> SourceLine {
+        SourceLine { file: self.source.name.clone(), line: self.line().0 }
+    }
+
+    /// Where the text of this string or heredoc begins; `None` unless it is in a configuration file.
+    pub fn line_of_text(&self) -> Option<SourceLine> {
+        let is_heredoc = self.source.text[self.range.clone()].starts_with("<<");
+        let SourceLine { file, line } = self.source_line();
+        Format::of(file.as_ref()).map(|_| SourceLine { file, line: line + usize::from(is_heredoc) })
     }
 
     pub(super) fn is_secret(&self) -> bool {

@@ -59,6 +59,8 @@ fn decode(
     let recipe = sensitive::redact("", &recipe);
     let template = template(&mut block, &name, context, files);
 
+    context.check_workspace(&name.with_suffix("0a1b2c3d"), span, report);
+
     let host_set = block.get::<Spanned<String>>("host_set");
     let container_type = block.text("container_type");
     if container_type.is_some() && host_set.is_none() {

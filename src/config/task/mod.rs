@@ -3,14 +3,14 @@
 //!
 //! A key that is used as it is written needs nothing here.
 
-mod constant;
+mod expressions;
 mod inputs;
-mod loops;
 pub mod machine_set;
 mod options;
 mod pattern;
 mod safety;
 mod services;
+mod source;
 mod variable_files;
 mod variables;
 
@@ -20,16 +20,14 @@ pub use services::ServiceBlocks;
 pub use variable_files::VariableFiles;
 
 use super::catalog::CatalogBlocks;
-use super::decode::{Block, Spanned, unknown};
+use super::decode::{Block, Spanned};
 use super::provider::ProviderBlocks;
 use super::spec::{self, Location};
-use super::syntax::SyntaxNode;
-use super::{Host, Report, buffer, cloud};
-use crate::builtin;
+use super::syntax::{Span, SyntaxNode};
+use super::{Backend, Host, Report, buffer, cloud};
+use crate::files::without_dots;
 use crate::task::spec::{SET_KEYS, SpecBlock, TASK_KEYS};
-use crate::task::{
-    BufferPeriod, Links, Purpose, RemovalPolicy, Task, TaskName, TaskSpec, is_local_source,
-};
+use crate::task::{BufferPeriod, Links, Purpose, RemovalPolicy, Task, TaskName, TaskSpec};
 
 pub struct TaskContext {
     pub host: Host,
@@ -41,6 +39,7 @@ pub struct TaskContext {
     pub services: ServiceBlocks,
     pub catalogs: CatalogBlocks,
     pub is_cloud: bool,
+    pub backend: Option<Backend>,
 }
 
 /// The task, with the position of its name. It is valid only if `report` gained no error.
@@ -54,7 +53,28 @@ pub fn decode(
         spec::read_keys(&mut Block::new("`task`", [tree], report), &TASK_KEYS);
     let at = positions.root(report);
     let task = resolve(TaskSpec::from_values(&values), &at, context, files);
+    expressions::check(&task, &at.at("inputs"));
+    if task.root.is_none() {
+        let key = if task.moved_from.is_some() { "moved_from" } else { "name" };
+        context.check_workspace(task.state_name(), &at.at(key).span(), report);
+    }
     values.contains_key("name").then(|| Spanned { value: task, span: at.at("name").span() })
+}
+
+/// A task as the store has recorded it, without the conditions that its `inputs` speak of.
+pub fn from_record(tree: &SyntaxNode, context: &TaskContext, report: &Report) -> Option<Task> {
+    let (values, positions) =
+        spec::read_keys(&mut Block::new("`task`", [tree], report), &TASK_KEYS);
+    let (spec, files) = (TaskSpec::from_values(&values), VariableFiles::default());
+    Some(resolve(spec, &positions.root(report), context, &files))
+}
+
+impl TaskContext {
+    fn check_workspace(&self, name: &TaskName, span: &Span, report: &Report) {
+        if let Some(Err(why)) = self.backend.as_ref().map(|backend| backend.check_workspace(name)) {
+            report.add(span.error(why).help("each workspace is named after its task or machine"));
+        }
+    }
 }
 
 /// A task that watches nothing, read from the keys that a task and a machine set have in common.
@@ -70,7 +90,6 @@ pub fn from_recipe(
 }
 
 fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &VariableFiles) -> Task {
-    check_module(&spec, at, &context.host);
     let inputs = inputs::resolve(&spec, at, context);
     safety::check_guard(&spec.guard, &inputs, &at.at("guard"));
     let schedule = spec.condition.schedule.as_ref().and_then(|it| it.cron.clone());
@@ -79,7 +98,9 @@ fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &Variabl
         let warning = own_buffer.key_span().warning("a task with a schedule has no buffer period");
         at.report.add(warning.help("remove this block"));
     }
-    Task {
+    let task = Task {
+        root: spec.root.as_ref().map(|dir| without_dots(&context.host.path(dir))),
+        expression_lines: expressions::lines(&spec, &at.at("inputs")),
         purpose: Purpose::Catalog,
         first_name: spec.moved_from.clone(),
         providers: context.providers.select(&spec.providers, &at.at("providers")),
@@ -99,28 +120,9 @@ fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &Variabl
         retry: safety::backoff(spec.retry),
         removal: context.removal.overridden_by(spec.removal),
         hooks: safety::hooks(&spec.hook),
-        workspace: cloud::workspace(&spec, at, context.is_cloud),
+        cloud_workspace: cloud::workspace(&spec, at, context.is_cloud),
         spec,
-    }
-}
-
-fn check_module(spec: &TaskSpec, at: &Location, host: &Host) {
-    let (source, span, report) = (&spec.module, at.at("module").span(), at.report);
-    if let Some(name) = source.strip_prefix(builtin::PREFIX) {
-        if builtin::find(source).is_none() {
-            let known = builtin::ALL.each_ref().map(|module| module.name);
-            let message = format!("there is no built-in module `{name}`");
-            report.add(unknown(&span, message, name, &known));
-        } else if spec.version.is_some() {
-            let error = span.error("a built-in module has the version of tfsync");
-            report.add(error.help("remove the task's `version`"));
-        }
-    } else if is_local_source(source) && !host.path(source).is_dir() {
-        let warning =
-            span.warning(format!("there is no directory {}", host.path(source).display()));
-        report.add(warning.help("a relative path starts at the current directory"));
-    } else if !is_local_source(source) && host.path(source).is_dir() {
-        let warning = span.warning("Terraform will not take this for the directory of that name");
-        report.add(warning.help(format!("write \"./{source}\" if that is meant")));
-    }
+    };
+    source::check(&task, at, context);
+    task
 }

@@ -1,20 +1,22 @@
-//! Reads variable files, which are HCL 2 with constant expressions, or JSON. Any value may be a
-//! secret, so no error quotes one, nor passes on an evaluation error that might.
+//! Finds the variables in variable files, which are HCL 2 or JSON. Terraform reads their values.
+//! Any value may be a secret, so no error quotes one.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use hcl::edit::{Span as _, parser};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::constant;
 use crate::config::decode::{self, Spanned};
 use crate::config::spec::Location;
-use crate::config::syntax::{self, Diagnostic, Format, Span};
+use crate::config::syntax::{self, Diagnostic, Entry, Format, Span};
 use crate::config::{Host, Report, files};
-use crate::task::{Values, Variables};
+use crate::hcl2::{self, HclAttribute, HclError};
+use crate::task::{Assignment, VariableSource, Variables};
+
+/// The key of a comment in Terraform's JSON.
+const COMMENT: &str = "//";
 
 /// The files that one load has read, so that each is parsed once and its values are shared.
 #[derive(Default)]
@@ -26,9 +28,6 @@ pub struct VariableFile {
     pub spans: HashMap<String, Span>,
 }
 
-/// A name, with its position, and a value.
-type Assignment = (Spanned<String>, Value);
-
 impl VariableFiles {
     /// The files of a `variable_files` list, in order. A fault inside a file is reported only once.
     pub fn read(&self, paths: &[String], at: &Location, host: &Host) -> Vec<Rc<VariableFile>> {
@@ -37,7 +36,7 @@ impl VariableFiles {
             if let Some(file) = known.get(&host.path(path)) {
                 return Some(file.clone());
             }
-            let text = files::text(host, Path::new(path));
+            let text = files::terraform_text(host, Path::new(path));
             let text = at.report.ok(text.map_err(|error| at.at(path).span().error(error)))?;
             let file = Rc::new(VariableFile::parse(path, &text, at.report));
             known.insert(host.path(path), file.clone());
@@ -49,50 +48,52 @@ impl VariableFiles {
 
 impl VariableFile {
     fn parse(path: &str, text: &str, report: &Report) -> Self {
-        let (mut values, mut spans) = (Values::new(), HashMap::new());
-        for (name, value) in report.ok(assignments(path, text, report)).unwrap_or_default() {
-            report.ok(decode::identifier(&name.value, &name.span));
-            values.insert(name.value.clone(), value);
-            spans.insert(name.value, name.span);
+        let whole = Span::whole(path, text).secret();
+        // No HCL 2 file starts with a brace, so the content tells the format, whatever the extension.
+        let read = if text.trim_start().starts_with('{') { in_json } else { in_hcl };
+        let assignments = report.ok(read(text, whole, report)).unwrap_or_default();
+        Self {
+            spans: assignments.iter().map(|it| (it.value.name.clone(), it.span.clone())).collect(),
+            variables: assignments.into_iter().map(|it| it.value).collect(),
         }
-        Self { variables: values.into(), spans }
     }
 }
 
-fn assignments(path: &str, text: &str, report: &Report) -> Result<Vec<Assignment>, Diagnostic> {
-    let source = Span::whole(path, text).secret();
-    // No HCL 2 file starts with a brace, so the content tells the format, whatever the extension.
-    if text.trim_start().starts_with('{') {
-        let tree = syntax::parse_from(Format::Json, source)?;
-        let entries = decode::entries(&tree)?;
-        decode::warn_of_repeats(entries, report);
-        let assignments = entries.iter().map(|entry| {
-            (
-                Spanned { value: entry.key.clone(), span: entry.key_span.clone() },
-                entry.node.to_json(),
-            )
-        });
-        return Ok(assignments.collect());
-    }
+type Assignments = Result<Vec<Spanned<Assignment>>, Diagnostic>;
 
-    let stop = |offset: usize, why: &str| source.at(offset..offset).last_understood().error(why);
-    constant::check_width(text).map_err(|(offset, limit)| stop(offset, &limit))?;
-    let body = parser::parse_body(text)
-        .map_err(|error| stop(error.location().offset(), error.message()))?;
-    for block in body.blocks() {
-        let span = source.at(block.ident.span().unwrap_or_default());
+fn in_json(text: &str, whole: Span, report: &Report) -> Assignments {
+    let tree = syntax::parse_from(Format::Json, whole.clone())?;
+    let entries = decode::entries(&tree)?.iter().filter(|entry| entry.key != COMMENT);
+    decode::warn_of_repeats(entries.clone(), report);
+    let written: HashMap<String, &RawValue> = serde_json::from_str(text)
+        .map_err(|_| whole.at(0..0).last_understood().error("this is not valid JSON"))?;
+    let assignment = |Entry { key, key_span, node, .. }: &Entry| {
+        report.ok(decode::identifier(key, key_span))?;
+        let text = hcl2::from_json(written.get(key)?.get());
+        let source = Some(VariableSource { text, line: Some(key_span.source_line()) });
+        let value = Assignment { name: key.clone(), outline: node.to_json(), source };
+        Some(Spanned { value, span: key_span.clone() })
+    };
+    Ok(entries.filter_map(assignment).collect())
+}
+
+fn in_hcl(text: &str, whole: Span, report: &Report) -> Assignments {
+    let body = hcl2::body(text).map_err(|HclError { offset, message }| {
+        whole.at(offset..offset).last_understood().error(message)
+    })?;
+    for block in body.blocks {
+        let span = whole.at(block.range.start..block.range.start + block.kind.len());
         report.add(span.error("a variable file cannot hold a block").help("write `name = { … }`"));
     }
-    let assignments = body.into_attributes().filter_map(|attribute| {
-        let span = source.at(attribute.key.span().unwrap_or_default());
-        let name = attribute.key.as_str().to_owned();
-        let value = constant::evaluate(attribute.value).map_err(|limit| span.error(limit));
-        let value = report.ok(value)?.ok_or_else(|| {
-            span.error(format!("the value of `{name}` cannot be worked out")).help(
-                "put text in double quotes, and use no function, reference or division by zero",
-            )
-        });
-        Some((Spanned { value: name, span }, report.ok(value)?))
-    });
-    Ok(assignments.collect())
+    let assignment = |HclAttribute { name, name_range, expression }| {
+        let span = whole.at(name_range);
+        if !expression.is_constant() {
+            let error = span.error(format!("the value of `{name}` has a reference or a function"));
+            report.add(error.help("Terraform allows neither here; put text in double quotes"));
+        }
+        let (text, line) = (text[expression.range].to_owned(), Some(span.source_line()));
+        let source = Some(VariableSource { text, line });
+        Spanned { value: Assignment { name, outline: expression.outline, source }, span }
+    };
+    Ok(body.attributes.into_iter().map(assignment).collect())
 }

@@ -91,7 +91,30 @@ fn each_fault_gives_one_error() {
             task("") + r#"task { name = "u" module = "m" working_dir = "x/../sync-tasks/t/" }"#,
             "same `working_dir`",
         ),
-        (task("providers = [\"p\", \"p.a\"]"), "only one `p` provider"),
+        (task("providers = [\"p.a\", \"p.a\"]"), "listed twice"),
+        (
+            task("providers = [\"p.a\", \"p.b\"]")
+                + r#"terraform_provider "p" { alias = "a" task_env { K = "a" } }
+                     terraform_provider "p" { alias = "b" task_env { K = "b" } }"#,
+            "`task_env` differently",
+        ),
+        (task("inputs { a = \"${x}\" }"), "expected a value, at character 1"),
+        (task("inputs { a = \"keys(nodes)\" }"), "does not give `nodes`"),
+        (task("inputs { a = \"vars.a\" }"), "did you mean `var`?"),
+        (task("inputs { a = \"1\" } arguments { a = 1 }"), "also in `arguments`"),
+        (task("inputs { count = \"1\" }"), "Terraform reserves it"),
+        (task("root = \"infra\""), "not both"),
+        (task("workspace = \"prod\""), "only a task with a `root`"),
+        (r#"task { name = "t" root = "a" } task { name = "u" root = "./a/" }"#.into(), "same root"),
+        (r#"task { name = "t" root = "a" working_dir = "a" }"#.into(), "into which tfsync writes"),
+        (
+            r#"task { name = "t" root = "a" providers = ["p"] } terraform_provider "p" { a = 1 }"#.into(),
+            "its own provider blocks",
+        ),
+        (
+            r#"task { name = "t" root = "a" } driver "terraform-cloud" { organization = "o" token = "t" }"#.into(),
+            "cannot run a `root`",
+        ),
         (task("terraform_version = \"1.0.0\""), "only to HCP Terraform"),
         (task("arguments { count = 1 }"), "Terraform reserves it"),
         (task("arguments { services = 1 }"), "the catalog's data"),

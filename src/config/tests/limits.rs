@@ -47,31 +47,9 @@ fn what_is_past_a_limit_is_refused_and_the_limit_is_named() {
 }
 
 #[test]
-fn a_variable_that_would_exhaust_the_evaluator_is_refused_and_an_ordinary_one_is_not() {
-    let (keys, long) = (numbered(10_001, |n| format!("k{n} = 1\n")), "x".repeat(16_384));
-    let nested = |depth| "[for a in [1, 2] : ".repeat(depth) + "a" + &"]".repeat(depth);
-    let doubled = |depth| "[for a in ".repeat(depth) + "[1]" + &" : [a, a]]".repeat(depth);
-    let many = |count| format!("[{}]", numbered(count, |n| format!("\"name-{n}\", ")));
-    for ordinary in [nested(8), format!("{{ for a in {} : a => [a, a] }}", many(2000))] {
-        assert!(with_variable(&ordinary).is_ok(), "{ordinary}");
-    }
-    for (value, limit) in [
-        (format!("[1]{}", "[*]".repeat(5000)), "at most 64 splats"),
-        (format!("{{ ([1]{}) = 1 }}", "[*]".repeat(5000)), "at most 64 splats"),
-        (nested(24), "could make over 256 MiB"),
-        (doubled(24), "could make over 256 MiB"),
-        (format!("[for a in {} : \"{long}\"][0]", many(20_000)), "could make over"),
-        (format!("<<E\n%{{ for a in {} }}{long}%{{ endfor }}\nE", many(20_000)), "could make over"),
-        (format!("{{\n{keys}}}"), "at most 10000 keys"),
-    ] {
-        let shown = with_variable(&value).err().expect(limit).to_string();
-        assert!(shown.contains(limit) && shown.contains("--> v:"), "{limit}\n{shown}");
-    }
-    let marks = ":".repeat(10_001);
-    for value in [
-        format!("{{\na = <<-E\n{marks}\n  E\nb = \"{marks}\" # {marks}\n/* {marks} */\n}}"),
-        "[[for a in [1] : a], [for a in [1] : a], 18446744073709551615, 1e30]".into(),
-    ] {
+fn a_variable_may_be_of_any_width() {
+    let object = format!("{{\n{}}}", numbered(50_000, |n| format!("k{n} = 1\n")));
+    for value in [object, "1 + ".repeat(50_000) + "1", format!("[1]{}", "[*]".repeat(5000))] {
         with_variable(&value).unwrap_or_else(|error| panic!("{error}"));
     }
 }
@@ -79,11 +57,11 @@ fn a_variable_that_would_exhaust_the_evaluator_is_refused_and_an_ordinary_one_is
 #[test]
 fn a_whole_number_keeps_its_digits_in_hcl_and_in_json() {
     let numbers = "[18446744073709551617, -9223372036854775809, 100000000000000000000]";
-    let expected = serde_json::json!(["18446744073709551617", "-9223372036854775809", 1e20]);
     for file in [format!("a = {numbers}"), format!("{{\"a\": {numbers}}}")] {
         let config = task("variable_files = \"v\"");
         let loaded = load_files(&[("conf/a.hcl", &config), ("v", &file)], &[]).unwrap();
-        assert_eq!(loaded.config.tasks[0].variables.to_values()["a"], expected, "{file}");
+        let given = &loaded.config.tasks[0].variables.source("a").unwrap().text;
+        assert_eq!(given.replace(' ', ""), numbers.replace(' ', ""), "{file}");
     }
 }
 

@@ -95,29 +95,27 @@ fn a_provider_keeps_the_shape_that_was_written() {
 }
 
 #[test]
-fn variable_files_hold_constant_expressions_and_override_variables() {
-    let file = "a = 2 * 3\nb = [{ c = null }]\nd = \"$${x} %%{y}\"\ne = <<-E\n  $${x} ${1}\n  E\n";
-    let body = r#"variables { a = "1" f = "\"text\"" } arguments = { g = ["${x}"] }"#;
+fn variable_files_keep_their_text_and_override_variables() {
+    let file = "a = 2 * 3 # six\r\nb = [{ c = 1, c = null }]\r\nd = <<-E\r\n  $${x}\r\n  E";
+    let body = r#"variables { a = "1" f = "1 +\n1" } arguments = { g = ["${x}"] }"#;
     let task = with_variable_file(file, body).unwrap();
     assert_eq!(
-        json!(task.variables.to_values()),
-        json!({"a": 6, "b": [{"c": null}], "d": "${x} %{y}", "e": "${x} 1\n", "f": "text"})
+        ["a", "b", "d", "f"].map(|name| &*task.variables.source(name).unwrap().text),
+        ["2 * 3", "[{ c = 1, c = null }]", "<<-E\r\n  $${x}\r\n  E", "(1 +\n1\n)"]
     );
     assert_eq!(json!(task.arguments), json!({"g": ["${x}"]}));
-    let task = with_variable_file(r#"{"a": "${x}"}"#, "").unwrap();
+    let task = with_variable_file(r#"{"//": "why", "a": "${x}", "//": "and"}"#, "").unwrap();
     assert_eq!(json!(task.variables.to_values()), json!({"a": "${x}"}));
 }
 
 #[test]
 fn a_bad_variable_file_is_refused_without_showing_its_values() {
-    let deep = ["[", "(", "{a=", "\"${", "!", "1+", "true?1:"]
-        .map(|unit| format!("a = {}1", unit.repeat(20_000)));
+    let deep = ["[", "(", "{a=", "\"${"].map(|unit| format!("a = {}1", unit.repeat(20_000)));
     let plain = [
         "a = hunter2",
         "a = \"hunter2",
         "a = f(\"hunter2\")",
-        "a = 1 / 0",
-        "a = 1 % 0",
+        "a = \"hunter2\" b = 1",
         "a {}",
         "count = 1",
     ];

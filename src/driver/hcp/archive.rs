@@ -1,5 +1,6 @@
 //! The upload: a root module with its local module, and without its private values.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
@@ -8,41 +9,59 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::driver::DriverError;
-use crate::driver::module::local_path;
-use crate::files::cannot;
-use crate::render::{RootModule, Secrecy};
-use crate::task::Task;
+use crate::driver::source::{LOCK_FILE, split_above};
+use crate::driver::{DriverError, Job, LocalSource};
+use crate::files::{cannot, without_dots};
+use crate::render::Secrecy;
 
 /// Where a local module goes, from the root module.
-pub const MODULE_DIR: &str = "tfsync-module";
+const MODULE_DIR: &str = "tfsync-module";
 /// The most that an upload's files may hold, before compression.
 const MAX_BYTES: u64 = 100 << 20;
 
 struct Archive {
     tar: tar::Builder<GzEncoder<Vec<u8>>>,
     bytes: u64,
+    names: HashSet<PathBuf>,
+}
+
+/// The module's path from the root module. It lies as deep as it takes for what it calls and reads
+/// to lie beside it.
+pub fn module_dir(module: &LocalSource) -> PathBuf {
+    without_dots(
+        &Path::new(MODULE_DIR).join(split_above(&module.real_dir, module.outside.iter()).1),
+    )
 }
 
 /// A tar.gz with the root module in the workspace's `working_directory`. A module may enclose
 /// tfsync's `own` files and directories, which have its secrets and are left out.
 pub fn pack(
-    task: &Task,
-    root: &RootModule,
+    Job { task, root, source, .. }: &Job,
     working_directory: &str,
     own: &[PathBuf],
 ) -> Result<Vec<u8>, DriverError> {
     let top = inside(working_directory)?;
     let tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    let mut archive = Archive { tar, bytes: 0 };
+    let mut archive = Archive { tar, bytes: 0, names: HashSet::new() };
     for file in root.files.iter().filter(|it| !(it.secrecy == Secrecy::Private && it.is_values())) {
         // The service writes a `terraform.tfvars` of its own.
         let name = if file.name == "terraform.tfvars" { "catalog.auto.tfvars" } else { file.name };
         archive.add(&top.join(name), 0o644, file.text.len() as u64, file.text.as_bytes())?;
     }
-    if let Some(module) = local_path(task) {
+    if let Some(module) = &source.local {
         let own = own.iter().chain([&task.working_dir]).flat_map(|path| path.canonicalize());
-        archive.add_module(&module, &top.join(MODULE_DIR), &Vec::from_iter(own))?;
+        let (own, dir) = (Vec::from_iter(own), top.join(module_dir(module)));
+        let outside = module.outside.iter().filter(|path| path.is_relative());
+        for path in [&PathBuf::new()].into_iter().chain(outside) {
+            archive.add_module(
+                &without_dots(&module.real_dir.join(path)),
+                &dir.join(path),
+                &own,
+            )?;
+        }
+        if let Some(lock) = &module.lock_file {
+            archive.add(&top.join(LOCK_FILE), 0o644, lock.len() as u64, lock.as_bytes())?;
+        }
     }
     let packed = archive.tar.into_inner().and_then(GzEncoder::finish);
     Ok(packed.map_err(cannot("pack", &top))?)
@@ -63,7 +82,12 @@ impl Archive {
             {
                 let file = std::fs::File::open(path).map_err(cannot("read", path))?;
                 let metadata = file.metadata().map_err(cannot("read", path))?;
-                self.add(&to.join(name), metadata.permissions().mode(), metadata.len(), file)?;
+                self.add(
+                    &without_dots(&to.join(name)),
+                    metadata.permissions().mode(),
+                    metadata.len(),
+                    file,
+                )?;
             }
         }
         Ok(())
@@ -76,6 +100,9 @@ impl Archive {
         size: u64,
         content: impl Read,
     ) -> Result<(), DriverError> {
+        if !self.names.insert(name.to_owned()) {
+            return Ok(());
+        }
         self.bytes = self.bytes.saturating_add(size);
         if self.bytes > MAX_BYTES {
             return Err(DriverError::Service(format!(

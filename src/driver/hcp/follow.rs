@@ -208,7 +208,7 @@ impl<'a> RunFollower<'a> {
             _ => ("terraform plan", self.plan_log.text()),
         };
         let diagnostics = match log.contains("Error: ") {
-            true => format!("{}\n\nRun: {url}", diagnostics::errors(&log)),
+            true => format!("{}\n\nRun: {url}", diagnostics::errors(&log, self.job)),
             false => format!(
                 "the run ended as {status} with no error from Terraform; a policy, a run task or \
                  the service may have stopped it\n\nRun: {url}"

@@ -9,6 +9,7 @@ use super::transport::{HcpApi, RETRIES, back_off};
 use super::variables::{self, Overrides};
 use super::workspace::RemoteWorkspace;
 use crate::config::CloudConfig;
+use crate::driver::source::{refuse_a_root, sign_of_a_root};
 use crate::driver::{DriverError, Job};
 use crate::files::blocking;
 
@@ -34,6 +35,14 @@ pub async fn launch(
     purpose: RunKind,
     access: WorkspaceAccess,
 ) -> Result<Launched, DriverError> {
+    if let Some(sign) = job.source.local.as_ref().and_then(|local| sign_of_a_root(&local.real_dir))
+    {
+        let has_state = async {
+            let found = RemoteWorkspace::find(api, config, &job.task).await?;
+            Ok(if let Some(workspace) = found { workspace.has_state(api).await? } else { false })
+        };
+        refuse_a_root(&job.task, sign, unless_stopped(job, has_state).await?)?;
+    }
     let workspace =
         unless_stopped(job, RemoteWorkspace::find_or_create(api, config, &job.task)).await?;
     if !purpose.is_speculative()
@@ -67,7 +76,7 @@ pub async fn launch(
 
 pub async fn pack(config: &CloudConfig, job: &Job, top: &str) -> Result<Vec<u8>, DriverError> {
     let (job, top, own) = (job.clone(), top.to_owned(), config.own_paths.clone());
-    blocking(move || archive::pack(&job.task, &job.root, &top, &own)).await
+    blocking(move || archive::pack(&job, &top, &own)).await
 }
 
 /// Finds the unfinished run to resume. A run of tfsync's with another purpose or other inputs has

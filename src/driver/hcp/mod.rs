@@ -25,9 +25,9 @@ use self::launch::{Launched, WorkspaceAccess, launch};
 use self::run::{PollInterval, RemoteRun, RunKind, Stage};
 use self::transport::{HcpApi, HcpHost};
 use self::workspace::RemoteWorkspace;
-use super::module::local_path;
 use super::{
     Consent, DiscardResult, Driver, DriverError, Intent, Job, RemoteDecision, State, StateAccess,
+    TaskSource,
 };
 use crate::config::{CloudConfig, Endpoint};
 use crate::net::{NetError, Server};
@@ -143,23 +143,23 @@ impl Hcp {
 
 #[async_trait]
 impl Driver for Hcp {
-    fn site(&self, task: &Task) -> Site<'_> {
-        let source = match local_path(task) {
-            Some(_) => format!("./{}", archive::MODULE_DIR),
-            None => task.module.clone(),
-        };
-        let version = task.workspace.terraform_version.as_deref().unwrap_or_default();
+    fn site(&self, task: &Task, source: &TaskSource) -> Site<'_> {
+        let (aliases, local) = (source.aliases(), source.local.as_ref());
+        let source = local
+            .map_or(task.module.clone(), |it| format!("./{}", archive::module_dir(it).display()));
+        let version = task.cloud_workspace.terraform_version.as_deref().unwrap_or_default();
         // A signature would be a change that a workspace with manual apply asks a person about.
         Site {
             backend: None,
             source,
+            aliases,
             can_sign: false,
             sensitive_variables: !version.starts_with("0.13."),
         }
     }
 
     fn digest(&self, task: &Task) -> Digest {
-        Digest::of(&(workspace::name(&self.config, task), &task.workspace, &self.config.tags))
+        Digest::of(&(workspace::name(&self.config, task), &task.cloud_workspace, &self.config.tags))
     }
 
     async fn apply(&self, job: &Job, intent: Intent) -> Result<Changes, DriverError> {

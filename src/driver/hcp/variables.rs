@@ -145,7 +145,11 @@ fn wanted<'a>(api: &HcpApi<'_>, job: &'a Job) -> Result<Vec<WorkspaceVariable<'a
     };
     let mut wanted = Vec::new();
     for (key, value) in &job.root.private_values {
-        let text = render::expression(key, value, 0);
+        // A heredoc must end with a line break.
+        let written = job.task.variables.source(key).map(|it| &it.text);
+        let written = written
+            .map(|text| if text.contains("<<") { format!("{text}\n") } else { text.clone() });
+        let text = written.map_or_else(|| render::expression(key, value, 0), Ok);
         let text = text.map_err(|error| DriverError::Service(error.to_string()))?;
         let is_plain = *value == json!({})
             || job.task.variables.contains_key(key)

@@ -223,12 +223,12 @@ async fn settings(
     task: &Task,
 ) -> Result<Value, DriverError> {
     let on_agents = |id: &str| json!({ "execution-mode": "agent", "agent-pool-id": id });
-    let mut settings = match &task.workspace.agent_pool {
+    let mut settings = match &task.cloud_workspace.agent_pool {
         None => json!({ "execution-mode": "remote" }),
         Some(AgentPool::Id(id)) => on_agents(id),
         Some(AgentPool::Name(name)) => on_agents(&pool_id(api, config, name).await?),
     };
-    if let Some(version) = &task.workspace.terraform_version {
+    if let Some(version) = &task.cloud_workspace.terraform_version {
         settings["terraform-version"] = json!(version);
     }
     Ok(settings)

@@ -2,11 +2,12 @@
 //! outlives the loss of that too.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use rustix::fs::{FlockOperation, fcntl_lock};
 
-use super::backend;
 use crate::config::TerraformConfig;
 use crate::driver::state::is_truncated;
 use crate::driver::{State, StateCopy};
@@ -43,6 +44,19 @@ pub fn write(path: &Path, text: &[u8]) -> Result<(), FileError> {
     files::write_whole(path, text, 0o600)
 }
 
+/// Writes the task's local state. People share that of a root, so it keeps its mode.
+pub fn put_back(task: &Task, file: &Path, text: &[u8]) -> Result<(), FileError> {
+    if task.root.is_none() {
+        return write(file, text);
+    }
+    files::create_dir(file.parent().unwrap_or(file), 0o755)?;
+    files::write_whole(
+        file,
+        text,
+        fs::metadata(file).map_or(0o644, |it| it.permissions().mode() & 0o777),
+    )
+}
+
 /// A name beside `path` for a state that is no longer in use, and must not be lost.
 pub fn aside(path: &Path, why: &str) -> PathBuf {
     path.with_added_extension(format!("{why}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%S%3fZ")))
@@ -58,9 +72,19 @@ pub fn set_aside(path: &Path) -> Result<(), FileError> {
 /// Terraform rewrites local state in place, so a kill or a full disk can leave only its start. The
 /// cause is plain, so the copy takes its place, or Terraform's own backup if that is later. The run
 /// then checks the result like any other state.
-pub fn mend_local_state(config: &TerraformConfig, task: &Task) -> Result<(), FileError> {
-    let Some(file) = backend::local_state(&config.backend, task) else { return Ok(()) };
-    let Some(rest) = fs::read(&file).ok().filter(|text| is_truncated(text)) else { return Ok(()) };
+pub fn mend_local_state(
+    config: &TerraformConfig,
+    task: &Task,
+    file: &Path,
+) -> Result<(), FileError> {
+    let Some(rest) = fs::read(file).ok().filter(|text| is_truncated(text)) else { return Ok(()) };
+    // A person's Terraform may be writing it just now, and then has it locked.
+    if fs::File::open(file)
+        .is_ok_and(|it| fcntl_lock(it, FlockOperation::NonBlockingLockShared).is_err())
+        || !files::holds(file, &rest)
+    {
+        return Ok(());
+    }
     let [copy, backup] =
         [path(config, task), file.with_added_extension("backup")].map(|it| read(&it));
     let is_later = |backup: &StateCopy| {
@@ -72,7 +96,7 @@ pub fn mend_local_state(config: &TerraformConfig, task: &Task) -> Result<(), Fil
     if !rest.is_empty() {
         write(&aside(&path(config, task), "truncated"), &rest)?;
     }
-    files::write_whole(&file, &state.text, 0o600)?;
+    put_back(task, file, &state.text)?;
     tracing::warn!(
         task_name = %task.name, serial = state.summary.serial,
         "the local state was cut short, and the last good one has been restored"

@@ -36,7 +36,8 @@ pub fn variable(job: &Job, name: &str) -> Option<String> {
 
 /// Whether OpenTofu is told to encrypt the job's state.
 pub fn encrypts(job: &Job) -> bool {
-    variable(job, "TF_ENCRYPTION").is_some()
+    let root = job.source.local.as_ref().filter(|_| job.task.root.is_some());
+    variable(job, "TF_ENCRYPTION").is_some() || root.is_some_and(|it| it.declared.encrypts)
 }
 
 fn consul_variables(consul: &ConsulConfig) -> Vec<(&'static str, OsString)> {

@@ -3,9 +3,9 @@
 
 use super::scratch::{self, Scratch};
 use super::session::{Push, RootLocation, Session, WorkspaceChoice};
-use super::state_access::locks_to_read;
-use super::{Terraform, backend, environment, output, root, rotation};
-use crate::driver::{DriverError, Intent, Job};
+use super::{Terraform, backend, environment, modules, output, rotation, task_dir};
+use crate::driver::source::refuse_a_root;
+use crate::driver::{DriverError, Intent, Job, StateCopies};
 use crate::files::{self, blocking};
 use crate::task::Plan;
 
@@ -17,6 +17,9 @@ pub async fn inspect(
     let mut args = vec!["-lock=false".to_owned()];
     args.extend((intent == Intent::Destroy).then(|| "-destroy".to_owned()));
     rotation::remember_listed(&job.task);
+    if job.task.root.is_some() {
+        return terraform.inspect_root(job, &args).await;
+    }
     match in_place(terraform, job, args.clone()).await {
         Ok(Some(plan)) => Ok(plan),
         Err(error) if !output::asks_for_init(&error) => Err(error),
@@ -31,9 +34,9 @@ async fn in_place(
     mut args: Vec<String>,
 ) -> Result<Option<Plan>, DriverError> {
     let session = Session::new(terraform, job, RootLocation::Visited);
-    let usable = !locks_to_read(&terraform.config.backend)
+    let usable = !backend::locks_to_read(&terraform.config.backend)
         && terraform.is_initialised(job)
-        && root::has_same_configuration(session.dir(), &job.root);
+        && task_dir::has_same_configuration(session.dir(), &job.root);
     // Even a plan would create a workspace that is missing.
     if !usable || !session.has_workspace().await? {
         return Ok(None);
@@ -54,13 +57,17 @@ async fn in_scratch(
     args: &[String],
 ) -> Result<Plan, DriverError> {
     let mut state = terraform.state_in_clear(job).await?.map(|state| state.text);
+    let has_state = state.is_some() || terraform.time(&job.task).is_some();
     // An OpenTofu that encrypts refuses to find a state in clear, so it must write the copy itself.
     let to_push = state.take_if(|_| environment::encrypts(job));
     let scratch = {
         let job = job.clone();
         blocking(move || -> Result<Scratch, DriverError> {
-            let scratch = Scratch::mirror(&job.task.working_dir)?;
-            root::write(scratch.dir(), &job.root)?;
+            let scratch = Scratch::of_task(&job.task.working_dir)?;
+            task_dir::write(scratch.dir(), &job.root)?;
+            modules::forget_if_moved(scratch.dir(), &job)?;
+            modules::link_surroundings(scratch.dir(), &job)?;
+            job.source.impose_lock(scratch.dir())?;
             use_local_state(&scratch, &job, state.as_deref())?;
             Ok(scratch)
         })
@@ -68,8 +75,13 @@ async fn in_scratch(
     };
     let session = Session::new(terraform, job, RootLocation::Scratch(scratch.dir().to_owned()));
     match &terraform.cache {
-        Some(cache) => cache.init_aside(&session, job, scratch.outside()).await?,
+        Some(cache) => {
+            cache.init_aside(&session, job, WorkspaceChoice::Task, scratch.outside()).await?
+        }
         None => session.init(WorkspaceChoice::Task, None).await?,
+    }
+    if let Some(sign) = modules::sign_that_it_is_a_root(scratch.dir(), &job.task) {
+        refuse_a_root(&job.task, sign, has_state)?;
     }
     if let Some(state) = to_push {
         let file = scratch.outside().join("pulled");

@@ -2,7 +2,7 @@
 //!
 //! A run in the steady state is one process. `init` runs only when what it depends on has changed,
 //! or when Terraform asks for it; the workspace, named after the task as in CTS, is chosen through
-//! the environment and created by the first apply.
+//! the environment and created by the first apply. A task's own `root` is the job of `root`.
 
 mod backend;
 mod copies;
@@ -11,6 +11,7 @@ mod environment;
 mod hash;
 mod inspect;
 mod install;
+mod modules;
 mod output;
 mod plan;
 mod providers;
@@ -21,6 +22,7 @@ mod scratch;
 mod session;
 mod state;
 mod state_access;
+mod task_dir;
 
 use std::path::PathBuf;
 
@@ -28,25 +30,27 @@ use async_trait::async_trait;
 use futures_util::future::{BoxFuture, FutureExt};
 use indicatif::MultiProgress;
 use semver::Version;
+use tokio::sync::OnceCell;
 
 use self::cpu_share::CpuShare;
 use self::install::Binary;
 pub use self::install::InstallError;
 use self::providers::{Cache, Warm};
-pub use self::root::write_copy;
+use self::root::Sidecar;
 use self::session::{RootLocation, Session, WorkspaceChoice};
+pub use self::task_dir::{write_copy, write_variables};
+use super::source::{ModuleLayout, refuse_a_root};
 use super::{
     Consent, DiscardResult, Driver, DriverError, Intent, Job, State, StateAccess, StateCopies,
-    module_source,
+    TaskSource,
 };
 use crate::config::TerraformConfig;
 use crate::files::{self, blocking};
-use crate::render::Site;
+use crate::render::{ROOT_VALUES, Site};
 use crate::task::{Changes, Digest, Outputs, Plan, Task};
 
 /// Terraform's own files in a task's directory.
 const DATA_DIR: &str = ".terraform";
-const LOCK_FILE: &str = ".terraform.lock.hcl";
 /// tfsync's own files in a task's directory.
 const OWN_DIR: &str = ".tfsync";
 /// The file with the digest of what `init` last ran for. It is in `DATA_DIR`, so it is removed with
@@ -62,16 +66,19 @@ pub struct Terraform {
     cache: Option<Cache>,
     warm: Option<Warm>,
     cpu_share: CpuShare,
+    /// Set once an `init` has opened the workspace `default`.
+    default_workspace: OnceCell<()>,
 }
 
 #[async_trait]
 impl Driver for Terraform {
-    fn site(&self, task: &Task) -> Site<'_> {
-        let (backend, source) = (&self.config.backend, module_source(task));
+    fn site(&self, task: &Task, source: &TaskSource) -> Site<'_> {
         Site {
-            backend: Some(backend),
-            source,
-            can_sign: true,
+            backend: Some(&self.config.backend),
+            source: source.address(task),
+            aliases: source.aliases(),
+            // A person's plan in a root would show the signature as a change.
+            can_sign: task.root.is_none(),
             sensitive_variables: self.is_at_least(0, 14),
         }
     }
@@ -131,7 +138,9 @@ impl Driver for Terraform {
     }
 
     async fn peek_state(&self, task: &Task) -> Option<Option<State>> {
-        state::peek(&self.config.backend, self.consul.as_ref(), task).await
+        // A root's Consul is the one that Terraform finds, which need not be tfsync's.
+        let consul = self.consul.as_ref().filter(|_| task.root.is_none());
+        state::peek(&*self.backend_of(task)?, consul, task).await
     }
 
     async fn read_state(
@@ -157,7 +166,7 @@ impl Driver for Terraform {
     }
 
     async fn wait_for_earlier_run(&self, job: &Job) -> Result<Option<Vec<String>>, DriverError> {
-        root::claim(&job.task)?;
+        task_dir::claim(&job.task)?;
         let printed = Session::new(self, job, RootLocation::Owned).wait_until_vacant().await?;
         Ok(Some(output::creations(&printed)))
     }
@@ -172,21 +181,41 @@ impl Driver for Terraform {
 
     async fn last_outputs(&self, job: &Job) -> Result<Option<Outputs>, DriverError> {
         let state = self.state_in_clear(job).await?;
-        state.map_or(Ok(None), |state| state.outputs().map_err(DriverError::UnreadableState))
+        let outputs = |state: State| match job.task.root {
+            Some(_) => state.root_outputs().map(Some),
+            None => state.outputs(),
+        };
+        state.map_or(Ok(None), outputs).map_err(DriverError::UnreadableState)
+    }
+
+    async fn newest_commit(&self, job: &Job) -> Result<Option<String>, DriverError> {
+        modules::newest_commit(self, job).await
+    }
+
+    fn has_download(&self, task: &Task) -> bool {
+        modules::has_download(task)
+    }
+
+    async fn root_variables(&self, job: &Job) -> Result<String, DriverError> {
+        let values = job.root.files.iter().filter(|file| file.name == ROOT_VALUES);
+        let inputs = root::evaluate(self, job).await?;
+        Ok(values.map(|file| &*file.text).chain(["\n", &inputs]).collect())
     }
 
     async fn prepare(&self, job: &Job) -> Result<(), DriverError> {
         let (task, root) = (job.task.clone(), job.root.clone());
-        let session = Session::new(self, job, RootLocation::Owned);
-        root::claim(&task)?;
-        session.wait_until_vacant().await?;
+        let session = || Session::new(self, job, RootLocation::Owned);
+        task_dir::claim(&task)?;
+        session().wait_until_vacant().await?;
         let bytes: usize = root.files.iter().map(|file| file.text.len()).sum();
-        let write = move || root::write(&task.working_dir, &root);
+        let write = move || task_dir::write(&task.working_dir, &root);
         if bytes <= files::MAX_INLINE_BYTES { write() } else { blocking(write).await }?;
-        if !self.is_initialised(job) {
+        if job.task.root.is_some() {
+            self.prepare_root(job).await?;
+        } else if !self.is_initialised(job) {
             self.init(job, WorkspaceChoice::Default).await?;
         }
-        rescue::save_state(&session, &job.task).await
+        rescue::save_state(&session(), &job.task).await
     }
 }
 
@@ -205,6 +234,7 @@ impl Terraform {
             consul: state::consul_client(config),
             config: config.clone(),
             cpu_share: CpuShare::new(),
+            default_workspace: OnceCell::new(),
             binary,
         })
     }
@@ -219,10 +249,14 @@ impl Terraform {
         job: &Job,
         command: impl for<'s> Fn(&'s Session<'s>) -> BoxFuture<'s, Result<T, DriverError>>,
     ) -> Result<T, DriverError> {
-        let session = Session::new(self, job, RootLocation::Owned);
         self.prepare(job).await?;
+        let session = Session::new(self, job, RootLocation::Owned);
         rotation::remember(job)?;
         match command(&session).await {
+            Err(error) if output::asks_for_init(&error) && job.task.root.is_some() => {
+                self.init_root(job, &Sidecar::of(&job.task), RootLocation::Owned).await?;
+                command(&session).await
+            }
             Err(error) if output::asks_for_init(&error) => {
                 // In the task's workspace `init` also sees the providers that only the state still
                 // needs, but it refuses a workspace that does not exist yet.
@@ -253,9 +287,17 @@ impl Terraform {
         files::create_dir(&data_dir, 0o700)?;
         files::remove_if_present(&data_dir.join(INITIALISED))?;
         backend::adopt(self, job).await?;
+        modules::forget_if_moved(session.dir(), job)?;
+        modules::link_surroundings(session.dir(), job)?;
+        job.source.impose_lock(session.dir())?;
         match &self.cache {
             Some(cache) => cache.init(&session, job, workspace).await?,
             None => session.init(workspace, None).await?,
+        }
+        if let Some(sign) = modules::sign_that_it_is_a_root(session.dir(), &job.task) {
+            let has_state =
+                self.time(&job.task).is_some() || self.state_in_clear(job).await?.is_some();
+            refuse_a_root(&job.task, sign, has_state)?;
         }
         if let Some(warm) = &self.warm {
             warm.accept(job).await;
@@ -266,25 +308,28 @@ impl Terraform {
             job.task.state_name().as_str().as_bytes(),
             0o644,
         )?;
-        let digest = self.init_digest(&job.task);
+        let digest = self.init_digest(job);
         Ok(files::write_whole(&data_dir.join(INITIALISED), digest.as_bytes(), 0o600)?)
     }
 
     fn is_initialised(&self, job: &Job) -> bool {
         let marker = job.task.working_dir.join(DATA_DIR).join(INITIALISED);
-        files::holds(&marker, self.init_digest(&job.task).as_bytes())
+        files::holds(&marker, self.init_digest(job).as_bytes())
     }
 
     /// A digest of what `init` depends on. It leaves out the module's own requirements: Terraform
     /// asks for `init` when those change.
-    fn init_digest(&self, task: &Task) -> String {
+    fn init_digest(&self, Job { task, source, .. }: &Job) -> String {
         let backend = &self.config.backend;
+        let local = source.local.as_ref();
+        let local = local.map(|it| (it.real_dir.to_string_lossy(), ModuleLayout::of(task, it)));
         let providers =
             task.providers.iter().map(|provider| (&provider.name, &provider.requirement));
         Digest::of(&(
             (self.program(), self.version().to_string()),
             (&backend.kind, &backend.arguments),
-            (task.state_name(), module_source(task), &task.version),
+            (task.state_name(), source.address(task), &task.version),
+            (format!("{local:?}"), source.lock_file()),
             Vec::from_iter(providers),
         ))
         .to_string()

@@ -21,10 +21,46 @@ pub fn asks_for_init(error: &DriverError) -> bool {
     says(error, &ASKS)
 }
 
-/// Whether a provider's constraint has moved away from the version that was installed before.
-pub fn asks_for_upgrade(error: &DriverError) -> bool {
-    static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"init\s+-upgrade"));
-    says(error, &ASKS)
+/// The addresses of the providers whose constraints have moved away from their locked versions.
+pub fn outgrown_providers(error: &DriverError) -> Vec<String> {
+    static OUTGROWN: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"locked\s+provider\s+(\S+)\s+\S+\s+does\s+not\s+match"));
+    let found = OUTGROWN.captures_iter(error.own_diagnostics().unwrap_or_default());
+    found.map(|found| found[1].to_owned()).collect()
+}
+
+/// Whether `init` has reached the backend, and not found the workspace there.
+pub fn lacks_workspace(error: &DriverError) -> bool {
+    static LACKS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"selected\s+workspace\s+\S+\s+does\s+not\s+exist|No\s+existing\s+workspaces|Failed to select workspace|environment:\s+is\s+a\s+directory",
+        )
+    });
+    says(error, &LACKS)
+}
+
+/// The names in the numbered list from which `init` lets a person choose a workspace.
+pub fn offered_workspaces(output: &str) -> Vec<String> {
+    static CHOICE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^ *[0-9]+\. (\S+)$"));
+    CHOICE.captures_iter(output).map(|found| found[1].to_owned()).collect()
+}
+
+/// Whether `init` has a note of another backend than the configuration's.
+pub fn finds_backend_changed(error: &DriverError) -> bool {
+    error.own_diagnostics().is_some_and(|it| it.contains("Backend configuration changed"))
+}
+
+/// Whether `init` would have asked whether to copy a state to the backend.
+pub fn asks_to_migrate(error: &DriverError) -> bool {
+    error.own_diagnostics().is_some_and(|it| it.contains("state migration"))
+}
+
+/// A plan without Terraform's warning of `dev_overrides`, where those are tfsync's own.
+pub fn without_override_warning(plan: &str) -> String {
+    static WARNING: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?s)\n*Warning: Provider development overrides.*?published\s+releases\.\n")
+    });
+    WARNING.replace(plan, "").into_owned()
 }
 
 /// Whether Terraform will not apply a saved plan, and has changed nothing.
@@ -44,7 +80,7 @@ pub fn is_postgres_collision(error: &DriverError) -> bool {
         )
     });
     // A provider's error names its resource, and comes after work has begun.
-    says(error, &COLLIDES) && !error.to_string().contains("with module.")
+    says(error, &COLLIDES) && !error.to_string().contains("\n  with ")
 }
 
 fn says(error: &DriverError, words: &Regex) -> bool {

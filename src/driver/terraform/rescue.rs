@@ -20,23 +20,23 @@ use crate::task::Task;
 const UNSAVED: &str = "errored.tfstate";
 
 pub fn is_due(task: &Task) -> bool {
-    task.working_dir.join(UNSAVED).exists()
+    task.run_dir().join(UNSAVED).exists()
 }
 
 /// The state in the file, if there is one and it is whole.
 pub fn unsaved_state(task: &Task) -> Option<State> {
-    Some(copies::read(&task.working_dir.join(UNSAVED))?.state)
+    Some(copies::read(&task.run_dir().join(UNSAVED))?.state)
 }
 
 /// Whether Terraform could not write even that file whole, as on a full disk.
 pub fn has_failed(task: &Task) -> bool {
-    fs::read(task.working_dir.join(UNSAVED)).is_ok_and(|text| is_truncated(&text))
+    fs::read(task.run_dir().join(UNSAVED)).is_ok_and(|text| is_truncated(&text))
 }
 
 /// In a cluster, another member may have applied since the file was left. The backend would then
 /// refuse it for ever, and hold the task up on this member alone.
 pub fn set_aside_if_older(task: &Task, applied: Timestamp) -> Result<(), FileError> {
-    let file = task.working_dir.join(UNSAVED);
+    let file = task.run_dir().join(UNSAVED);
     let left = fs::metadata(&file).and_then(|it| it.modified()).ok();
     if left.and_then(|time| Timestamp::try_from(time).ok()).is_none_or(|time| time >= applied) {
         return Ok(());

@@ -4,6 +4,7 @@
 //! false plans. The stand-in has the same path under a temporary root, and at each level links to
 //! everything that the real one has.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -12,7 +13,8 @@ use tempfile::TempDir;
 
 use super::backend::{LOCAL_STATE, LOCAL_WORKSPACES};
 use super::providers::{installed_in, packages};
-use super::{DATA_DIR, LOCK_FILE, OWN_DIR};
+use super::{DATA_DIR, OWN_DIR, modules};
+use crate::driver::source::LOCK_FILE;
 use crate::files::{self, FileError, cannot};
 use crate::render::file_names;
 
@@ -31,7 +33,22 @@ pub fn private_dir() -> Result<TempDir, FileError> {
 impl Scratch {
     /// Mirrors the task's directory with links, but without the root module's own files or its
     /// state.
-    pub fn mirror(task_dir: &Path) -> Result<Self, FileError> {
+    pub fn of_task(task_dir: &Path) -> Result<Self, FileError> {
+        let own = [DATA_DIR, OWN_DIR, LOCK_FILE, LOCAL_WORKSPACES, LOCAL_STATE];
+        // A directory that holds a rendered file is left out whole, or writing would follow its link.
+        let is_own = |name: &OsStr| {
+            own.into_iter().chain(file_names()).any(|own| Path::new(own).starts_with(name))
+        };
+        let scratch = Self::mirror(task_dir, is_own)?;
+        reuse_providers(task_dir, &scratch.dir)?;
+        modules::reuse(task_dir, &scratch.dir)?;
+        Ok(scratch)
+    }
+
+    pub fn mirror(
+        task_dir: &Path,
+        is_left_out: impl Fn(&OsStr) -> bool,
+    ) -> Result<Self, FileError> {
         let root = private_dir()?;
         let real_dir = task_dir.canonicalize().unwrap_or_else(|_| task_dir.to_owned());
         let (mut real, mut dir) = (PathBuf::from("/"), root.path().join("root"));
@@ -40,13 +57,7 @@ impl Scratch {
             real.push(step);
             dir.push(step);
         }
-        let own = [DATA_DIR, OWN_DIR, LOCK_FILE, LOCAL_WORKSPACES, LOCAL_STATE];
-        // A directory that holds a rendered file is left out whole, or writing would follow its link.
-        let is_own = |name: &std::ffi::OsStr| {
-            own.into_iter().chain(file_names()).any(|own| Path::new(own).starts_with(name))
-        };
-        link_entries(&real, &dir, |name| !is_own(name))?;
-        reuse_providers(&real, &dir)?;
+        link_entries(&real, &dir, |name| !is_left_out(name))?;
         Ok(Self { root, dir })
     }
 
@@ -64,7 +75,7 @@ impl Scratch {
 fn link_entries(
     real: &Path,
     copy: &Path,
-    wanted: impl Fn(&std::ffi::OsStr) -> bool,
+    wanted: impl Fn(&OsStr) -> bool,
 ) -> Result<(), FileError> {
     files::create_dir(copy, 0o700)?;
     for entry in fs::read_dir(real).into_iter().flatten().flatten() {
@@ -78,15 +89,10 @@ fn link_entries(
 
 /// The plan uses the providers that an apply would, and downloads none again. Each is linked on
 /// its own, so that `init` puts any new one in the stand-in.
-fn reuse_providers(real: &Path, copy: &Path) -> Result<(), FileError> {
-    if let Ok(lock) = fs::read(real.join(LOCK_FILE)) {
-        files::write_whole(&copy.join(LOCK_FILE), &lock, 0o600)?;
-    }
-    let installed = installed_in(real);
-    for package in packages(&installed) {
-        let link = installed_in(copy).join(&package);
-        files::create_dir(link.parent().unwrap_or(copy), 0o700)?;
-        symlink(installed.join(package), &link).map_err(cannot("create", &link))?;
-    }
-    Ok(())
+pub fn reuse_providers(real: &Path, copy: &Path) -> Result<(), FileError> {
+    files::copy_if_present(&real.join(LOCK_FILE), &copy.join(LOCK_FILE))?;
+    let (installed, linked) = (installed_in(real), installed_in(copy));
+    packages(&installed)
+        .iter()
+        .try_for_each(|it| files::link(&installed.join(it), &linked.join(it)))
 }

@@ -125,9 +125,12 @@ async fn send(backend: &Backend, consul: &Client, request: Request) -> Option<Re
     consul.send(&request.within(&scope).consistent()).await.ok()
 }
 
-/// Local state can hold secrets, and Terraform lets anyone read it and its backup.
+/// Local state can hold secrets, and Terraform lets anyone read it and its backup. That of a
+/// root is left as its people have it.
 pub fn make_private(backend: &Backend, task: &Task) {
-    let Some(state) = backend::local_state(backend, task) else { return };
+    let Some(state) = backend::local_state(backend, task).filter(|_| task.root.is_none()) else {
+        return;
+    };
     for file in [state.with_added_extension("backup"), state] {
         let _ = std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o600));
     }

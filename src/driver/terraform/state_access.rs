@@ -1,12 +1,15 @@
 //! The ways in which the driver comes by a task's state, and puts a copy back in its place.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use jiff::Timestamp;
 
-use super::backend::{self, Probe};
+use super::backend::{self, Probe, without_locks};
+use super::root::Sidecar;
 use super::session::{Push, RootLocation, Session};
 use super::{Terraform, copies, environment, rescue, state};
 use crate::config::Backend;
@@ -21,7 +24,9 @@ impl Terraform {
             return Ok(seen);
         }
         self.wait_for_earlier_run(job).await?;
-        copies::mend_local_state(&self.config, &job.task)?;
+        if let Some(file) = self.local_state(&job.task) {
+            copies::mend_local_state(&self.config, &job.task, &file)?;
+        }
         self.prepare(job).await?;
         match self.peek_state(&job.task).await {
             Some(seen) => Ok(seen),
@@ -47,6 +52,12 @@ impl Terraform {
     /// The backend's state, or else the one that a run would move there. It changes nothing.
     pub(super) async fn state_in_clear(&self, job: &Job) -> Result<Option<State>, DriverError> {
         let (current, task) = (&self.config.backend, &*job.task);
+        if task.root.is_some() {
+            return match self.peek_state(task).await {
+                Some(seen) if !seen.as_ref().is_some_and(State::is_encrypted) => Ok(seen),
+                _ => self.root_state(job).await,
+            };
+        }
         let previous = backend::previous(current, task);
         for (backend, consul) in [(current, self.consul.as_ref())]
             .into_iter()
@@ -54,7 +65,7 @@ impl Terraform {
         {
             let found = match state::peek(backend, consul, task).await {
                 Some(seen) if !seen.as_ref().is_some_and(State::is_encrypted) => seen,
-                _ => Probe::open(self, job, &without_locks(backend)).await?.state().await?,
+                _ => Probe::new(self, job, &without_locks(backend))?.state().await?,
             };
             if found.is_some() {
                 return Ok(found);
@@ -67,9 +78,21 @@ impl Terraform {
         let backend = &self.config.backend;
         let in_backend = match state::names(backend, self.consul.as_ref(), &job.task).await {
             Some(names) => names,
-            None => Probe::open(self, job, &without_locks(backend)).await?.workspaces().await?,
+            None => Probe::new(self, job, &without_locks(backend))?.workspaces().await?,
         };
         Ok(self.names().into_iter().chain(in_backend).collect())
+    }
+
+    /// Where the task's state is; `None` for a root that `init` has yet to look at.
+    pub(super) fn backend_of(&self, task: &Task) -> Option<Cow<'_, Backend>> {
+        let Some(sidecar) = task.root.as_ref().map(|_| Sidecar::of(task)) else {
+            return Some(Cow::Borrowed(&self.config.backend));
+        };
+        sidecar.knows_backend(task).then(|| Cow::Owned(sidecar.backend()))
+    }
+
+    fn local_state(&self, task: &Task) -> Option<PathBuf> {
+        backend::local_state(&*self.backend_of(task)?, task)
     }
 
     /// As `peek_state`, unless a state has yet to be saved or moved in.
@@ -99,7 +122,7 @@ impl StateCopies for Terraform {
         // A state that is encrypted at rest must not lie here in clear, and OpenTofu would not push
         // an encrypted one. Only a local one can be put back as it is.
         let is_encrypted = state.is_encrypted() || environment::encrypts(job);
-        if is_encrypted && self.config.backend.kind != "local" {
+        if is_encrypted && self.local_state(&job.task).is_none() {
             return self.remove(&job.task);
         }
         let path = copies::path(&self.config, &job.task);
@@ -120,28 +143,14 @@ impl StateCopies for Terraform {
             copies::write(&copies::aside(&copy, "replaced"), &found.text)?;
         }
         self.prepare(job).await?;
-        match backend::local_state(&self.config.backend, &job.task) {
+        match self.local_state(&job.task) {
             Some(file) => {
                 let text = std::fs::read(&copy).map_err(files::cannot("read", &copy))?;
-                Ok(copies::write(&file, &text)?)
+                Ok(copies::put_back(&job.task, &file, &text)?)
             }
             None => {
                 Session::new(self, job, RootLocation::Owned).push_state(&copy, Push::Forced).await
             }
         }
     }
-}
-
-/// The Consul backend locks a workspace as it opens it, whatever `-lock` says. That would fail
-/// during an apply, and could make one fail.
-pub fn locks_to_read(backend: &Backend) -> bool {
-    backend.kind == "consul"
-}
-
-fn without_locks(backend: &Backend) -> Backend {
-    let mut unlocked = backend.clone();
-    if locks_to_read(backend) {
-        unlocked.arguments.insert("lock".to_owned(), false.into());
-    }
-    unlocked
 }

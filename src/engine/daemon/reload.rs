@@ -59,6 +59,9 @@ impl Handle {
             registry::read(&engine.config.tasks, &engine.rules, store, deleted).await?;
         let before = std::mem::replace(&mut engine.runner.orphans, orphans.into()).len();
         let has_fewer_orphans = engine.runner.orphans.len() < before;
+        let tasks = wanted.iter().map(|it| &it.task).filter(|_| is_reload);
+        let commits =
+            engine.runner.newer_commits(Vec::from_iter(tasks.cloned()), &engine.stop.drain).await;
         let memories = Memory::of_each(&wanted, store).await?;
         self.ask(move |daemon| {
             let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
@@ -69,6 +72,7 @@ impl Handle {
                 )));
             }
             let slots = engine.config.max_parallel_tasks;
+            engine.runner.commits.adopt(commits);
             daemon.engine = engine;
             daemon.tell(Event::Slots(slots));
             daemon.apply_diff(diff, memories, cause);

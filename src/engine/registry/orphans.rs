@@ -12,6 +12,7 @@ use crate::config::TaskRules;
 use crate::driver::local_path;
 use crate::engine::recipe;
 use crate::render::TASK_VALUES;
+use crate::sensitive::MASK;
 use crate::store::{Store, StoreError};
 use crate::task::{
     AppliedDefinition, ExpectedState, ModuleIdentity, Revisions, Signature, Task, TaskName,
@@ -69,6 +70,9 @@ impl Orphan {
         if last_values.exists() {
             recipe["variable_files"] = json!([last_values.to_string_lossy()]);
         }
+        if recipe["inputs"].to_string().contains(MASK) {
+            return Err(cannot("a secret in its `inputs` was not recorded".into()));
+        }
         let mut task = rules.decode_orphan(name, &recipe).map_err(cannot)?;
         task.take_state_of(self.task.state_name());
         if let Some(dir) = local_path(&task).filter(|dir| !dir.is_dir()) {
@@ -124,7 +128,7 @@ pub(super) async fn find(
 
 /// Its other keys may refer to what has left the configuration with it.
 fn listed(name: &TaskName, definition: &AppliedDefinition, rules: &TaskRules) -> Option<Task> {
-    let kept = ["module", "version", "working_dir"].into_iter();
+    let kept = ["module", "version", "root", "workspace", "working_dir"].into_iter();
     let recipe = kept.filter_map(|key| Some((key, definition.recipe.get(key)?.clone())));
     let mut task = rules.decode_orphan(name, &Value::from_iter(recipe)).ok()?;
     task.take_state_of(&definition.state_name);

@@ -3,7 +3,7 @@
 //! The later word wins. A task stays enabled or disabled as the API left it until its `enabled` is
 //! edited, and a task that is written into the configuration replaces a created one of its name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -46,6 +46,7 @@ pub struct Occupancy {
     names: BTreeSet<TaskName>,
     states: BTreeMap<TaskName, TaskName>,
     directories: BTreeMap<PathBuf, TaskName>,
+    roots: HashMap<Digest, TaskName>,
 }
 
 pub fn resolve(
@@ -136,6 +137,9 @@ impl Occupancy {
         if let Some(other) = self.directories.get(&task.working_dir) {
             return Err(format!("task '{other}' has the directory that this task needs"));
         }
+        if let Some(other) = task.root_state().and_then(|state| self.roots.get(&state)) {
+            return Err(format!("task '{other}' drives the same root, in the same workspace"));
+        }
         match task.depends_on.iter().find(|name| !self.names.contains(*name)) {
             Some(name) => Err(format!("`depends_on` names '{name}', which does not exist")),
             None => Ok(()),
@@ -145,6 +149,7 @@ impl Occupancy {
     fn add(&mut self, task: &Task) {
         self.names.insert(task.name.clone());
         self.states.insert(task.state_name().clone(), task.name.clone());
+        self.roots.extend(task.root_state().map(|state| (state, task.name.clone())));
         self.directories.insert(task.working_dir.clone(), task.name.clone());
     }
 }

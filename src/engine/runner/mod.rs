@@ -5,10 +5,12 @@
 //! succeeded, so a half-failed apply stays due even if the catalog changes back.
 
 mod apply;
+mod commits;
 mod execute;
 pub mod hooks;
 mod marks;
 mod notes;
+mod prepare;
 mod replay;
 mod report;
 mod review;
@@ -22,6 +24,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::commits::Commits;
 use self::hooks::HookError;
 pub use self::notes::ApplyEffect;
 use self::notes::SharedNotes;
@@ -30,17 +33,13 @@ pub use self::review::Review;
 use self::state::CheckedState;
 use super::admission::{Candidate, Denial, Operation};
 use super::registry::Orphan;
-use crate::config::{Config, host_name};
-use crate::driver::{Driver, DriverError, Job, Transcript, local_module_files, module_digest};
-use crate::files::blocking;
+use crate::config::Config;
+use crate::driver::{Driver, DriverError, Job, Transcript};
 use crate::panos::CommitError;
-use crate::render::{self, RenderError, RootModule};
-use crate::secrets::{self, SecretError, Secrets};
+use crate::render::{RenderError, RootModule};
+use crate::secrets::{SecretError, Secrets};
 use crate::store::{PackedInputs, Store, StoreError, TaskRecord};
-use crate::task::{
-    AppliedDefinition, Caller, DaemonIdentity, Digest, Inputs, Lease, Marking, Purpose, Signature,
-    Task,
-};
+use crate::task::{AppliedDefinition, Caller, Digest, Inputs, Lease, Marking, Signature, Task};
 
 #[derive(Clone)]
 pub struct Runner {
@@ -52,6 +51,7 @@ pub struct Runner {
     pub notifications: TaskTracker,
     /// In the order of their names.
     pub orphans: Arc<Vec<Orphan>>,
+    pub commits: Commits,
     /// Whether its runs sign states as a daemon's.
     pub is_daemon: bool,
 }
@@ -201,6 +201,13 @@ impl Runner {
         request.within_timeout(validation).await
     }
 
+    /// The text of a variable file with all that the task gives its root. It changes nothing.
+    pub async fn root_variables(&self, request: &RunRequest) -> Result<String, RunError> {
+        let compute =
+            async { Ok(self.driver.root_variables(&self.prepare(request).await?.job).await?) };
+        request.within_timeout(compute).await
+    }
+
     /// What an inspection of `request` would give as its digest.
     pub async fn digest(&self, request: &RunRequest) -> Result<Digest, RunError> {
         Ok(self.prepare(request).await?.desired)
@@ -211,73 +218,5 @@ impl Runner {
     pub async fn is_applied(&self, request: &RunRequest) -> Result<bool, RunError> {
         let run = self.prepare(request).await?;
         Ok(run.before.digest == Some(run.desired) && self.peek_for_fault(&run).await == Some(false))
-    }
-
-    /// The digest of all that a run depends on. In a cluster it is the same on every member that
-    /// would do the same, so that a new owner runs only what is due.
-    fn desired(
-        &self,
-        task: &Task,
-        inputs: &Inputs,
-        root: &RootModule,
-        contents: Option<Digest>,
-    ) -> Digest {
-        let is_shared = self.config.cluster.is_some();
-        let files = root.files.iter().filter(|file| !(is_shared && file.has_places()));
-        let requirements = Vec::from_iter(task.providers.iter().map(|it| &it.requirement));
-        let module = (&task.module, &task.version, &task.arguments, task.links.exports_outputs);
-        Digest::of(&(
-            // Keyed, so that the digest is no way to test a guess at a secret.
-            self.store.key().expose(),
-            Vec::from_iter(files.map(|file| (file.name, root.unmarked_text(file)))),
-            Vec::from_iter(root.env.iter().map(|(name, value)| (name, value.expose()))),
-            inputs.trigger(),
-            (module, requirements, contents),
-            (self.config.driver.state_place(), self.driver.digest(task)),
-            (!is_shared).then(|| task.working_dir.to_string_lossy()),
-        ))
-    }
-
-    async fn prepare<'a>(&self, request: &'a RunRequest) -> Result<Prepared<'a>, RunError> {
-        let RunRequest { task: written, inputs, cancel, lease, transcript, .. } = request.clone();
-        let (runner, task) = (self.clone(), self.secrets.resolve(&written).await?);
-        let render = move || -> Result<_, RunError> {
-            let site = runner.driver.site(&task);
-            let root = render::root_module(&task, &inputs, &site)?;
-            secrets::remember_all(&root.secrets);
-            let files = local_module_files(&task, &runner.config);
-            let contents = files.as_ref().map(module_digest);
-            let module = Digest::of(&(&task.module, &task.version, contents));
-            let digest = runner.desired(&task, &inputs, &root, contents);
-            let signature = (task.purpose == Purpose::Catalog).then(|| Signature {
-                daemon: runner.identity(),
-                ..Signature::of(
-                    &written,
-                    contents.zip(files.map(|it| it.len())),
-                    !root.secrets.is_empty(),
-                )
-            });
-            // The signature is no part of the digest, so a new one alone causes no run.
-            let root = Arc::new(root.signed(signature.as_ref().filter(|_| site.can_sign))?);
-            let job = Job { task, root, digest, cancel, lease, transcript, is_trial: false };
-            Ok((job, module, signature))
-        };
-        let (rendered, before) =
-            tokio::join!(blocking(render), self.store.record(&request.task.name));
-        let (job, module, signature) = rendered?;
-        let (desired, before, (marking, state, packed)) = (job.digest, before?, Default::default());
-        let run =
-            Prepared { request, desired, module, marking, job, before, signature, state, packed };
-        run.note_module_change(run.before.definition.as_ref().map(|it| &it.signature));
-        Ok(run)
-    }
-
-    fn identity(&self) -> Option<DaemonIdentity> {
-        let Config { id, cluster, working_dir, .. } = &*self.config;
-        self.is_daemon.then(|| DaemonIdentity {
-            store: Digest::of(&("signature", self.store.key().expose())).short(),
-            name: cluster.as_ref().map(|cluster| cluster.name.clone()).or_else(|| id.clone()),
-            place: cluster.is_none().then(|| (host_name(), working_dir.to_string_lossy().into())),
-        })
     }
 }

@@ -79,6 +79,7 @@ impl Process {
                 config: config.clone(),
                 notifications: TaskTracker::new(),
                 orphans: Arc::new(orphans),
+                commits: Default::default(),
                 is_daemon: true,
             };
             let catalogs = Catalogs::model(config.catalogs.keys(), around.catalog.clone());

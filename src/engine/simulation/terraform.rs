@@ -16,7 +16,7 @@ use super::faults::Faults;
 use super::history::ABSENT_MODULE;
 use crate::driver::{
     Consent, DiscardResult, Driver, DriverError, Intent, Job, State, StateAccess, StateCopies,
-    StateCopy,
+    StateCopy, TaskSource,
 };
 use crate::render::Site;
 use crate::task::{Changes, Digest, Outputs, Plan, Signature, StateSummary, Task};
@@ -251,10 +251,11 @@ impl ModelTerraform {
 
 #[async_trait]
 impl Driver for ModelTerraform {
-    fn site(&self, task: &Task) -> Site<'_> {
+    fn site(&self, task: &Task, _: &TaskSource) -> Site<'_> {
         Site {
             backend: None,
             source: task.module.clone(),
+            aliases: Vec::new(),
             sensitive_variables: true,
             can_sign: true,
         }

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::hcl2;
 use crate::sensitive::holds_secret;
 use crate::store::key::StoreKey;
-use crate::task::{Applied, Outputs};
+use crate::task::{Applied, Outputs, secrets_in_expression};
 
 /// The outputs of which any is sensitive, each with the time of the apply that gave them.
 #[derive(Default)]
@@ -78,6 +79,15 @@ pub fn check_block(block: &Value) -> Result<(), String> {
                     }
                 }
             }
+            "inputs" => {
+                let is_secret =
+                    |(name, it): &(&String, &Value)| !secrets_in_expression(name, it).is_empty();
+                if let Some((name, _)) = entries(value).into_iter().find(is_secret) {
+                    return Err(format!(
+                        "`{name}` in `inputs` has a secret in it, {WHY}; {INSTEAD}"
+                    ));
+                }
+            }
             "hook" if has_url_or_argument(value) => {
                 return Err(format!(
                     "a hook's `url` or arguments often hold a credential, {WHY}; use a `command` \
@@ -109,6 +119,5 @@ fn has_url_or_argument(block: &Value) -> bool {
 
 /// A variable is HCL in a string, and may be an object with a secret inside.
 fn expression(variable: &Value) -> Option<Value> {
-    let mut body: Value = hcl::from_str(&format!("it = {}\n", variable.as_str()?.trim())).ok()?;
-    body.get_mut("it").map(Value::take)
+    Some(hcl2::expression(variable.as_str()?).ok()?.outline)
 }

@@ -66,6 +66,8 @@ pub enum Redaction {
     Recognised,
     /// Each variable that is declared or looks secret, or comes from a file.
     Variables,
+    /// Each expression in which a secret is written out.
+    Expressions,
     /// Each item of a list after the first.
     AllButFirst,
     Everything,

@@ -26,11 +26,17 @@ block! {
         moved_from: Option<TaskName>;
         description: String => always_shown();
         enabled: bool = true => always_shown();
-        /// A Terraform module source.
-        module: String => required().formerly("source").check(module_source)
+        /// A Terraform module source. A task needs this or `root`.
+        module: String => formerly("source").check(module_source)
             .redact(Redaction::Urls).for_sets();
         /// The module's version.
         version: Option<String> => always_shown().for_sets();
+        /// The directory of a root module, which runs with its own backend and providers.
+        root: Option<String>;
+        /// The root's workspace.
+        workspace: Option<String>;
+        /// Files for `-backend-config`, from the root's directory.
+        backend_config: Vec<String> => few();
         /// Each is `NAME` or `NAME.ALIAS`.
         providers: Vec<String> => always_shown().few().for_sets();
         /// Exactly one kind.
@@ -51,6 +57,9 @@ block! {
         sensitive_variables: BTreeSet<String> => write_only().for_sets();
         /// The module's arguments, of any type. No name is also that of a variable.
         arguments: Values => redact(Redaction::Recognised).for_sets();
+        /// The module's variables, each a Terraform expression in a string, in place of `services`.
+        expressions: Option<Values> => named("inputs").redact(Redaction::Expressions)
+            .typed(ValueType::Arguments(Box::new(String::value_type())));
         working_dir: Option<String> => file_only();
         depends_on: Vec<TaskName>;
         /// The limit for one run, its hooks included.

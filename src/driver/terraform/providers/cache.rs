@@ -9,7 +9,6 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,14 +16,14 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use walkdir::WalkDir;
 
-use super::checksums::{self, DependencyLock, Fit};
+use super::checksums::{self, Fit};
 use super::needs::Needs;
 use super::{cli_config, installed_in, packages};
 use crate::config::{Distribution, TerraformConfig};
-use crate::driver::terraform::LOCK_FILE;
+use crate::driver::source::{DependencyLock, LOCK_FILE};
 use crate::driver::terraform::session::{Session, WorkspaceChoice};
 use crate::driver::{DriverError, Job};
-use crate::files::{self, FileError, blocking, cannot};
+use crate::files::{self, FileError, blocking, cannot, link};
 use crate::task::Digest;
 
 /// The shared cache, in the working directory. No task's name starts with a dot.
@@ -63,16 +62,18 @@ impl Cache {
         workspace: WorkspaceChoice,
     ) -> Result<(), DriverError> {
         let (dir, shared) = (session.dir(), self.dir(job));
-        let own = shared.join(INCOMING).join(Digest::of(&dir.to_string_lossy()).to_string());
-        let view = CacheView { shared, own, installed: installed_in(dir) };
+        let own = shared
+            .join(INCOMING)
+            .join(Digest::of(&job.task.working_dir.to_string_lossy()).to_string());
+        let view = CacheView { shared, own, installed: installed_in(session.data_parent()) };
 
         let mut needs = Needs::of(dir).await;
         let lock_file = fs::read_to_string(dir.join(LOCK_FILE)).ok();
         let kind = Digest::of(&(
-            (&job.task.module, &job.task.version, view.shared.to_string_lossy()),
+            (job.task.source(), &job.task.version, view.shared.to_string_lossy()),
             (&needs.types, &needs.requirements, lock_file),
         ));
-        if needs.is_partial && !self.is_met(kind).await {
+        if needs.is_partial && job.task.root.is_none() && !self.is_met(kind).await {
             // Modules are fetched without holding a provider's lock. If that fails, `init` reports
             // it.
             let _ = session.get_modules().await;
@@ -93,11 +94,12 @@ impl Cache {
         &self,
         session: &Session<'_>,
         job: &Job,
+        workspace: WorkspaceChoice,
         aside: &Path,
     ) -> Result<(), DriverError> {
-        let (own, installed) = (aside.join("plugin-cache"), installed_in(session.dir()));
+        let (own, installed) = (aside.join("plugin-cache"), installed_in(session.data_parent()));
         let view = CacheView { shared: self.dir(job), own, installed };
-        view.init(session, WorkspaceChoice::Task, Downloads::Private).await
+        view.init(session, workspace, Downloads::Private).await
     }
 
     fn dir(&self, job: &Job) -> PathBuf {
@@ -149,7 +151,10 @@ impl CacheView {
         // Terraform would unpack a download that it prefers through the link, over the shared copy.
         let judged: Vec<(PathBuf, Fit)> = blocking(move || {
             let lock = DependencyLock::read(&dir);
-            packages(&shared).into_iter().map(|it| (it.clone(), lock.judge(&shared, &it))).collect()
+            packages(&shared)
+                .into_iter()
+                .map(|it| (it.clone(), checksums::judge(&lock, &shared, &it)))
+                .collect()
         })
         .await;
         let those = |fit: Fit| {
@@ -223,10 +228,4 @@ fn publish(package: &Path, entry: &Path) -> io::Result<()> {
         Err(_) if entry.is_dir() => Ok(()),
         Err(error) => Err(error),
     }
-}
-
-fn link(target: &Path, path: &Path) -> Result<(), FileError> {
-    files::create_dir(path.parent().unwrap_or(path), 0o750)?;
-    files::remove_if_present(path)?;
-    symlink(target, path).map_err(cannot("create", path))
 }

@@ -5,15 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-use crate::driver::terraform::LOCK_FILE;
+use crate::driver::source::DependencyLock;
 use crate::driver::terraform::hash::sha256;
-
-/// A root module's lock file; empty if it has none.
-pub struct DependencyLock(Value);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fit {
@@ -25,32 +21,18 @@ pub enum Fit {
     Foreign,
 }
 
-impl DependencyLock {
-    pub fn read(root: &Path) -> Self {
-        let text = fs::read_to_string(root.join(LOCK_FILE)).unwrap_or_default();
-        Self(hcl::from_str(&text).unwrap_or_default())
-    }
-
-    /// The address of the package `HOST/NAMESPACE/TYPE/VERSION/PLATFORM`, if that version is locked.
-    pub fn address_of(&self, package: &Path) -> Option<String> {
-        let version = package.parent()?;
-        let address = version.parent()?.to_str()?;
-        let locked = self.0["provider"][address]["version"].as_str()?;
-        version.ends_with(locked).then(|| address.to_owned())
-    }
-
-    pub fn judge(&self, cache: &Path, package: &Path) -> Fit {
-        let Some(address) = self.address_of(package) else { return Fit::Usable };
-        let copy = cache.join(package);
-        let Ok(found) = checksum(&copy) else { return Fit::Damaged };
-        let wanted = self.0["provider"][address]["hashes"].as_array();
-        if wanted.is_none_or(|wanted| wanted.iter().any(|one| *one == *found)) {
-            Fit::Usable
-        } else if fs::read_to_string(note(&copy)).is_ok_and(|shared| shared != found) {
-            Fit::Damaged
-        } else {
-            Fit::Foreign
-        }
+pub fn judge(lock: &DependencyLock, cache: &Path, package: &Path) -> Fit {
+    let Some(entry) = lock.address_of(package).and_then(|it| lock.get(&it)) else {
+        return Fit::Usable;
+    };
+    let copy = cache.join(package);
+    let Ok(found) = checksum(&copy) else { return Fit::Damaged };
+    if entry.hashes.is_empty() || entry.hashes.iter().any(|one| *one == *found) {
+        Fit::Usable
+    } else if fs::read_to_string(note(&copy)).is_ok_and(|shared| shared != found) {
+        Fit::Damaged
+    } else {
+        Fit::Foreign
     }
 }
 

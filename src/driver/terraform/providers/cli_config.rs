@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use serde_json::Value;
 
 use crate::config::Distribution;
+use crate::config::syntax::{self, Format};
 use crate::driver::Job;
 use crate::driver::terraform::environment::variable;
 
@@ -14,7 +16,7 @@ use crate::driver::terraform::environment::variable;
 pub fn plugin_cache(job: &Job, distribution: Distribution) -> Option<PathBuf> {
     let dir = variable(job, "TF_PLUGIN_CACHE_DIR")
         .or_else(|| cache_setting(&text(job, distribution), |name| variable(job, name)))?;
-    Some(job.task.working_dir.join(dir))
+    Some(job.task.run_dir().join(dir))
 }
 
 /// Whether Terraform may run other binaries than those that `init` installed.
@@ -23,12 +25,25 @@ pub fn overrides_providers(job: &Job, distribution: Distribution) -> bool {
         || text(job, distribution).contains("dev_overrides")
 }
 
-/// The CLI configuration's files, the one that wins first.
+/// The top-level settings of all the files.
+pub fn settings(job: &Job, distribution: Distribution) -> impl Iterator<Item = (String, Value)> {
+    files(job, distribution).into_iter().flat_map(|text| {
+        let format = if text.trim_start().starts_with('{') { Format::Json } else { Format::Hcl };
+        let tree = syntax::parse(format, "", &text).map(|tree| tree.to_json());
+        tree.unwrap_or_default().as_object().cloned().unwrap_or_default()
+    })
+}
+
 fn text(job: &Job, distribution: Distribution) -> String {
+    files(job, distribution).join("\n")
+}
+
+/// The CLI configuration's files, the one that wins first.
+fn files(job: &Job, distribution: Distribution) -> Vec<String> {
     let read = |path: PathBuf| fs::read_to_string(path).ok();
     let named = ["TF_CLI_CONFIG_FILE", "TERRAFORM_CONFIG"].iter().find_map(|it| variable(job, it));
     if let Some(file) = named {
-        return read(job.task.working_dir.join(file)).unwrap_or_default();
+        return Vec::from_iter(read(job.task.run_dir().join(file)));
     }
     let under = |name, path| variable(job, name).map(|dir| PathBuf::from(dir).join(path));
     let tofu = |path: Option<PathBuf>| path.filter(|_| distribution == Distribution::OpenTofu);
@@ -42,7 +57,7 @@ fn text(job: &Job, distribution: Distribution) -> String {
     more.retain(|path| path.to_string_lossy().trim_end_matches(".json").ends_with(".tfrc"));
     more.sort();
     let main = main.into_iter().flatten().find_map(read);
-    Vec::from_iter(main.into_iter().chain(more.into_iter().filter_map(read))).join("\n")
+    Vec::from_iter(main.into_iter().chain(more.into_iter().filter_map(read)))
 }
 
 fn cache_setting(text: &str, variable: impl Fn(&str) -> Option<String>) -> Option<String> {

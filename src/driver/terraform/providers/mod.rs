@@ -2,7 +2,7 @@
 
 mod cache;
 mod checksums;
-mod cli_config;
+pub mod cli_config;
 mod needs;
 mod pool;
 mod servers;

@@ -19,14 +19,14 @@ use std::{fs, io};
 use tokio::process::Command;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::checksums::DependencyLock;
 use super::needs::Needs;
 use super::pool::{Pool, lock};
 use super::servers::Servers;
 use super::{cli_config, installed_in, packages};
 use crate::config::Distribution;
 use crate::driver::Job;
-use crate::driver::terraform::{LOCK_FILE, environment};
+use crate::driver::source::{DependencyLock, LOCK_FILE};
+use crate::driver::terraform::environment;
 use crate::task::{Digest, TaskName};
 
 const MAX_SERVERS: usize = 8;

@@ -8,7 +8,9 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use super::{RootLocation, Session, WorkspaceChoice};
+use crate::config::Distribution;
 use crate::driver::plain::plain;
+use crate::driver::terraform::root::Sidecar;
 use crate::driver::terraform::{OWN_DIR, Terraform, environment, output, rescue, state};
 use crate::driver::{DriverError, Job, diagnostics};
 use crate::files::cannot;
@@ -110,6 +112,7 @@ impl Session<'_> {
             command.env_remove("TF_INPUT").stdin(yes().map_err(cannot("run", &binary.path))?);
         }
         let may_be_warm = matches!((&self.place, self.work), (RootLocation::Owned, Work::Vital))
+            && self.root.is_none()
             && WITH_PROVIDERS.contains(&args[0]);
         let warm = self.terraform.warm.as_ref().filter(|_| may_be_warm);
         let lease = match warm {
@@ -142,7 +145,7 @@ impl Session<'_> {
                 Ok(output)
             }
             code => {
-                let mut diagnostics = diagnostics::errors(&output);
+                let mut diagnostics = diagnostics::errors(&output, self.job);
                 if code.is_none() || diagnostics.is_empty() {
                     diagnostics = format!("{diagnostics}\n({status})").trim().to_owned();
                 }
@@ -161,7 +164,7 @@ impl Session<'_> {
         let task = &self.job.task;
         let is_unwritten = || {
             rescue::has_failed(task)
-                || !rescue::is_due(task) && state::is_local_and_truncated(self.backend, task)
+                || !rescue::is_due(task) && state::is_local_and_truncated(&self.backend, task)
         };
         // A wrapper that is a shell reports a signal as 128 and its number.
         if status.code().is_none_or(|code| code > 128) || output::was_aborted(output) {
@@ -172,7 +175,7 @@ impl Session<'_> {
     }
 
     fn command(&self, args: &[&str], workspace: WorkspaceChoice) -> Command {
-        let home = &self.job.task.working_dir;
+        let home = self.job.task.run_dir();
         let mut command = self.program(&self.terraform.binary.path, workspace);
         // `path.cwd` is where Terraform was started, so a module sees the same from a stand-in.
         if let RootLocation::Scratch(dir) = &self.place
@@ -186,21 +189,71 @@ impl Session<'_> {
             command.env("TF_PLUGIN_CACHE_DIR", dir);
             command.env("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "1");
         }
-        command.args(args).stdin(Stdio::null());
+        // Options come between the command's own words and its operands.
+        let (words, rest) =
+            args.split_at(if ["state", "workspace"].contains(&args[0]) { 2 } else { 1 });
+        command.args(words);
+        if let Some(sidecar) = &self.root {
+            self.use_sidecar(&mut command, sidecar, args);
+        }
+        command.args(rest).stdin(Stdio::null());
         command
+    }
+
+    fn use_sidecar(&self, command: &mut Command, sidecar: &Sidecar, args: &[&str]) {
+        command.env("TF_DATA_DIR", sidecar.data_dir());
+        if let Some(file) = sidecar.cli_config().filter(|_| !["get", "init"].contains(&args[0])) {
+            command.env("TF_CLI_CONFIG_FILE", file);
+        }
+        let is_tofu = self.terraform.config.install.distribution == Distribution::OpenTofu;
+        let takes_variables = match args[0] {
+            "plan" | "destroy" => true,
+            // Older versions refuse them beside a saved plan. Newer ones compare the plan's values with
+            // those of the root's own files, and need the ephemeral ones again.
+            "apply" => {
+                args.contains(&"-auto-approve")
+                    || self.terraform.is_at_least(1, if is_tofu { 9 } else { 11 })
+            }
+            // OpenTofu lets a backend or a module's source use variables.
+            _ => is_tofu && self.terraform.is_at_least(1, 8),
+        };
+        for file in sidecar.variable_files().filter(|_| takes_variables) {
+            command.arg(format!("-var-file={}", file.display()));
+        }
     }
 
     /// Terraform or a provider, in the session's directory and environment.
     fn program(&self, path: &Path, workspace: WorkspaceChoice) -> Command {
         let (config, task) = (&self.terraform.config, &self.job.task);
         let mut command = Command::new(path);
-        let consul = (self.backend.kind == "consul").then_some(&*config.consul);
+        let consul =
+            (self.backend.kind == "consul" && self.root.is_none()).then_some(&*config.consul);
         environment::set(command.current_dir(self.dir()), consul, self.job);
-        let workspace =
-            if workspace == WorkspaceChoice::Task { task.state_name().as_str() } else { "default" };
-        command.env("TF_WORKSPACE", workspace);
-        if config.persist_log && matches!(self.place, RootLocation::Owned) {
-            command.env("TF_LOG", "TRACE").env("TF_LOG_PATH", self.dir().join("terraform.log"));
+        let is_asked = workspace == WorkspaceChoice::Missing;
+        let workspace = match (&self.root, workspace) {
+            // A `cloud` block may choose the workspace itself.
+            (Some(_), WorkspaceChoice::Task) => task.workspace.as_deref(),
+            (Some(_), _) => None,
+            (None, WorkspaceChoice::Missing) => Some("0-missing"),
+            (None, WorkspaceChoice::Task) => Some(task.workspace_name()),
+            (None, WorkspaceChoice::Default) => Some("default"),
+        };
+        command.envs(workspace.map(|name| ("TF_WORKSPACE", name)));
+        match self.place {
+            _ if is_asked => _ = command.env_remove("TF_INPUT"),
+            RootLocation::Owned if config.persist_log => {
+                command
+                    .env("TF_LOG", "TRACE")
+                    .env("TF_LOG_PATH", task.working_dir.join("terraform.log"));
+            }
+            // These are meant for the root.
+            RootLocation::Evaluation(_) => {
+                command
+                    .env_remove("TF_CLI_ARGS")
+                    .env_remove("TF_CLI_ARGS_apply")
+                    .env_remove("TF_ENCRYPTION");
+            }
+            _ => {}
         }
         command
     }
@@ -211,7 +264,7 @@ impl Session<'_> {
             let file = OutputFile::anonymous().map_err(cannot("create a file in", &temporary))?;
             return Ok(Some(file));
         }
-        let path = self.dir().join(OWN_DIR).join("output");
+        let path = self.job.task.working_dir.join(OWN_DIR).join("output");
         Ok(OutputFile::claim(&path, &self.job.cancel).await.map_err(cannot("open", &path))?)
     }
 }

@@ -1,12 +1,16 @@
 //! Terraform's commands, for one job in one directory.
 
+mod init;
 mod invoke;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::plan::{self, PlanSummary};
-use super::{Terraform, output, rotation};
+use super::root::Sidecar;
+use super::{Terraform, backend, output, rotation};
 use crate::config::Backend;
+use crate::driver::state::root_outputs;
 use crate::driver::{DriverError, Intent, Job, State, diagnostics};
 use crate::files;
 use crate::process::Work;
@@ -15,11 +19,14 @@ use crate::task::{Changes, Outputs, Plan};
 
 const QUIET: [&str; 2] = ["-no-color", "-input=false"];
 
+#[derive(Clone)]
 pub struct Session<'a> {
     terraform: &'a Terraform,
     job: &'a Job,
     place: RootLocation,
-    backend: &'a Backend,
+    /// For a command in a task's `root`, or in a stand-in for that.
+    root: Option<Sidecar>,
+    backend: Cow<'a, Backend>,
     plugin_cache: Option<&'a Path>,
     work: Work,
 }
@@ -27,12 +34,14 @@ pub struct Session<'a> {
 /// Where the root module is, and whether tfsync may write there.
 #[derive(Clone)]
 pub enum RootLocation {
-    /// The task's directory, which this process owns.
+    /// The task's directory, which this process owns, or its `root`.
     Owned,
     /// The task's directory, which another process may own.
     Visited,
     /// A stand-in for the task's directory.
     Scratch(PathBuf),
+    /// A temporary directory in which the inputs of a `root` are computed.
+    Evaluation(PathBuf),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +50,8 @@ pub enum WorkspaceChoice {
     Task,
     /// The workspace `default`, which always exists.
     Default,
+    /// One that no task can have, so that `init` lists the others to choose from.
+    Missing,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,48 +63,47 @@ pub enum Push {
 
 impl<'a> Session<'a> {
     pub fn new(terraform: &'a Terraform, job: &'a Job, place: RootLocation) -> Self {
-        let backend = &terraform.config.backend;
-        Self { terraform, job, place, backend, plugin_cache: None, work: Work::Vital }
+        let (root, backend) = match place {
+            RootLocation::Evaluation(_) => (None, Cow::Owned(backend::local())),
+            _ if job.task.root.is_some() => {
+                return Self::in_root(terraform, job, place, Sidecar::of(&job.task));
+            }
+            _ => (None, Cow::Borrowed(&terraform.config.backend)),
+        };
+        Self { terraform, job, place, root, backend, plugin_cache: None, work: Work::Vital }
+    }
+
+    pub fn in_root(
+        terraform: &'a Terraform,
+        job: &'a Job,
+        place: RootLocation,
+        sidecar: Sidecar,
+    ) -> Self {
+        let (backend, root) = (Cow::Owned(sidecar.backend()), Some(sidecar));
+        Self { terraform, job, place, root, backend, plugin_cache: None, work: Work::Vital }
     }
 
     /// For a directory whose backend is not the configured one.
     pub fn with_backend(self, backend: &'a Backend) -> Self {
-        Self { backend, ..self }
+        Self { backend: Cow::Borrowed(backend), ..self }
     }
 
     pub fn dir(&self) -> &Path {
         match &self.place {
-            RootLocation::Owned | RootLocation::Visited => &self.job.task.working_dir,
-            RootLocation::Scratch(dir) => dir,
+            RootLocation::Owned | RootLocation::Visited => self.job.task.run_dir(),
+            RootLocation::Scratch(dir) | RootLocation::Evaluation(dir) => dir,
         }
     }
 
-    pub async fn get_modules(&self) -> Result<(), DriverError> {
-        self.run(&["get", "-no-color"], WorkspaceChoice::Default, None).await.map(drop)
+    /// The directory that has Terraform's `.terraform`.
+    pub fn data_parent(&self) -> &Path {
+        self.root.as_ref().map_or(self.dir(), |sidecar| &sidecar.dir)
     }
 
-    pub async fn init(
-        &self,
-        workspace: WorkspaceChoice,
-        plugin_cache: Option<&Path>,
-    ) -> Result<(), DriverError> {
-        let session = Session { plugin_cache, place: self.place.clone(), ..*self };
-        // With no backend remembered and no stray local state (see `backend`), `-force-copy` only
-        // answers the question whether to copy the local backend's state onto itself.
-        let quiet: &[&str] = if self.must_answer_init() { &["-no-color"] } else { &QUIET };
-        let args = [&["init", "-force-copy"], quiet].concat();
-        let result = match session.run(&args, workspace, None).await {
-            Err(error) if output::asks_for_upgrade(&error) => {
-                session.run(&[&args, &["-upgrade"][..]].concat(), workspace, None).await
-            }
-            result => result,
-        };
-        result.map(drop)
-    }
-
-    /// Before 1.0, `init` may ask that question in spite of `-force-copy`, and fails if it cannot.
-    fn must_answer_init(&self) -> bool {
-        self.backend.kind == "local" && !self.terraform.is_at_least(1, 0)
+    /// Computes the outputs of a module that has no resources.
+    pub async fn evaluate(&self) -> Result<(), DriverError> {
+        let args = [&["apply", "-auto-approve"], &QUIET[..]].concat();
+        self.run(&args, WorkspaceChoice::Default, None).await.map(drop)
     }
 
     pub async fn apply(&self, intent: Intent) -> Result<Changes, DriverError> {
@@ -126,9 +136,12 @@ impl<'a> Session<'a> {
     }
 
     pub async fn outputs(&self) -> Result<Outputs, DriverError> {
-        let json = self.read_json(&["output", "-json", "tfsync"]).await?;
-        serde_json::from_slice(&json)
-            .map_err(|source| DriverError::Unreadable { command: "output", source })
+        let outputs = match self.root {
+            Some(_) => serde_json::from_slice(&self.read_json(&["output", "-json"]).await?)
+                .map(root_outputs),
+            None => serde_json::from_slice(&self.read_json(&["output", "-json", "tfsync"]).await?),
+        };
+        outputs.map_err(|source| DriverError::Unreadable { command: "output", source })
     }
 
     pub async fn validate(&self) -> Result<(), DriverError> {
@@ -143,7 +156,10 @@ impl<'a> Session<'a> {
         let out = format!("-out={}", saved.display());
         let mut args = [&["plan", &out], &QUIET[..]].concat();
         args.extend(extra.iter().map(String::as_str));
-        let text = self.run(&args, WorkspaceChoice::Task, None).await?;
+        let mut text = self.run(&args, WorkspaceChoice::Task, None).await?;
+        if self.root.as_ref().is_some_and(|root| root.cli_config().is_some()) {
+            text = output::without_override_warning(&text);
+        }
         let json = self.plan_json(saved).await?;
         let PlanSummary { changes, changes_present, resources, deleted, undeclared } =
             plan::summary(&json)
@@ -164,7 +180,7 @@ impl<'a> Session<'a> {
 
     /// A plan that takes no lock, and leaves the processor and the warm providers to real runs.
     pub async fn background_plan(&self, file: &Path) -> Result<Plan, DriverError> {
-        let session = Session { work: Work::Dispensable, place: self.place.clone(), ..*self };
+        let session = Session { work: Work::Dispensable, ..self.clone() };
         session.plan(file, &["-lock=false".to_owned()]).await
     }
 
@@ -182,12 +198,16 @@ impl<'a> Session<'a> {
     }
 
     pub async fn has_workspace(&self) -> Result<bool, DriverError> {
-        Ok(self.workspaces().await?.iter().any(|name| name == self.job.task.state_name().as_str()))
+        Ok(self.workspaces().await?.iter().any(|name| name == self.job.task.workspace_name()))
     }
 
     /// As `pull_state`, but it creates no workspace.
     pub async fn state(&self) -> Result<Option<State>, DriverError> {
-        if self.has_workspace().await? { self.pull_state().await } else { Ok(None) }
+        if self.root.is_some() || self.has_workspace().await? {
+            self.pull_state().await
+        } else {
+            Ok(None)
+        }
     }
 
     /// The task's state, unless nothing has ever been applied to it.

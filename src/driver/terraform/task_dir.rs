@@ -40,14 +40,25 @@ pub fn write(dir: &Path, root: &RootModule) -> Result<(), FileError> {
 
 /// Writes a root module for people to read. It replaces an earlier such copy, and nothing else.
 pub fn write_copy(dir: &Path, root: &RootModule) -> Result<(), DriverError> {
+    claim_for_copy(dir)?;
+    Ok(write(dir, root)?)
+}
+
+/// As `write_copy`, for the variables of a task's `root`.
+pub fn write_variables(dir: &Path, values: &str) -> Result<(), DriverError> {
+    claim_for_copy(dir)?;
+    file_names().try_for_each(|name| files::remove_if_present(&dir.join(name)))?;
+    Ok(files::write_whole(&dir.join("terraform.tfvars"), values.as_bytes(), 0o600)?)
+}
+
+fn claim_for_copy(dir: &Path) -> Result<(), DriverError> {
     let mark = dir.join(".tfsync-render");
     let is_empty = !std::fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some());
     if dir.join(OWN_DIR).exists() || !(is_empty || mark.exists()) {
         return Err(DriverError::NotACopy(dir.to_owned()));
     }
     files::create_dir(dir, 0o750)?;
-    files::write_whole(&mark, b"", 0o640)?;
-    Ok(write(dir, root)?)
+    Ok(files::write_whole(&mark, b"", 0o640)?)
 }
 
 /// Whether what is in `dir` differs from `root` at most in the values of its variables.
