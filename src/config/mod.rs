@@ -43,6 +43,7 @@ use host::Host;
 pub use host::name as host_name;
 pub use report::ConfigError;
 use report::Report;
+pub use root::real_root_state;
 pub use settings::*;
 pub use syntax::Diagnostic;
 use task::VariableFiles;

@@ -14,7 +14,7 @@ use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
 use super::{DriverConfig, syslog};
 use super::{api, buffer, cluster, consul, driver, spec, task};
 use crate::files::without_dots;
-use crate::task::{RemovalPolicy, Task, TaskName};
+use crate::task::{Digest, RemovalPolicy, Task, TaskName};
 
 /// How many tasks one may depend on, directly or not. Each task keeps a list of them.
 const MAX_UPSTREAM: usize = 1000;
@@ -133,11 +133,18 @@ fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
             let error =
                 span.error(format!("tasks `{other}` and `{name}` have the same `working_dir`"));
             report.add(error.help("give each its own, or they would overwrite each other's files"));
-        } else if let Some(other) = task.root_state().and_then(|it| roots.insert(it, name)) {
+        } else if let Some(other) = real_root_state(task).and_then(|it| roots.insert(it, name)) {
             let error = span.error(format!("tasks `{other}` and `{name}` drive the same root"));
             report.add(error.help("they would undo each other; give each its own `workspace`"));
         }
     }
+}
+
+/// As `Task::root_state`, and the same for two paths that lead to one root through a link.
+pub fn real_root_state(task: &Task) -> Option<Digest> {
+    let root = task.root.as_ref()?;
+    Task { root: Some(root.canonicalize().unwrap_or_else(|_| root.clone())), ..task.clone() }
+        .root_state()
 }
 
 fn check_dependencies(tasks: &[Spanned<Task>], report: &Report) {

@@ -78,7 +78,7 @@ fn hints(errors: &str) -> Vec<String> {
     });
     let locked = is_about_a_lock(errors).then_some(
         "tfsync never forces a lock. It tries again until the holder lets go, or until you run \
-         `force-unlock` in the task's directory.",
+         `force-unlock` in the task's directory, or in its `root`.",
     );
     undeclared.chain(locked.map(str::to_owned)).collect()
 }

@@ -100,6 +100,13 @@ impl HclBody {
         self.attributes.iter().find(|it| it.name == name).map(|it| &it.expression.outline)
     }
 
+    /// The source of each expression at any depth, a line for each. `text` is what was read.
+    pub fn expressions(&self, text: &str) -> String {
+        let own =
+            self.attributes.iter().map(|it| format!("{}\n", &text[it.expression.range.clone()]));
+        own.chain(self.blocks.iter().map(|block| block.body.expressions(text))).collect()
+    }
+
     /// The outline in the shape of Terraform's JSON syntax, with a list for each kind of block.
     pub fn to_json(&self) -> Map<String, Value> {
         let outlines = self.attributes.iter().map(|it| (&it.name, &it.expression.outline));

@@ -39,8 +39,8 @@ impl Mark {
 
 pub fn of(task: &Task, inputs: &Inputs) -> Marks {
     let mut marks = Marks::new();
-    // A root declares for itself which of its variables are sensitive.
-    if task.root.is_some() {
+    // A root declares for itself which of its variables are sensitive. Marks reach only its inputs.
+    if task.root.is_some() && task.expressions.is_none() {
         return marks;
     }
     let is_input =

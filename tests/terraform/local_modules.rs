@@ -96,3 +96,41 @@ fn a_root_is_refused_as_a_module_unless_the_task_already_has_a_state() {
     world.remove("sync-tasks/lb/.terraform");
     world.run(&["run"]).succeeds().says("the module has a backend of its own, which is ignored");
 }
+
+#[test]
+fn only_a_live_path_to_something_far_in_the_repository_moves_the_module() {
+    let world = start();
+    world.write("far.txt", "");
+    config(&world, task("lb").module("./a/b/pool")).write();
+    let comment = "# was: file(\"${path.module}/../../../far.txt\")\n";
+    for (expression, expected) in [
+        (
+            r#"fileexists("${path.module}/../../../terraform.tfvars")"#,
+            json!([".terraform/modules/lb", true]),
+        ),
+        (
+            r#"fileset(path.module, "../../../*.txt")"#,
+            json!([".terraform/modules/lb/a/b/pool", ["../../../far.txt"]]),
+        ),
+    ] {
+        let shown = shows(&world, &format!("[path.module, {expression}]"));
+        world.write("a/b/pool/main.tf", format!("{comment}{SERVICES}{shown}"));
+        world.run(&["run"]).succeeds();
+        assert_eq!(seen(&world), expected);
+    }
+}
+
+#[test]
+fn a_module_goes_on_writing_beside_itself_where_a_provider_has_made_that_directory() {
+    let world = start();
+    let file = r#"resource "local_file" "hosts" {
+        filename = "${path.module}/../out/hosts"
+        content  = length(var.services)
+    }"#;
+    world.write("modules/pool/main.tf", format!("{SERVICES}{file}\n"));
+    config(&world, task("lb").module("./modules/pool")).write();
+    world.run(&["run"]).fails();
+    world.write("modules/out/hosts", "");
+    world.run(&["run"]).succeeds();
+    assert_eq!(world.read("modules/out/hosts"), "1");
+}

@@ -166,8 +166,48 @@ fn a_root_has_guards_drift_checks_and_a_state_that_can_be_restored() {
     world.expect_device("lb", &["b", "c"]);
     assert_eq!(world.read("built"), "prod\n");
 
+    daemon.settle("lb");
     world.config().file_catalog("catalog").write();
     assert_eq!(daemon.call("POST", "/v1/reload", json!({})).status, 200);
     world.run(&["task", "delete", "-destroy", "-auto-approve", "lb"]).succeeds();
     world.expect_device("lb", &[]);
+}
+
+#[test]
+fn a_reload_finds_an_edit_of_any_file_that_the_root_or_its_inputs_read() {
+    let world = start();
+    let shown = shows(&world, r#"[var.note, file("${path.module}/${var.env}.txt")]"#);
+    world.write(
+        "infra/main.tf",
+        shown + "variable \"note\" {}\nvariable \"env\" { default = \"prod\" }\n",
+    );
+    world.write("infra/note.txt", "one");
+    world.write("infra/prod.txt", "first");
+    config(&world, task("lb").root("./infra").with(r#"inputs = { note = "file(\"note.txt\")" }"#))
+        .write();
+    let daemon = world.start();
+    until("it has applied", || seen(&world) == json!(["one", "first"]));
+    for (file, text, expected) in
+        [("prod", "second", ["one", "second"]), ("note", "two", ["two", "second"])]
+    {
+        daemon.settle("lb");
+        world.write(format!("infra/{file}.txt"), text);
+        assert_eq!(daemon.call("POST", "/v1/reload", json!({})).status, 200);
+        until("the edit is applied", || seen(&world) == json!(expected));
+    }
+}
+
+#[test]
+fn what_an_input_computes_from_a_secret_is_masked_and_the_rest_is_not() {
+    let world = start();
+    world.write(
+        "infra/main.tf",
+        "variable \"a\" {}\nresource \"terraform_data\" \"a\" { input = var.a }\n",
+    );
+    let inputs = r#"inputs = { a = "[{ login = upper(var.db_password), zone = upper(\"in-clear\") }]" }
+                    variable_files = ["secret.tfvars"]"#;
+    world.write("secret.tfvars", "db_password = \"hunter2secret\"\n");
+    config(&world, task("lb").root("./infra").with(inputs)).write();
+    let plan = world.run(&["inspect"]).succeeds().says("IN-CLEAR").output();
+    assert!(!plan.contains("HUNTER2SECRET"), "{plan}");
 }

@@ -2,7 +2,7 @@
 
 use super::root::{files, root_task, write_root};
 use super::{by_hand, config, expect_no_changes, start};
-use crate::support::{Consul, Outcome, task};
+use crate::support::{Consul, Outcome, World, task};
 
 #[test]
 fn a_workspace_that_is_misspelt_or_left_open_builds_nothing() {
@@ -75,6 +75,8 @@ fn backend_config_finds_the_state_in_a_checkout_whose_lock_file_is_for_another_p
     );
     let before = files(&world);
 
+    config(&world, root_task()).write();
+    world.run(&["run"]).fails().says("leaves its backend's `path` to `init`");
     config(&world, root_task().with(r#"backend_config = ["prod.tfbackend"]"#)).write();
     expect_no_changes(&world);
     world.list_web(&["a", "b"]);
@@ -83,8 +85,8 @@ fn backend_config_finds_the_state_in_a_checkout_whose_lock_file_is_for_another_p
     assert_eq!((files(&world), world.read("built")), (before, "prod\n".into()));
 }
 
-#[test]
-fn a_downloaded_module_keeps_the_path_that_is_in_the_state() {
+/// A world whose root downloads a module, and has that module's path in a resource.
+fn downloading() -> World {
     let world = start();
     write_root(&world, "");
     Outcome::of(world.command("tar").args(["-czf", "names.tar.gz", "-C", "names", "main.tf"]))
@@ -94,6 +96,22 @@ fn a_downloaded_module_keeps_the_path_that_is_in_the_state() {
         "infra/main.tf",
         world.read("infra/main.tf").replace("../names", &archive.to_string_lossy()),
     );
+    world
+}
+
+#[test]
+fn an_init_in_the_root_does_not_move_a_module_that_tfsync_has_downloaded() {
+    let world = downloading();
+    config(&world, root_task()).write();
+    world.run(&["run"]).succeeds();
+    by_hand(&world, "infra", &["init"]);
+    world.run(&["run"]).succeeds();
+    assert_eq!(world.read("built"), "prod\n");
+}
+
+#[test]
+fn a_downloaded_module_keeps_the_path_that_is_in_the_state() {
+    let world = downloading();
     by_hand(&world, "infra", &["init"]);
     by_hand(&world, "infra", &["apply", "-auto-approve"]);
     config(&world, root_task()).write();
@@ -106,4 +124,32 @@ fn a_downloaded_module_keeps_the_path_that_is_in_the_state() {
     by_hand(&world, "infra", &["init"]);
     world.run(&["run"]).succeeds();
     assert_eq!(world.read("built"), "prod\n");
+}
+
+#[test]
+fn the_task_follows_a_state_that_people_have_migrated() {
+    let world = start();
+    write_root(&world, "backend \"local\" {}");
+    by_hand(&world, "infra", &["init", "-backend-config=path=../old.tfstate"]);
+    config(&world, root_task()).write();
+    world.run(&["run"]).succeeds();
+    let migrate = ["init", "-migrate-state", "-force-copy", "-backend-config=path=../new.tfstate"];
+    by_hand(&world, "infra", &migrate);
+    for members in [&["a", "b"][..], &["a", "b", "c"]] {
+        world.list_web(members);
+        world.run(&["run"]).succeeds();
+        assert!(world.read("new.tfstate").contains(&format!("lb/{}", members.last().unwrap())));
+        _ = std::fs::remove_dir_all(world.path("infra/.terraform"));
+    }
+    assert!(!world.read("old.tfstate").contains("lb/b"));
+    assert_eq!(world.read("built"), "prod\n");
+}
+
+#[test]
+fn two_tasks_cannot_drive_one_root_through_a_link() {
+    let world = start();
+    write_root(&world, "");
+    std::os::unix::fs::symlink("infra", world.path("current")).unwrap();
+    config(&world, root_task()).task(task("other").root("./current")).write();
+    world.run(&["validate"]).fails().says("drive the same root");
 }

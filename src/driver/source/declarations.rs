@@ -31,8 +31,8 @@ pub struct Declarations {
     pub reads: BTreeSet<PathBuf>,
     /// What they read from the directory in which Terraform runs.
     pub reads_from_root: BTreeSet<PathBuf>,
-    /// Each path upwards that its text has: how many levels, and how the name there begins.
-    pub mentions: BTreeSet<(usize, String)>,
+    /// Each path upwards that its expressions have.
+    pub mentions: BTreeSet<Mention>,
     /// What looks secret in the variable files that Terraform would load, were it a root.
     pub secrets: Vec<String>,
     /// Whether every file could be read.
@@ -40,9 +40,19 @@ pub struct Declarations {
     pub is_empty: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mention {
+    pub levels: usize,
+    /// How the name there begins.
+    pub start: String,
+    /// Whether it is known to start at `path.module`, and has no computed name.
+    pub is_written_out: bool,
+}
+
 pub struct ConfigurationFile {
     pub name: String,
-    text: String,
+    /// Its text without the comments.
+    code: String,
     /// In the shape of Terraform's JSON syntax; null if it cannot be read.
     pub body: Value,
 }
@@ -70,11 +80,12 @@ fn read_files(dir: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<Configuration
         entries.filter_map(|it| it.file_name().into_string().ok()).filter(|it| is_wanted(it));
     let read = |name: String| {
         let text = fs::read_to_string(dir.join(&name)).ok();
-        let body = text.as_ref().and_then(|text| match name.ends_with(".json") {
-            true => serde_json::from_str(text).ok(),
-            false => hcl2::body(text).ok().map(|body| body.to_json().into()),
+        let read = text.and_then(|text| match name.ends_with(".json") {
+            true => Some((serde_json::from_str(&text).ok()?, text)),
+            false => hcl2::body(&text).ok().map(|it| (it.to_json().into(), it.expressions(&text))),
         });
-        ConfigurationFile { name, text: text.unwrap_or_default(), body: body.unwrap_or_default() }
+        let (body, code) = read.unwrap_or_default();
+        ConfigurationFile { name, code, body }
     };
     BTreeSet::from_iter(names).into_iter().map(read).collect()
 }
@@ -89,9 +100,9 @@ impl Declarations {
             is_empty: files.is_empty(),
             ..Self::default()
         };
-        for ConfigurationFile { text, body, .. } in &files {
+        for ConfigurationFile { code, body, .. } in &files {
             declared.add_blocks(body);
-            declared.add_paths(text);
+            declared.add_paths(code);
         }
         declared
     }
@@ -129,12 +140,16 @@ impl Declarations {
         }
     }
 
-    fn add_paths(&mut self, text: &str) {
+    pub fn add_paths(&mut self, text: &str) {
         static READ: LazyLock<Regex> = LazyLock::new(|| {
             pattern(r#"(?:file[a-z0-9]*)\([ \n]*\\?"(\$\{path\.[a-z]+\}/)?([^"$\\\n]*)(\$)?"#)
         });
-        static UPWARDS: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r#"((?:\.\./)+)([^"$/\\ \r\n]*)|/\.\.\\?"|dirname\(path\."#));
+        static UPWARDS: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(concat!(
+                r#"(path\.module(?:\}/|, *\\?"))?((?:\.\./)+)([^"$*?{/\\ \r\n]*)(\$)?"#,
+                r#"|/\.\.\\?"|dirname\(path\."#
+            ))
+        });
         for found in READ.captures_iter(text) {
             let (path, is_computed) = (&found[2], found.get(3).is_some());
             let path =
@@ -145,13 +160,13 @@ impl Declarations {
             reads.extend(Some(path).filter(|it| it.is_relative() && it.file_name().is_some()));
         }
         for found in UPWARDS.captures_iter(text) {
-            let levels = found.get(1).map_or(1, |dots| dots.len() / "../".len());
-            let name = found.get(2).map_or("", |name| name.as_str());
-            self.mentions.insert(if name == ".." {
-                (levels + 1, String::new())
-            } else {
-                (levels, name.to_owned())
-            });
+            let levels = found.get(2).map_or(1, |dots| dots.len() / "../".len());
+            let (levels, start) = match found.get(3).map_or("", |name| name.as_str()) {
+                ".." => (levels + 1, String::new()),
+                name => (levels, name.to_owned()),
+            };
+            let is_written_out = found.get(1).is_some() && found.get(4).is_none();
+            self.mentions.insert(Mention { levels, start, is_written_out });
         }
     }
 }
@@ -180,7 +195,11 @@ mod tests {
         );
         assert_eq!(declared.reads, ["../tpl", "key"].map(PathBuf::from).into());
         assert_eq!(declared.reads_from_root, ["notes.txt".into()].into());
-        let mentions = [(1, "run.sh"), (1, "tpl"), (2, "")].map(|(up, it)| (up, it.to_owned()));
-        assert_eq!(declared.mentions, mentions.into());
+        let mentions =
+            declared.mentions.iter().map(|it| (it.levels, &*it.start, it.is_written_out));
+        assert_eq!(
+            Vec::from_iter(mentions),
+            [(1, "run.sh", true), (1, "tpl", true), (2, "", false)]
+        );
     }
 }

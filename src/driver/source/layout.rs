@@ -4,10 +4,11 @@
 //! cannot change, since it is `path.module` and may be in the state. So what the module speaks of
 //! is linked to where Terraform will look for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use super::LocalSource;
+use super::declarations::Mention;
 use crate::task::Task;
 
 /// What Terraform and tfsync keep in `.terraform`, by the start of its name.
@@ -38,8 +39,24 @@ impl ModuleLayout {
             2 if !IN_DATA_DIR.iter().any(|taken| name.starts_with(taken)) => Some(name.into()),
             _ => None,
         };
-        let mut wanted = declared.mentions.clone();
-        for path in declared.paths_outside() {
+        let entries = |levels: usize, start: String| {
+            let entries = above(levels).and_then(|dir| dir.read_dir().ok()).into_iter().flatten();
+            let named = entries.flatten().filter_map(|it| it.file_name().into_string().ok());
+            named.filter(move |name| name.starts_with(&start))
+        };
+        let mentions = declared.mentions.iter();
+        let mut wanted =
+            BTreeSet::from_iter(mentions.clone().map(|it| (it.levels, it.start.clone())));
+        // A path that leads nowhere in the repository may mean the task's directory, as under CTS.
+        let is_far = |it: &&Mention| it.is_written_out && it.levels > 2;
+        let far = mentions
+            .filter(is_far)
+            .filter(|it| entries(it.levels, it.start.clone()).next().is_some());
+        let far = Vec::from_iter(far.map(|it| PathBuf::from("../".repeat(it.levels))));
+        let outside =
+            Vec::from_iter(declared.paths_outside().filter(|it| real_dir.join(it).exists()));
+        let mut has_place = far.is_empty();
+        for path in &outside {
             let mut names = path.iter().skip(levels_up(path)).map(|name| name.to_string_lossy());
             let (levels, name) = match (levels_up(path), names.next()) {
                 (2, Some(name)) if name == "modules" && is_in_modules => (1, names.next()),
@@ -48,19 +65,16 @@ impl ModuleLayout {
             let is_itself = levels == 1 && name.as_deref() == Some(own) && real_dir.ends_with(own);
             match name.filter(|name| is_itself || place(levels, name).is_some()) {
                 Some(name) => _ = wanted.insert((levels, name.into_owned())),
-                None => {
-                    let (top, inside) = split_above(real_dir, declared.paths_outside());
-                    return Self::Package { top: top.into(), inside: inside.into() };
-                }
+                None => has_place = false,
             }
         }
-        let links = wanted.iter().filter(|(levels, _)| *levels <= 2).flat_map(|(levels, start)| {
-            let entries = above(*levels).and_then(|dir| dir.read_dir().ok()).into_iter().flatten();
-            entries.flatten().filter_map(|entry| {
-                let name =
-                    entry.file_name().into_string().ok().filter(|it| it.starts_with(&**start))?;
-                Some((place(*levels, &name)?, entry.path()))
-            })
+        if !has_place {
+            let (top, inside) = split_above(real_dir, outside.into_iter().chain(&far));
+            return Self::Package { top: top.into(), inside: inside.into() };
+        }
+        let links = wanted.into_iter().flat_map(|(levels, start)| {
+            entries(levels, start)
+                .filter_map(move |name| Some((place(levels, &name)?, above(levels)?.join(name))))
         });
         Self::Links(links.collect())
     }

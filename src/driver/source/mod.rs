@@ -10,8 +10,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 
-pub use self::declarations::{ConfigurationFile, Declarations, blocks, configuration, labelled};
+pub use self::declarations::{
+    ConfigurationFile, Declarations, blocks, configuration, is_loaded_values, is_terraform,
+    labelled,
+};
 pub use self::files::{ModuleFiles, module_digest};
 pub use self::git::{at_commit, follows_a_ref};
 pub use self::layout::{ModuleLayout, split_above};
@@ -107,7 +111,10 @@ impl LocalSource {
         let mut found = files::FileSurvey::new(task, config);
         let declared = if task.root.is_some() {
             found.add_root(&dir);
-            Declarations::of_root(&dir)
+            let mut declared = Declarations::of_root(&dir);
+            let inputs = task.expressions.iter().flat_map(|inputs| inputs.values());
+            inputs.filter_map(Value::as_str).for_each(|input| declared.add_paths(input));
+            declared
         } else {
             found.add(&dir, Path::new(""));
             Declarations::of(&dir)

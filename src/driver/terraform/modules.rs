@@ -44,7 +44,14 @@ pub fn listed(dir: &Path) -> HashMap<String, PathBuf> {
 pub fn link_surroundings(dir: &Path, job: &Job) -> Result<(), FileError> {
     let surroundings = job.source.local.as_ref().map(|local| ModuleLayout::of(&job.task, local));
     let Some(ModuleLayout::Links(links)) = surroundings else { return Ok(()) };
-    links.iter().try_for_each(|(path, target)| files::link(target, &dir.join(DATA_DIR).join(path)))
+    for (path, target) in links {
+        let path = dir.join(DATA_DIR).join(path);
+        // A provider that works out `..` by name may have made a directory there, and may use it.
+        if !fs::symlink_metadata(&path).is_ok_and(|found| found.is_dir()) {
+            files::link(&target, &path)?;
+        }
+    }
+    Ok(())
 }
 
 /// Terraform notes the real place of each local module that is called. If the task's module is

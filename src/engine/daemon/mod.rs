@@ -113,6 +113,8 @@ impl Daemon {
             buffer: task.buffer,
             retry: Some(task.retry),
             drift: task.drift.map(|drift| drift.interval),
+            // Only Terraform can tell which of the files in a root it reads.
+            checks_reload: task.root.is_some(),
             lock: task.lock.clone(),
             after: task.links.upstream.clone(),
         };

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Origin, RegisteredTask};
+use crate::config::real_root_state;
 use crate::store::{Created, StoreError, Switch};
 use crate::task::{AppliedDefinition, Digest, Links, Task, TaskName};
 
@@ -137,7 +138,7 @@ impl Occupancy {
         if let Some(other) = self.directories.get(&task.working_dir) {
             return Err(format!("task '{other}' has the directory that this task needs"));
         }
-        if let Some(other) = task.root_state().and_then(|state| self.roots.get(&state)) {
+        if let Some(other) = real_root_state(task).and_then(|state| self.roots.get(&state)) {
             return Err(format!("task '{other}' drives the same root, in the same workspace"));
         }
         match task.depends_on.iter().find(|name| !self.names.contains(*name)) {
@@ -149,7 +150,7 @@ impl Occupancy {
     fn add(&mut self, task: &Task) {
         self.names.insert(task.name.clone());
         self.states.insert(task.state_name().clone(), task.name.clone());
-        self.roots.extend(task.root_state().map(|state| (state, task.name.clone())));
+        self.roots.extend(real_root_state(task).map(|state| (state, task.name.clone())));
         self.directories.insert(task.working_dir.clone(), task.name.clone());
     }
 }

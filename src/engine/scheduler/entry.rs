@@ -13,6 +13,8 @@ pub struct Policy {
     pub retry: Option<Backoff>,
     /// How long after an apply, or the last background plan, to check for drift.
     pub drift: Option<Duration>,
+    /// Whether a reload that finds nothing changed is followed by a check, as a start is.
+    pub checks_reload: bool,
     pub lock: Option<String>,
     /// All that the task depends on, directly or not.
     pub after: BTreeSet<TaskName>,
@@ -236,9 +238,11 @@ impl TaskEntry {
             (Verdict::Failed, _) => Standing::Failed(1),
         };
         let next_drift = self.policy.drift.map(|interval| Upkeep::DriftAt(now + interval));
+        let is_checked =
+            trigger == Trigger::Start || trigger == Trigger::Reload && self.policy.checks_reload;
         self.upkeep = match verdict {
             _ if !self.enabled => None,
-            Verdict::Unchanged if trigger == Trigger::Start => Some(Upkeep::Check),
+            Verdict::Unchanged if is_checked => Some(Upkeep::Check),
             Verdict::Deferred if trigger == Trigger::Check => Some(Upkeep::Check),
             Verdict::Deferred => Some(Upkeep::Drift { place }),
             Verdict::Unchanged => self.upkeep.or(next_drift),

@@ -2,13 +2,23 @@
 
 use super::{DIRECTORY, Sidecar};
 use crate::driver::DriverError;
+use crate::driver::source::Declarations;
 use crate::driver::terraform::backend;
 use crate::driver::terraform::session::Session;
 use crate::driver::terraform::{DATA_DIR, OWN_DIR, modules};
+use crate::files;
 use crate::task::Task;
 
 /// These choose a workspace by their own settings.
 const HOSTED: [&str; 2] = ["cloud", "remote"];
+/// Any other backend fails if it is not told where the state is.
+const PLACED_BY_DEFAULT: [(&str, &str); 5] = [
+    ("local", "path"),
+    ("gcs", "prefix"),
+    ("pg", "schema_name"),
+    ("cos", "prefix"),
+    ("oss", "prefix"),
+];
 
 /// `backend` is the kind that the root declares.
 pub fn before_init(task: &Task, backend: Option<&str>, is_first: bool) -> Result<(), DriverError> {
@@ -43,15 +53,24 @@ pub async fn after_init(
     let mut others =
         if is_open { session.workspaces().await.unwrap_or_default() } else { Vec::new() };
     others.retain(|name| name != "default" && !name.is_empty());
-    let mut own_downloads = modules::listed(&sidecar.dir);
-    own_downloads.retain(|_, dir| dir.starts_with(modules::directory(&sidecar.dir)));
-    if others.is_empty() && own_downloads.is_empty() {
+    let (own_downloads, unset) = (sidecar.own_downloads(), unset_place(task).filter(|_| is_first));
+    if others.is_empty() && own_downloads.is_empty() && unset.is_none() {
         return Ok(());
     }
     let Some(state) = session.pull_state().await? else {
         let has =
             format!("has no state in `default`, and has the workspaces {}", others.join(", "));
-        return if others.is_empty() { Ok(()) } else { Err(ambiguous(task, &has)) };
+        return match unset {
+            _ if !others.is_empty() => Err(ambiguous(task, &has)),
+            Some(key) => Err(unfit(
+                task,
+                format!(
+                    "leaves its backend's `{key}` to `init`, and has no state at the default; run \
+                 `init` in the root as you always do, or give the task a `backend_config`"
+                ),
+            )),
+            None => Ok(()),
+        };
     };
     let text = String::from_utf8_lossy(&state.text);
     // A sidecar's own paths end in the same way.
@@ -61,16 +80,23 @@ pub async fn after_init(
             .iter()
             .any(|end| theirs.contains(&format!("{DATA_DIR}/modules/{key}{end}")))
     };
-    match own_downloads.keys().filter(is_recorded).min() {
-        Some(key) => Err(unfit(
-            task,
-            format!(
-                "has the `path.module` of module `{key}` in its state, so a download elsewhere would change \
-             resources; run `init` in the root"
-            ),
-        )),
-        None => Ok(()),
-    }
+    let Some(key) = own_downloads.iter().filter(is_recorded).min() else { return Ok(()) };
+    files::remove_if_present(&modules::manifest(&sidecar.dir))?;
+    Err(unfit(
+        task,
+        format!(
+            "has the `path.module` of module `{key}` in its state, so a download elsewhere would \
+             change resources; run `init` in the root"
+        ),
+    ))
+}
+
+/// The setting that says where the state is, if nothing gives it and it has a default.
+fn unset_place(task: &Task) -> Option<&'static str> {
+    let is_told = !task.backend_config.is_empty() || backend::noted(task.run_dir()).is_some();
+    let declared = Declarations::of(task.run_dir()).backend.filter(|_| !is_told)?;
+    let (_, key) = PLACED_BY_DEFAULT.into_iter().find(|(kind, _)| *kind == declared.kind)?;
+    (!declared.arguments.contains_key(key)).then_some(key)
 }
 
 pub fn no_workspace(task: &Task) -> DriverError {

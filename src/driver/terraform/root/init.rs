@@ -3,7 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use super::{BACKEND_MARKER, Sidecar, backend_digest, checks, overrides};
+use super::{
+    BACKEND_MARKER, Sidecar, THEIR_BACKEND_MARKER, backend_digest, checks, overrides,
+    their_backend_digest,
+};
 use crate::driver::source::{Declarations, LOCK_FILE};
 use crate::driver::terraform::backend::{LOCAL_STATE, LOCAL_WORKSPACES};
 use crate::driver::terraform::providers::{installed_in, packages};
@@ -36,8 +39,11 @@ impl Terraform {
         checks::before_init(task, declared.as_deref(), is_first)?;
 
         // What people have downloaded in the root is used where it fits, so `path.module` is theirs.
+        // But tfsync's own downloads may be in the state by now.
         files::create_dir(&modules::directory(&sidecar.dir), 0o700)?;
-        files::copy_if_present(&modules::manifest(root), &modules::manifest(&sidecar.dir))?;
+        if is_first || sidecar.own_downloads().is_empty() {
+            files::copy_if_present(&modules::manifest(root), &modules::manifest(&sidecar.dir))?;
+        }
         Session::in_root(self, job, place.clone(), sidecar.clone()).get_modules().await?;
 
         let note = backend::note(&sidecar.dir);
@@ -75,6 +81,9 @@ impl Terraform {
             is_first,
         )
         .await?;
+        if let Some(digest) = their_backend_digest(task) {
+            files::write_whole(&sidecar.dir.join(THEIR_BACKEND_MARKER), digest.as_bytes(), 0o600)?;
+        }
         files::write_whole(&marker, backend.as_bytes(), 0o600)?;
         Ok(files::write_whole(&sidecar.data_dir().join(INITIALISED), digest.as_bytes(), 0o600)?)
     }
@@ -121,7 +130,7 @@ impl Terraform {
         let theirs =
             [root.join(LOCK_FILE), modules::manifest(root)].map(|it| fs::read_to_string(it).ok());
         let program = (self.program(), self.version().to_string());
-        Digest::of(&(program, backend_digest(task), theirs)).to_string()
+        Digest::of(&(program, backend_digest(task), their_backend_digest(task), theirs)).to_string()
     }
 }
 

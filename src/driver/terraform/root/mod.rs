@@ -27,6 +27,8 @@ use crate::task::{Digest, Plan, Task};
 const DIRECTORY: &str = "root";
 /// The file with the digest of the backend that `init` last ran for.
 const BACKEND_MARKER: &str = "backend";
+/// The file with the digest of the backend that people had last run `init` for by then.
+const THEIR_BACKEND_MARKER: &str = "their-backend";
 
 /// It has a `.terraform`, a lock file and the variable files, in place of the root's directory.
 #[derive(Clone)]
@@ -68,15 +70,22 @@ impl Sidecar {
 
     /// Whether `backend` is still the root's.
     pub fn knows_backend(&self, task: &Task) -> bool {
-        files::holds(&self.dir.join(BACKEND_MARKER), backend_digest(task).as_bytes())
+        let has = |marker, digest: String| files::holds(&self.dir.join(marker), digest.as_bytes());
+        has(BACKEND_MARKER, backend_digest(task))
+            && their_backend_digest(task).is_none_or(|digest| has(THEIR_BACKEND_MARKER, digest))
+    }
+
+    /// The key of each module that tfsync has downloaded itself.
+    fn own_downloads(&self) -> Vec<String> {
+        let (listed, own) = (modules::listed(&self.dir), modules::directory(&self.dir));
+        listed.into_iter().filter(|(_, dir)| dir.starts_with(&own)).map(|(key, _)| key).collect()
     }
 
     fn write_values(&self, job: &Job) -> Result<(), FileError> {
         files::create_dir(&self.data_dir(), 0o700)?;
-        let values = job.root.files.iter().filter(|file| file.name == ROOT_VALUES);
-        values.into_iter().try_for_each(|it| {
-            files::write_whole(&self.dir.join(it.name), it.text.as_bytes(), 0o600)
-        })
+        let values = job.root.files.iter().find(|file| file.name == ROOT_VALUES);
+        let text = values.map_or("", |file| &file.text);
+        files::write_whole(&self.dir.join(ROOT_VALUES), text.as_bytes(), 0o600)
     }
 
     /// A temporary one that starts from this one.
@@ -86,7 +95,10 @@ impl Sidecar {
         files::create_dir(&modules::directory(copy), 0o700)?;
         scratch::reuse_providers(real, copy)?;
         let marker = Path::new(DATA_DIR).join(INITIALISED);
-        let (here, own) = (Path::new(""), [BACKEND_MARKER, overrides::FILE].map(PathBuf::from));
+        let (here, own) = (
+            Path::new(""),
+            [BACKEND_MARKER, THEIR_BACKEND_MARKER, overrides::FILE].map(PathBuf::from),
+        );
         for file in [marker, modules::manifest(here), backend::note(here)].iter().chain(&own) {
             files::copy_if_present(&real.join(file), &copy.join(file))?;
         }
@@ -155,4 +167,10 @@ fn backend_digest(task: &Task) -> String {
     let declared = Declarations::of(dir).backend.map(|it| (it.kind, it.arguments));
     let files = task.backend_config.iter().map(|file| fs::read_to_string(dir.join(file)).ok());
     Digest::of(&(task.root_state(), declared, Vec::from_iter(files))).to_string()
+}
+
+/// A digest of the settings of the last `init` in the root, unless the task has its own.
+fn their_backend_digest(task: &Task) -> Option<String> {
+    let noted = backend::noted(task.run_dir()).filter(|_| task.backend_config.is_empty())?;
+    Some(Digest::of(&(noted.kind, noted.arguments)).to_string())
 }
