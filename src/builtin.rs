@@ -73,6 +73,14 @@ pub fn named_services(task: &Task) -> Option<(String, Value)> {
         };
         for name in names {
             let namespace = query.namespace.as_deref().unwrap_or("default");
+            // A child has only its own services, and by a meta key none that it could name.
+            if task
+                .generated
+                .as_ref()
+                .is_some_and(|it| it.by.key_of_service(name, namespace) != Some(&it.key))
+            {
+                continue;
+            }
             let namespaces = asked.entry((name, &query.catalog)).or_default();
             namespaces.extend(Some(namespace).filter(|it| *it != "*"));
         }

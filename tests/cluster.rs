@@ -1,6 +1,7 @@
 //! Several members on one Consul. `support` has what configures and starts them.
 
 mod api;
+mod children;
 mod configuration;
 #[cfg(all(target_os = "linux", feature = "slow-tests"))]
 mod history;

@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::engine::daemon::TaskStatus;
+use crate::engine::RolloutLag;
+use crate::engine::daemon::{Departure, TaskStatus};
 use crate::machines::SetStatus;
 use crate::secrets::mask;
 use crate::task::{Outcome, Stale};
@@ -14,7 +15,7 @@ use crate::task::{Outcome, Stale};
 const MAX_MESSAGE_CHARS: usize = 200;
 
 /// Conditions are listed in this order, the most pressing first. Later versions may add types.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConditionType {
     Orphaned,
@@ -27,6 +28,7 @@ pub enum ConditionType {
     Stale,
     Drifted,
     Skipping,
+    RollingOut,
     Waiting,
     Starting,
     /// The daemon never sends it. It is how a client reads a type that is new to it.
@@ -48,7 +50,7 @@ pub struct StatusCondition {
 }
 
 impl StatusCondition {
-    fn new(kind: ConditionType, message: &str) -> Self {
+    pub fn new(kind: ConditionType, message: &str) -> Self {
         // Masking comes first, because a secret that has been cut is no longer recognised.
         let masked = mask(message);
         let words = masked.split_whitespace().take(MAX_MESSAGE_CHARS);
@@ -74,13 +76,20 @@ pub fn has(conditions: &[StatusCondition], kind: ConditionType) -> bool {
 
 pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
     use ConditionType::{
-        Disabled, Drifted, Failing, Held, Orphaned, Rejected, Retaining, Skipping, Starting,
-        Waiting,
+        Disabled, Drifted, Failing, Held, Orphaned, Rejected, Retaining, RollingOut, Skipping,
+        Starting, Waiting,
     };
     let TaskStatus { task, hold, runs, stale, drift, skipped, waiting_for, starting, .. } = status;
     let new = StatusCondition::new;
     let all = [
         status.orphan.as_ref().map(|orphan| new(Orphaned, &orphan.describe())),
+        status.departure.map(|Departure { since, destroy_at }| {
+            let end = destroy_at
+                .map_or("`tfsync task delete -destroy` destroys it".to_owned(), |time| {
+                    format!("it is destroyed from {time:.0}")
+                });
+            new(Orphaned, &format!("orphaned, since its services are gone; {end}")).since(since)
+        }),
         (!task.enabled && status.orphan.is_none()).then(|| new(Disabled, "the task is disabled")),
         hold.as_ref().map(|hold| new(Held, &hold.reason).since(hold.since)),
         runs.first().and_then(|run| match run.outcome {
@@ -88,12 +97,15 @@ pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
             Outcome::Rejected => Some(new(Rejected, &run.error()?).since(run.end_time)),
             _ => None,
         }),
+        status.refusals.first().map(|why| new(Failing, why)),
         status.retention.as_ref().map(|it| new(Retaining, &it.describe()).since(it.since)),
         stale.as_ref().map(StatusCondition::stale),
         drift
             .as_ref()
             .map(|it| new(Drifted, &format!("drifted {}", it.plan.changes)).since(it.since)),
         (!skipped.is_empty()).then(|| new(Skipping, &format!("{} skipped", skipped.len()))),
+        (status.rollout == Some(RolloutLag::Waiting))
+            .then(|| new(RollingOut, "a change of its parent has not come to it yet")),
         (!waiting_for.is_empty()).then(|| {
             let names = Vec::from_iter(waiting_for.iter().map(|name| name.as_str()));
             new(Waiting, &format!("waiting for {}", names.join(", ")))

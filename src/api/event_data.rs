@@ -1,5 +1,6 @@
 //! The data of `/v1/events`. A member of a cluster reads these types from the other members too.
 
+use std::borrow::{Borrow, BorrowMut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,5 +73,17 @@ impl TaskEvent {
             runs: status.runs.iter().map(brief).collect(),
             status: Status::new(status, owner, false, Plans::Counted),
         }
+    }
+}
+
+impl Borrow<Status> for TaskEvent {
+    fn borrow(&self) -> &Status {
+        &self.status
+    }
+}
+
+impl BorrowMut<Status> for TaskEvent {
+    fn borrow_mut(&mut self) -> &mut Status {
+        &mut self.status
     }
 }

@@ -3,6 +3,7 @@
 //! `server` keeps the connections, `routes` lists each handler with the permission that it needs,
 //! and `guard` works out who asks and whether they have that permission.
 
+mod children;
 mod cluster;
 mod conditions;
 mod error;

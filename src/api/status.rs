@@ -82,6 +82,10 @@ pub async fn one(
     let NamedTask(name) = name.map_err(ApiError::bare)?;
     let found = daemon.status(name.clone()).await?;
     let found = found.ok_or_else(|| ApiError::no_such_task(name.as_str()).bare())?;
+    if found.task.for_each.is_some() {
+        let Json(mut all) = query.list(&daemon, &scope).await?;
+        return Ok(Json(all.remove_entry(&name).into_iter().collect()));
+    }
     let owner = scope.owner_info(&found, unreachable.map(|Extension(unreachable)| unreachable));
     let status = Status::new(found, owner, query.events, Plans::Shown);
     Ok(query.keep([(name, status)]))

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::children::{ChildrenSummary, RolloutState};
 use super::conditions::{self, StatusCondition};
 use super::error::ErrorDetail;
 use crate::driver::module_source;
@@ -66,6 +67,15 @@ pub struct Status {
     pub drift: Option<PendingPlan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphaned: Option<OrphanSummary>,
+    /// The task whose `for_each` has made this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub parent: Option<TaskName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutState>,
+    /// For a task with `for_each`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub children: Option<ChildrenSummary>,
     /// The dependencies that keep it queued.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
@@ -99,13 +109,17 @@ pub struct RetentionSummary {
     pub until: Option<Timestamp>,
 }
 
-/// What a task that is gone from the configuration has left.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
+/// What a task has left that is gone from the configuration, or whose services are gone.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct OrphanSummary {
     /// The number of its resources, if that is known.
     pub resources: Option<usize>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub applied_at: Option<Timestamp>,
+    /// From when `destroy_after` has it destroyed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub destroy_at: Option<Timestamp>,
 }
 
 /// A plan that has not been applied.
@@ -123,7 +137,7 @@ pub struct PendingPlan {
 }
 
 /// What a task is doing now.
-#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskPhase {
     Idle,
@@ -229,6 +243,15 @@ impl Status {
                 (TaskPhase::Retrying, at.and_then(|at| at.round(Unit::Millisecond)).ok())
             }
         };
+        let of_orphan = status.orphan.as_ref().map(|it| OrphanSummary {
+            resources: it.resource_count(),
+            applied_at: it.applied_at(),
+            destroy_at: None,
+        });
+        let (parent, is_parent) = (task.parent().cloned(), task.for_each.is_some());
+        let of_child = status
+            .departure
+            .map(|it| OrphanSummary { destroy_at: it.destroy_at, ..OrphanSummary::default() });
         Self {
             task_name: task.name.clone(),
             status: health,
@@ -261,9 +284,12 @@ impl Status {
                 until: it.until,
             }),
             drift: status.drift.map(|drift| pending(drift.since, &drift.plan)),
-            orphaned: status.orphan.map(|it| OrphanSummary {
-                resources: it.resource_count(),
-                applied_at: it.applied_at(),
+            orphaned: of_orphan.or(of_child),
+            parent,
+            rollout: status.rollout.map(RolloutState::from),
+            children: is_parent.then(|| ChildrenSummary {
+                refused: status.refusals,
+                ..ChildrenSummary::default()
             }),
             waiting_for: status.waiting_for,
         }

@@ -29,11 +29,12 @@ impl ModelCatalog {
         format!("{service}-{id}")
     }
 
-    /// It also ends an outage.
+    /// It also ends an outage. An instance's port is the number that its id starts with.
     pub fn set(&self, service: &str, ids: &[&str]) {
         let instance = |id: &&str| {
+            let port = id.trim_end_matches(char::is_alphabetic).parse().unwrap_or_default();
             let (id, name, address) = (Self::key(service, id), service.into(), "10.0.0.1".into());
-            Arc::new(Instance { id, name, address, ..Instance::default() })
+            Arc::new(Instance { id, name, address, port, ..Instance::default() })
         };
         let instances = ids.iter().map(instance).collect();
         self.contents.lock().unwrap().services.insert(service.to_owned(), instances);

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::Observation;
 use super::outages::{Outage, Outages};
 use crate::sensitive::redact_urls;
-use crate::task::{Data, InstanceView, Snapshot, Stale};
+use crate::task::{Data, InstanceView, Snapshot, SnapshotParts, Stale};
 
 /// Why a read gave no answer. The text says what went wrong and what to do, but not in which catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,9 +122,8 @@ impl Publisher {
         let reason = failure.as_ref().map(ReadFailure::reason);
         let before = self.channels.observed.borrow().snapshot.clone();
         let snapshot = snapshot.map(|snapshot| snapshot.viewed(&self.view));
-        let changed = snapshot.filter(|snapshot| Some(snapshot) != before.as_deref()).map(Arc::new);
-        // The selection and its digest are made here, so that the daemon's loop finds them ready.
-        changed.iter().for_each(|snapshot| _ = snapshot.selected().digest());
+        let changed = snapshot.filter(|snapshot| Some(snapshot) != before.as_deref());
+        let changed = changed.map(|snapshot| self.readied(snapshot, before.as_deref()));
         self.channels.observed.send_if_modified(|observed| {
             let stale = reason.map(|reason| Stale {
                 since: observed.stale.as_ref().map_or_else(Timestamp::now, |stale| stale.since),
@@ -143,6 +142,18 @@ impl Publisher {
             }
             answers
         });
+    }
+
+    /// Makes the selection and its digest, so that the daemon's loop finds them ready. The children
+    /// of a task need only those of their parts.
+    fn readied(&self, snapshot: Snapshot, before: Option<&Snapshot>) -> Arc<Snapshot> {
+        if let Some(by) = &self.view.for_each {
+            let parts = SnapshotParts::of(&snapshot, by, before.and_then(Snapshot::parts));
+            return Arc::new(snapshot.with_parts(parts));
+        }
+        let snapshot = Arc::new(snapshot);
+        _ = snapshot.selected().digest();
+        snapshot
     }
 }
 

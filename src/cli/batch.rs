@@ -7,12 +7,12 @@ use indicatif::MultiProgress;
 use super::args::Batch;
 use super::exit::{Code, ExitError, OrExit};
 use super::progress::Board;
+use super::selection::Selection;
 use super::setup;
 use crate::cluster;
 use crate::consul::kv::Kv;
 use crate::engine::batch::{self, Attempt, TaskFailure};
 use crate::engine::daemon::Ownership;
-use crate::engine::registry::RegisteredTask;
 use crate::machines;
 use crate::store::Store;
 use crate::task::Task;
@@ -22,15 +22,17 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
     let loaded = setup::configure(&args.config, &progress)?;
     let local = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
     let (store, registry) = setup::registered_tasks(&loaded, local).await.or_exit(Code::Failed)?;
-    let (tasks, disabled) = select(registry.tasks, &args.tasks)?;
-    if let (Some(task), false) = (disabled.first(), args.tasks.is_empty()) {
+    let (catalogs, stop) = (setup::catalogs(&loaded, None)?, setup::stop_on_signals_or_hangup()?);
+    let Selection { mut tasks, disabled, unfit, orphans } =
+        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, &[]).await?;
+    if let Some(task) =
+        disabled.iter().find(|task| args.tasks.iter().any(|it| it == task.name.as_str()))
+    {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
         return Err(Code::Failed.because(reason));
     }
-    let (catalogs, stop) = (setup::catalogs(&loaded, None)?, setup::stop_on_signals_or_hangup()?);
     let engine =
-        setup::engine(&loaded, catalogs, store.clone(), registry.orphans, stop.clone(), &progress)
-            .await?;
+        setup::engine(&loaded, catalogs, store.clone(), orphans, stop.clone(), &progress).await?;
     let mut session = None;
     if let Some(config) = &loaded.config.cluster {
         let kv = Kv::new(config).or_exit(Code::BadConfiguration)?;
@@ -46,7 +48,9 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
         false => Ok(Vec::new()),
     };
     let board = Board::new(&progress, "applying", tasks.len());
-    let results = batch::once(&engine, &tasks, &ownership.lease, |event| board.show(event)).await;
+    let mut results =
+        batch::once(&engine, &tasks, &ownership.lease, |event| board.show(event)).await;
+    unfit.add_to(&mut tasks, &mut results);
     if let Some(session) = session {
         session.end().await;
     }
@@ -64,22 +68,6 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
     let of_tasks = verdict(&tasks, &results).err().map(|it| format!("{}; ", it.message));
     let (of_tasks, troubles) = (of_tasks.unwrap_or_default(), troubles.join(", "));
     Err(Code::Failed.because(format!("{of_tasks}the machines are not in step: {troubles}")))
-}
-
-type Tasks = Vec<Arc<Task>>;
-
-/// The named tasks, or all: the enabled ones, and the others.
-pub fn select(all: Vec<RegisteredTask>, names: &[String]) -> Result<(Tasks, Tasks), ExitError> {
-    let all: Tasks = all.into_iter().map(|member| member.task).collect();
-    let known = || all.iter().map(|task| task.name.as_str());
-    if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {
-        let nearest = crate::words::nearest(name, known());
-        let hint = nearest.map(|near| format!("; the nearest is '{near}'")).unwrap_or_default();
-        return Err(Code::BadConfiguration.because(format!("task '{name}' does not exist{hint}")));
-    }
-    let named =
-        |task: &Arc<Task>| names.is_empty() || names.iter().any(|name| name == task.name.as_str());
-    Ok(all.into_iter().filter(named).partition(|task| task.enabled))
 }
 
 pub fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, ExitError> {

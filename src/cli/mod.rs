@@ -16,6 +16,7 @@ mod output;
 mod parse;
 mod progress;
 mod review;
+mod selection;
 mod setup;
 mod starter;
 mod task;

@@ -11,7 +11,7 @@ use crate::catalog::{Catalogs, Saved};
 use crate::config::{self, Loaded};
 use crate::consul::kv::Kv;
 use crate::driver::SetupError;
-use crate::engine::registry::{self, Orphan, Registry};
+use crate::engine::registry::{self, Offers, Orphan, Registry};
 use crate::engine::{AssemblyError, Engine, Stop};
 use crate::store::{Store, StoreError};
 use crate::{cluster, logging};
@@ -57,7 +57,8 @@ pub async fn registered_tasks(
             local
         }
     };
-    let registry = registry::load(&loaded.config.tasks, &loaded.rules, &store).await?;
+    let registry =
+        registry::load(&loaded.config.tasks, &loaded.rules, &store, &Offers::new()).await?;
     Ok((store, registry))
 }
 
@@ -68,7 +69,8 @@ pub async fn visit(loaded: &Loaded, has_snapshot: bool) -> Result<(Store, Regist
     match registered_tasks(loaded, local.clone()).await {
         Err(error @ StoreError::Unavailable(_)) if has_snapshot => {
             tracing::warn!(%error, "going on without the cluster's store");
-            let registry = registry::load(&loaded.config.tasks, &loaded.rules, &local).await;
+            let registry =
+                registry::load(&loaded.config.tasks, &loaded.rules, &local, &Offers::new()).await;
             Ok((local, registry.or_exit(Code::Failed)?))
         }
         result => result.or_exit(Code::Failed),

@@ -94,11 +94,13 @@ fn tied(tasks: &[Arc<Task>]) -> Vec<Vec<Arc<Task>>> {
 
     let places: HashMap<&TaskName, usize> = tasks.iter().map(|task| &task.name).zip(0..).collect();
     let (mut firsts, mut locks) = (Vec::from_iter(0..tasks.len()), HashMap::new());
+    // A task that depends on a parent depends on all its children.
+    let depended_on = BTreeSet::from_iter(tasks.iter().flat_map(|task| &task.depends_on));
     for (at, task) in tasks.iter().enumerate() {
         let sharer = task.lock.as_ref().map(|lock| *locks.entry(lock).or_insert(at));
-        for other in
-            task.depends_on.iter().filter_map(|name| places.get(name).copied()).chain(sharer)
-        {
+        let named =
+            task.depends_on.iter().chain(task.parent().filter(|it| depended_on.contains(it)));
+        for other in named.filter_map(|name| places.get(name).copied()).chain(sharer) {
             let (one, other) = (first_of(&firsts, at), first_of(&firsts, other));
             firsts[one.max(other)] = one.min(other);
         }

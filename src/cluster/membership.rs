@@ -205,10 +205,9 @@ impl Membership {
         }
 
         let is_overruled = |group: &mut Group| {
-            group
-                .tasks
-                .iter()
-                .any(|task| live.newest.overrules(&self.configuration, task.name.as_str()))
+            group.tasks.iter().any(|task| {
+                live.newest.overrules(&self.configuration, task.written_name().as_str())
+            })
         };
         let tasks: usize = groups.extract_if(.., is_overruled).map(|group| group.tasks.len()).sum();
         if self.occasion.is_none()

@@ -114,6 +114,8 @@ fn ignore_license(root: &mut Block) {
 fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
     let (mut names, mut states, mut dirs) = (HashMap::new(), HashMap::new(), HashMap::new());
     let mut roots = HashMap::new();
+    let sliced =
+        Vec::from_iter(tasks.iter().map(|it| &it.value).filter(|it| it.slice_size.is_some()));
     for Spanned { value: task, span } in tasks {
         let name = &task.name;
         if let Some(first) = names.insert(name, span) {
@@ -129,6 +131,10 @@ fn check_distinct(tasks: &[Spanned<Task>], report: &Report) {
             report.add(
                 error.help("`moved_from` must name a task that is gone, and only one task may"),
             );
+        } else if let Some(other) = sliced.iter().find(|it| it.reserves(task.state_name())) {
+            let error =
+                span.error(format!("a slice of task `{}` could have this name", other.name));
+            report.add(error.help("choose one that does not end in `-slice-` and a number"));
         } else if let Some(other) = dirs.insert(without_dots(&task.working_dir), name) {
             let error =
                 span.error(format!("tasks `{other}` and `{name}` have the same `working_dir`"));
@@ -150,8 +156,19 @@ pub fn real_root_state(task: &Task) -> Option<Digest> {
 fn check_dependencies(tasks: &[Spanned<Task>], report: &Report) {
     let graph = Graph::from_iter(tasks.iter().map(|it| (&it.value.name, &it.value.depends_on[..])));
     let names: Vec<&str> = graph.keys().map(|name| name.as_str()).collect();
+    let silent = tasks.iter().filter_map(|it| Some((&it.value.name, it.value.why_no_outputs()?)));
+    let silent = HashMap::<_, _>::from_iter(silent);
     for Spanned { value: task, span } in tasks {
         let (name, depends_on) = (&task.name, &task.depends_on);
+        if let Some((source, why)) =
+            task.output_sources().iter().find_map(|it| silent.get_key_value(it))
+        {
+            let error =
+                span.error(format!("task `{name}` cannot take the outputs of `{source}`: {why}"));
+            report.add(
+                error.help("move what both need to a third task, and have both depend on that"),
+            );
+        }
         let missing = depends_on.iter().filter(|other| !graph.contains_key(other));
         for missing in missing.take_while(|_| !report.is_full()) {
             let message = format!("task `{name}` depends on `{missing}`, which does not exist");

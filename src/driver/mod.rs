@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 pub use self::source::{
-    LocalSource, ModuleFiles, TaskSource, follows_a_ref, local_module_digest, local_path,
+    LocalSource, ModuleFiles, TaskSource, follows_a_ref, in_copy, local_module_digest, local_path,
     module_digest, module_source,
 };
 pub use self::state::{State, StateAccess, StateCopy};
@@ -88,6 +88,11 @@ pub trait Driver: Send + Sync {
     /// The names that start with `prefix` of the states that are kept where the job's is, and of
     /// those that this machine has a copy of. It changes nothing.
     async fn state_names(&self, job: &Job, prefix: &str) -> Result<Vec<String>, DriverError>;
+
+    /// Removes a state that has no resources, and all that the driver keeps for it.
+    async fn remove_state(&self, _job: &Job) -> Result<(), DriverError> {
+        Ok(())
+    }
 
     /// Where the driver keeps a copy of each task's last good state, unless a service does that.
     fn copies(&self) -> Option<&dyn StateCopies> {

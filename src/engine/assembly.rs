@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 use super::registry::Orphan;
-use super::runner::Commits;
+use super::runner::{Commits, Trials};
 use super::{Engine, Runner, Stop};
 use crate::catalog::{CatalogError, Catalogs};
 use crate::config::Loaded;
@@ -46,7 +47,9 @@ impl Engine {
             notifications: TaskTracker::new(),
             orphans: Arc::new(orphans),
             commits: Commits::default(),
+            trials: Trials::default(),
             is_daemon: false,
+            process: Uuid::new_v4(),
         };
         let paths: Arc<[PathBuf]> = paths.clone().into();
         Ok(Self { config, paths, rules: rules.clone(), catalogs, runner, stop })

@@ -65,6 +65,7 @@ pub async fn once(
     let policy = |task: &Task| Policy {
         lock: task.lock.clone(),
         after: task.links.upstream.clone(),
+        parent: task.parent().cloned(),
         ..Policy::default()
     };
     engine.take_newer_commits(tasks).await;
@@ -93,7 +94,9 @@ pub async fn inspect(
         let (inputs, _) = inputs.map_err(|error| failed(&task.name, &error))?;
         let request = RunRequest::new(task.clone(), inputs, &engine.stop.interrupt);
         let inspection = engine.runner.inspect(&request, Intent::Converge).await;
-        inspection.map(|it| it.review).map_err(|error| failed(&task.name, &error))
+        inspection
+            .map(|it| it.review.of_child(task, pipeline.is_gone()))
+            .map_err(|error| failed(&task.name, &error))
     };
     // A daemon that is running here goes on with the commits that it has, until it is reloaded.
     if !Store::is_in_use(&engine.config.working_dir) {
@@ -110,7 +113,7 @@ impl Engine {
     }
 }
 
-pub(super) fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> TaskFailure {
+pub fn failed(task_name: &TaskName, error: &impl std::fmt::Display) -> TaskFailure {
     tracing::error!(%task_name, %error, "task failed");
     TaskFailure::Failed(error.to_string())
 }

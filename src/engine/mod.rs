@@ -23,7 +23,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::assembly::AssemblyError;
 use self::pipeline::Pipeline;
-pub use self::runner::{ApplyEffect, Review, RunError, RunReport, RunRequest, Runner, hooks};
+pub use self::runner::{
+    ApplyEffect, Review, RolloutLag, RunError, RunReport, RunRequest, Runner, hooks,
+};
 pub use self::scheduler::Phase;
 use self::scheduler::Verdict;
 use crate::catalog::Catalogs;

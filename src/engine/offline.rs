@@ -1,5 +1,6 @@
 //! What can be done with tasks and catalogs alone. Only the variables for a root take Terraform.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,13 +10,14 @@ use tokio::sync::Semaphore;
 use super::Engine;
 use super::batch::{Attempt, failed};
 use super::pipeline::Pipeline;
+use super::registry::Offers;
 use super::runner::RunRequest;
 use crate::catalog::{CatalogError, Catalogs, Saved};
 use crate::config::Config;
 use crate::driver::{LocalSource, TaskSource, terraform};
 use crate::render::{self, Site};
 use crate::store::Store;
-use crate::task::{Lookup, MachineSet, Task};
+use crate::task::{Lookup, MachineSet, Task, TaskName};
 
 /// All that the queries of the tasks and sets see. A disabled task's are there if they can be read, so that a
 /// change which enables it can be reviewed.
@@ -46,6 +48,26 @@ pub async fn export(
         }
     }
     Ok(saved)
+}
+
+/// The keys that the catalogs offer to each of the tasks that has `for_each`, or why they do not say.
+pub async fn offers(
+    catalogs: &Catalogs,
+    config: &Config,
+    tasks: impl Iterator<Item = &Task>,
+) -> (Offers, BTreeMap<TaskName, CatalogError>) {
+    let read = async |task: &Task| {
+        let pipeline = Pipeline::open(task, catalogs, &config.driver);
+        (task.name.clone(), pipeline.refresh().await.map(|()| pipeline.offered()))
+    };
+    let (mut offers, mut errors) = (Offers::new(), BTreeMap::new());
+    for (name, offered) in join_all(tasks.filter(|task| task.for_each.is_some()).map(read)).await {
+        match offered {
+            Ok(offered) => offers.extend(offered.map(|it| (name, it))),
+            Err(error) => _ = errors.insert(name, error),
+        }
+    }
+    (offers, errors)
 }
 
 /// Writes each task's root module, or the variables for its `root`, into a directory of its name in

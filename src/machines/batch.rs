@@ -88,10 +88,9 @@ pub async fn inspect(
         }
         lines.extend(plan.waits.iter().map(|(id, why)| format!("  {id}: {why}")));
         let review = Review {
-            retained: None,
             plan: Plan { text: lines.join("\n"), changes_present, changes, ..Plan::default() },
             hold: plan.hold.map(|hold| hold.reason),
-            unjudged: None,
+            ..Review::default()
         };
         let review = unanswered.remove(&name).map_or(Ok(review), Err);
         (name, review)

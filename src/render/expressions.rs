@@ -11,7 +11,7 @@ use super::RenderError;
 use super::literal::Identifier;
 use super::variables::FedVariable;
 use crate::hcl2;
-use crate::task::{Outputs, Task, Values};
+use crate::task::{Generated, Outputs, Task, Values};
 
 #[derive(Serialize)]
 pub struct InputExpression {
@@ -43,11 +43,16 @@ pub fn of(task: &Task, fed: &[FedVariable]) -> Result<Vec<InputExpression>, Rend
 /// What each name stands for. `variables` has the reference to each of the task's variables, and to
 /// the outputs that it takes.
 pub fn scope<'a>(
+    generated: Option<&Generated>,
     fed: &'a [FedVariable],
     variables: &BTreeMap<&str, String>,
 ) -> BTreeMap<&'a str, String> {
     let mut scope = BTreeMap::from_iter(fed.iter().map(|it| (it.name, it.reference())));
     scope.extend(variables.get(Outputs::VARIABLE).map(|it| (Outputs::VARIABLE, it.clone())));
+    scope.extend(generated.map(|each| {
+        let [key, name] = [&each.key, &each.name()].map(|text| hcl2::quoted(text));
+        ("each", format!("{{ key = {key}, name = {name} }}"))
+    }));
     let entries = variables.iter().map(|(name, reference)| format!("\"{name}\" = {reference}"));
     scope.insert("var", format!("{{ {} }}", Vec::from_iter(entries).join(", ")));
     scope

@@ -13,7 +13,7 @@ use super::providers::ProviderBlock;
 use super::variables::FedVariable;
 use super::{INPUTS_MAIN, MAIN, RenderError, Site, TEMPLATES, expressions, task_variables};
 use crate::builtin;
-use crate::task::{MachineSet, Purpose, Task, Values};
+use crate::task::{Generated, MachineSet, Purpose, Task, Values};
 
 pub struct MainFile {
     /// Each piece is an [`Identifier`], an [`Attribute`], a checked expression or a comment line, so
@@ -23,6 +23,7 @@ pub struct MainFile {
     pub name: &'static str,
     fed: Vec<FedVariable>,
     variables: Vec<Identifier>,
+    generated: Option<Generated>,
 }
 
 impl MainFile {
@@ -73,7 +74,7 @@ impl MainFile {
         }))?;
         let input_names = expressions.iter().map(|it| it.name.as_str().to_owned()).collect();
         let name = if task.root.is_some() { INPUTS_MAIN } else { MAIN };
-        Ok(Self { context, input_names, name, fed, variables })
+        Ok(Self { context, input_names, name, fed, variables, generated: task.generated.clone() })
     }
 
     pub fn text(&self, marks: &Marks) -> Result<String, RenderError> {
@@ -90,7 +91,8 @@ impl MainFile {
         let mut variables = BTreeMap::from_iter(names.map(|name| (name, format!("var.{name}"))));
         variables.extend(marks::expressions(marks)?);
         let mut context = self.context.clone();
-        context.insert("scope", &expressions::scope(&self.fed, &variables));
+        context
+            .insert("scope", &expressions::scope(self.generated.as_ref(), &self.fed, &variables));
         context.insert("variables", &variables);
         context.insert("drops_ephemeral", &drops_ephemeral);
         Ok(TEMPLATES.render(self.name, &context)?)

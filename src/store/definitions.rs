@@ -49,7 +49,9 @@ impl Store {
         if self.revisions(new).await?.newest().is_none() {
             let objects = revisions.objects().into_iter().map(Fact::Object);
             let facts = Vec::from_iter(
-                [Fact::Revisions, Fact::Outputs, Fact::Removals].into_iter().chain(objects),
+                [Fact::Revisions, Fact::Outputs, Fact::Removals, Fact::Slices]
+                    .into_iter()
+                    .chain(objects),
             );
             let texts = storage.facts_of(&old_key, &facts).await?;
             let mut updates = Vec::from_iter(facts.into_iter().zip(texts));

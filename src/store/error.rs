@@ -40,7 +40,7 @@ pub enum StoreError {
     OlderMembers(BTreeSet<String>),
     #[error("this member does not own task '{0}'")]
     NotOwner(TaskName),
-    #[error("task '{task}' cannot be kept in the cluster's store: {reason}")]
+    #[error("task '{task}' cannot be kept in the store: {reason}")]
     Unfit { task: TaskName, reason: String },
     #[error(
         "the store {} cannot be moved into the cluster because of task '{task}': {reason}. Start \

@@ -26,6 +26,10 @@ pub enum Fact {
     Definition,
     /// What the task retains, and since when.
     Removals,
+    /// Which instances each of the task's slices has.
+    Slices,
+    /// How a generated task has fared with a new edition of its parent.
+    Rollout,
     Machine,
     Scale,
     /// Whether a set's machines are known to be all in the store.
@@ -53,7 +57,7 @@ impl Fact {
         match kind {
             KeyKind::Task => &[
                 Created, Switch, Baseline, Deleted, Revisions, Current, Outputs, Hold, Definition,
-                Removals, Lost,
+                Removals, Slices, Rollout, Lost,
             ],
             KeyKind::Machine => &[Machine, Revisions, Current, Outputs, Hold],
             KeyKind::Set => &[Scale, Surveyed, Lost],
@@ -96,6 +100,8 @@ impl fmt::Display for Fact {
             Self::Machine => "machine",
             Self::Definition => "definition",
             Self::Removals => "removals",
+            Self::Slices => "slices",
+            Self::Rollout => "rollout",
             Self::Scale => "scale",
             Self::Surveyed => "surveyed",
             Self::Lost => "lost",

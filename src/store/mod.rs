@@ -12,7 +12,9 @@ mod machines;
 mod object;
 mod recovery;
 mod revisions;
+mod rollout;
 mod shared;
+mod slices;
 mod sqlite;
 mod storage;
 #[cfg(test)]

@@ -10,6 +10,7 @@ use super::error::StoreError;
 use super::fact::{Fact, FactUpdate};
 use super::key::{KeyKind, StoreKey};
 use super::object::{self, PackedObject};
+use super::slices::StoredSlices;
 use crate::files::blocking;
 use crate::task::{
     Applied, AppliedDefinition, ApplyResult, Completion, Digest, Hold, InputIndex, InputObjects,
@@ -27,6 +28,7 @@ pub struct TaskRecord {
     pub hold: Option<Arc<Hold>>,
     pub revisions: Revisions,
     pub definition: Option<AppliedDefinition>,
+    pub slices: Option<StoredSlices>,
     /// When the cluster's store lost its data, if the task has no revision since.
     pub lost_at: Option<Timestamp>,
 }
@@ -105,8 +107,15 @@ impl Store {
     pub async fn record(&self, name: &TaskName) -> Result<TaskRecord, StoreError> {
         let key = self.kind.key(name);
         let storage = self.storage();
-        let facts = [Fact::Revisions, Fact::Current, Fact::Outputs, Fact::Hold, Fact::Definition];
-        let texts = storage.facts_of(&key, &facts).await?;
+        let facts = [
+            Fact::Revisions,
+            Fact::Current,
+            Fact::Outputs,
+            Fact::Hold,
+            Fact::Definition,
+            Fact::Slices,
+        ];
+        let mut texts = storage.facts_of(&key, &facts).await?;
         let revisions: Revisions =
             storage.decode(&key, Fact::Revisions, texts[0].as_deref())?.unwrap_or_default();
         let current = storage.decode(&key, Fact::Current, texts[1].as_deref())?;
@@ -122,7 +131,8 @@ impl Store {
         if let (Some(applied), Some(shared)) = (&mut applied, &self.shared) {
             shared.withheld.restore(&key, applied);
         }
-        Ok(TaskRecord { digest, applied, hold, revisions, definition, lost_at })
+        let slices = texts[5].take().map(StoredSlices);
+        Ok(TaskRecord { digest, applied, hold, revisions, definition, slices, lost_at })
     }
 
     pub async fn applied(&self, name: &TaskName) -> Result<Option<Applied>, StoreError> {

@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use super::spec::{ServiceSpec, TaskSpec};
 use super::{
-    Backoff, Digest, ExtraAttribute, Hook, Links, Query, RemovalPolicy, Schedule, Secret,
-    SourceLine, StringMap, TaskName, Values, Variable, Variables, secrets_in_expression,
+    Backoff, Digest, ExtraAttribute, Generated, Hook, Links, PinnedModule, Query, RemovalPolicy,
+    Schedule, Secret, SourceLine, StringMap, TaskName, Values, Variable, Variables,
+    secrets_in_expression,
 };
 use crate::sensitive;
 
@@ -24,6 +25,9 @@ pub struct Task {
     pub purpose: Purpose,
     /// The name that the task first had, if it has been renamed with `moved_from`.
     pub first_name: Option<TaskName>,
+    /// It is there if another task's `for_each` has made this one.
+    pub generated: Option<Generated>,
+    pub pinned_module: Option<PinnedModule>,
     /// The directory of the root module that it drives, if it has no `module`; absolute.
     pub root: Option<PathBuf>,
     /// Where each of its `inputs` is written.

@@ -21,6 +21,11 @@ impl Digest {
     pub fn short(self) -> u32 {
         u32::from_be_bytes([self.0[0], self.0[1], self.0[2], self.0[3]])
     }
+
+    /// As `short`, where a change that went unseen would be a missed apply.
+    pub fn long(self) -> u64 {
+        self.0[..8].iter().fold(0, |all, byte| all << 8 | u64::from(*byte))
+    }
 }
 
 struct Sink(Sha256);

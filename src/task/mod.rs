@@ -6,6 +6,7 @@ mod definition;
 mod digest;
 mod entry;
 mod expressions;
+mod generated;
 mod inputs;
 mod labels;
 mod last_apply;
@@ -16,6 +17,7 @@ mod machine;
 mod machine_set;
 mod name;
 mod outputs;
+mod parts;
 mod query;
 mod recorded_inputs;
 mod removal;
@@ -29,6 +31,7 @@ mod secret;
 mod select;
 mod signature;
 mod skipped;
+mod slices;
 mod snapshot;
 pub mod spec;
 mod state;
@@ -44,6 +47,7 @@ pub use definition::{
 pub use digest::Digest;
 pub use entry::by_key;
 pub use expressions::{redact_expressions, secrets_in_expression};
+pub use generated::{ForEach, Generated, PinnedModule, RolloutMark, TrialStep};
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use labels::Labels;
 pub use last_apply::LastApply;
@@ -56,6 +60,7 @@ pub use machine::{
 pub use machine_set::{Design, Lookup, MachineSet};
 pub use name::TaskName;
 pub use outputs::Outputs;
+pub use parts::SnapshotParts;
 pub use query::{
     Addresses, Objects, Pattern, Query, Selector, Subject, Variable, filters_by_health,
 };
@@ -73,6 +78,9 @@ pub use schedule::Schedule;
 pub use secret::Secret;
 pub use signature::{DaemonIdentity, ModuleIdentity, Signature};
 pub use skipped::Skipped;
+pub use slices::{
+    InstanceEndpoint, Slice, SliceAssignment, SliceLedger, SliceMembers, as_slice, inside_module,
+};
 pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
 pub use spec::{Approval, Guard, TaskSpec};
 pub use state::{ExpectedState, StateMismatch, StateRecord, StateSummary};

@@ -26,7 +26,7 @@ impl TaskName {
         &self.0
     }
 
-    /// `suffix` has only letters and digits, and the name leaves room for it.
+    /// `suffix` has only letters, digits, `_` and `-`, and the name leaves room for it.
     pub fn with_suffix(&self, suffix: &str) -> Self {
         Self(format!("{self}-{suffix}").into())
     }

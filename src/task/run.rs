@@ -65,6 +65,8 @@ pub enum Trigger {
     Reload,
     /// Its module has changed again, after an edit that may have been a checkout in progress.
     Module,
+    /// A change of its parent's module or definition has come to this child.
+    Rollout,
     Approval,
     /// The periodic plan.
     Drift,
@@ -126,6 +128,12 @@ pub struct Plan {
     /// How many of those go because the module no longer declares them, if the driver can tell.
     #[serde(skip)]
     pub undeclared: usize,
+    /// The resources that there are after it, if the driver can tell.
+    #[serde(skip)]
+    pub addresses: Vec<String>,
+    /// The slices whose plans it is the sum of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slices: Vec<u32>,
     /// The page that shows it, if a service such as HCP Terraform made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,

@@ -1,13 +1,13 @@
 //! Says which task last applied a state. It is written into the state as a root output, so a
 //! tfsync that has no record of that apply can still tell its own state from another's, and an
-//! edit from a change of the catalog. It holds no secret, and no change of the catalog changes it.
+//! edit from a change of the catalog. It holds no secret, and only that of a slice changes with the catalog.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Digest, Provider, Task, Watches, redact_expressions};
+use super::{Digest, InstanceEndpoint, Provider, Task, Watches, redact_expressions};
 use crate::sensitive::{redact, redact_urls};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct Signature {
     pub watches: Watches,
     /// `None` if `tfsync run` made the apply.
     pub daemon: Option<DaemonIdentity>,
+    /// The key and the endpoint of each instance in the state, if it is one of the task's slices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice: Option<Vec<(String, InstanceEndpoint)>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -50,8 +53,7 @@ impl Signature {
     /// The name of the root output.
     pub const OUTPUT: &str = "tfsync_signature";
 
-    /// `contents` are the digest and the number of a local module's files. `has_secrets` saves the
-    /// search for secrets in variables that are known to have none.
+    /// `has_secrets` saves the search for secrets in variables that are known to have none.
     pub fn of(task: &Task, contents: Option<(Digest, usize)>, has_secrets: bool) -> Self {
         let variables = match has_secrets {
             true => Digest::of(&Vec::from_iter(task.variables.iter().map(|(name, value)| {
@@ -69,17 +71,16 @@ impl Signature {
         }
         Self {
             format: Self::FORMAT,
-            module: ModuleIdentity {
-                source: redact_urls(task.source()).into_owned(),
-                version: task.version.clone(),
-                contents: contents.map(|(digest, _)| ModuleIdentity::shorten(digest)),
-                files: contents.map(|(_, files)| files),
-                commit: None,
-            },
+            module: ModuleIdentity::of(task, contents),
             settings: settings.short(),
             watches: Watches::of(task),
             daemon: None,
+            slice: None,
         }
+    }
+
+    pub fn of_slice(self, members: Vec<(String, InstanceEndpoint)>) -> Self {
+        Self { slice: Some(members), ..self }
     }
 
     /// The parts of the task that differ from those of `before`, in words.
@@ -103,6 +104,17 @@ fn shape(value: &Value) -> Value {
 }
 
 impl ModuleIdentity {
+    /// `contents` are the digest and the number of a local module's files.
+    pub fn of(task: &Task, contents: Option<(Digest, usize)>) -> Self {
+        Self {
+            source: redact_urls(task.source()).into_owned(),
+            version: task.version.clone(),
+            contents: contents.map(|(digest, _)| Self::shorten(digest)),
+            files: contents.map(|(_, files)| files),
+            commit: None,
+        }
+    }
+
     /// The digest of a module's files, as `contents` has it.
     pub fn shorten(contents: Digest) -> String {
         format!("{contents:?}")

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::entry::are_plain;
 use super::select::Selected;
-use super::{Continuity, Digest, InstanceView, Labels, Skipped, Variable};
+use super::{Continuity, Digest, InstanceView, Labels, Skipped, SnapshotParts, Variable};
 
 /// Data with its digest and its selection, each computed at most once however many tasks share it.
 #[derive(Clone, Debug)]
@@ -26,6 +26,7 @@ pub struct Snapshot {
     /// The statuses that its query takes, if that says.
     statuses: BTreeSet<Health>,
     continuity: Continuity,
+    parts: Option<Arc<SnapshotParts>>,
     pub(super) selection: OnceLock<Option<Selected>>,
 }
 
@@ -136,8 +137,29 @@ impl Snapshot {
             is_filtered_by_health: false,
             statuses,
             continuity,
+            parts: None,
             selection,
         }
+    }
+
+    /// A snapshot of the same query at the same moment, with other data and no gaps or hosts.
+    pub(super) fn with_data(&self, data: Data) -> Self {
+        let Self { is_filtered_by_health, continuity, .. } = *self;
+        Self {
+            is_filtered_by_health,
+            continuity,
+            statuses: self.statuses.clone(),
+            ..Self::new(data)
+        }
+    }
+
+    pub fn with_parts(self, parts: SnapshotParts) -> Self {
+        Self { parts: Some(Arc::new(parts)), ..self }
+    }
+
+    /// They are there if its query is that of a task with `for_each`.
+    pub fn parts(&self) -> Option<&SnapshotParts> {
+        self.parts.as_deref()
     }
 
     pub fn with_gaps(self, gaps: Vec<Skipped>) -> Self {

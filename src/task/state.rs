@@ -34,7 +34,7 @@ pub struct StateRecord {
 }
 
 /// The state that a task must still have.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExpectedState {
     pub time: Timestamp,
     /// `None` if all that is known is that there was a state.

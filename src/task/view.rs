@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Data, Health, Instance, Labels, StringMap};
+use super::{Data, ForEach, Health, Instance, Labels, StringMap};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct InstanceView {
     /// Empty if the task does not say, which takes the passing ones.
     pub statuses: BTreeSet<Health>,
     pub attributes: BTreeSet<ExtraAttribute>,
+    /// How its answers are split among a task's children.
+    pub for_each: Option<ForEach>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

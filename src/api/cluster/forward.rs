@@ -52,6 +52,13 @@ pub async fn to_task_owner(
             _ => Ok(next.run(request).await),
         },
         (TaskScope::All(cluster), Ok(NamedTask(name))) => {
+            // No member knows more of a parent than any other.
+            let status = daemon.status(name.clone()).await?;
+            if request.method() == Method::GET
+                && status.is_some_and(|it| it.task.for_each.is_some())
+            {
+                return Ok(next.run(request).await);
+            }
             ForwardedRequest::new(cluster, Resource::Task(daemon, name), permit, request, next)
                 .await?
                 .run()

@@ -1,5 +1,6 @@
 //! Lists of statuses, in which each status comes from its task's owner.
 
+use std::borrow::BorrowMut;
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
@@ -8,6 +9,7 @@ use tokio::time::timeout;
 use super::link::{ClusterLink, READ_TIMEOUT, others};
 use super::peers::{MAX_ANSWER, PeerError};
 use super::scope::{TaskScope, is_authoritative, owner_info};
+use crate::api::children;
 use crate::api::task_status::{OwnerInfo, Status};
 use crate::cluster::Member;
 use crate::engine::daemon::TaskStatus;
@@ -32,7 +34,7 @@ impl TaskScope {
 
     /// Each task's status from its owner's report, or else from `describe`. They are in the order
     /// of `local`, and tasks that only other members know come last.
-    pub fn merge<T: Clone>(
+    pub fn merge<T: Clone + BorrowMut<Status>>(
         &self,
         local: Vec<TaskStatus>,
         reports: &Reports<T>,
@@ -67,6 +69,9 @@ impl TaskScope {
             merged.push((name, shown));
         }
         merged.extend(claimed.into_iter().map(|(name, status)| (name.clone(), status.clone())));
+        if !matches!(self, Self::Own(_)) {
+            children::sum_up(merged.iter_mut().map(|(_, it)| it.borrow_mut()));
+        }
         merged
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! Only a task's owner knows its status, and only one member knows the machines. `forward` takes a
 //! request there, and `gather` and `relay` merge the owners' lists and events. A request makes one
-//! hop at most. A status that does not come from the task's owner is marked stale.
+//! hop at most, but for a parent's, which `children` takes on to their owners. A status that does not come from the task's owner is marked stale.
 
+mod children;
 mod forward;
 mod gather;
 mod link;

@@ -5,6 +5,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
 use super::authorize::Permit;
+use crate::api::cluster::ClusterLink;
 use crate::api::error::ApiError;
 use crate::api::error_code::ErrorCode;
 use crate::engine::daemon::Handle;
@@ -40,7 +41,9 @@ impl FromRequestParts<RouterState> for Handle {
         backend: &RouterState,
     ) -> Result<Self, ApiError> {
         let permit = Permit::from_request_parts(parts, backend).await?;
-        Ok(backend.daemon.on_behalf_of(permit.caller().clone()))
+        let cluster = parts.extensions.get::<Option<ClusterLink>>().cloned().flatten();
+        let forwarder = cluster.map(|it| it.forwarder(permit.caller().clone()));
+        Ok(backend.daemon.on_behalf_of(permit.caller().clone()).with_forwarder(forwarder))
     }
 }
 

@@ -38,10 +38,15 @@ pub async fn show(
     let mut registry = Registry::with_prefix("tfsync");
     totals.register(&mut registry);
     describe_tasks(&mut registry, &tasks);
-    let orphans = daemon.statuses().await?.iter().filter(|it| it.orphan.is_some()).count();
+    let orphans = daemon
+        .statuses()
+        .await?
+        .iter()
+        .filter(|it| it.orphan.is_some() || it.departure.is_some())
+        .count();
     registry.register(
         "orphaned_tasks",
-        "Tasks that are gone from the configuration, and have left resources",
+        "Tasks that have left the configuration with resources, or whose services are gone",
         gauge(orphans),
     );
     describe_catalogs(&mut registry, &catalogs);

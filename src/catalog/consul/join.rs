@@ -84,7 +84,11 @@ impl Join {
         self.catalogs.watch(&Query {
             datacenter: datacenter.clone(),
             namespace: namespace.clone(),
-            view: if has_instances { view.clone() } else { InstanceView::default() },
+            view: if has_instances {
+                InstanceView { for_each: None, ..view.clone() }
+            } else {
+                InstanceView::default()
+            },
             ..Query::new(catalog, subject)
         })
     }

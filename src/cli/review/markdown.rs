@@ -49,8 +49,13 @@ fn table(entries: &[&ReportEntry]) -> String {
             .review()
             .and_then(|it| it.hold.as_deref().or(it.retained.as_deref()).or(it.unjudged));
         let removal = matches!(entry.finding, Finding::Removed).then_some(report::REMOVED);
-        let remarks =
-            guards.into_iter().chain(removal).chain(entry.warnings.iter().map(String::as_str));
+        let remarks = entry
+            .review()
+            .and_then(|it| it.remark)
+            .into_iter()
+            .chain(guards)
+            .chain(removal)
+            .chain(entry.warnings.iter().map(String::as_str));
         let (name, guards) = (inline(&entry.label()), inline(&Vec::from_iter(remarks).join("; ")));
         let bold = if entry.status() <= ReviewResult::Removed { "**" } else { "" };
         let result = entry.status().word();
@@ -190,7 +195,7 @@ mod tests {
 
     fn planned(text: String, hold: Option<String>) -> Finding {
         let plan = Plan { text, changes_present: true, ..Plan::default() };
-        Finding::Planned(Review { plan, hold, unjudged: None, retained: None })
+        Finding::Planned(Review { plan, hold, ..Review::default() }.into())
     }
 
     /// The lines that a CommonMark parser finds outside fences.

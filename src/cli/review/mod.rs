@@ -11,10 +11,11 @@ use serde_json::json;
 use self::base::BaseComparison;
 use self::report::{Finding, Kind, ReportEntry};
 use super::args::{Batch, ConfigFlags, Render, ReportFormat, ReviewFlags};
-use super::batch::{select, verdict};
+use super::batch::verdict;
 use super::exit::{Code, ExitError, OrExit};
 use super::output::{self, say};
 use super::progress::Board;
+use super::selection::Selection;
 use super::setup;
 use crate::engine::{batch, offline};
 use crate::machines;
@@ -24,21 +25,23 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
     let loaded = setup::configure(&args.config, &progress)?;
     let (store, registry) =
         setup::visit(&loaded, flags.snapshot.catalog_snapshot.is_some()).await?;
-    let (tasks, disabled) = select(registry.tasks, &args.tasks)?;
     let base = flags.base.as_ref().map(|dir| base::load(dir, &loaded.paths)).transpose();
     let base = base.or_exit(Code::BadConfiguration)?;
+    let catalogs = setup::catalogs(&loaded, flags.snapshot.catalog_snapshot.as_deref())?;
+    let before = base.as_deref().unwrap_or_default();
+    let Selection { mut tasks, disabled, unfit, mut orphans } =
+        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, before).await?;
     let BaseComparison { removed, warnings } =
         base.map(|it| base::compare(it, &loaded.config.tasks)).unwrap_or_default();
-    let mut orphans = registry.orphans;
     orphans.retain(|orphan| removed.iter().all(|it| it.task.name != orphan.task.name));
-    let catalogs = setup::catalogs(&loaded, flags.snapshot.catalog_snapshot.as_deref())?;
     let stop = setup::stop_on_signals_or_hangup()?;
     let engine =
         setup::engine(&loaded, catalogs, store, [&orphans[..], &removed].concat(), stop, &progress)
             .await?;
 
     let board = Board::new(&progress, "planning", tasks.len());
-    let results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
+    let mut results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
+    unfit.add_to(&mut tasks, &mut results);
     let mut verdict = verdict(&tasks, &results);
     let sets = match args.tasks.is_empty() {
         true => machines::batch::inspect(&engine).await.or_exit(Code::Failed)?,
@@ -56,7 +59,7 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
         .map(|it| (&it.task, Finding::Orphaned(it.describe())));
     let gone = removed.iter().map(|it| (&it.task, Finding::Removed)).chain(orphaned);
     let all = all.chain(gone.filter(|_| args.tasks.is_empty())).map(|(task, finding)| {
-        let warnings = warnings.get(&task.name).map_or(&[][..], Vec::as_slice);
+        let warnings = warnings.get(task.written_name()).map_or(&[][..], Vec::as_slice);
         ReportEntry { kind: Kind::Task, name: &task.name, finding, warnings }
     });
     let sets = set_names.iter().zip(set_results);
@@ -82,11 +85,12 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
 pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Code, ExitError> {
     let loaded = setup::configure(&args.config, &MultiProgress::new())?;
     let (store, registry) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
-    let (mut tasks, disabled) = select(registry.tasks, &args.tasks)?;
-    if !args.tasks.is_empty() {
-        tasks.extend(disabled);
-    }
     let catalogs = setup::catalogs(&loaded, snapshot.catalog_snapshot.as_deref())?;
+    let Selection { mut tasks, disabled, unfit, .. } =
+        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, &[]).await?;
+    if !args.tasks.is_empty() {
+        tasks.extend(disabled.into_iter().filter(|task| task.for_each.is_none()));
+    }
     let mut engine = None;
     if tasks.iter().any(|task| task.root.is_some()) {
         let (stop, progress) = (setup::stop_on_signals_or_hangup()?, MultiProgress::new());
@@ -95,8 +99,9 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
                 .await?,
         );
     }
-    let results =
+    let mut results =
         offline::render(&catalogs, &store, &loaded.config, engine.as_ref(), &tasks, out).await;
+    unfit.add_to(&mut tasks, &mut results);
     for (task, _) in tasks.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
         say(&out.join(task.name.as_str()).to_string_lossy());
     }

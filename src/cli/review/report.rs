@@ -29,7 +29,7 @@ pub enum Kind {
 }
 
 pub enum Finding {
-    Planned(Review),
+    Planned(Box<Review>),
     Failed(String),
     Disabled,
     /// Only the base configuration has it.
@@ -70,7 +70,7 @@ impl Kind {
 impl<E: Display> From<Result<Review, E>> for Finding {
     fn from(result: Result<Review, E>) -> Self {
         let failed = |error: E| Self::Failed(mask(&error.to_string()).into_owned());
-        result.map_or_else(failed, Self::Planned)
+        result.map_or_else(failed, |review| Self::Planned(review.into()))
     }
 }
 
@@ -148,14 +148,16 @@ pub fn text(entries: &[ReportEntry]) -> String {
             Finding::Orphaned(description) => format!("{heading} is {description}\n\n"),
             Finding::Disabled => format!("{heading} is disabled, and was not inspected\n\n"),
             Finding::Failed(error) => format!("{heading} failed\n\n{}\n\n", error.trim()),
-            Finding::Planned(Review { plan, hold, unjudged, retained }) => {
+            Finding::Planned(review) => {
+                let Review { plan, hold, unjudged, retained, remark } = &**review;
                 let held = |why| format!("A guard would hold {} '{name}': {why}.\n\n", kind.noun());
                 let link = plan.url.iter().map(|url| format!("The run is at {url}\n\n"));
                 let unjudged = unjudged.map(|why| format!("{why}.\n\n"));
                 let retained = retained.iter().map(|what| format!("Task '{name}' {what}.\n\n"));
                 let remarks = hold.iter().map(held).chain(retained).chain(unjudged).chain(link);
                 let remarks = String::from_iter(remarks);
-                format!("{heading}\n\n{}\n\n{remarks}", plan.text.trim())
+                let remark = remark.map(|it| format!(" {it}")).unwrap_or_default();
+                format!("{heading}{remark}\n\n{}\n\n{remarks}", plan.text.trim())
             }
         };
         found
@@ -198,6 +200,7 @@ pub fn json(entries: &[ReportEntry]) -> Value {
             "hold": review.and_then(|review| review.hold.as_ref()),
             "retained": review.and_then(|review| review.retained.as_ref()),
             "unjudged": review.and_then(|review| review.unjudged),
+            "remark": review.and_then(|review| review.remark),
             "url": review.and_then(|review| review.plan.url.as_ref()),
         }));
     }

@@ -19,6 +19,7 @@ pub fn check(task: &Task, at: &Location) {
     let fed = task.inputs.iter().filter(|input| input.role.reaches_module());
     let mut known = Vec::from_iter(fed.map(|input| input.variable.name()));
     known.extend(task.takes_outputs.then_some(Outputs::VARIABLE));
+    known.extend(task.for_each.as_ref().map(|_| "each"));
     known.push("var");
     for (name, source) in expressions {
         let (span, source) = (at.at(name).span(), source.as_str().unwrap_or_default());

@@ -104,6 +104,7 @@ fn input(
         feed.query.view = InstanceView {
             statuses: block.statuses.iter().copied().collect(),
             attributes: block.attributes.iter().copied().collect(),
+            for_each: None,
         };
         feed
     });

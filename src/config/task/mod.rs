@@ -9,6 +9,7 @@ pub mod machine_set;
 mod options;
 mod pattern;
 mod safety;
+mod scale;
 mod services;
 mod source;
 mod variable_files;
@@ -27,7 +28,9 @@ use super::syntax::{Span, SyntaxNode};
 use super::{Backend, Host, Report, buffer, cloud};
 use crate::files::without_dots;
 use crate::task::spec::{SET_KEYS, SpecBlock, TASK_KEYS};
-use crate::task::{BufferPeriod, Links, Purpose, RemovalPolicy, Task, TaskName, TaskSpec};
+use crate::task::{
+    BufferPeriod, Links, Purpose, RemovalPolicy, Task, TaskName, TaskSpec, Variable,
+};
 
 pub struct TaskContext {
     pub host: Host,
@@ -54,6 +57,7 @@ pub fn decode(
     let at = positions.root(report);
     let task = resolve(TaskSpec::from_values(&values), &at, context, files);
     expressions::check(&task, &at.at("inputs"));
+    scale::check(&task, &at, context);
     if task.root.is_none() {
         let key = if task.moved_from.is_some() { "moved_from" } else { "name" };
         context.check_workspace(task.state_name(), &at.at(key).span(), report);
@@ -90,7 +94,11 @@ pub fn from_recipe(
 }
 
 fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &VariableFiles) -> Task {
-    let inputs = inputs::resolve(&spec, at, context);
+    let mut inputs = inputs::resolve(&spec, at, context);
+    let of_services = inputs.iter_mut().filter(|input| input.variable == Variable::Services);
+    for feed in of_services.flat_map(|input| &mut input.feeds) {
+        feed.query.view.for_each.clone_from(&spec.for_each);
+    }
     safety::check_guard(&spec.guard, &inputs, &at.at("guard"));
     let schedule = spec.condition.schedule.as_ref().and_then(|it| it.cron.clone());
     let own_buffer = at.at("buffer_period");
@@ -103,6 +111,8 @@ fn resolve(spec: TaskSpec, at: &Location, context: &TaskContext, files: &Variabl
         expression_lines: expressions::lines(&spec, &at.at("inputs")),
         purpose: Purpose::Catalog,
         first_name: spec.moved_from.clone(),
+        generated: None,
+        pinned_module: None,
         providers: context.providers.select(&spec.providers, &at.at("providers")),
         variables: variables::resolve(&spec, at, &inputs, &context.host, files),
         working_dir: match &spec.working_dir {

@@ -193,8 +193,8 @@ impl<'a> RunFollower<'a> {
             resources: self.resources,
             // The service counts a replacement as an addition and a destruction.
             deleted: changes.destroy.saturating_sub(changes.add),
-            undeclared: 0,
             url,
+            ..Plan::default()
         }
     }
 

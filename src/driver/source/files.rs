@@ -12,7 +12,7 @@ use crate::files::without_dots;
 use crate::task::{Digest, Purpose, Task};
 
 /// Larger files count by size and time, so that a bundled artefact does not slow every run.
-const MAX_HASHED_BYTES: u64 = 1 << 20;
+pub const MAX_HASHED_BYTES: u64 = 1 << 20;
 
 /// For each file of a module, by its path from there, a text that changes when the file does.
 pub type ModuleFiles = BTreeMap<PathBuf, String>;

@@ -1,5 +1,6 @@
 //! A task's module or root: where it is, what it declares, and whether it has changed.
 
+mod copy;
 mod declarations;
 mod files;
 mod git;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+pub use self::copy::in_copy;
 pub use self::declarations::{
     ConfigurationFile, Declarations, blocks, configuration, is_loaded_values, is_terraform,
     labelled,
@@ -50,13 +52,19 @@ pub fn local_path(task: &Task) -> Option<PathBuf> {
     let of_module =
         || std::path::absolute(&task.module).ok().filter(|_| is_local_source(&task.module));
     // `..` is taken out by name, as CTS does, so that both write the same source.
-    task.root.clone().or_else(|| Some(without_dots(&of_module()?)))
+    task.root.clone().or_else(|| copy_in_use(task)).or_else(|| Some(without_dots(&of_module()?)))
+}
+
+fn copy_in_use(task: &Task) -> Option<PathBuf> {
+    task.pinned_module.as_ref()?.dir.clone()
 }
 
 /// The source as people know it, with a relative path made absolute.
 pub fn module_source(task: &Task) -> String {
     match local_path(task) {
-        Some(path) if !task.module.starts_with('/') => path.to_string_lossy().into_owned(),
+        Some(path) if !task.module.starts_with('/') || copy_in_use(task).is_some() => {
+            path.to_string_lossy().into_owned()
+        }
         _ => task.module.clone(),
     }
 }

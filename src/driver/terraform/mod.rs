@@ -161,6 +161,13 @@ impl Driver for Terraform {
         Ok(Vec::from_iter(names))
     }
 
+    async fn remove_state(&self, job: &Job) -> Result<(), DriverError> {
+        self.in_task_dir(job, |session| session.delete_workspace().boxed()).await?;
+        self.remove(&job.task)?;
+        let dir = &job.task.working_dir;
+        Ok(std::fs::remove_dir_all(dir).map_err(files::cannot("remove", dir))?)
+    }
+
     fn copies(&self) -> Option<&dyn StateCopies> {
         Some(self)
     }

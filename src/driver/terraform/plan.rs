@@ -20,6 +20,8 @@ pub struct PlanSummary {
     pub deleted: usize,
     /// How many of those the module no longer declares.
     pub undeclared: usize,
+    /// The resources that there are afterwards.
+    pub addresses: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +44,8 @@ struct PlanJson {
 
 #[derive(Deserialize)]
 struct PlannedResource {
+    #[serde(default)]
+    address: String,
     mode: String,
     previous_address: Option<IgnoredAny>,
     action_reason: Option<String>,
@@ -105,6 +109,10 @@ pub fn summary(json: &[u8]) -> serde_json::Result<PlanSummary> {
         it.action_reason.as_deref() == Some("delete_because_no_resource_config")
     };
     let (undeclared, deleted) = (deleted.clone().filter(is_undeclared).count(), deleted.count());
+    let staying = managed
+        .clone()
+        .filter(|it| it.change.actions != ["delete"] && it.change.actions != ["forget"]);
+    let addresses = staying.map(|it| it.address.clone()).collect();
     for action in managed.flat_map(|resource| &resource.change.actions) {
         match action.as_str() {
             "create" => changes.add += 1,
@@ -121,7 +129,7 @@ pub fn summary(json: &[u8]) -> serde_json::Result<PlanSummary> {
         || plans_outputs
             && plan.output_changes.iter().any(|(name, it)| name != Signature::OUTPUT && acts(it))
         || plan.resource_changes.iter().any(|it| acts(&it.change) || it.previous_address.is_some());
-    Ok(PlanSummary { changes, changes_present, resources, deleted, undeclared })
+    Ok(PlanSummary { changes, changes_present, resources, deleted, undeclared, addresses })
 }
 
 #[cfg(test)]

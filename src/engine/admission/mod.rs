@@ -223,6 +223,7 @@ impl Candidate<'_> {
     fn must_be_planned(&self) -> bool {
         self.fault().is_some()
             || self.suspicion().is_some()
+            || self.state.is_some_and(|state| state.needs_plan)
             || self.objection().is_some()
             || self.inputs.findings().objection.is_some()
             || self.task.guard.reads_plans()

@@ -6,7 +6,7 @@ use crate::config::test_task;
 
 const CHANGE: Operation = Operation::Converge(Trigger::Change);
 
-static SOUND: Assessment = Assessment { fault: None, suspicion: None };
+static SOUND: Assessment = Assessment { fault: None, suspicion: None, needs_plan: false };
 
 /// All that a candidate borrows.
 struct Situation {
@@ -126,7 +126,7 @@ fn an_edit_is_held_only_for_the_deletions_that_it_causes_itself() {
     };
     let judge = |asks_less, plan: &Plan, plan_of_edit| {
         let suspicion = Some(Suspicion::Edit { parts: "module".to_owned(), asks_less });
-        let state = Assessment { fault: None, suspicion };
+        let state = Assessment { fault: None, suspicion, needs_plan: false };
         decision(Candidate {
             state: Some(&state),
             plan: Some(plan),

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::live::Live;
 use super::permit::RunPermit;
+use super::tasks::Cause;
 use super::{Daemon, Handle, Inspection, Stopped};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
@@ -100,6 +101,10 @@ impl Handle {
         if let Some(orphan) = self.orphan(&name).await?.filter(|_| intent == Intent::Destroy) {
             return self.inspect_orphan(orphan).await;
         }
+        if self.is_parent(&name).await? {
+            self.generate_now(&name).await?;
+            return self.inspect_children(self.tasks_of(&name).await?, intent).await;
+        }
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
         self.plan(self.request_now(&name).await?.0, intent).await
     }
@@ -110,6 +115,12 @@ impl Handle {
             let Apply::Now(inspected) = apply else {
                 return daemon.switch(name, Some(Begin::Now(Trigger::Enable))).await;
             };
+            if daemon.is_parent(&name).await? {
+                daemon.generate_now(&name).await?;
+                daemon.confirm_children(&name, inspected).await?;
+                daemon.switch(name.clone(), Some(Begin::Now(Trigger::Enable))).await?;
+                return daemon.sync_children(&name, None).await;
+            }
             let mut permit = daemon.fresh_permit(&name).await?;
             confirm(&permit, inspected).await?;
             daemon
@@ -129,12 +140,17 @@ impl Handle {
 
     /// Applies the task, whether or not anything has changed.
     pub async fn run(&self, name: TaskName) -> Result<Run, CommandError> {
-        self.detached(async move |daemon| {
-            let mut permit = daemon.fresh_permit(&name).await?;
-            must_be_enabled(&permit.request.task)?;
-            Ok(permit.converge(Trigger::Request, true).await)
+        self.detached(async move |daemon| match daemon.is_parent(&name).await? {
+            true => daemon.run_children(&name).await,
+            false => daemon.run_task(&name).await,
         })
         .await
+    }
+
+    pub(super) async fn run_task(&self, name: &TaskName) -> Result<Run, CommandError> {
+        let mut permit = self.fresh_permit(name).await?;
+        must_be_enabled(&permit.request.task)?;
+        Ok(permit.converge(Trigger::Request, true).await)
     }
 
     /// The task's runs, newest first.
@@ -179,10 +195,13 @@ impl Handle {
         if was == enabled && is_own {
             return Ok(());
         }
-        let store = self.engine().await?.runner.store;
-        store.set_switch(&name, Some(Switch { enabled, written })).await?;
+        let engine = self.engine().await?;
+        engine.runner.store.set_switch(&name, Some(Switch { enabled, written })).await?;
         tracing::info!(task_name = %name, "task {}", if enabled { "enabled" } else { "disabled" });
-        Ok(self.ask(move |daemon| daemon.switch(name, begin)).await?)
+        match self.is_parent(&name).await? {
+            true => self.follow_registry(engine, Cause::Edit).await,
+            false => Ok(self.ask(move |daemon| daemon.switch(name, begin)).await?),
+        }
     }
 
     pub(super) async fn plan(
@@ -295,6 +314,11 @@ impl Daemon {
         inputs: Result<Inputs, MissingInput>,
     ) -> Result<RunRequest, CommandError> {
         let name = &task.name;
+        if task.for_each.is_some() {
+            return Err(CommandError::Conflict(format!(
+                "task '{name}' has no state of its own; name one of its children"
+            )));
+        }
         let inputs = inputs.map_err(|missing| match missing {
             MissingInput::Answer => CommandError::Unavailable(format!(
                 "the catalog has not answered for task '{name}' yet"

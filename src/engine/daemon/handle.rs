@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Semaphore, broadcast, mpsc, oneshot, watch};
 
 use super::live::Live;
-use super::{Daemon, Message, TaskStatus};
+use super::{Daemon, Forwarder, Message, TaskStatus};
 use crate::engine::Phase;
 use crate::engine::registry::TaskLife;
 use crate::task::{Caller, Run, Stale, TaskName};
@@ -17,6 +17,8 @@ pub struct Handle {
     inbox: mpsc::UnboundedSender<Message>,
     /// Who asks for the commands that are given through this handle.
     pub(super) caller: Caller,
+    /// The way to the children that other members of a cluster own.
+    pub(super) forwarder: Option<Forwarder>,
     /// Inspections need no permit, since they touch nothing. This limits their number instead.
     pub(super) inspections: Arc<Semaphore>,
     /// Held from a write to the store until the loop has heard of it, so that both see one order.
@@ -54,12 +56,19 @@ impl Handle {
         let (inbox, receiver) = mpsc::unbounded_channel();
         let inspections = Arc::new(Semaphore::new(inspections.min(Semaphore::MAX_PERMITS)));
         let (activity, ended_runs) = (watch::Sender::new(()), broadcast::Sender::new(ENDED_RUNS));
-        let (caller, edits, reloads) = Default::default();
-        (Self { inbox, caller, inspections, edits, activity, reloads, ended_runs }, receiver)
+        let (caller, forwarder, edits, reloads) = Default::default();
+        (
+            Self { inbox, caller, forwarder, inspections, edits, activity, reloads, ended_runs },
+            receiver,
+        )
     }
 
     pub fn on_behalf_of(&self, caller: Caller) -> Self {
         Self { caller, ..self.clone() }
+    }
+
+    pub fn with_forwarder(self, forwarder: Option<Forwarder>) -> Self {
+        Self { forwarder, ..self }
     }
 
     /// Wakes whenever `statuses` or `catalogs` may have something new to say.
@@ -134,7 +143,7 @@ impl Daemon {
     fn status(&self, live: &Live) -> Option<TaskStatus> {
         let phase = self.scheduler.phase(&live.task.name).unwrap_or(Phase::Idle);
         let waiting_for = match phase {
-            Phase::Queued => {
+            Phase::Queued if live.task.for_each.is_none() => {
                 let silent =
                     |name: &&TaskName| self.tasks.get(name).is_none_or(|it| it.outputs.is_none());
                 let mut names = BTreeSet::from_iter(self.scheduler.waiting_for(&live.task.name));

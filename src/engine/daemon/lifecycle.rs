@@ -12,16 +12,18 @@ use super::commands::{confirm, succeeded};
 use super::live::Live;
 use super::memory::Memory;
 use super::permit::RunPermit;
-use super::tasks::forget;
+use super::tasks::{Cause, forget};
 use super::{Apply, CommandError, Daemon, Handle, Inspection};
 use crate::catalog::CatalogError;
 use crate::driver::Intent;
 use crate::engine::pipeline::Pipeline;
-use crate::engine::registry::{Occupancy, Origin, RegisteredTask, TaskLife, inherit_state};
+use crate::engine::registry::{
+    Generation, Occupancy, Origin, RegisteredTask, TaskLife, inherit_state,
+};
 use crate::engine::runner::RunError;
 use crate::engine::scheduler::{Begin, Event};
 use crate::store::{Created, Forget, Store, StoreError};
-use crate::task::{Digest, Outcome, Task, TaskName, Trigger};
+use crate::task::{Digest, Generated, Outcome, Task, TaskName, Trigger};
 
 impl Handle {
     /// Plans a task that does not exist. `block` is a `task` block in JSON.
@@ -30,6 +32,11 @@ impl Handle {
         let task = Arc::new(self.ask(|daemon| daemon.make_room(task)).await??);
         let pipeline = self.engine().await?.pipeline(&task);
         pipeline.refresh().await.map_err(unanswered)?;
+        if task.for_each.is_some() {
+            let inspection =
+                self.inspect_children(first_children(&task, &pipeline), Intent::Converge).await?;
+            return Ok((task, inspection));
+        }
         let planned = task.clone();
         let request = self.ask(move |daemon| {
             let (precedent, mut record) = Default::default();
@@ -51,7 +58,14 @@ impl Handle {
                 let name = task.name.clone();
                 daemon.ask(move |daemon| daemon.remove(&name)).await?;
             }
-            created.map(|()| task)
+            created?;
+            if task.for_each.is_some() {
+                daemon.follow_edits().await?;
+                if task.enabled && matches!(apply, Apply::Now(_)) {
+                    daemon.sync_children(&task.name, None).await?;
+                }
+            }
+            Ok(task)
         })
         .await
     }
@@ -62,17 +76,31 @@ impl Handle {
             if let Some(orphan) = daemon.orphan(&name).await? {
                 return daemon.forget_orphan(orphan).await;
             }
-            let _edit = daemon.edits.lock().await;
-            daemon.must_be_removable(&name).await?;
-            let about = |live: &mut Live| (live.task.clone(), live.origin, live.life);
-            let (task, origin, life) = daemon.with_task(name.clone(), about).await?;
-            if life == TaskLife::Deleted {
-                return Ok(());
-            }
-            forget(&daemon.engine().await?, &task, origin).await?;
-            Ok(daemon.ask(move |daemon| daemon.dismiss(&name)).await?)
+            daemon.delete_task(name).await
         })
         .await
+    }
+
+    pub(super) async fn delete_task(&self, name: TaskName) -> Result<(), CommandError> {
+        let _edit = self.edits.lock().await;
+        self.must_be_removable(&name).await?;
+        let about = |live: &mut Live| (live.task.clone(), live.origin, live.life);
+        let (task, origin, life) = self.with_task(name.clone(), about).await?;
+        if life == TaskLife::Deleted {
+            return Ok(());
+        }
+        forget(&self.engine().await?, &task, origin).await?;
+        self.ask(move |daemon| daemon.dismiss(&name)).await?;
+        if task.for_each.is_some() {
+            self.follow_registry(self.engine().await?, Cause::Edit).await?;
+            let daemon = self.clone();
+            tokio::spawn(async move {
+                if let Err(error) = daemon.forget_children(task.name.clone()).await {
+                    tracing::error!(task_name = %task.name, %error, "cannot forget the task's children");
+                }
+            });
+        }
+        Ok(())
     }
 
     /// Destroys the task's resources and then deletes it. The task is disabled first, so if this
@@ -86,24 +114,49 @@ impl Handle {
             if let Some(orphan) = daemon.orphan(&name).await? {
                 return daemon.destroy_orphan(orphan, inspected).await;
             }
+            if !daemon.is_parent(&name).await? {
+                return daemon.destroy_task(&name, inspected).await;
+            }
             daemon.must_be_removable(&name).await?;
-            let mut permit = daemon.fresh_permit(&name).await?;
-            confirm(&permit, inspected).await?;
-            permit.runner.check_destroy(&permit.request).await?;
-            daemon.switch(name.clone(), None).await?;
-            let report = permit.runner.destroy(&permit.request).await;
-            succeeded(&name, &permit.note(report))?;
-            daemon.delete(name.clone()).await.map_err(|error| {
-                CommandError::Failed(format!(
-                    "task '{name}' was destroyed, but not deleted: {error}"
-                ))
-            })
+            daemon.destroy_children(&name, inspected).await?;
+            daemon.delete_destroyed(&name).await
         })
         .await
     }
 
+    pub(super) async fn destroy_task(
+        &self,
+        name: &TaskName,
+        inspected: Option<Digest>,
+    ) -> Result<(), CommandError> {
+        self.must_be_removable(name).await?;
+        let mut permit = self.fresh_permit(name).await?;
+        // The catalog has been read again, and may have a child's services after all.
+        self.must_be_removable(name).await?;
+        confirm(&permit, inspected).await?;
+        permit.runner.check_destroy(&permit.request).await?;
+        self.switch(name.clone(), None).await?;
+        let report = permit.runner.destroy(&permit.request).await;
+        succeeded(name, &permit.note(report))?;
+        self.delete_destroyed(name).await
+    }
+
+    async fn delete_destroyed(&self, name: &TaskName) -> Result<(), CommandError> {
+        self.delete_task(name.clone()).await.map_err(|error| {
+            CommandError::Failed(format!("task '{name}' was destroyed, but not deleted: {error}"))
+        })
+    }
+
     async fn must_be_removable(&self, name: &TaskName) -> Result<(), CommandError> {
-        self.with_task(name.clone(), |_| ()).await?;
+        let would_return = |live: &mut Live| {
+            live.task.parent().cloned().filter(|_| live.written_enabled && !live.pipeline.is_gone())
+        };
+        if let Some(parent) = self.with_task(name.clone(), would_return).await? {
+            return Err(CommandError::Conflict(format!(
+                "task '{parent}' would generate task '{name}' again, since its services are \
+                 registered; deregister them, or disable this task"
+            )));
+        }
         let task = name.clone();
         match self.ask(move |daemon| daemon.dependents(&task)).await?.first() {
             Some(other) => {
@@ -147,25 +200,20 @@ impl Handle {
         if task.takes_outputs || matches!(apply, Apply::Now(_)) {
             self.sync_upstream(&name).await?;
         }
-        let mut permit = self.permit(&name).await?;
-        permit.runner.validate(&permit.request).await.map_err(|error| match error {
-            RunError::Store(error) => error.into(),
-            _ => CommandError::Invalid(error.to_string()),
-        })?;
-        match (apply, task.enabled) {
-            (Apply::Now(inspected), true) => {
-                confirm(&permit, inspected).await?;
-                apply_first(&mut permit).await?;
-            }
-            // Any stored hold belongs to an earlier task of this name.
-            _ => store.set_hold(&name, None).await?,
+        let mut permit = None;
+        if task.for_each.is_none() {
+            check_or_apply(permit.insert(self.permit(&name).await?), apply).await?;
+        } else if let Apply::Now(Some(inspected)) = apply {
+            self.confirm_each(&first_children(task, pipeline), inspected).await?;
         }
 
         let _edit = self.edits.lock().await;
-        let (enabled, baseline) = (task.enabled, permit.request.inputs.trigger());
-        let waits = enabled && matches!(apply, Apply::Later);
+        let baseline =
+            permit.as_ref().map(|it| it.request.inputs.trigger()).filter(|_| task.enabled);
         let created = Created { time: Timestamp::now(), block };
-        store.set_created(&name, Some(created), waits.then_some(baseline)).await?;
+        store
+            .set_created(&name, Some(created), baseline.filter(|_| matches!(apply, Apply::Later)))
+            .await?;
         tracing::info!(task_name = %name, "task created");
         Ok(self.send(move |daemon| {
             if let Some(live) = daemon.tasks.get_mut(&name) {
@@ -173,11 +221,32 @@ impl Handle {
                 let task = live.task.clone();
                 daemon.succeed_orphan(&task);
             }
-            if enabled {
+            if let Some(baseline) = baseline {
                 daemon.tell(Event::Enabled(name, Begin::OnChange(baseline)));
             }
         })?)
     }
+}
+
+async fn check_or_apply(permit: &mut RunPermit, apply: Apply) -> Result<(), CommandError> {
+    permit.runner.validate(&permit.request).await.map_err(|error| match error {
+        RunError::Store(error) => error.into(),
+        _ => CommandError::Invalid(error.to_string()),
+    })?;
+    match (apply, permit.request.task.enabled) {
+        (Apply::Now(inspected), true) => {
+            confirm(permit, inspected).await?;
+            apply_first(permit).await
+        }
+        // Any stored hold belongs to an earlier task of this name.
+        _ => Ok(permit.runner.store.set_hold(&permit.request.task.name, None).await?),
+    }
+}
+
+/// The children that a parent would have, were it created now.
+fn first_children(parent: &Task, pipeline: &Pipeline) -> Vec<Arc<Task>> {
+    let keys = pipeline.offered().map(|it| it.keys).unwrap_or_default();
+    parent.children(keys.iter().take(Generated::LIMIT)).into_iter().map(Arc::new).collect()
 }
 
 /// A task that is held counts as applied here, since it must exist to be approved.
@@ -230,8 +299,13 @@ impl Daemon {
     pub(super) fn add_unlisted(&mut self, task: Task) -> (Arc<Task>, Pipeline) {
         let task = Arc::new(task);
         let (origin, written_enabled) = (Origin::Api, task.enabled);
-        let registration =
-            RegisteredTask { task: task.clone(), origin, written_enabled, baseline: None };
+        let registration = RegisteredTask {
+            task: task.clone(),
+            origin,
+            written_enabled,
+            baseline: None,
+            generation: Generation::default(),
+        };
         self.add(registration, TaskLife::Creating, Memory::default());
         if !task.depends_on.is_empty() {
             self.relink();

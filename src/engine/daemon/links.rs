@@ -31,7 +31,10 @@ impl Daemon {
     pub(super) fn begin_in_order(&mut self, mut beginnings: Vec<(TaskName, Begin)>) {
         beginnings.sort_by_key(|(name, _)| self.tasks[name].task.links.depth());
         for (name, begin) in beginnings {
-            if self.tasks[&name].task.enabled {
+            let task = &self.tasks[&name].task;
+            if task.for_each.is_some() {
+                self.observe_parent(&name);
+            } else if task.enabled {
                 self.tell(Event::Enabled(name, begin));
             }
         }
@@ -62,6 +65,8 @@ impl Daemon {
     pub(super) fn observe_in_order(&mut self, name: &TaskName) {
         for task in self.upstream(name) {
             self.observe(&task.name);
+            let children = self.children(&task.name).map(|live| live.task.name.clone());
+            Vec::from_iter(children).iter().for_each(|child| self.observe(child));
         }
         self.observe(name);
     }

@@ -13,12 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::memory::{Memory, RECENT_RUNS};
 use super::permit::RunPermit;
 use super::removals::Removals;
-use super::{Daemon, EndedRun, Handle, Ownership, Stopped};
+use super::{Daemon, Departure, EndedRun, Handle, Ownership, Stopped};
 use crate::driver::Transcript;
 use crate::engine::Engine;
 use crate::engine::pipeline::{Pipeline, Precedent, log_left_out, log_skipped};
-use crate::engine::registry::{Origin, Orphan, RegisteredTask, TaskLife};
-use crate::engine::runner::{ApplyEffect, RunReport, RunRequest};
+use crate::engine::registry::{Generation, Origin, Orphan, RegisteredTask, TaskLife};
+use crate::engine::runner::{ApplyEffect, RolloutLag, RolloutNote, RunReport, RunRequest};
 use crate::engine::scheduler::Phase;
 use crate::task::{
     Digest, Hold, Inputs, ModuleChange, Outcome, Outputs, Plan, Retention, Run, Schedule, Skipped,
@@ -69,6 +69,16 @@ pub struct Live {
     pub last_owner_wait: Option<AbortOnDropHandle<()>>,
     /// The last of its cron times that the scheduler was told of.
     pub last_tick: Option<Timestamp>,
+    /// How a parent's children came about.
+    pub generation: Generation,
+    /// Runs a parent's children that wait for an edition, when they may have it.
+    pub rollout_waker: Option<AbortOnDropHandle<Result<(), Stopped>>>,
+    /// Where a child's last run left it, or that of a sibling which has a newer edition.
+    pub rollout: Option<RolloutNote>,
+    /// A child's task as it was last applied.
+    pub applied_task: Option<Arc<Task>>,
+    /// Destroys a child whose services are gone, from this time on.
+    pub destroyer: Option<(Timestamp, AbortOnDropHandle<()>)>,
     /// Its first run since the start has not ended.
     starting: bool,
     /// The latest runs, newest first.
@@ -108,6 +118,11 @@ pub struct TaskStatus {
     pub task: Arc<Task>,
     /// It is there if the task has left the configuration, and its resources have not.
     pub orphan: Option<Box<Orphan>>,
+    /// It is there if the task is a child whose services are gone.
+    pub departure: Option<Departure>,
+    pub rollout: Option<RolloutLag>,
+    /// For a parent, why a key has no child.
+    pub refusals: Vec<String>,
     /// Whether this member owns the task. If not, only the owner's status is up to date.
     pub is_own: bool,
     pub phase: Phase,
@@ -138,7 +153,7 @@ impl Live {
         memory: Memory,
         daemon: &Daemon,
     ) -> Self {
-        let RegisteredTask { task, origin, written_enabled, baseline } = registration;
+        let RegisteredTask { task, origin, written_enabled, baseline, generation } = registration;
         let pipeline = daemon.engine.pipeline(&task);
         pipeline.expect(&memory.precedent);
         let reporters = report(&task, &pipeline, &daemon.handle);
@@ -168,6 +183,11 @@ impl Live {
             module_watcher: None,
             last_owner_wait: None,
             last_tick: None,
+            generation,
+            rollout_waker: None,
+            rollout: None,
+            applied_task: None,
+            destroyer: None,
             runs: memory.runs.into_iter().map(Arc::new).collect(),
             reporters,
         }
@@ -175,8 +195,12 @@ impl Live {
 
     pub fn register(
         &mut self,
-        RegisteredTask { task, origin, written_enabled, .. }: RegisteredTask,
+        RegisteredTask { task, origin, written_enabled, generation, .. }: RegisteredTask,
     ) {
+        for why in generation.refusals.iter().filter(|it| !self.generation.refusals.contains(it)) {
+            tracing::error!(task_name = %task.name, "{why}");
+        }
+        self.generation = generation;
         (self.task, self.origin, self.written_enabled) = (task, origin, written_enabled);
     }
 
@@ -193,6 +217,7 @@ impl Live {
         self.runs = memory.runs.into_iter().map(Arc::new).collect();
         (self.hold, self.outputs, self.ownership) = (memory.hold, memory.outputs, Some(ownership));
         (self.applied_inputs, self.changed_at, self.drift) = (None, None, None);
+        self.rollout = None;
         (self.precedent, self.removals) = (memory.precedent, Removals::new(memory.removals));
     }
 
@@ -217,7 +242,11 @@ impl Live {
             return;
         };
         self.drift = drift;
-        for RunReport { run, is_recorded, effect, hold, outputs } in reports {
+        for RunReport { run, is_recorded, effect, hold, outputs, rollout } in reports {
+            self.rollout = rollout.or(self.rollout);
+            if effect == ApplyEffect::InStep && rollout.is_some_and(|it| it.lag.is_none()) {
+                self.applied_task = Some(request.task.clone());
+            }
             let mut lag = None;
             if matches!(run.outcome, Outcome::Applied { .. }) {
                 (self.drift, self.outputs) = (None, outputs);
@@ -253,6 +282,10 @@ impl Live {
         self.changed_at = changed_at.or(self.changed_at);
     }
 
+    pub fn rollout_lag(&self) -> Option<RolloutLag> {
+        self.rollout.filter(|_| self.ownership.is_some())?.lag
+    }
+
     /// Whether a person has chosen to leave it out of step.
     pub fn is_rejected(&self) -> bool {
         self.runs.first().is_some_and(|run| run.outcome == Outcome::Rejected)
@@ -261,9 +294,17 @@ impl Live {
     pub fn status(&self, phase: Phase, waiting_for: Vec<TaskName>) -> TaskStatus {
         let watches_services =
             self.task.inputs.iter().any(|input| input.variable == Variable::Services);
+        let is_starting = if self.task.for_each.is_some() {
+            self.generation.offered.is_none()
+        } else {
+            self.starting
+        };
         TaskStatus {
             task: self.task.clone(),
             orphan: None,
+            departure: self.departure(),
+            rollout: self.rollout_lag(),
+            refusals: self.generation.refusals.clone(),
             is_own: self.ownership.is_some() || self.running.is_some(),
             phase,
             stale: self.pipeline.stale(),
@@ -285,7 +326,7 @@ impl Live {
             drift: self.drift.clone(),
             waiting_for,
             waits_for_last_owner: self.last_owner_wait.is_some(),
-            starting: self.starting && self.task.enabled && self.ownership.is_some(),
+            starting: is_starting && self.task.enabled && self.ownership.is_some(),
             runs: self.runs.clone(),
         }
     }

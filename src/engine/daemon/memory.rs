@@ -29,11 +29,11 @@ pub struct Memory {
 impl Memory {
     /// Gives nothing in a cluster, where a member reads a task's record when it becomes the owner.
     pub async fn of_each(
-        tasks: &[RegisteredTask],
+        tasks: Vec<&RegisteredTask>,
         store: &Store,
     ) -> Result<BTreeMap<TaskName, Self>, StoreError> {
         let mut memories = BTreeMap::new();
-        if store.is_shared() {
+        if store.is_shared() || tasks.is_empty() {
             return Ok(memories);
         }
         let mut histories = store.recent_runs(RECENT_RUNS).await?;

@@ -1,6 +1,7 @@
 //! The mode that keeps going. One loop owns the scheduler and all that is known of the tasks;
 //! watches, runs and the API reach it only by messages, and it never waits for any of them.
 
+mod children;
 mod commands;
 mod handle;
 mod lifecycle;
@@ -22,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+pub use self::children::{ChildCommand, Departure, Forwarder};
 pub use self::commands::{Apply, CommandError};
 pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
 use self::live::Live;
@@ -53,6 +55,10 @@ pub struct Daemon {
     borrowers: VecDeque<oneshot::Sender<Slot>>,
     /// Whether a message is on its way that will work out the links again.
     will_relink: bool,
+    /// Whether the registry is about to be read again, for the sake of children.
+    will_generate: bool,
+    /// The configured tasks that have been deleted since the last reload. Only a cluster's store has them.
+    deleted: BTreeSet<String>,
     handle: Handle,
     /// Each sender waits for its answer or sends once a run, which bounds what can be in here.
     inbox: mpsc::UnboundedReceiver<Message>,
@@ -61,7 +67,7 @@ pub struct Daemon {
 impl Daemon {
     /// Starts to watch the catalogs, and runs each task as soon as its inputs are known.
     pub async fn new(engine: Engine, tasks: Vec<RegisteredTask>) -> Result<Self, StoreError> {
-        let memories = Memory::of_each(&tasks, &engine.runner.store).await?;
+        let memories = Memory::of_each(Vec::from_iter(&tasks), &engine.runner.store).await?;
         let slots = engine.config.max_parallel_tasks;
         let (handle, inbox) = Handle::new(slots);
         let mut daemon = Self {
@@ -72,6 +78,8 @@ impl Daemon {
             vacating: BTreeSet::new(),
             borrowers: VecDeque::new(),
             will_relink: false,
+            will_generate: false,
+            deleted: BTreeSet::new(),
             handle,
             inbox,
         };
@@ -117,6 +125,7 @@ impl Daemon {
             checks_reload: task.root.is_some(),
             lock: task.lock.clone(),
             after: task.links.upstream.clone(),
+            parent: task.parent().cloned(),
         };
         if !task.enabled {
             self.tell(Event::Disabled(name.clone()));
@@ -130,13 +139,19 @@ impl Daemon {
     /// A run gets the inputs that the scheduler was told of, and no newer ones. Were it to apply a
     /// state that the scheduler never saw, a change back from that state would go unnoticed.
     fn observe(&mut self, name: &TaskName) {
-        if !self.tasks.contains_key(name) {
-            return;
+        match self.tasks.get(name) {
+            None => return,
+            Some(live) if live.task.for_each.is_some() => {
+                self.observe_parent(name);
+                return;
+            }
+            Some(_) => {}
         }
         let inputs = self.newest_inputs(name).ok();
         let digest = inputs.as_ref().map(|inputs| inputs.trigger());
         self.tasks.entry(name.clone()).and_modify(|live| live.observe(inputs, digest));
         self.follow_removals(name);
+        self.follow_departure(name);
         self.tell(Event::Observed(name.clone(), digest.filter(|_| self.may_run(name))));
     }
 

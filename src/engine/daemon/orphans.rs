@@ -163,6 +163,9 @@ impl From<&Orphan> for TaskStatus {
         Self {
             task: orphan.task.clone(),
             orphan: Some(Box::new(orphan.clone())),
+            departure: None,
+            rollout: None,
+            refusals: Vec::new(),
             is_own: false,
             phase: Phase::Idle,
             stale: None,

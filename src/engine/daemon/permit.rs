@@ -35,7 +35,11 @@ impl RunPermit {
         let applied = live.applied_inputs.clone().filter(|_| trigger.is_background());
         let inputs = applied.or_else(|| live.inputs.clone())?;
         let Ownership { lease, lost, .. } = live.ownership.clone()?;
-        let request = RunRequest { lease, ..RunRequest::new(live.task.clone(), inputs, &lost) };
+        let request = RunRequest {
+            lease,
+            applied_task: live.applied_task.clone(),
+            ..RunRequest::new(live.task.clone(), inputs, &lost)
+        };
         if !trigger.is_background() {
             live.removals.record.note_run();
         }
@@ -150,6 +154,7 @@ impl Drop for RunPermit {
             }
             daemon.listen_for_decision(&name);
             daemon.watch_module(&name);
+            daemon.follow_rollout(&name);
             // Dependents must have the new outputs before the scheduler lets them go.
             daemon.observe_dependents(&name);
             daemon.tell(Event::Finished(name.clone(), verdict));

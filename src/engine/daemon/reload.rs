@@ -8,7 +8,7 @@ use super::memory::Memory;
 use super::tasks::Cause;
 use super::{CommandError, Handle};
 use crate::config::{self, Config};
-use crate::engine::registry::Registry;
+use crate::engine::registry::{Registry, TaskLife};
 use crate::engine::scheduler::Event;
 use crate::engine::{Engine, registry};
 use crate::files::blocking;
@@ -45,24 +45,43 @@ impl Handle {
         Ok(())
     }
 
-    /// Takes on what other members of the cluster have changed through the API.
+    /// Takes on what other members of the cluster have changed through the API, and the children that
+    /// the catalogs call for.
     pub async fn follow_edits(&self) -> Result<(), CommandError> {
         let _edit = self.edits.lock().await;
-        self.follow_registry(self.engine().await?, Cause::Cluster).await
+        self.follow_registry(self.engine().await?, Cause::Edit).await
     }
 
-    async fn follow_registry(&self, mut engine: Engine, cause: Cause) -> Result<(), CommandError> {
-        let (store, is_reload) = (&engine.runner.store.clone(), cause != Cause::Cluster);
+    /// The caller holds `edits`.
+    pub(super) async fn follow_registry(
+        &self,
+        mut engine: Engine,
+        cause: Cause,
+    ) -> Result<(), CommandError> {
+        let (store, is_reload) = (&engine.runner.store.clone(), cause != Cause::Edit);
+        let (offers, deleted_here, known) = self
+            .ask(move |daemon| {
+                daemon.will_generate &= is_reload;
+                let active = daemon.tasks.values().filter(|live| live.life == TaskLife::Active);
+                let known = BTreeSet::from_iter(active.map(|live| live.task.name.clone()));
+                (daemon.offers(), daemon.deleted.clone(), known)
+            })
+            .await?;
         // A reload brings back the configured tasks that were deleted through the API.
-        let deleted = if is_reload { BTreeSet::new() } else { store.deleted().await? };
+        let deleted =
+            if is_reload { BTreeSet::new() } else { &store.deleted().await? | &deleted_here };
         let (Registry { tasks: wanted, orphans }, outdated) =
-            registry::read(&engine.config.tasks, &engine.rules, store, deleted).await?;
+            registry::read(&engine.config.tasks, &engine.rules, store, deleted, &offers).await?;
         let before = std::mem::replace(&mut engine.runner.orphans, orphans.into()).len();
         let has_fewer_orphans = engine.runner.orphans.len() < before;
         let tasks = wanted.iter().map(|it| &it.task).filter(|_| is_reload);
         let commits =
             engine.runner.newer_commits(Vec::from_iter(tasks.cloned()), &engine.stop.drain).await;
-        let memories = Memory::of_each(&wanted, store).await?;
+        let memories = Memory::of_each(
+            wanted.iter().filter(|it| !known.contains(&it.task.name)).collect(),
+            store,
+        )
+        .await?;
         self.ask(move |daemon| {
             let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
             let diff = registry::diff(current, wanted);
@@ -74,6 +93,9 @@ impl Handle {
             let slots = engine.config.max_parallel_tasks;
             engine.runner.commits.adopt(commits);
             daemon.engine = engine;
+            if is_reload {
+                daemon.deleted.clear();
+            }
             daemon.tell(Event::Slots(slots));
             daemon.apply_diff(diff, memories, cause);
             if has_fewer_orphans {

@@ -48,6 +48,7 @@ impl Daemon {
             || findings.objection.is_some()
             || timer.is_some()
             || retention.is_some()
+            || stored.as_ref().and_then(RemovalRecord::gone_since) != record.gone_since()
             || stored.as_ref().is_some_and(|stored| record.has_gone_back(stored));
         match (&findings.retention, &*retention) {
             (now, before) if now == before || !live.task.enabled => {}

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::commands::{must_be_enabled, succeeded};
@@ -12,7 +13,7 @@ use super::permit::RunPermit;
 use super::{CommandError, Daemon, Handle};
 use crate::driver::RemoteDecision;
 use crate::engine::Phase;
-use crate::task::{Hold, Outcome, Run, TaskName, Trigger, Watches};
+use crate::task::{Hold, Outcome, Run, Task, TaskName, Trigger, Watches};
 
 const LISTEN_AFTER: Duration = Duration::from_secs(1);
 
@@ -30,6 +31,9 @@ impl Handle {
                 return Err(CommandError::Invalid(message));
             }
             daemon.sync_upstream(&name).await?;
+            if task.for_each.is_some() {
+                return daemon.sync_children(&name, service).await;
+            }
             daemon.sync_one(&name, service).await?;
             daemon.must_retain_nothing(&name, service).await
         })
@@ -120,15 +124,29 @@ impl Handle {
     pub(super) async fn sync_upstream(&self, name: &TaskName) -> Result<(), CommandError> {
         let name = name.clone();
         for task in self.ask(move |daemon| daemon.upstream(&name)).await? {
-            if task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await?
-            {
-                self.sync_one(&task.name, None).await?;
+            let mut tasks = vec![task.clone()];
+            if task.for_each.is_some() {
+                self.generate_now(&task.name).await?;
+                tasks = self.tasks_of(&task.name).await?;
             }
+            let syncs = Vec::from_iter(tasks.iter().map(|task| self.sync_unless_left_out(task)));
+            join_all(syncs).await.into_iter().collect::<Result<(), _>>()?;
         }
         Ok(())
     }
 
-    async fn sync_one(&self, name: &TaskName, service: Option<&str>) -> Result<(), CommandError> {
+    async fn sync_unless_left_out(&self, task: &Task) -> Result<(), CommandError> {
+        match task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await? {
+            true => self.sync_one(&task.name, None).await,
+            false => Ok(()),
+        }
+    }
+
+    pub(super) async fn sync_one(
+        &self,
+        name: &TaskName,
+        service: Option<&str>,
+    ) -> Result<(), CommandError> {
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
         // Otherwise a queued run could still start, after the answer, with the inputs from before.
         let (task, meant) = (name.clone(), service.map(str::to_owned));

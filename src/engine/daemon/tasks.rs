@@ -19,8 +19,8 @@ pub enum Cause {
     Reload {
         new_catalogs: bool,
     },
-    /// Another member of the cluster has changed a task through its API.
-    Cluster,
+    /// Another member of the cluster has changed a task through its API, or children come or go.
+    Edit,
 }
 
 impl Daemon {
@@ -60,10 +60,11 @@ impl Daemon {
         }
         removed.iter().for_each(|name| self.mark_leaving(name, TaskLife::Dropped));
         // The registry's links leave out the tasks that are being created or are still running.
-        if cause == Cause::Cluster {
+        if cause == Cause::Edit {
             self.relink();
         }
         self.begin_in_order(beginnings);
+        self.release_parents();
     }
 
     /// The scheduler starts nothing for it until it hears that the task is enabled.
@@ -91,10 +92,14 @@ impl Daemon {
     }
 
     /// Returns whether the task is to compare itself with its last apply now.
-    fn keep(&mut self, registration: RegisteredTask, cause: Cause) -> bool {
+    fn keep(&mut self, mut registration: RegisteredTask, cause: Cause) -> bool {
         let (name, position) = (registration.task.name.clone(), self.next_position());
         let Some(live) = self.tasks.get_mut(&name) else { return false };
         live.position = position;
+        if cause == Cause::Edit {
+            // A cluster reads a task's module again if it meets another copy of the task.
+            registration.task = live.task.clone();
+        }
         live.register(registration);
         let Cause::Reload { new_catalogs } = cause else { return false };
         if new_catalogs {
@@ -117,6 +122,10 @@ impl Daemon {
 
     /// The task goes at once, or when its run ends.
     pub(super) fn dismiss(&mut self, name: &TaskName) {
+        let is_configured = self.engine.config.tasks.iter().any(|task| task.name == *name);
+        if is_configured && self.engine.config.cluster.is_none() {
+            self.deleted.insert(name.to_string());
+        }
         self.mark_leaving(name, TaskLife::Deleted);
         self.drop_orphan(name);
     }
@@ -139,10 +148,10 @@ impl Daemon {
         }
         let (engine, task, origin) = (self.engine.clone(), live.task.clone(), live.origin);
         // In a cluster, a task that is dropped here may be another member's.
-        if self.is_own(name) && live.hold.is_some() {
-            let (driver, task) = (engine.runner.driver.clone(), task.clone());
+        if let Some(hold) = live.hold.clone().filter(|_| self.is_own(name)) {
+            let (runner, task) = (engine.runner.clone(), task.clone());
             engine.runner.notifications.spawn(async move {
-                if let Err(error) = driver.discard_plan(&task).await {
+                if let Err(error) = runner.discard_saved(&task, Some(&hold.plan)).await {
                     tracing::error!(task_name = %task.name, %error, "cannot discard the task's saved plan");
                 }
             });
@@ -165,6 +174,13 @@ impl Daemon {
     pub(super) fn remove(&mut self, name: &TaskName) {
         let Some(live) = self.tasks.remove(name) else { return };
         self.tell(Event::Removed(name.clone()));
+        // A child may be called for again, or have been recorded by its last run. And any task's name
+        // may be one that a child was refused.
+        if live.origin == Origin::Generated
+            || self.tasks.values().any(|it| !it.generation.refusals.is_empty())
+        {
+            self.generate_soon();
+        }
         let state = live.task.state_name();
         if self.vacating.remove(state) {
             let successors = self.tasks.values().filter(|it| it.task.state_name() == state);
@@ -184,7 +200,7 @@ impl Daemon {
 /// Takes a task that was deleted through the API out of the store.
 pub async fn forget(engine: &Engine, task: &Task, origin: Origin) -> Result<(), StoreError> {
     let (store, name) = (&engine.runner.store, &task.name);
-    if origin == Origin::Api {
+    if origin != Origin::File {
         store.forget(name, Forget::All).await?;
         engine.runner.remove_state_copy(task);
     }

@@ -4,7 +4,7 @@
 mod precedent;
 mod vetting;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,13 +13,14 @@ use jiff::Timestamp;
 
 pub use self::precedent::Precedent;
 use self::vetting::{Vetting, VettingState};
+use super::registry::OfferedKeys;
 use crate::builtin;
-use crate::catalog::{CatalogError, Catalogs, Watch};
+use crate::catalog::{CatalogError, Catalogs, Observation, Watch};
 use crate::config::DriverConfig;
 use crate::store::{Store, StoreError};
 use crate::task::{
     Answer, Guard, Inputs, Outputs, Query, RemovalPolicy, RemovalRecord, RemovalStage, Retention,
-    Role, Skipped, Stale, StringMap, Task, TaskName, Variable, Watches,
+    Role, Skipped, Snapshot, Stale, StringMap, Task, TaskName, Variable, Watches,
 };
 
 const VET_AGAIN: Duration = Duration::from_secs(2);
@@ -54,6 +55,36 @@ struct Subscription {
     key_suffix: String,
     ignore_changes: Vec<String>,
     watch: Watch,
+    /// The key of the part that a child takes of the answer.
+    part: Option<String>,
+    /// What `changed` last woke for, if it takes a part.
+    seen: Observation,
+}
+
+impl Subscription {
+    fn current(&self) -> Observation {
+        let Observation { snapshot, stale } = self.watch.current();
+        let own = |whole: Arc<Snapshot>| match self.part.as_ref().zip(whole.parts()) {
+            Some((key, parts)) => parts.get(key).clone(),
+            None => whole,
+        };
+        Observation { snapshot: snapshot.map(own), stale }
+    }
+
+    /// A child sleeps through the changes of its siblings. Safe to cancel.
+    async fn changed(&mut self) {
+        loop {
+            self.watch.changed().await;
+            if self.part.is_none() {
+                return;
+            }
+            let (now, place) =
+                (self.current(), |it: &Observation| it.snapshot.as_ref().map(Arc::as_ptr));
+            if place(&now) != place(&self.seen) || now.stale != self.seen.stale {
+                return self.seen = now;
+            }
+        }
+    }
 }
 
 impl Pipeline {
@@ -74,6 +105,14 @@ impl Pipeline {
                     true => catalogs.watch_with_hosts(&feed.query),
                     false => catalogs.watch(&feed.query),
                 },
+                part: feed
+                    .query
+                    .view
+                    .for_each
+                    .as_ref()
+                    .and(task.generated.as_ref())
+                    .map(|it| it.key.clone()),
+                seen: Observation::default(),
             })
         });
         Self {
@@ -118,7 +157,33 @@ impl Pipeline {
             hidden: hidden.as_ref().map(|(entries, _)| &**entries),
             now: Timestamp::now(),
         };
+        record.note_presence(self.is_gone(), stage.now);
         Ok(stage.apply(inputs, record).with_outputs(outputs))
+    }
+
+    /// For a parent, once its catalogs have answered: the keys that they have instances for.
+    pub fn offered(&self) -> Option<OfferedKeys> {
+        let mut offered = None;
+        for one in self.subscriptions.iter().filter(|one| one.part.is_none()) {
+            let Some(by) = &one.query.view.for_each else { continue };
+            let all = offered
+                .get_or_insert_with(|| OfferedKeys { by: by.clone(), keys: BTreeSet::new() });
+            all.keys.extend(one.watch.current().snapshot?.parts()?.keys().cloned());
+        }
+        offered
+    }
+
+    /// Whether it is a child's, and its catalogs are known to have no instance for it.
+    pub fn is_gone(&self) -> bool {
+        let mut parts =
+            self.subscriptions.iter().filter_map(|one| Some((one, one.part.as_ref()?))).peekable();
+        parts.peek().is_some()
+            && parts.all(|(one, key)| {
+                one.watch
+                    .current()
+                    .snapshot
+                    .is_some_and(|it| it.parts().is_some_and(|it| it.lacks(key)))
+            })
     }
 
     fn screened(&self, precedent: &Precedent) -> Result<Inputs, MissingInput> {
@@ -130,7 +195,7 @@ impl Pipeline {
                 key_suffix: one.key_suffix.clone(),
                 ignore_changes: one.ignore_changes.clone(),
                 view: one.query.view.clone(),
-                snapshot: one.watch.current().snapshot?,
+                snapshot: one.current().snapshot?,
             })
         };
         let answers: Option<_> = self.subscriptions.iter().map(answer).collect();
@@ -151,8 +216,17 @@ impl Pipeline {
                 Some(stored) => Some(stored),
                 None => unstored(source).await?.map(Arc::new),
             };
-            outputs.extend(found.map(|found| (source, found)));
+            outputs.extend(found.map(|found| (source.clone(), found)));
         }
+        self.inputs_with_outputs(store, outputs).await
+    }
+
+    /// As `inputs_from_store`, for a caller that has other tasks' outputs.
+    pub async fn inputs_with_outputs(
+        &self,
+        store: &Store,
+        outputs: BTreeMap<TaskName, Arc<Outputs>>,
+    ) -> Result<(Inputs, RemovalRecord), String> {
         let name = &self.task_name;
         let stored = async {
             let record = store.record(name).await?;
@@ -200,7 +274,7 @@ impl Pipeline {
             _ = vetting.wait_for(|state| !matches!(state, VettingState::Done)).await;
             tokio::time::sleep(VET_AGAIN).await;
         };
-        let watches = self.subscriptions.iter_mut().map(|one| Box::pin(one.watch.changed()));
+        let watches = self.subscriptions.iter_mut().map(|one| Box::pin(one.changed()));
         tokio::select! {
             biased;
             _ = select_all(watches) => {}

@@ -3,6 +3,7 @@
 //! `resolve` joins the configuration with what was changed through the API, and `diff` compares the
 //! result with the tasks that a daemon has. Both are pure, and take a whole batch.
 
+mod children;
 mod diff;
 mod orphans;
 mod resolve;
@@ -12,6 +13,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use self::children::{Generation, OfferedKeys, Offers};
 pub use self::diff::{Change, Diff, diff};
 pub use self::orphans::Orphan;
 use self::resolve::{Edits, Outdated, Resolution, resolve};
@@ -22,7 +24,7 @@ use crate::store::{Store, StoreError};
 use crate::task::{AppliedDefinition, Digest, Task, Trigger};
 
 pub struct Registry {
-    /// In the order of the configuration, and then in that of creation.
+    /// In the order of the configuration, and then in that of creation. Children follow their parent.
     pub tasks: Vec<RegisteredTask>,
     pub orphans: Vec<Orphan>,
 }
@@ -35,12 +37,16 @@ pub struct RegisteredTask {
     pub written_enabled: bool,
     /// For a task that still waits for its first trigger, the digest of its condition's data.
     pub baseline: Option<Digest>,
+    /// It is empty unless the task has `for_each`.
+    pub generation: Generation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     File,
     Api,
+    /// By the `for_each` of another task.
+    Generated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,12 +73,15 @@ impl TaskLife {
     }
 }
 
+/// A parent that has no offer has only the children that are recorded.
 pub async fn load(
     configured: &[Task],
     rules: &TaskRules,
     store: &Store,
+    offers: &Offers,
 ) -> Result<Registry, StoreError> {
-    let (registry, outdated) = read(configured, rules, store, store.deleted().await?).await?;
+    let (registry, outdated) =
+        read(configured, rules, store, store.deleted().await?, offers).await?;
     drop_outdated(store, outdated).await?;
     Ok(registry)
 }
@@ -84,6 +93,7 @@ pub(super) async fn read(
     rules: &TaskRules,
     store: &Store,
     deleted: BTreeSet<String>,
+    offers: &Offers,
 ) -> Result<(Registry, Vec<Outdated>), StoreError> {
     store.check_task_names(configured).await?;
     let edits = Edits {
@@ -95,7 +105,7 @@ pub(super) async fn read(
     let decode = |block: &_| rules.decode(block).map(|(task, _)| task);
     let definitions = store.definitions().await?;
     let Resolution { tasks, mut outdated, unfit } =
-        resolve(configured, edits, &definitions, decode)?;
+        resolve(configured, edits, &definitions, offers, decode)?;
     for (task_name, error) in unfit {
         tracing::error!(
             %task_name, %error,

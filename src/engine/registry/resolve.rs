@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Origin, RegisteredTask};
+use super::children::generate;
+use super::{Generation, Offers, Origin, RegisteredTask};
 use crate::config::real_root_state;
 use crate::store::{Created, StoreError, Switch};
 use crate::task::{AppliedDefinition, Digest, Links, Task, TaskName};
@@ -45,15 +46,19 @@ pub enum Outdated {
 #[derive(Default)]
 pub struct Occupancy {
     names: BTreeSet<TaskName>,
+    children: BTreeSet<TaskName>,
     states: BTreeMap<TaskName, TaskName>,
     directories: BTreeMap<PathBuf, TaskName>,
     roots: HashMap<Digest, TaskName>,
+    /// The tasks that have `for_each` or `slice_size`, but for children.
+    several: Vec<Task>,
 }
 
 pub fn resolve(
     configured: &[Task],
     Edits { mut created, mut switches, baselines, deleted }: Edits,
     definitions: &BTreeMap<String, AppliedDefinition>,
+    offers: &Offers,
     decode: impl Fn(&Value) -> Result<Task, String>,
 ) -> Result<Resolution, StoreError> {
     let mut resolution = Resolution::default();
@@ -93,8 +98,7 @@ pub fn resolve(
     }
 
     let mut links = Links::of_each(tasks.iter().map(|(task, _)| task));
-    for (mut task, origin) in tasks {
-        task.links = links.remove(&task.name).unwrap_or_default();
+    let mut register = |mut task: Task, origin| {
         let written_enabled = task.enabled;
         // A task that was disabled stays so under its new name, until it has run.
         let old_name =
@@ -109,8 +113,22 @@ pub fn resolve(
             None => {}
         }
         let baseline = baselines.get(task.name.as_str()).copied().filter(|_| origin == Origin::Api);
-        let task = Arc::new(task);
-        resolution.tasks.push(RegisteredTask { task, origin, written_enabled, baseline });
+        let (task, generation) = (Arc::new(task), Generation::default());
+        RegisteredTask { task, origin, written_enabled, baseline, generation }
+    };
+    for (mut task, origin) in tasks {
+        task.links = links.remove(&task.name).unwrap_or_default();
+        let (mut registered, mut children) = (register(task, origin), Vec::new());
+        // To a child, whether its parent is enabled now is what its own definition says.
+        if registered.task.for_each.is_some() {
+            let (parent, offered) = (&registered.task, offers.get(&registered.task.name));
+            (children, registered.generation) =
+                generate(parent, offered, definitions, with_state, &mut taken);
+        }
+        resolution.tasks.push(registered);
+        resolution
+            .tasks
+            .extend(children.into_iter().map(|child| register(child, Origin::Generated)));
     }
     Ok(resolution)
 }
@@ -141,13 +159,44 @@ impl Occupancy {
         if let Some(other) = real_root_state(task).and_then(|state| self.roots.get(&state)) {
             return Err(format!("task '{other}' drives the same root, in the same workspace"));
         }
+        if let Some(other) = self.several.iter().find(|it| it.reserves(task.state_name())) {
+            return Err(format!("a slice of task '{}' could have this name", other.name));
+        }
+        if let Some(name) = task
+            .slice_size
+            .filter(|_| task.generated.is_none())
+            .and_then(|_| self.states.keys().find(|it| task.reserves(it)))
+        {
+            return Err(format!("a slice of this task could have the name of task '{name}'"));
+        }
+        let mut sources = self.several.iter().filter(|it| task.output_sources().contains(&it.name));
+        if let Some((name, why)) = sources.find_map(|it| Some((&it.name, it.why_no_outputs()?))) {
+            return Err(format!("it cannot take the outputs of '{name}': {why}"));
+        }
+        if let Some(name) = task.depends_on.iter().find(|name| self.children.contains(*name)) {
+            return Err(format!(
+                "`depends_on` names '{name}', which is generated; name its parent"
+            ));
+        }
         match task.depends_on.iter().find(|name| !self.names.contains(*name)) {
             Some(name) => Err(format!("`depends_on` names '{name}', which does not exist")),
             None => Ok(()),
         }
     }
 
-    fn add(&mut self, task: &Task) {
+    pub(super) fn check_name(&self, task: &Task) -> Result<(), String> {
+        if self.names.contains(&task.name) {
+            Err("another task has that name".to_owned())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn add(&mut self, task: &Task) {
+        match task.generated {
+            Some(_) => _ = self.children.insert(task.name.clone()),
+            None => self.several.extend(task.why_no_outputs().map(|_| task.clone())),
+        }
         self.names.insert(task.name.clone());
         self.states.insert(task.state_name().clone(), task.name.clone());
         self.roots.extend(real_root_state(task).map(|state| (state, task.name.clone())));

@@ -24,6 +24,7 @@ fn resolved(configured: &[Value], edits: Edits) -> Resolution {
         &Vec::from_iter(configured.iter().map(|it| decode(it).unwrap())),
         edits,
         &Default::default(),
+        &Default::default(),
         decode,
     )
     .unwrap()

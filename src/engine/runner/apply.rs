@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::marks::best_trial;
+use super::plans::PlanKind;
 use super::report::{Conclusion, RunReport};
 use super::{Prepared, RunError, RunRequest, Runner};
 use crate::driver::{DiscardResult, DriverError, Intent, StateAccess};
@@ -23,23 +23,28 @@ use crate::task::{Changes, Digest, Hold, Plan, Task, Trigger};
 /// The plans that were made for admission.
 #[derive(Default)]
 pub(super) struct PlanEvidence {
-    saved: Option<Plan>,
+    pub saved: Option<Plan>,
     of_edit: Option<Option<Plan>>,
 }
 
 impl Runner {
     /// Applies the task, unless `force` is off and nothing has changed, or unless it is held.
     pub async fn converge(&self, request: &RunRequest, trigger: Trigger, force: bool) -> RunReport {
-        let work = async {
-            self.take_over_record(&request.task).await?;
+        // These ask whether the infrastructure is what it should be, and not only for what has changed.
+        let runs_all_slices = force
+            && matches!(
+                trigger,
+                Trigger::Request | Trigger::Once | Trigger::Check | Trigger::Drift
+            );
+        let converge = |request: RunRequest| async move {
             if trigger != Trigger::Change {
-                return self.apply_if_due(&self.prepare(request).await?, trigger, force).await;
+                return self.apply_if_due(&self.prepare(&request).await?, trigger, force).await;
             }
             // A change nearly always ends in an apply, so all that one needs is begun at once.
             let inputs = request.inputs.clone();
             let (seen, run, packed) = tokio::join!(
                 self.driver.peek_state(&request.task),
-                self.prepare(request),
+                self.prepare(&request),
                 blocking(move || PackedInputs::of(&inputs)),
             );
             let run = Prepared { packed: Some(packed), ..run? };
@@ -48,15 +53,25 @@ impl Runner {
             }
             self.apply_if_due(&run, trigger, force).await
         };
+        let work = async {
+            self.take_over_record(&request.task).await?;
+            self.in_rollout(
+                RunRequest { runs_all_slices, ..request.clone() },
+                trigger,
+                force,
+                converge,
+            )
+            .await
+        };
         self.report(request, trigger, work).await
     }
 
     /// Applies the plan of `hold`. If that plan is out of date, it plans again, and the result is
     /// a new hold unless nothing calls for one any more.
     pub async fn approve(&self, request: &RunRequest, hold: &Hold) -> RunReport {
-        let work = async {
+        let approve = |request: RunRequest| async move {
             match self
-                .admit_and_apply(&self.prepare(request).await?, Operation::Approve(hold))
+                .admit_and_apply(&self.prepare(&request).await?, Operation::Approve(hold))
                 .await
             {
                 Err(RunError::Denied(Denial::PlanOutdated))
@@ -64,18 +79,25 @@ impl Runner {
                 result => return result,
             }
             self.store.set_hold(&request.task.name, None).await?;
-            self.discard_plan(&request.task).await?;
-            self.apply_if_due(&self.prepare(request).await?, Trigger::Approval, true).await
+            self.discard_plan(&request.task, Some(hold)).await?;
+            self.apply_if_due(&self.prepare(&request).await?, Trigger::Approval, true).await
         };
-        self.report(request, Trigger::Approval, work).await
+        let of_changes = RunRequest { runs_all_slices: false, ..request.clone() };
+        self.report(
+            request,
+            Trigger::Approval,
+            self.in_rollout(of_changes, Trigger::Approval, true, approve),
+        )
+        .await
     }
 
     /// Discards the plan of `hold`. Those inputs are not planned again until somebody asks.
     pub async fn reject(&self, request: &RunRequest, hold: Hold) -> RunReport {
         let (name, id, start_time) = (&request.task.name, hold.id.clone(), Timestamp::now());
         let work = async {
-            self.store.set_hold(name, Some(Arc::new(Hold { rejected: true, ..hold }))).await?;
-            if self.discard_plan(&request.task).await? == DiscardResult::Applied {
+            let hold = Arc::new(Hold { rejected: true, ..hold });
+            self.store.set_hold(name, Some(hold.clone())).await?;
+            if self.discard_plan(&request.task, Some(&hold)).await? == DiscardResult::Applied {
                 self.store.set_hold(name, None).await?;
                 return Err(RunError::AppliedElsewhere);
             }
@@ -88,15 +110,17 @@ impl Runner {
     /// if the state has a fault, since such a plan would show that as drift, or not at all.
     pub async fn check_drift(&self, request: &RunRequest) -> Result<Option<Plan>, RunError> {
         let check = async {
-            let run = self.prepare(request).await?;
+            let run = match self.as_last_applied(request).await {
+                Err(RunError::NoPreviousEdition) => return Ok(None),
+                request => self.prepare(&request?).await?,
+            };
             if let Some(fault) =
                 &self.check_state(&run, StateAccess::Settle).await?.assessment.fault
             {
                 return Err(Denial::UnfitState(fault.finding.clone()).into());
             }
             self.take_note_of_state(&run).await?;
-            let background_plan = |job| async move { self.driver.background_plan(&job).await };
-            let plan = self.with_safe_marks(&run, &run.job_to_look()?, background_plan).await?;
+            let plan = self.plan(&run, PlanKind::Background).await?;
             Ok(Some(plan).filter(|plan| plan.changes_present))
         };
         request.within_timeout(check).await
@@ -128,8 +152,9 @@ impl Runner {
     /// Destroys the task's resources.
     pub async fn destroy(&self, request: &RunRequest) -> RunReport {
         let work = async {
+            // The check only visits the state, and the destroy must find it settled.
+            self.check_module(&self.prepare(request).await?).await?;
             let run = self.prepare(request).await?;
-            self.check_module(&run).await?;
             let replayed = self.replay(&run, None).await?;
             self.admit_and_apply(replayed.as_ref().unwrap_or(&run), Operation::Destroy).await
         };
@@ -137,23 +162,22 @@ impl Runner {
     }
 
     /// Destroy-time provisioners run only while their resource is in the module.
-    async fn check_module(&self, run: &Prepared<'_>) -> Result<(), RunError> {
+    async fn check_module(&self, run: &Prepared) -> Result<(), RunError> {
         let now = Digest::of(&(self.store.key().expose(), run.module));
         let last = run.before.revisions.newest().and_then(|it| it.content.module_digest);
         if last.is_none_or(|last| last == now) {
             return Ok(());
         }
         // If it cannot be planned, the destroy may still work, or else says what is wrong.
-        let inspect = |job| async move { self.driver.inspect(&job, Intent::Converge).await };
-        match best_trial(&run.job, inspect).await {
-            Ok((_, plan)) => Ok(require_module(&plan)?),
+        match self.plan(run, PlanKind::Inspection(Intent::Converge)).await {
+            Ok(plan) => Ok(require_module(&plan)?),
             Err(_) => Ok(()),
         }
     }
 
     async fn apply_if_due(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         trigger: Trigger,
         mut force: bool,
     ) -> Result<Conclusion, RunError> {
@@ -170,7 +194,7 @@ impl Runner {
         }
         if held.is_some() {
             // The plan goes before the hold, so that a plan which is still there is not forgotten.
-            force |= self.discard_plan(task).await? == DiscardResult::Applied;
+            force |= self.discard_plan(task, held.as_deref()).await? == DiscardResult::Applied;
             self.store.set_hold(name, None).await?;
         }
         // A cluster's store keeps no sensitive outputs, so a new owner has to ask Terraform for them.
@@ -189,7 +213,7 @@ impl Runner {
 
     /// For a run that has all that the last apply had: brings the task's record up to date, and
     /// says whether its state is still there. Unchanged inputs do not bring a lost state back.
-    async fn stays_as_it_is(&self, run: &Prepared<'_>, trigger: Trigger) -> Result<bool, RunError> {
+    async fn stays_as_it_is(&self, run: &Prepared, trigger: Trigger) -> Result<bool, RunError> {
         let (task, was_held) = (&run.job.task, run.before.hold.is_some());
         if matches!(trigger, Trigger::Start | Trigger::Handover) {
             self.store.fill_in_entries(&task.name, &run.before, &run.request.inputs).await?;
@@ -210,7 +234,7 @@ impl Runner {
             return Ok(false);
         }
         self.take_note_of_state(run).await?;
-        if was_held {
+        if was_held && !run.is_sliced() {
             // The task's directory still has the inputs that were held.
             self.driver.prepare(&run.job_to_look()?).await?;
         }
@@ -220,26 +244,23 @@ impl Runner {
     /// Gathers the evidence that admission asks for, until it decides.
     pub(super) async fn decide<'r>(
         &self,
-        run: &'r Prepared<'_>,
+        run: &'r Prepared,
         operation: Operation<'r>,
         plans: &'r mut PlanEvidence,
     ) -> Result<Admission<'r>, RunError> {
         while let Admission::Needs(evidence) = admit(&plans.candidate(run, operation)) {
             match evidence {
                 Evidence::State => _ = self.check_state(run, StateAccess::Settle).await?,
-                Evidence::Plan => {
-                    let make_plan = |job| async move { self.driver.plan(&job).await };
-                    plans.saved = Some(self.with_safe_marks(run, &run.job, make_plan).await?);
-                }
+                Evidence::Plan => plans.saved = Some(self.plan(run, PlanKind::Saved).await?),
                 Evidence::PlanOfEdit => plans.of_edit = Some(self.plan_of_edit(run).await?),
             }
         }
         Ok(admit(&plans.candidate(run, operation)))
     }
 
-    async fn admit_and_apply(
+    pub(super) async fn admit_and_apply(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         operation: Operation<'_>,
     ) -> Result<Conclusion, RunError> {
         let mut plans = PlanEvidence::default();
@@ -250,7 +271,7 @@ impl Runner {
                     self.store.set_hold(&run.job.task.name, None).await?;
                 }
                 if matches!(operation, Operation::Destroy) {
-                    self.discard_plan(&run.job.task).await?;
+                    self.discard_plan(&run.job.task, run.before.hold.as_deref()).await?;
                 }
                 self.execute(run, admitted).await
             }
@@ -275,8 +296,12 @@ impl Runner {
     }
 
     /// A plan that somebody has had applied outside tfsync leaves the task due.
-    async fn discard_plan(&self, task: &Task) -> Result<DiscardResult, RunError> {
-        let result = self.driver.discard_plan(task).await?;
+    async fn discard_plan(
+        &self,
+        task: &Arc<Task>,
+        hold: Option<&Hold>,
+    ) -> Result<DiscardResult, RunError> {
+        let result = self.discard_saved(task, hold.map(|it| &it.plan)).await?;
         if result == DiscardResult::Applied {
             self.store.make_due(&task.name).await?;
         }

@@ -55,6 +55,9 @@ impl Runner {
         request: &RunRequest,
         record: &TaskRecord,
     ) -> Result<Option<String>, RunError> {
+        if let Some(pinned) = &request.task.pinned_module {
+            return Ok(pinned.commit.clone());
+        }
         let (task, recorded) = (&request.task, recorded_commit(&request.task, record));
         // CTS records no commit, and its download stays in use.
         let has_own = recorded.is_some() || self.driver.has_download(task);

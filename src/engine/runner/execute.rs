@@ -11,16 +11,16 @@ use uuid::Uuid;
 
 use super::replay::missing_from;
 use super::report::Conclusion;
-use super::{ApplyEffect, Prepared, RunError, Runner, hooks};
+use super::{ApplyEffect, Prepared, RunError, RunRequest, Runner, hooks};
 use crate::driver::{DriverError, Intent};
-use crate::engine::admission::{Admitted, ApplyMode, hold_digest};
+use crate::engine::admission::{Admitted, ApplyMode, Operation, hold_digest};
 use crate::files::blocking;
 use crate::panos;
 use crate::sensitive::redact_urls;
 use crate::store::{ApplyEnd, PackedInputs, StateLeft};
 use crate::task::{
     ApplyResult, Changes, Digest, HeldFault, Hold, HookEvent, InputDiff, InputIndex, InputObjects,
-    Inputs, Outputs, Plan, Revision, RevisionContent,
+    Inputs, Outputs, Plan, Revision, RevisionContent, Trigger,
 };
 
 /// How long a failed run waits to be rid of its plan. The next run clears away whatever is left.
@@ -36,7 +36,7 @@ struct ApplyProducts {
 impl Runner {
     pub(super) async fn execute(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         admitted: Admitted<'_>,
     ) -> Result<Conclusion, RunError> {
         let (Prepared { request, job, .. }, mode) = (run, admitted.into_mode());
@@ -48,10 +48,10 @@ impl Runner {
             }
             Err(error) => {
                 // Without the lease, the saved plan may be the next owner's.
-                if matches!(mode, ApplyMode::Saved(..))
+                if let ApplyMode::Saved(plan, _) = mode
                     && job.lease.holds()
                     && let Ok(Err(error)) =
-                        timeout(DISCARD_TIMEOUT, self.driver.discard_plan(&job.task)).await
+                        timeout(DISCARD_TIMEOUT, self.discard_saved(&job.task, Some(plan))).await
                 {
                     tracing::warn!(task_name = %name, %error, "cannot discard the plan of a failed run");
                 }
@@ -59,6 +59,13 @@ impl Runner {
             }
         };
         let changes = changes + request.notes.lock().replayed;
+        if run.slices().is_some_and(|set| set.needs_another_pass()) {
+            request.notes.lock().replayed = changes;
+            let next =
+                self.prepare(&RunRequest { runs_all_slices: false, ..request.clone() }).await?;
+            return Box::pin(self.admit_and_apply(&next, Operation::Converge(Trigger::Retry)))
+                .await;
+        }
         panos::commit(&job.task, &job.cancel).await?;
         let mut inputs = InputDiff::default();
         if !is_destroy {
@@ -72,7 +79,7 @@ impl Runner {
     /// The commit and the hooks are left to the run that follows it.
     pub(super) async fn execute_replay(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         admitted: Admitted<'_>,
     ) -> Result<(), RunError> {
         let changes = self.apply(run, admitted.into_mode(), true).await?.changes;
@@ -82,7 +89,7 @@ impl Runner {
 
     pub(super) async fn hold(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         reason: String,
         plan: Plan,
         state_fault: Option<HeldFault>,
@@ -99,7 +106,7 @@ impl Runner {
     /// Runs Terraform between the beginning and the completion of a revision.
     async fn apply(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         mode: ApplyMode<'_>,
         is_replay: bool,
     ) -> Result<ApplyProducts, RunError> {
@@ -109,8 +116,7 @@ impl Runner {
             && plan.changes_present
             && hooks::has(&job.task, HookEvent::BeforeApply)
         {
-            let json = job.root.with_whole_variables(self.driver.plan_json(job).await?);
-            hooks::before_apply(request, plan.changes, &json).await?;
+            hooks::before_apply(request, plan.changes, &self.plan_json(run).await?).await?;
         }
         let inputs = if is_destroy { Inputs::default() } else { request.inputs.clone() };
         let content = self.revision_content(run, is_destroy, &inputs);
@@ -125,7 +131,13 @@ impl Runner {
         self.store.begin_revision(name, &run.before, revision, packed, first).await?;
 
         let applied = async {
-            let changes = self.call_driver(run, mode).await?;
+            let changes = match run.slices() {
+                Some(set) if job.task.links.exports_outputs && set.is_several() => {
+                    return Err(RunError::OutputsOfSlices);
+                }
+                Some(set) => self.apply_slices(run, set, mode).await?,
+                None => self.call_driver(run, mode).await?,
+            };
             let outputs = match job.task.links.exports_outputs && !is_destroy {
                 true => {
                     request.notes.lock().effect = ApplyEffect::Partial;
@@ -138,7 +150,9 @@ impl Runner {
         let applied = applied.await;
         let (end, effect) = self.apply_end(run, &applied).await;
         if !is_replay {
-            request.notes.lock().effect = effect;
+            let is_halfway = run.slices().is_some_and(|set| set.needs_another_pass());
+            request.notes.lock().effect =
+                if is_halfway && applied.is_ok() { ApplyEffect::Partial } else { effect };
         }
         let end = ApplyEnd { definition: definition(), ..end };
         match applied {
@@ -159,9 +173,9 @@ impl Runner {
     }
 
     #[expect(clippy::disallowed_methods, reason = "`mode` comes from admission")]
-    async fn call_driver(
+    pub(super) async fn call_driver(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         mode: ApplyMode<'_>,
     ) -> Result<Changes, RunError> {
         let apply = |intent| move |job| async move { self.driver.apply(&job, intent).await };
@@ -176,7 +190,7 @@ impl Runner {
 
     async fn apply_end(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         applied: &Result<(Changes, Option<Arc<Outputs>>), RunError>,
     ) -> (ApplyEnd, ApplyEffect) {
         let has_applied = run.request.notes.lock().effect == ApplyEffect::Partial;
@@ -209,7 +223,7 @@ impl Runner {
 
     fn revision_content(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         is_destroy: bool,
         inputs: &Inputs,
     ) -> RevisionContent {

@@ -22,13 +22,13 @@ impl Runner {
     /// Calls `command`, which plans or applies the task, with all the marks that do no harm.
     pub(super) async fn with_safe_marks<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         job: &Job,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {
         let is_known = run.job.root.secrets.is_empty() && run.job.root.marks.is_empty()
             || self.recorded_marking(run).is_some();
-        if is_known || self.check_state(run, StateAccess::Settle).await?.found.is_none() {
+        if is_known || self.check_own_state(run, StateAccess::Settle).await?.found.is_none() {
             return self.with_accepted_marks(run, job, command).await;
         }
         self.after_trials(run, job, command).await
@@ -38,7 +38,7 @@ impl Runner {
     /// Terraform refuses a mark.
     pub(super) async fn with_accepted_marks<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         job: &Job,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {
@@ -58,7 +58,7 @@ impl Runner {
 
     async fn after_trials<T, F: Future<Output = Result<T, DriverError>>>(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         job: &Job,
         command: impl Fn(Job) -> F,
     ) -> Result<T, RunError> {

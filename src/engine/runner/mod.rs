@@ -10,19 +10,24 @@ mod execute;
 pub mod hooks;
 mod marks;
 mod notes;
+mod plans;
 mod prepare;
 mod replay;
 mod report;
 mod review;
+mod rollout;
+mod slices;
 mod state;
 mod survey;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 pub use self::commits::Commits;
 use self::hooks::HookError;
@@ -30,6 +35,7 @@ pub use self::notes::ApplyEffect;
 use self::notes::SharedNotes;
 pub use self::report::RunReport;
 pub use self::review::Review;
+pub use self::rollout::{RolloutLag, RolloutNote, Trials};
 use self::state::CheckedState;
 use super::admission::{Candidate, Denial, Operation};
 use super::registry::Orphan;
@@ -39,7 +45,9 @@ use crate::panos::CommitError;
 use crate::render::{RenderError, RootModule};
 use crate::secrets::{SecretError, Secrets};
 use crate::store::{PackedInputs, Store, StoreError, TaskRecord};
-use crate::task::{AppliedDefinition, Caller, Digest, Inputs, Lease, Marking, Signature, Task};
+use crate::task::{
+    AppliedDefinition, Caller, Digest, ExpectedState, Inputs, Lease, Marking, Signature, Task,
+};
 
 #[derive(Clone)]
 pub struct Runner {
@@ -52,8 +60,11 @@ pub struct Runner {
     /// In the order of their names.
     pub orphans: Arc<Vec<Orphan>>,
     pub commits: Commits,
+    pub trials: Trials,
     /// Whether its runs sign states as a daemon's.
     pub is_daemon: bool,
+    /// Tells this process from any other that has used the store.
+    pub process: Uuid,
 }
 
 /// A task with the inputs for one run, and who asked for it.
@@ -66,6 +77,10 @@ pub struct RunRequest {
     pub lease: Lease,
     pub transcript: Transcript,
     pub notes: SharedNotes,
+    /// Whether a task with slices runs those too that no change has touched.
+    pub runs_all_slices: bool,
+    /// A child's task as it was last applied, if the daemon has seen that.
+    pub applied_task: Option<Arc<Task>>,
 }
 
 pub struct Inspection {
@@ -108,11 +123,24 @@ pub enum RunError {
     NothingToRestore,
     #[error("this machine has no copy that would mend the state: {0}")]
     NoCopy(String),
+    #[error(
+        "each slice would have its own `{0}`, and they would overwrite each other. With \
+         `slice_size`, every resource must belong to one instance; move this one to a task that \
+         this task depends on"
+    )]
+    InTwoSlices(String),
+    #[error("the task has several slices, so no other task can take its outputs")]
+    OutputsOfSlices,
+    #[error(
+        "a change of its parent has not come to this task yet, and what it had before is no longer \
+         at hand; undo the change, or mend or disable the child that the others wait for"
+    )]
+    NoPreviousEdition,
 }
 
 /// A request that is ready for the driver.
-struct Prepared<'a> {
-    request: &'a RunRequest,
+struct Prepared {
+    request: RunRequest,
     job: Job,
     /// The digest of all that the run depends on.
     desired: Digest,
@@ -121,7 +149,11 @@ struct Prepared<'a> {
     /// Set once Terraform has been run.
     marking: OnceLock<Marking>,
     /// What the store had before the run.
-    before: TaskRecord,
+    before: Arc<TaskRecord>,
+    /// The state that the last apply left.
+    expected: Option<ExpectedState>,
+    /// When a cluster's store lost its data, and so perhaps what was expected.
+    lost_at: Option<Timestamp>,
     /// A machine has none.
     signature: Option<Signature>,
     state: OnceCell<CheckedState>,
@@ -129,7 +161,7 @@ struct Prepared<'a> {
     packed: Option<PackedInputs>,
 }
 
-impl Prepared<'_> {
+impl Prepared {
     /// The run as admission sees it before any plan has been made.
     fn candidate<'a>(&'a self, operation: Operation<'a>) -> Candidate<'a> {
         Candidate {
@@ -170,7 +202,17 @@ impl RunRequest {
     /// Cancelling `cancel` stops the run. The run's own time-out leaves `cancel` alone.
     pub fn new(task: Arc<Task>, inputs: Inputs, cancel: &CancellationToken) -> Self {
         let (caller, lease, transcript, notes) = Default::default();
-        Self { task, inputs, caller, cancel: cancel.child_token(), lease, transcript, notes }
+        Self {
+            task,
+            inputs,
+            caller,
+            cancel: cancel.child_token(),
+            lease,
+            transcript,
+            notes,
+            runs_all_slices: true,
+            applied_task: None,
+        }
     }
 
     /// Cancels the request when its time is up, and lets `work` wind down.
@@ -217,6 +259,8 @@ impl Runner {
     /// It says no if it would take Terraform to tell.
     pub async fn is_applied(&self, request: &RunRequest) -> Result<bool, RunError> {
         let run = self.prepare(request).await?;
-        Ok(run.before.digest == Some(run.desired) && self.peek_for_fault(&run).await == Some(false))
+        Ok(run.before.digest == Some(run.desired)
+            && !run.is_sliced()
+            && self.peek_for_fault(&run).await == Some(false))
     }
 }

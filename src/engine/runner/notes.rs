@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Prepared, RunRequest};
+use super::{Prepared, RolloutNote, RunRequest};
 use crate::task::{Changes, ModuleChange, Signature};
 
 /// Clones share their contents.
@@ -13,9 +13,10 @@ pub struct SharedNotes(Arc<Mutex<RunNotes>>);
 pub(super) struct RunNotes {
     pub module_change: Option<ModuleChange>,
     pub unaccounted: Vec<String>,
-    /// What a replay changed before the run's own inputs were applied.
+    /// What a replay or an earlier pass has changed, before the run's last apply.
     pub replayed: Changes,
     pub effect: ApplyEffect,
+    pub rollout: Option<RolloutNote>,
     /// Whether its hold only takes the place of one that people have been told of.
     pub replaces_hold: bool,
 }
@@ -54,7 +55,7 @@ impl RunRequest {
     }
 }
 
-impl Prepared<'_> {
+impl Prepared {
     /// `before` is the signature of the apply before this run.
     pub(super) fn note_module_change(&self, before: Option<&Signature>) {
         if let Some((before, now)) = before.zip(self.signature.as_ref())

@@ -9,7 +9,7 @@ use crate::driver::{Job, LocalSource, TaskSource, module_digest};
 use crate::files::blocking;
 use crate::render::{self, RootModule};
 use crate::secrets;
-use crate::task::{DaemonIdentity, Digest, Inputs, Purpose, Signature, Task};
+use crate::task::{DaemonIdentity, Digest, Inputs, Purpose, Signature, SliceMembers, Task};
 
 pub(super) struct Rendered {
     pub job: Job,
@@ -18,10 +18,7 @@ pub(super) struct Rendered {
 }
 
 impl Runner {
-    pub(super) async fn prepare<'a>(
-        &self,
-        request: &'a RunRequest,
-    ) -> Result<Prepared<'a>, RunError> {
+    pub(super) async fn prepare(&self, request: &RunRequest) -> Result<Prepared, RunError> {
         let record = self.store.record(&request.task.name);
         let (rendered, before) = if is_held_to_a_commit(&request.task) {
             let before = record.await?;
@@ -31,8 +28,19 @@ impl Runner {
         };
         let Rendered { job, module, signature } = rendered?;
         let (desired, before, (marking, state, packed)) = (job.digest, before?, Default::default());
-        let run =
-            Prepared { request, desired, module, marking, job, before, signature, state, packed };
+        let run = Prepared {
+            request: request.clone(),
+            expected: before.revisions.expected_state(),
+            lost_at: before.lost_at,
+            before: Arc::new(before),
+            desired,
+            module,
+            marking,
+            job,
+            signature,
+            state,
+            packed,
+        };
         run.note_module_change(run.before.definition.as_ref().map(|it| &it.signature));
         Ok(run)
     }
@@ -59,6 +67,8 @@ impl Runner {
             let module = Digest::of(&(&task.module, &task.version, contents));
             let module = source.commit.as_ref().map_or(module, |it| Digest::of(&(module, it)));
             let digest = runner.desired(&task, &inputs, &root, contents, source.commit.as_deref());
+            // A task that is given `slice_size` runs, so that an unfit module is refused at once.
+            let digest = task.slice_size.map_or(digest, |_| Digest::of(&(digest, "sliced")));
             let signature = (task.purpose == Purpose::Catalog).then(|| {
                 let mut own =
                     Signature::of(&written, contents.zip(files.map(|it| it.len())), has_secrets);
@@ -73,6 +83,31 @@ impl Runner {
             Ok(Rendered { job, module, signature })
         })
         .await
+    }
+
+    /// The job of `run`, for one of its slices.
+    pub(super) async fn render_slice(
+        &self,
+        run: &Prepared,
+        task: Arc<Task>,
+        inputs: Inputs,
+        signature: Option<Signature>,
+    ) -> Result<Job, RunError> {
+        let (driver, job) = (self.driver.clone(), run.job.clone());
+        blocking(move || {
+            let root = render::root_module(&task, &inputs, &driver.site(&task, &job.source))?;
+            Ok(Job { root: Arc::new(root.signed(signature.as_ref())?), task, ..job })
+        })
+        .await
+    }
+
+    /// The digest of all that a run depends on, but for the instances that its module is given.
+    pub(super) async fn common_digest(&self, run: &Prepared) -> Result<Digest, RunError> {
+        let inputs = run.request.inputs.limited_to(&SliceMembers::new());
+        let Job { task, source, root, .. } =
+            self.render_slice(run, run.job.task.clone(), inputs.clone(), None).await?;
+        let contents = source.local.as_ref().map(|local| module_digest(&local.files));
+        Ok(self.desired(&task, &inputs, &root, contents, source.commit.as_deref()))
     }
 
     /// The digest of all that a run depends on. In a cluster it is the same on every member that

@@ -17,12 +17,12 @@ const MAX_UNACCOUNTED: usize = 100;
 impl Runner {
     /// Gives the run anew if anything was replayed, since its record and its state have moved on.
     /// `next` are the inputs that are about to be applied; the same ones need no replay.
-    pub(super) async fn replay<'a>(
+    pub(super) async fn replay(
         &self,
-        run: &Prepared<'a>,
+        run: &Prepared,
         next: Option<&Inputs>,
-    ) -> Result<Option<Prepared<'a>>, RunError> {
-        let (request, name) = (run.request, &run.request.task.name);
+    ) -> Result<Option<Prepared>, RunError> {
+        let (request, name) = (&run.request, &run.request.task.name);
         // A machine's inputs never change, and its controller applies them again itself.
         let cut_short =
             run.before.revisions.to_replay().filter(|_| request.task.purpose == Purpose::Catalog);
@@ -31,7 +31,7 @@ impl Runner {
         };
         let mut is_news = false;
         if run.before.revisions.is_unfinished() {
-            let Some(creating) = self.driver.wait_for_earlier_run(&run.job).await? else {
+            let Some(creating) = self.wait_for_earlier_runs(run).await? else {
                 return Ok(None);
             };
             is_news = !creating.is_empty();
@@ -67,11 +67,11 @@ impl Runner {
         Ok(Some(run))
     }
 
-    async fn prepared_again<'a>(
+    async fn prepared_again(
         &self,
-        request: &'a RunRequest,
+        request: &RunRequest,
         has_record_changed: bool,
-    ) -> Result<Option<Prepared<'a>>, RunError> {
+    ) -> Result<Option<Prepared>, RunError> {
         Ok(if has_record_changed { Some(self.prepare(request).await?) } else { None })
     }
 
@@ -80,7 +80,7 @@ impl Runner {
         let (run, mut plans) = (self.prepare(request).await?, Default::default());
         match self.decide(&run, Operation::Replay, &mut plans).await? {
             Admission::Allow(admitted) => self.execute_replay(&run, admitted).await,
-            _ => Ok(self.driver.discard_plan(&request.task).await.map(drop)?),
+            _ => Ok(self.discard_saved(&request.task, plans.saved.as_ref()).await.map(drop)?),
         }
     }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::notes::RunNotes;
-use super::{ApplyEffect, RunError, RunRequest, Runner, hooks};
+use super::{ApplyEffect, RolloutNote, RunError, RunRequest, Runner, hooks};
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::store::StoreError;
@@ -21,6 +21,7 @@ pub struct RunReport {
     pub hold: Option<Arc<Hold>>,
     /// The outputs of a run that applied, if another task takes them.
     pub outputs: Option<Arc<Outputs>>,
+    pub rollout: Option<RolloutNote>,
 }
 
 /// How a run that did not fail ended.
@@ -84,7 +85,7 @@ impl Runner {
             Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected) => false,
             _ => true,
         };
-        let RunNotes { module_change, unaccounted, mut effect, replaces_hold, .. } =
+        let RunNotes { module_change, unaccounted, mut effect, replaces_hold, rollout, .. } =
             std::mem::take(&mut *request.notes.lock());
         if matches!(result, Ok(Conclusion::Unchanged | Conclusion::Released)) {
             effect = ApplyEffect::InStep;
@@ -134,7 +135,7 @@ impl Runner {
                 hooks::notify(&request.task, &run, &self.notifications);
             }
         }
-        RunReport { run, is_recorded, effect, hold, outputs }
+        RunReport { run, is_recorded, effect, hold, outputs, rollout }
     }
 
     /// Adds to the run what changed in its inputs, and stores it.

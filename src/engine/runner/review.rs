@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::marks::best_trial;
+use super::plans::PlanKind;
 use super::{Inspection, Prepared, RunError, RunRequest, Runner};
 use crate::driver::{Intent, StateAccess};
 use crate::engine::admission::{Candidate, Operation};
 use crate::task::{Inputs, Outputs, Plan, Task, Trigger};
 
+#[derive(Default)]
 pub struct Review {
     pub plan: Plan,
     /// Why a run would wait for approval.
@@ -18,6 +19,22 @@ pub struct Review {
     pub unjudged: Option<&'static str>,
     /// What the plan keeps although the catalog no longer offers it.
     pub retained: Option<String>,
+    /// That the task is a child which would come or go, in words that follow its name.
+    pub remark: Option<&'static str>,
+}
+
+impl Review {
+    /// Adds the `remark`, if the task is a child.
+    pub fn of_child(self, task: &Task, is_gone: bool) -> Self {
+        let remark = match (is_gone, task.removal.destroy_after) {
+            (true, Some(_)) => Some("has lost its services, and goes after `destroy_after`"),
+            (true, None) => Some("has lost its services, and stays as an orphan"),
+            (false, _) => {
+                (self.plan.resources == Some(0) && self.plan.changes.add > 0).then_some("is new")
+            }
+        };
+        Self { remark: remark.filter(|_| task.generated.is_some()), ..self }
+    }
 }
 
 const NO_BASELINE: &str = "max_shrink_percent was not judged by instances, but by the plan's \
@@ -33,18 +50,17 @@ impl Runner {
         let inspection = async {
             let run = self.prepare(request).await?;
             self.check_state(&run, StateAccess::Visit).await?;
-            let inspect = |job| async move { self.driver.inspect(&job, intent).await };
-            let (_, plan) = best_trial(&run.job_to_look()?, inspect).await?;
+            let plan = self.plan(&run, PlanKind::Inspection(intent)).await?;
             let review = match intent {
                 Intent::Converge => self.judge(&run, plan).await?,
-                Intent::Destroy => Review { plan, hold: None, unjudged: None, retained: None },
+                Intent::Destroy => Review { plan, ..Review::default() },
             };
             Ok(Inspection { review, digest: run.desired })
         };
         request.within_timeout(inspection).await
     }
 
-    async fn judge(&self, run: &Prepared<'_>, plan: Plan) -> Result<Review, RunError> {
+    async fn judge(&self, run: &Prepared, plan: Plan) -> Result<Review, RunError> {
         let candidate = run.candidate(Operation::Converge(Trigger::Request));
         let of_edit = match candidate.lacks_plan_of_edit(&plan) {
             true => self.plan_of_edit(run).await?,
@@ -54,24 +70,26 @@ impl Runner {
             Candidate { plan_of_edit: Some(of_edit.as_ref()), ..candidate }.hold_reason(&plan);
         let unjudged = plan.changes_present && hold.is_none() && candidate.lacks_baseline();
         let retained = run.request.inputs.findings().retention.as_ref().map(|it| it.describe());
-        Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE), retained })
+        Ok(Review { plan, hold, unjudged: unjudged.then_some(NO_BASELINE), retained, remark: None })
     }
 
     /// Plans the task as it is now with the inputs of its last apply. `None` unless those are on
     /// record, and are what the state has.
-    pub(super) async fn plan_of_edit(&self, run: &Prepared<'_>) -> Result<Option<Plan>, RunError> {
-        let (request, revisions) = (run.request, &run.before.revisions);
+    pub(super) async fn plan_of_edit(&self, run: &Prepared) -> Result<Option<Plan>, RunError> {
+        let (request, revisions) = (&run.request, &run.before.revisions);
         let record =
             self.store.recorded_inputs(&request.task.name, revisions.applied_inputs()).await?;
         let recorded = record.map(|record| request.inputs.as_recorded(&record));
-        let is_as_left = run.state.get().is_some_and(|check| check.is_as_left());
+        let is_as_left = run.state.get().is_some_and(|check| check.is_as_left);
         let Some(recorded) = recorded.filter(|it| it.is_complete && is_as_left) else {
             return Ok(None);
         };
         let request = RunRequest { inputs: recorded.inputs, ..request.clone() };
-        let inspect = |job| async move { self.driver.inspect(&job, Intent::Converge).await };
         // The edited module may be unable to take the old inputs, and that shows nothing.
-        Ok(best_trial(&self.prepare(&request).await?.job, inspect).await.ok().map(|(_, plan)| plan))
+        Ok(self
+            .plan(&self.prepare(&request).await?, PlanKind::Inspection(Intent::Converge))
+            .await
+            .ok())
     }
 
     /// What the last apply of `source` left in its state for its dependents.

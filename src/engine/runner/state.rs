@@ -2,17 +2,19 @@
 //! keeps and restores this machine's copy of it.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::slices::SliceSet;
 use super::{Prepared, RunError, RunRequest, Runner};
 use crate::config::host_name;
 use crate::driver::{Job, State, StateAccess, StateCopy};
 use crate::engine::admission::{Assessment, StateEvidence, Suspicion, assess};
 use crate::secrets::mask;
 use crate::store::{StateLeft, Store};
-use crate::task::{Digest, ExpectedState, StateSummary, Task};
+use crate::task::{Digest, ExpectedState, StateSummary, Task, as_slice};
 
 /// How long a run that has been cancelled may still take to read the state that it left.
 const LAST_READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,18 +23,14 @@ const LAST_READ_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct CheckedState {
     pub found: Option<StateSummary>,
     pub expected: Option<ExpectedState>,
+    /// Whether nobody has written to the state since this task's last apply.
+    pub is_as_left: bool,
     pub assessment: Assessment,
+    /// What the state is the sum of, if the task has slices.
+    pub slices: Option<Box<SliceSet>>,
 }
 
 impl CheckedState {
-    /// Whether nobody has written to the state since this task's last apply.
-    pub fn is_as_left(&self) -> bool {
-        self.expected
-            .as_ref()
-            .zip(self.found.as_ref())
-            .is_some_and(|(it, found)| it.is_exactly(found))
-    }
-
     fn is_own(&self) -> bool {
         let is_foreign = matches!(
             self.assessment.suspicion,
@@ -46,7 +44,19 @@ impl Runner {
     /// Reads and assesses the state, once for each run.
     pub(super) async fn check_state<'r>(
         &self,
-        run: &'r Prepared<'_>,
+        run: &'r Prepared,
+        access: StateAccess,
+    ) -> Result<&'r CheckedState, RunError> {
+        match run.is_sliced() {
+            true => run.state.get_or_try_init(|| self.check_slices(run, access)).await,
+            false => self.check_own_state(run, access).await,
+        }
+    }
+
+    /// As `check_state`, for the one state that the run's job has.
+    pub(super) async fn check_own_state<'r>(
+        &self,
+        run: &'r Prepared,
         access: StateAccess,
     ) -> Result<&'r CheckedState, RunError> {
         let check = async || {
@@ -58,27 +68,27 @@ impl Runner {
 
     /// As `check_state` for a state that was only peeked at. A run may yet move or save a state
     /// into its place, so one that is not just as it was left is read again.
-    pub(super) async fn accept_peek(&self, run: &Prepared<'_>, seen: Option<Option<State>>) {
-        let Some(Some(state)) = seen else { return };
-        if run.before.revisions.expected_state().is_some_and(|it| it.is_exactly(&state.summary)) {
+    pub(super) async fn accept_peek(&self, run: &Prepared, seen: Option<Option<State>>) {
+        let Some(Some(state)) = seen.filter(|_| !run.is_sliced()) else { return };
+        if run.expected.as_ref().is_some_and(|it| it.is_exactly(&state.summary)) {
             _ = run.state.set(self.assess(run, Some(&state), StateAccess::Settle).await);
         }
     }
 
     /// Whether the state shows no fault. `None` if it would take Terraform to tell.
-    pub(super) async fn peek_for_fault(&self, run: &Prepared<'_>) -> Option<bool> {
+    pub(super) async fn peek_for_fault(&self, run: &Prepared) -> Option<bool> {
         let found = self.driver.peek_state(&run.job.task).await?;
         Some(self.assess(run, found.as_ref(), StateAccess::Settle).await.assessment.fault.is_some())
     }
 
     async fn assess(
         &self,
-        run: &Prepared<'_>,
+        run: &Prepared,
         found: Option<&State>,
         access: StateAccess,
     ) -> CheckedState {
         let (task, found) = (&*run.job.task, found.map(|state| self.storable(state)));
-        let mut expected = run.before.revisions.expected_state();
+        let mut expected = run.expected.clone();
         let is_newer = |time| expected.as_ref().is_none_or(|it| it.time < time);
         let is_amiss = expected.as_ref().is_some_and(|it| it.mismatch(found.as_ref()).is_some());
         let copy = match self.driver.copies() {
@@ -96,8 +106,7 @@ impl Runner {
         {
             expected = Some(ExpectedState { time: *time, record: Some(summary.record(*time)) });
         }
-        let expected =
-            expected.or(run.before.lost_at.map(|time| ExpectedState { time, record: None }));
+        let expected = expected.or(run.lost_at.map(|time| ExpectedState { time, record: None }));
         let fits = |(copy, _): &(StateSummary, _)| {
             expected
                 .as_ref()
@@ -131,12 +140,18 @@ impl Runner {
         if run.before.definition.is_none() {
             run.note_module_change(found.as_ref().and_then(|it| it.signature.as_ref()));
         }
-        CheckedState { found, expected, assessment }
+        let is_as_left =
+            expected.as_ref().zip(found.as_ref()).is_some_and(|(it, found)| it.is_exactly(found));
+        CheckedState { found, expected, is_as_left, assessment, slices: None }
     }
 
     /// Reads the state after an apply, and keeps a copy of it. A state that has gone missing or
     /// gone back meanwhile is not taken as the new truth.
-    pub(super) async fn state_left(&self, run: &Prepared<'_>, has_created: bool) -> StateLeft {
+    pub(super) async fn state_left(&self, run: &Prepared, has_created: bool) -> StateLeft {
+        if let Some(set) = run.slices() {
+            let read = |state: &StateSummary| StateLeft::Read(Some(state.clone().into()));
+            return set.state_left().map_or(StateLeft::AsBefore { has_created }, read);
+        }
         let job = Job { cancel: CancellationToken::new(), ..run.job.clone() };
         let timeout = async {
             run.job.cancel.cancelled().await;
@@ -166,36 +181,51 @@ impl Runner {
 
     /// For a task that is up to date: records and copies a state that this machine has not left
     /// itself, as after an upgrade, a handover or a person's own apply.
-    pub(super) async fn take_note_of_state(&self, run: &Prepared<'_>) -> Result<(), RunError> {
-        let (task, check) = (&run.job.task, self.check_state(run, StateAccess::Settle).await?);
-        let Some(copies) = self.driver.copies().filter(|_| check.is_own()) else { return Ok(()) };
-        let Some(found) = check.found.as_ref() else { return Ok(()) };
-        let is_recorded =
-            run.before.revisions.expected_state().is_some_and(|it| it.is_exactly(found));
-        let is_same = |copy: StateCopy| {
-            (copy.state.summary.serial, copy.state.summary.lineage)
-                == (found.serial, found.lineage.clone())
-        };
-        if is_recorded && copies.read(task).await.is_some_and(is_same) {
-            return Ok(());
+    pub(super) async fn take_note_of_state(&self, run: &Prepared) -> Result<(), RunError> {
+        if let Some(set) = &self.check_state(run, StateAccess::Settle).await?.slices {
+            return self.take_note_of_slices(run, set).await;
         }
-        if let StateLeft::Read(Some(state)) = self.state_left(run, false).await {
-            self.store.expect_state(&task.name, *state).await?;
+        if let Some(state) = self.state_to_note(run).await {
+            self.store.expect_state(&run.job.task.name, *state).await?;
         }
         Ok(())
     }
 
-    /// Puts this machine's copy in the place of a state that is gone, older or another.
+    /// Copies and gives a state that has been checked, unless it is recorded and copied already.
+    pub(super) async fn state_to_note(&self, run: &Prepared) -> Option<Box<StateSummary>> {
+        let check = run.state.get().filter(|check| check.is_own())?;
+        let (copies, found) = (self.driver.copies()?, check.found.as_ref()?);
+        let is_recorded = run.expected.as_ref().is_some_and(|it| it.is_exactly(found));
+        let is_same = |copy: StateCopy| {
+            (copy.state.summary.serial, copy.state.summary.lineage)
+                == (found.serial, found.lineage.clone())
+        };
+        if is_recorded && copies.read(&run.job.task).await.is_some_and(is_same) {
+            return None;
+        }
+        if let StateLeft::Read(state) = self.state_left(run, false).await { state } else { None }
+    }
+
+    /// Puts this machine's copy in the place of each state that is gone, older or another.
     pub async fn restore_state(&self, request: &RunRequest) -> Result<(), RunError> {
         let restore = async {
             let run = self.prepare(request).await?;
-            let found = self.driver.read_state(&run.job, StateAccess::Settle).await?;
-            let fault =
-                self.assess(&run, found.as_ref(), StateAccess::Settle).await.assessment.fault;
-            let fault = fault.ok_or(RunError::NothingToRestore)?;
+            let check = self.check_state(&run, StateAccess::Settle).await?;
+            let fault = check.assessment.fault.as_ref().ok_or(RunError::NothingToRestore)?;
             let copies = self.driver.copies().filter(|_| fault.can_restore);
-            copies.ok_or(RunError::NoCopy(fault.finding))?.restore(&run.job, found).await?;
-            tracing::warn!(task_name = %request.task.name, "restored the state from this machine's copy");
+            let copies = copies.ok_or(RunError::NoCopy(fault.finding.clone()))?;
+            let parts = check.slices.as_ref().map_or(vec![&run], |set| set.examined().collect());
+            for Prepared { job, state, .. } in parts {
+                if state
+                    .get()
+                    .and_then(|it| it.assessment.fault.as_ref())
+                    .is_some_and(|it| it.can_restore)
+                {
+                    let found = self.driver.read_state(job, StateAccess::Settle).await?;
+                    copies.restore(job, found).await?;
+                    tracing::warn!(task_name = %job.task.name, "restored the state from this machine's copy");
+                }
+            }
             Ok(())
         };
         request.within_timeout(restore).await
@@ -203,7 +233,12 @@ impl Runner {
 
     /// For a task or a machine that has been forgotten.
     pub fn remove_state_copy(&self, task: &Task) {
-        if let Some(Err(error)) = self.driver.copies().map(|copies| copies.remove(task)) {
+        let Some(copies) = self.driver.copies() else { return };
+        let (task, names) = (Arc::new(task.clone()), copies.names());
+        let slices = names.iter().filter_map(|name| as_slice(name));
+        let numbers =
+            slices.filter(|(owner, _)| *owner == task.state_name().as_str()).map(|it| it.1);
+        if let Err(error) = numbers.chain([0]).try_for_each(|it| copies.remove(&task.slice(it))) {
             tracing::warn!(task_name = %task.name, %error, "cannot remove the copy of the state");
         }
     }
@@ -234,7 +269,7 @@ impl Runner {
 
     /// The contents' digest is keyed, since it covers secrets. And a secret that could not be marked
     /// as sensitive can be the key of a resource.
-    fn storable(&self, state: &State) -> StateSummary {
+    pub(super) fn storable(&self, state: &State) -> StateSummary {
         let mut summary = state.summary.clone();
         summary.contents = summary.contents.map(|it| Digest::of(&(self.store.key().expose(), it)));
         for address in summary.resources.iter_mut().flatten() {

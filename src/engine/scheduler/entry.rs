@@ -18,6 +18,8 @@ pub struct Policy {
     pub lock: Option<String>,
     /// All that the task depends on, directly or not.
     pub after: BTreeSet<TaskName>,
+    /// The task that generated it, whose dependents wait for this one too. Its name starts with that one's.
+    pub parent: Option<TaskName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,7 @@ pub struct TaskEntry {
     /// The place in line of each command that waits for a permit.
     requests: VecDeque<u64>,
     running: Option<Running>,
+    has_run: bool,
     standing: Standing,
     upkeep: Option<Upkeep>,
 }
@@ -197,7 +200,9 @@ impl TaskEntry {
             Some(Due::Queued { place, .. }) => place,
             _ => u64::MAX,
         };
-        let due_first = self.due.is_some_and(|(_, since)| since <= queued);
+        // A new child is made due only after the change that it comes with.
+        let is_new_child = self.policy.parent.is_some() && !self.has_run;
+        let due_first = self.due.is_some_and(|(_, since)| since <= queued || is_new_child);
         self.enabled && (due_first || self.standing != Standing::Good)
     }
 
@@ -225,6 +230,7 @@ impl TaskEntry {
         jitter: &mut fastrand::Rng,
     ) {
         let Some(Running { trigger, digest }) = self.running.take() else { return };
+        self.has_run = true;
         let converged = !matches!(verdict, Verdict::Untouched | Verdict::Rejected);
         if trigger == Trigger::Request && converged && digest == self.digest {
             // The request has done what the timer was for.

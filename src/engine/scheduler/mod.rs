@@ -43,6 +43,7 @@ struct Seat {
     rank: Rank,
     /// The policy may name another by the time that the run ends.
     lock: Option<String>,
+    parent: Option<TaskName>,
 }
 
 #[derive(Clone, Debug)]
@@ -167,7 +168,10 @@ impl Scheduler {
     /// The dependencies that keep the task from starting.
     pub fn waiting_for(&self, task: &TaskName) -> Vec<TaskName> {
         let Some(entry) = self.entries.get(task) else { return Vec::new() };
-        let waits = |name: &&TaskName| self.running.contains_key(name) || self.lags(name, entry);
+        let waits = |name: &&TaskName| {
+            self.with_children(name).any(|(name, _)| self.running.contains_key(name))
+                || self.lags(name, entry)
+        };
         entry.policy().after.iter().filter(waits).cloned().collect()
     }
 
@@ -235,7 +239,8 @@ impl Scheduler {
     }
 
     fn seat(&self, rank: Rank, task: &TaskName) -> Seat {
-        Seat { rank, lock: self.entries[task].policy().lock.clone() }
+        let Policy { lock, parent, .. } = self.entries[task].policy();
+        Seat { rank, lock: lock.clone(), parent: parent.clone() }
     }
 
     /// The tasks that wait for nothing but runs in progress.
@@ -251,7 +256,20 @@ impl Scheduler {
     }
 
     fn lags(&self, dependency: &TaskName, dependent: &TaskEntry) -> bool {
-        self.entries.get(dependency).is_some_and(|entry| entry.holds_back(dependent))
+        self.with_children(dependency).any(|(_, entry)| entry.holds_back(dependent))
+    }
+
+    fn with_children<'a>(
+        &'a self,
+        task: &'a TaskName,
+    ) -> impl Iterator<Item = (&'a TaskName, &'a TaskEntry)> {
+        let named_after = self
+            .entries
+            .range(task..)
+            .take_while(|(name, _)| name.as_str().starts_with(task.as_str()));
+        named_after.filter(move |(name, entry)| {
+            *name == task || entry.policy().parent.as_ref() == Some(task)
+        })
     }
 
     /// The runs in progress that the task may not overlap.
@@ -267,6 +285,6 @@ impl Scheduler {
         let Policy { lock, after, .. } = self.entries[task].policy();
         other == task
             || lock.is_some() && seat.lock == *lock
-            || !rank.is_request() && after.contains(other)
+            || !rank.is_request() && after.contains(seat.parent.as_ref().unwrap_or(other))
     }
 }

@@ -10,6 +10,7 @@ mod faults;
 mod history;
 mod operator;
 mod process;
+mod several;
 mod terraform;
 mod world;
 

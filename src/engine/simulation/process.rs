@@ -70,7 +70,9 @@ impl Process {
             config::load(std::slice::from_ref(&around.config_file)).unwrap();
         let handle = process.run(async {
             let Registry { tasks, orphans } =
-                registry::load(&config.tasks, &rules, &around.store).await.unwrap();
+                registry::load(&config.tasks, &rules, &around.store, &Default::default())
+                    .await
+                    .unwrap();
             let config = Arc::new(config);
             let runner = Runner {
                 driver: Arc::new(around.terraform.clone()),
@@ -80,6 +82,8 @@ impl Process {
                 notifications: TaskTracker::new(),
                 orphans: Arc::new(orphans),
                 commits: Default::default(),
+                trials: Default::default(),
+                process: uuid::Uuid::new_v4(),
                 is_daemon: true,
             };
             let catalogs = Catalogs::model(config.catalogs.keys(), around.catalog.clone());

@@ -26,6 +26,9 @@ const STEP: Duration = Duration::from_secs(1);
 /// The file of the module that declares its resources.
 pub const RESOURCES_FILE: &str = "main.tf";
 
+/// Every apply of it fails.
+pub const BAD_EDITION: u8 = 99;
+
 /// From an instance's key to the edition of the task that made or last changed its resource.
 pub type Resources = BTreeMap<String, u8>;
 
@@ -43,6 +46,8 @@ pub struct Infrastructure {
     pub mishaps: VecDeque<Mishap>,
     /// What the device has noticed.
     pub complaints: Vec<String>,
+    /// The tasks that have tried to apply `BAD_EDITION`.
+    pub broken: BTreeSet<String>,
 }
 
 /// Each has the number of changes that the apply makes first.
@@ -89,6 +94,15 @@ struct SavedPlan {
 impl Infrastructure {
     pub fn of(&mut self, task: &str) -> &mut ModelWorkspace {
         self.workspaces.entry(task.to_owned()).or_default()
+    }
+
+    /// The workspaces that have a state.
+    pub fn states(&self) -> impl Iterator<Item = (&String, &ModelWorkspace)> {
+        self.all().filter(|(_, workspace)| workspace.state.is_some())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&String, &ModelWorkspace)> {
+        self.workspaces.iter()
     }
 
     pub fn process_ended(&mut self) {
@@ -162,6 +176,7 @@ impl ModelTerraform {
             changes_present: changes != Changes::default(),
             resources: Some(from.len()),
             deleted: changes.destroy,
+            addresses: to.keys().cloned().collect(),
             ..Plan::default()
         };
         Ok((plan, SavedPlan { state, from, to }))
@@ -190,6 +205,10 @@ impl ModelTerraform {
         from: &Resources,
         to: &Resources,
     ) -> Result<(), DriverError> {
+        if job.task.arguments["edition"] == BAD_EDITION {
+            self.infrastructure().broken.insert(job.task.name.to_string());
+            return Err(failed("the device refuses this edition", false));
+        }
         let mishap = self.infrastructure().mishaps.pop_front();
         let is_killed = matches!(mishap, Some(Mishap::IsKilled(_)));
         let limit = mishap.map_or(usize::MAX, |(Mishap::Fails(it) | Mishap::IsKilled(it))| it);
@@ -332,7 +351,15 @@ impl Driver for ModelTerraform {
     }
 
     async fn state_names(&self, _: &Job, _: &str) -> Result<Vec<String>, DriverError> {
-        Err(failed("only machine sets look for states, and the model has none", false))
+        Ok(self.infrastructure().states().map(|(name, _)| name.clone()).collect())
+    }
+
+    async fn remove_state(&self, job: &Job) -> Result<(), DriverError> {
+        self.step(job).await?;
+        if self.with(&job.task, |it| it.state.take().is_some_and(|it| !it.resources.is_empty())) {
+            self.complain(&job.task, "a state with resources was removed");
+        }
+        self.remove(&job.task)
     }
 
     fn copies(&self) -> Option<&dyn StateCopies> {
@@ -347,7 +374,12 @@ impl Driver for ModelTerraform {
 #[async_trait]
 impl StateCopies for ModelTerraform {
     fn names(&self) -> Vec<String> {
-        unreachable!("only machine sets ask, and they are not simulated")
+        let workspaces = &self.infrastructure().workspaces;
+        workspaces
+            .iter()
+            .filter(|(_, it)| it.copy.is_some())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     fn time(&self, task: &Task) -> Option<Timestamp> {

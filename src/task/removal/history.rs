@@ -34,7 +34,7 @@ impl Continuity {
 impl RemovalStage<'_> {
     /// A reader reports the breaks that it sees. Positions show one that came before it began.
     pub(super) fn follow_history(&self, inputs: &Inputs, record: &mut RemovalRecord) {
-        if !self.policy.protect {
+        if !self.policy.protect && self.policy.destroy_after.is_none() {
             return;
         }
         let all = Vec::from_iter(inputs.delivered.iter().map(|it| it.continuity()));
@@ -55,7 +55,11 @@ impl RemovalStage<'_> {
             let back = positions.iter().filter(|(it, now)| record.positions.get(*it) > Some(now));
             broken.extend(back.map(|(source, _)| source.clone()));
         }
-        record.breaks.extend(broken.into_iter().map(|source| (source, self.now)));
+        if !broken.is_empty() {
+            record.last_break = Some(self.now);
+        }
+        let broken = broken.into_iter().filter(|_| self.policy.protect);
+        record.breaks.extend(broken.map(|source| (source, self.now)));
         record.seen_breaks = Some(all.iter().map(|it| it.broke_at).collect());
         (record.positions, record.queries) = (positions, queries);
     }

@@ -41,6 +41,8 @@ pub struct RemovalPolicy {
     pub return_delay: Duration,
     pub max_percent: usize,
     pub window: Duration,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destroy_after: Option<Duration>,
 }
 
 /// All that the stage decides from, besides the inputs and its own record.
@@ -89,6 +91,7 @@ impl RemovalPolicy {
         return_delay: Duration::ZERO,
         max_percent: 100,
         window: Duration::from_secs(600),
+        destroy_after: None,
     };
 
     pub fn overridden_by(self, spec: RemovalSpec) -> Self {
@@ -99,6 +102,7 @@ impl RemovalPolicy {
             return_delay: spec.return_delay.unwrap_or(self.return_delay),
             max_percent: spec.max_percent.unwrap_or(self.max_percent),
             window: spec.window.unwrap_or(self.window),
+            destroy_after: spec.destroy_after.or(self.destroy_after),
         }
     }
 }

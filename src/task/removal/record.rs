@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::missing::{Loss, Missing};
-use super::{Retention, after};
+use super::{RemovalPolicy, Retention, after};
 use crate::task::Variable;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,12 @@ pub struct RemovalRecord {
     peaks: BTreeMap<String, BTreeMap<usize, Timestamp>>,
     /// When a catalog's history broke, for as long as anything is retained for that.
     pub(super) breaks: BTreeMap<String, Timestamp>,
+    /// When any of the task's catalogs last lost its data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) last_break: Option<Timestamp>,
+    /// Since when the catalogs have had nothing for a generated task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gone_since: Option<Timestamp>,
     /// How far the task has come in each catalog's history.
     pub(super) positions: BTreeMap<String, u64>,
     /// A short digest of the queries that `positions` are of.
@@ -91,6 +97,22 @@ impl RemovalRecord {
         for id in &retention.ids {
             self.absences.entry(id.clone()).and_modify(|it| it.waiver = Waiver::All);
         }
+    }
+
+    pub fn note_presence(&mut self, is_gone: bool, now: Timestamp) {
+        self.gone_since = self.gone_since.or(Some(now)).filter(|_| is_gone);
+    }
+
+    pub fn gone_since(&self) -> Option<Timestamp> {
+        self.gone_since
+    }
+
+    /// When a generated task is to be destroyed. That is never if its services went with a loss of
+    /// the catalog's data, or were gone by then and so cannot be seen to have come back.
+    pub fn destroy_at(&self, policy: RemovalPolicy) -> Option<Timestamp> {
+        let is_sure =
+            |since: &Timestamp| self.last_break.is_none_or(|it| after(it, policy.grace) < *since);
+        Some(after(self.gone_since.filter(is_sure)?, policy.destroy_after?))
     }
 
     /// To be called when the answers come from other readers than before.

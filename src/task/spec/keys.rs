@@ -12,7 +12,7 @@ use super::block::{block, words};
 use super::key::{Redaction, SpecKey, ValueType, scoped};
 use super::value::{SpecBlock, SpecValue};
 use crate::task::{
-    Addresses, ExtraAttribute, Health, Schedule, Secret, StringMap, TaskName, Values,
+    Addresses, ExtraAttribute, ForEach, Health, Schedule, Secret, StringMap, TaskName, Values,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -60,6 +60,10 @@ block! {
         /// The module's variables, each a Terraform expression in a string, in place of `services`.
         expressions: Option<Values> => named("inputs").redact(Redaction::Expressions)
             .typed(ValueType::Arguments(Box::new(String::value_type())));
+        /// Makes a task for each `service`, `namespace` or value of `meta.KEY` that the condition matches.
+        for_each: Option<ForEach>;
+        /// Splits the task's instances over several states, with this many in each.
+        slice_size: Option<usize> => check(at_least_one);
         working_dir: Option<String> => file_only();
         depends_on: Vec<TaskName>;
         /// The limit for one run, its hooks included.
@@ -188,6 +192,8 @@ block! {
         /// How much of a service may go within `window`.
         max_percent: Option<usize> => check(percentage);
         window: Option<Duration> => positive();
+        /// How long after its services have gone a generated task is destroyed. By default, never.
+        destroy_after: Option<Duration> => positive();
     }
 }
 
@@ -306,6 +312,10 @@ fn module_source(source: &Value) -> Result<(), &'static str> {
 fn whole_version(version: &Value) -> Result<(), &'static str> {
     let is_whole = version.as_str().is_some_and(|text| semver::Version::parse(text).is_ok());
     expect(is_whole, "expected a whole version, such as \"1.14.3\"")
+}
+
+fn at_least_one(number: &Value) -> Result<(), &'static str> {
+    expect(number.as_u64().is_some_and(|number| number > 0), "expected at least 1")
 }
 
 fn percentage(number: &Value) -> Result<(), &'static str> {

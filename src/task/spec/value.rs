@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::duration;
 use super::key::{Redaction, SpecKey, ValueType};
-use crate::task::{Schedule, Secret, TaskName, Values};
+use crate::task::{ForEach, Schedule, Secret, TaskName, Values};
 
 pub trait SpecValue: Sized {
     const REDACTION: Redaction = Redaction::Nothing;
@@ -77,7 +77,7 @@ macro_rules! parsed_text {
     )*};
 }
 
-parsed_text!(String, TaskName, Schedule);
+parsed_text!(String, TaskName, Schedule, ForEach);
 
 fn parses<T: FromStr<Err: Display>>(text: &str) -> Result<(), String> {
     text.parse::<T>().map(drop).map_err(|error| error.to_string())

@@ -161,7 +161,7 @@ impl<'a> Session<'a> {
             text = output::without_override_warning(&text);
         }
         let json = self.plan_json(saved).await?;
-        let PlanSummary { changes, changes_present, resources, deleted, undeclared } =
+        let PlanSummary { changes, changes_present, resources, deleted, undeclared, addresses } =
             plan::summary(&json)
                 .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
         if changes_present && !self.job.root.secrets.is_empty() {
@@ -173,8 +173,9 @@ impl<'a> Session<'a> {
             resources: Some(resources),
             deleted,
             undeclared,
+            addresses,
             changes,
-            url: None,
+            ..Plan::default()
         })
     }
 
@@ -195,6 +196,12 @@ impl<'a> Session<'a> {
             return Err(self.unconfirmed("workspace list", "the default workspace"));
         }
         Ok(names)
+    }
+
+    /// Terraform refuses to delete one that has resources.
+    pub async fn delete_workspace(&self) -> Result<(), DriverError> {
+        let args = ["workspace", "delete", self.job.task.workspace_name()];
+        self.run(&args, WorkspaceChoice::Default, None).await.map(drop)
     }
 
     pub async fn has_workspace(&self) -> Result<bool, DriverError> {

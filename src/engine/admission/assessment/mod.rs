@@ -7,8 +7,8 @@ use std::fmt;
 
 use crate::engine::registry::Orphan;
 use crate::task::{
-    AppliedDefinition, DaemonIdentity, Digest, ExpectedState, HeldFault, Inputs, Signature,
-    StateMismatch, StateSummary, Task, TaskName,
+    AppliedDefinition, DaemonIdentity, Digest, ExpectedState, ForEach, HeldFault, Inputs,
+    Signature, StateMismatch, StateSummary, Task, TaskName,
 };
 use crate::words;
 
@@ -31,6 +31,8 @@ pub struct StateEvidence<'a> {
 pub struct Assessment {
     pub fault: Option<StateFault>,
     pub suspicion: Option<Suspicion>,
+    /// Whether only a plan can show that the task's slices stay apart.
+    pub needs_plan: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,12 +65,47 @@ pub enum Suspicion {
 pub fn assess(task: &Task, inputs: &Inputs, evidence: &StateEvidence) -> Assessment {
     let fault = mismatch(&task.name, evidence)
         .or_else(|| running_rival(&task.name, evidence))
+        .or_else(|| forgotten_slices(evidence))
         .or_else(|| renamed(task, inputs, evidence));
     let found = evidence.found.filter(|found| fault.is_none() && found.may_have_resources());
     let suspicion = found
         .zip(evidence.signature)
         .and_then(|(found, own)| suspect(found, own, inputs, evidence));
-    Assessment { fault, suspicion }
+    Assessment { fault, suspicion, needs_plan: false }
+}
+
+impl Assessment {
+    /// That of a task, from those of its slices.
+    pub fn of_slices<'a>(slices: impl Iterator<Item = (u32, &'a Self)> + Clone) -> Self {
+        let faults = Vec::from_iter(
+            slices.clone().filter_map(|(number, it)| Some((number, it.fault.as_ref()?))),
+        );
+        let fault = faults.first().map(|(_, first)| {
+            let numbers = Vec::from_iter(faults.iter().map(|(number, _)| number.to_string()));
+            let place = if faults.len() > 1 { "slices" } else { "slice" };
+            let finding = format!("in {place} {}, {}", numbers.join(", "), first.finding);
+            let can_restore = faults.iter().any(|(_, it)| it.can_restore);
+            StateFault { finding, can_restore, ..StateFault::clone(first) }
+        });
+        let suspicions = slices.filter_map(|(_, it)| it.suspicion.as_ref());
+        let suspicion =
+            suspicions.min_by_key(|it| matches!(it, Suspicion::Edit { .. } | Suspicion::Unsigned));
+        Self { fault, suspicion: suspicion.cloned(), needs_plan: false }
+    }
+}
+
+/// Only the store can tell that a task has slices once `slice_size` is gone.
+fn forgotten_slices(StateEvidence { found, signature, .. }: &StateEvidence) -> Option<StateFault> {
+    let is_slice = found.and_then(|it| it.signature.as_ref()).is_some_and(|it| it.slice.is_some());
+    (is_slice && signature.is_some_and(|own| own.slice.is_none())).then(|| StateFault {
+        finding:
+            "the task's state is the first of its slices, and the store knows of no others, so \
+                  an apply could create again what those have"
+                .to_owned(),
+        ways_out: "put `slice_size` back; or approve if it has no other slice".to_owned(),
+        can_restore: false,
+        is_new_task: false,
+    })
 }
 
 fn mismatch(name: &TaskName, evidence: &StateEvidence) -> Option<StateFault> {
@@ -138,22 +175,30 @@ fn renamed(task: &Task, inputs: &Inputs, evidence: &StateEvidence) -> Option<Sta
         let theirs = &orphan.definition.signature;
         !orphan.has_successor
             && orphan.task.state_name() != task.state_name()
+            && key_of(&orphan.task)
+                .zip(key_of(task))
+                .is_none_or(|(old, new)| old.0 != new.0 || old == new)
             && own.module.resembles(&theirs.module)
             && own.watches.overlaps(&theirs.watches, inputs)
     })?;
-    let old = &old.name;
+    let (old, old_name) = (&old.name, old.written_name());
     Some(StateFault {
         finding: format!(
             "the task is new, and has the module and the query of the removed task '{old}', whose \
              resources still exist, so an apply could create everything again"
         ),
         ways_out: format!(
-            "if it is that task renamed, give it `moved_from = \"{old}\"`; or destroy the old \
+            "if it is that task renamed, give it `moved_from = \"{old_name}\"`; or destroy the old \
              resources with `tfsync task delete -destroy {old}`; or approve to have both"
         ),
         can_restore: false,
         is_new_task: true,
     })
+}
+
+/// Two children that are split in the same way have nothing in common, unless they have one key.
+fn key_of(task: &Task) -> Option<(&ForEach, &str)> {
+    task.generated.as_ref().map(|it| (&it.by, &*it.key))
 }
 
 fn suspect(

@@ -1,0 +1,125 @@
+//! A parent's status, which sums up those of its children. In a cluster those come from several members.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::conditions::{self, ConditionType, StatusCondition};
+use super::task_status::{Status, TaskHealth, TaskPhase};
+use crate::engine::RolloutLag;
+use crate::task::TaskName;
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub struct ChildrenSummary {
+    pub count: usize,
+    pub failing: usize,
+    pub held: usize,
+    /// Those whose services are gone.
+    pub orphaned: usize,
+    /// Why a service has no child.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
+    /// It is there while a changed module or definition has not reached them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutSummary>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct RolloutSummary {
+    pub updated: usize,
+    /// The enabled children.
+    pub total: usize,
+    /// The child that the others wait for, since it has failed with the change or is held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub stopped_by: Option<TaskName>,
+}
+
+/// Why a child does not have the newest module and definition.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutState {
+    Waiting,
+    Stopping,
+}
+
+impl From<RolloutLag> for RolloutState {
+    fn from(lag: RolloutLag) -> Self {
+        match lag {
+            RolloutLag::Waiting => Self::Waiting,
+            RolloutLag::Stopping => Self::Stopping,
+        }
+    }
+}
+
+pub fn sum_up<'a>(all: impl Iterator<Item = &'a mut Status>) {
+    let (parents, others): (Vec<_>, Vec<_>) = all.partition(|it| it.children.is_some());
+    let mut families = BTreeMap::<&TaskName, Vec<&Status>>::new();
+    for child in others.iter().filter(|_| !parents.is_empty()) {
+        child.parent.iter().for_each(|parent| families.entry(parent).or_default().push(child));
+    }
+    for parent in parents {
+        let children = families.remove(&parent.task_name).unwrap_or_default();
+        describe(parent, &children);
+    }
+}
+
+fn describe(parent: &mut Status, children: &[&Status]) {
+    let Some(summary) = &mut parent.children else { return };
+    let with =
+        |kind| Vec::from_iter(children.iter().filter(|it| conditions::has(&it.conditions, kind)));
+    let (failing, held) = (with(ConditionType::Failing), with(ConditionType::Held));
+    (summary.count, summary.failing, summary.held) = (children.len(), failing.len(), held.len());
+    summary.orphaned = with(ConditionType::Orphaned).len();
+    let enabled = Vec::from_iter(children.iter().filter(|it| it.enabled));
+    let (updated, total) =
+        (enabled.iter().filter(|it| it.rollout.is_none()).count(), enabled.len());
+    let stopping = enabled.iter().find(|it| it.rollout == Some(RolloutState::Stopping));
+    let stopped_by = stopping.map(|it| it.task_name.clone());
+
+    let mut say =
+        |kind, message: String| parent.conditions.push(StatusCondition::new(kind, &message));
+    for (kind, some, word) in
+        [(ConditionType::Held, held, "held"), (ConditionType::Failing, failing, "failing")]
+    {
+        if let Some(first) = some.first() {
+            say(
+                kind,
+                format!(
+                    "{} of {} children {word}, such as {}",
+                    some.len(),
+                    children.len(),
+                    first.task_name
+                ),
+            );
+        }
+    }
+    if updated < total {
+        let stop = stopped_by.as_ref().map(|name| format!(", and has stopped at {name}"));
+        say(
+            ConditionType::RollingOut,
+            format!(
+                "a change has reached {updated} of {total} children{}",
+                stop.unwrap_or_default()
+            ),
+        );
+        summary.rollout = Some(RolloutSummary { updated, total, stopped_by });
+    }
+    parent.conditions.sort_by_key(|it| it.kind);
+
+    let is_starting = conditions::has(&parent.conditions, ConditionType::Starting);
+    let own = [
+        (!summary.refused.is_empty()).then_some(TaskHealth::Errored),
+        is_starting.then_some(TaskHealth::Unknown),
+    ];
+    let healths =
+        Vec::from_iter(enabled.iter().map(|it| it.status).chain(own.into_iter().flatten()));
+    let worst_first = [TaskHealth::Critical, TaskHealth::Errored, TaskHealth::Unknown];
+    parent.status =
+        worst_first.into_iter().find(|it| healths.contains(it)).unwrap_or(TaskHealth::Successful);
+    let busiest_first = [TaskPhase::Running, TaskPhase::Queued, TaskPhase::Buffering];
+    let phase =
+        busiest_first.into_iter().find(|phase| children.iter().any(|it| it.phase == *phase));
+    parent.phase = phase.unwrap_or(parent.phase);
+}

@@ -1,0 +1,151 @@
+//! Applies the slices that are due, between two writes of their ledger.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{SliceSet, probe_digest};
+use crate::driver::DriverError;
+use crate::engine::admission::ApplyMode;
+use crate::engine::runner::{ApplyEffect, Prepared, RunError, Runner};
+use crate::store::StateLeft;
+use crate::task::{Changes, ExpectedState, Slice, SliceLedger, Task, inside_module};
+
+impl Runner {
+    /// A slice that fails stops no other, and is the only one that the next try runs.
+    pub(in crate::engine::runner) async fn apply_slices(
+        &self,
+        run: &Prepared,
+        set: &SliceSet,
+        mode: ApplyMode<'_>,
+    ) -> Result<Changes, RunError> {
+        let (name, is_destroy) = (&run.job.task.name, matches!(mode, ApplyMode::Destroy));
+        let (mut ledger, mut due) = (set.ledger.clone(), set.due.clone());
+        match mode {
+            ApplyMode::Saved(plan, _) if !plan.slices.iter().eq(&due) => {
+                return Err(DriverError::StalePlan.into());
+            }
+            ApplyMode::Saved(..) => ledger.probed = Some(probe_digest(run)),
+            ApplyMode::Destroy => due.retain(|number| ledger.slices.contains_key(number)),
+            ApplyMode::Direct => {}
+        }
+        for number in &due {
+            let slice = ledger.slices.entry(*number).or_default();
+            slice.members.extend(set.wanted.members[number].iter().cloned());
+            (slice.applied, ledger.next) = (None, ledger.next.max(number + 1));
+        }
+        self.store.set_slices(name, ledger.clone()).await?;
+
+        let apply = |number| async move {
+            let slice = &set.examined[&number];
+            let applied = self.call_driver(slice, mode).await;
+            let has_created = applied.as_ref().is_ok_and(|changes| changes.add > 0);
+            (applied, self.state_left(slice, has_created).await)
+        };
+        let (mut changes, mut errors) = (Changes::default(), Vec::new());
+        let mut needs_another_pass = set.wanted.has_movers;
+        for (number, (applied, state)) in self.for_slices(run, &due, apply).await {
+            let (slice, wanted) =
+                (ledger.slices.entry(number).or_default(), &set.wanted.members[&number]);
+            note_state(slice, state);
+            match applied {
+                Ok(_) if is_destroy => slice.members.clear(),
+                Ok(own) => {
+                    let is_in_doubt = own.destroy > 0 && slice.hands_over(wanted);
+                    (slice.members, slice.applied) =
+                        (wanted.clone(), Some(set.common).filter(|_| !is_in_doubt));
+                    needs_another_pass |= is_in_doubt;
+                }
+                Err(_) => {}
+            }
+            match applied {
+                Ok(own) => changes = changes + own,
+                Err(error) => errors.push(error),
+            }
+        }
+        if changes != Changes::default() || errors.iter().any(may_have_changed) {
+            run.request.notes.lock().effect = ApplyEffect::Partial;
+        }
+        if let Some(marking) = set.examined().find_map(|it| it.marking.get()) {
+            _ = run.marking.set(marking.clone());
+        }
+        _ = set.left.set((ledger.summary(&run.job.task), needs_another_pass && !is_destroy));
+        self.store.set_slices(name, ledger.clone()).await?;
+        self.remove_empty_slices(run, set, ledger).await?;
+        worst(errors).map_or(Ok(changes), Err)
+    }
+
+    /// One that cannot be removed stays as an empty slice, and a later instance may enter it.
+    async fn remove_empty_slices(
+        &self,
+        run: &Prepared,
+        set: &SliceSet,
+        mut ledger: SliceLedger,
+    ) -> Result<(), RunError> {
+        let is_empty = |number: &u32| {
+            let slice = ledger.slices.get(number).filter(|_| *number > 0);
+            slice.is_some_and(|it| it.members.is_empty() && it.resources.is_empty())
+        };
+        let empty = BTreeSet::from_iter(set.due.iter().copied().filter(is_empty));
+        if empty.is_empty() {
+            return Ok(());
+        }
+        let remove = |number| self.driver.remove_state(&set.examined[&number].job);
+        for (number, removed) in self.for_slices(run, &empty, remove).await {
+            match removed {
+                Ok(()) => _ = ledger.slices.remove(&number),
+                Err(error) => {
+                    tracing::warn!(task_name = %run.job.task.name, number, %error, "cannot remove an empty slice");
+                }
+            }
+        }
+        Ok(self.store.set_slices(&run.job.task.name, ledger).await?)
+    }
+
+    pub(in crate::engine::runner) async fn discard_slices(
+        &self,
+        task: &Arc<Task>,
+        numbers: impl IntoIterator<Item = u32>,
+    ) -> Result<(), DriverError> {
+        for number in numbers {
+            self.driver.discard_plan(&task.slice(number)).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn note_state(slice: &mut Slice, left: StateLeft) {
+    let time = Timestamp::now();
+    let any = |has_created: bool| has_created.then_some(ExpectedState { time, record: None });
+    match left {
+        StateLeft::Read(state) => {
+            slice.state =
+                state.as_ref().map(|it| ExpectedState { time, record: Some(it.record(time)) });
+            slice.resources = inside_module(&state.and_then(|it| it.resources).unwrap_or_default());
+        }
+        StateLeft::AsBefore { has_created } => {
+            slice.state = slice.state.take().or(any(has_created))
+        }
+        StateLeft::Unknown { has_created } => slice.state = any(has_created),
+    }
+}
+
+fn may_have_changed(error: &RunError) -> bool {
+    !matches!(error, RunError::Driver(error) if !error.may_have_changed())
+}
+
+/// The run ends as one that was cut short if any slice was, with all that those were creating.
+fn worst(errors: Vec<RunError>) -> Option<RunError> {
+    errors.into_iter().reduce(|mut first, mut next| match (&mut first, &mut next) {
+        (
+            RunError::Driver(DriverError::CutShort { creating, .. }),
+            RunError::Driver(DriverError::CutShort { creating: more, .. }),
+        ) => {
+            creating.append(more);
+            first
+        }
+        (_, RunError::Driver(DriverError::CutShort { .. })) => next,
+        _ => first,
+    })
+}
