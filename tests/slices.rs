@@ -147,6 +147,7 @@ fn the_key_can_be_added_changed_and_removed_without_recreating_anything() {
     for (number, task, states) in [(4, sliced(2), 2), (5, sliced(1), 3), (6, plain(), 3)] {
         lab.configure(task);
         lab.world.run(&["inspect", "-detailed-exitcode"]).succeeds();
+        lab.run();
         lab.change(&[], &[(number, number)]);
         lab.run();
         assert_eq!((lab.states().len(), lab.world.duplicates("lb")), (states, 0));

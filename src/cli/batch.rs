@@ -23,16 +23,24 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
     let local = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
     let (store, registry) = setup::registered_tasks(&loaded, local).await.or_exit(Code::Failed)?;
     let (catalogs, stop) = (setup::catalogs(&loaded, None)?, setup::stop_on_signals_or_hangup()?);
+    let mut engine = setup::engine(
+        &loaded,
+        catalogs.clone(),
+        store.clone(),
+        Vec::new(),
+        stop.clone(),
+        &progress,
+    )
+    .await?;
     let Selection { mut tasks, disabled, unfit, orphans } =
-        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, &[]).await?;
+        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, Some(&engine)).await?;
+    engine.runner.orphans = orphans.into();
     if let Some(task) =
         disabled.iter().find(|task| args.tasks.iter().any(|it| it == task.name.as_str()))
     {
         let reason = format!("the task '{}' is disabled; enable it to run it", task.name);
         return Err(Code::Failed.because(reason));
     }
-    let engine =
-        setup::engine(&loaded, catalogs, store.clone(), orphans, stop.clone(), &progress).await?;
     let mut session = None;
     if let Some(config) = &loaded.config.cluster {
         let kv = Kv::new(config).or_exit(Code::BadConfiguration)?;

@@ -6,8 +6,8 @@ use super::exit::{Code, ExitError, OrExit};
 use crate::catalog::Catalogs;
 use crate::config::Loaded;
 use crate::engine::batch::{Attempt, failed};
-use crate::engine::offline;
 use crate::engine::registry::{self, Orphan, RegisteredTask, Registry};
+use crate::engine::{Engine, offline};
 use crate::store::Store;
 use crate::task::Task;
 
@@ -23,28 +23,28 @@ pub struct Selection {
 pub struct UnfitParents(Vec<(Arc<Task>, String)>);
 
 impl Selection {
-    /// The tasks of these `names`, or all. A parent also gets the children that it has in `base`,
-    /// which no store may know of, so that a review shows those that a change makes go.
+    /// The tasks of these `names`, or all. With an `engine`, a parent also gets the children that only
+    /// their states tell of.
     pub async fn of(
         names: &[String],
         mut registry: Registry,
         loaded: &Loaded,
         store: &Store,
         catalogs: &Catalogs,
-        base: &[Task],
+        engine: Option<&Engine>,
     ) -> Result<Self, ExitError> {
         let may_be_meant = |task: &&Task| {
             names.is_empty() || names.iter().any(|name| name.starts_with(task.name.as_str()))
         };
         let tasks = registry.tasks.iter().map(|it| &*it.task).filter(may_be_meant);
         let (mut offers, mut errors) = offline::offers(catalogs, &loaded.config, tasks).await;
-        let in_base = base.iter().filter(|task| offers.contains_key(&task.name));
-        for (name, before) in offline::offers(catalogs, &loaded.config, in_base).await.0 {
-            offers
-                .get_mut(&name)
-                .filter(|it| it.by == before.by)
-                .into_iter()
-                .for_each(|it| it.keys.extend(before.keys.clone()));
+        for RegisteredTask { task, .. } in &registry.tasks {
+            if let Some((offered, Engine { runner, stop, .. })) =
+                offers.get_mut(&task.name).zip(engine)
+            {
+                let forgotten = runner.forgotten_children(task, &offered.keys, &stop.drain).await;
+                offered.keys.extend(forgotten);
+            }
         }
         if !offers.is_empty() {
             let loading = registry::load(&loaded.config.tasks, &loaded.rules, store, &offers);

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Generated, Provider, Signature, Task, TaskName, Variable, redact_expressions};
+use super::{Provider, Signature, Task, TaskName, Variable, redact_expressions};
 use crate::sensitive::redact;
 
 /// The definition with which Terraform last ran for a task. It holds no secret.
@@ -13,8 +13,6 @@ pub struct AppliedDefinition {
     pub signature: Signature,
     pub state_name: TaskName,
     pub moved_from: Option<TaskName>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub generated: Option<Generated>,
     /// Those of `RECIPE` that the task has, in JSON and redacted.
     pub recipe: Value,
     /// The variables that its catalogs fed.
@@ -53,7 +51,6 @@ impl AppliedDefinition {
             signature: Signature { daemon: None, ..signature.clone() },
             state_name: task.state_name().clone(),
             moved_from: task.moved_from.clone(),
-            generated: task.generated.clone(),
             recipe,
             feeds: fed.map(|input| input.variable).collect(),
             configured_providers: Some(configured.map(|provider| provider.id.clone()).collect()),

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Digest, InstanceEndpoint, Provider, Task, Watches, redact_expressions};
+use super::{Digest, Generated, InstanceEndpoint, Provider, Task, Watches, redact_expressions};
 use crate::sensitive::{redact, redact_urls};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub struct Signature {
     pub watches: Watches,
     /// `None` if `tfsync run` made the apply.
     pub daemon: Option<DaemonIdentity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated: Option<Generated>,
     /// The key and the endpoint of each instance in the state, if it is one of the task's slices.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slice: Option<Vec<(String, InstanceEndpoint)>>,
@@ -75,6 +77,7 @@ impl Signature {
             settings: settings.short(),
             watches: Watches::of(task),
             daemon: None,
+            generated: task.generated.clone(),
             slice: None,
         }
     }

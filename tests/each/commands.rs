@@ -60,10 +60,9 @@ fn a_review_shows_the_children_that_a_change_makes_come_and_go_without_a_store()
     let of = |regexp: &str| parent().condition("services", &format!("regexp = {regexp:?}"));
     configure(&world, [of("^app[12]")]);
     world.run(&["run", "pool"]).succeeds();
-    world.write("base/tfsync.hcl", world.read("tfsync.hcl"));
     world.remove("sync-tasks/tfsync.db");
     configure(&world, [of("^app[13]")]);
-    let review = world.run(&["inspect", "-base=base"]).succeeds();
+    let review = world.run(&["inspect"]).succeeds();
     review
         .says("'pool-app3' is new")
         .says("'pool-app2' has lost its services")

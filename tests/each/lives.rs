@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{configure, expect_tasks, list, parent, post, started};
-use crate::support::{Consul, World, pool_task, until};
+use crate::support::{Consul, Gate, World, pool_task, task, until};
 
 #[test]
 fn a_child_comes_with_its_service_and_is_destroyed_when_that_has_been_gone_long_enough() {
@@ -107,22 +107,24 @@ fn to_add_or_remove_the_key_or_to_rename_the_parent_builds_nothing_twice() {
 }
 
 #[test]
-fn a_task_that_depends_on_a_parent_waits_for_a_child_that_comes_with_its_change() {
+fn a_task_that_depends_on_a_parent_waits_for_all_its_children() {
     let world = World::new();
     list(&world, &["1a"]);
-    let after = parent().module("./module");
-    let dependent =
-        pool_task("after").module("./module").condition("services", r#"regexp = "^app""#);
-    configure(&world, [after, dependent.with(r#"depends_on = ["pool"]"#)]);
-    let daemon = world.start();
+    let dependent = task("after").services(&["app1"]).with(r#"depends_on = ["pool"]"#);
+    configure(&world, [parent().module("./module"), dependent]);
+    let (first, daemon) = (world.gate("pool-app1"), world.start());
+    let waits = |gate: Gate, attempts: usize| {
+        until("it waits", || daemon.status("after")["waiting_for"] == json!(["pool"]));
+        gate.wait_until_reached();
+        assert_eq!(world.attempts("after"), attempts);
+    };
+    waits(first, 0);
     world.expect("after", &["1a"]);
-    assert_eq!(world.runs("pool-app1"), 1);
 
-    let gate = world.gate("pool-app2");
+    let second = world.gate("pool-app2");
     list(&world, &["1a", "2a"]);
-    gate.wait_until_reached();
-    until("it waits", || daemon.status("after")["waiting_for"] == json!(["pool"]));
-    assert_eq!(world.attempts("after"), 1);
-    gate.open();
-    world.expect("after", &["1a", "2a"]);
+    second.wait_until_reached();
+    list(&world, &["1a", "1b", "2a"]);
+    waits(second, 1);
+    world.expect("after", &["1a", "1b"]);
 }

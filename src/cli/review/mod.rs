@@ -28,16 +28,16 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
     let base = flags.base.as_ref().map(|dir| base::load(dir, &loaded.paths)).transpose();
     let base = base.or_exit(Code::BadConfiguration)?;
     let catalogs = setup::catalogs(&loaded, flags.snapshot.catalog_snapshot.as_deref())?;
-    let before = base.as_deref().unwrap_or_default();
+    let stop = setup::stop_on_signals_or_hangup()?;
+    let mut engine =
+        setup::engine(&loaded, catalogs.clone(), store.clone(), Vec::new(), stop, &progress)
+            .await?;
     let Selection { mut tasks, disabled, unfit, mut orphans } =
-        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, before).await?;
+        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, Some(&engine)).await?;
     let BaseComparison { removed, warnings } =
         base.map(|it| base::compare(it, &loaded.config.tasks)).unwrap_or_default();
     orphans.retain(|orphan| removed.iter().all(|it| it.task.name != orphan.task.name));
-    let stop = setup::stop_on_signals_or_hangup()?;
-    let engine =
-        setup::engine(&loaded, catalogs, store, [&orphans[..], &removed].concat(), stop, &progress)
-            .await?;
+    engine.runner.orphans = [&orphans[..], &removed].concat().into();
 
     let board = Board::new(&progress, "planning", tasks.len());
     let mut results = batch::inspect(&engine, &tasks, |event| board.show(event)).await;
@@ -87,7 +87,7 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
     let (store, registry) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
     let catalogs = setup::catalogs(&loaded, snapshot.catalog_snapshot.as_deref())?;
     let Selection { mut tasks, disabled, unfit, .. } =
-        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, &[]).await?;
+        Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, None).await?;
     if !args.tasks.is_empty() {
         tasks.extend(disabled.into_iter().filter(|task| task.for_each.is_none()));
     }

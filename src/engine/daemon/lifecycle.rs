@@ -60,7 +60,7 @@ impl Handle {
             }
             created?;
             if task.for_each.is_some() {
-                daemon.follow_edits().await?;
+                daemon.generate_now(&task.name).await?;
                 if task.enabled && matches!(apply, Apply::Now(_)) {
                     daemon.sync_children(&task.name, None).await?;
                 }

@@ -1,6 +1,6 @@
 //! A task while the daemon runs: its watches, its clock and its latest runs.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -71,6 +71,9 @@ pub struct Live {
     pub last_tick: Option<Timestamp>,
     /// How a parent's children came about.
     pub generation: Generation,
+    /// The keys of a parent's children that only their states told of, once `survey` has ended.
+    pub recovered: Option<BTreeSet<String>>,
+    pub survey: Option<AbortOnDropHandle<()>>,
     /// Runs a parent's children that wait for an edition, when they may have it.
     pub rollout_waker: Option<AbortOnDropHandle<Result<(), Stopped>>>,
     /// Where a child's last run left it, or that of a sibling which has a newer edition.
@@ -184,6 +187,8 @@ impl Live {
             last_owner_wait: None,
             last_tick: None,
             generation,
+            recovered: None,
+            survey: None,
             rollout_waker: None,
             rollout: None,
             applied_task: None,

@@ -126,6 +126,7 @@ impl Daemon {
         if is_configured && self.engine.config.cluster.is_none() {
             self.deleted.insert(name.to_string());
         }
+        self.forget_recovered(name);
         self.mark_leaving(name, TaskLife::Deleted);
         self.drop_orphan(name);
     }

@@ -48,8 +48,10 @@ pub fn generate(
     }
     let is_own =
         |it: &Generated| names.contains(&&it.parent) && Some(&it.by) == parent.for_each.as_ref();
-    let recorded =
-        definitions.values().filter_map(|it| it.generated.as_ref()).filter(|it| is_own(it));
+    let recorded = definitions
+        .values()
+        .filter_map(|it| it.signature.generated.as_ref())
+        .filter(|it| is_own(it));
     let recorded = BTreeSet::from_iter(recorded.map(|it| &it.key));
     let new =
         Vec::from_iter(offered.iter().flat_map(|it| &it.keys).filter(|it| !recorded.contains(it)));
@@ -62,7 +64,8 @@ pub fn generate(
     }
     for child in parent.children(recorded.iter().copied().chain(new.into_iter().take(room))) {
         let child = with_state(child);
-        let earlier = definitions.get(child.name.as_str()).and_then(|it| it.generated.as_ref());
+        let earlier =
+            definitions.get(child.name.as_str()).and_then(|it| it.signature.generated.as_ref());
         let free = match earlier.filter(|it| !is_own(it)) {
             Some(other) => {
                 Err(format!("it is a child of '{}' by `{}`", other.parent, other.by.as_str()))

@@ -75,7 +75,7 @@ impl Orphan {
         }
         let mut task = rules.decode_orphan(name, &recipe).map_err(cannot)?;
         task.take_state_of(self.task.state_name());
-        task.generated.clone_from(&self.definition.generated);
+        task.generated.clone_from(&self.definition.signature.generated);
         if let Some(dir) = local_path(&task).filter(|dir| !dir.is_dir()) {
             return Err(cannot(format!("its module {} is gone", dir.display())));
         }
@@ -133,7 +133,7 @@ fn listed(name: &TaskName, definition: &AppliedDefinition, rules: &TaskRules) ->
     let recipe = kept.filter_map(|key| Some((key, definition.recipe.get(key)?.clone())));
     let mut task = rules.decode_orphan(name, &Value::from_iter(recipe)).ok()?;
     task.take_state_of(&definition.state_name);
-    Some(Task { generated: definition.generated.clone(), ..task })
+    Some(Task { generated: definition.signature.generated.clone(), ..task })
 }
 
 /// The little that format 1 recorded of a task's definition.
@@ -149,7 +149,6 @@ fn unrecorded(name: &TaskName, revisions: &Revisions) -> AppliedDefinition {
         signature: Signature { module, ..Signature::default() },
         state_name: name.clone(),
         moved_from: None,
-        generated: None,
         feeds: Vec::new(),
         configured_providers: None,
         is_orphaned: true,

@@ -207,7 +207,7 @@ impl Runner {
             return Ok(held.as_ref().map_or(Conclusion::Unchanged, |_| Conclusion::Released));
         }
         tracing::info!(task_name = %name, %trigger, "executing task");
-        let replayed = self.replay(run, Some(&run.request.inputs)).await?;
+        let replayed = Box::pin(self.replay(run, Some(&run.request.inputs))).await?;
         self.admit_and_apply(replayed.as_ref().unwrap_or(run), operation).await
     }
 
@@ -273,7 +273,7 @@ impl Runner {
                 if matches!(operation, Operation::Destroy) {
                     self.discard_plan(&run.job.task, run.before.hold.as_deref()).await?;
                 }
-                self.execute(run, admitted).await
+                Box::pin(self.execute(run, admitted)).await
             }
             Admission::Hold(reason) => {
                 let plan = plans.saved.expect("admission holds only a plan that it was given");

@@ -135,7 +135,7 @@ impl Runner {
                 Some(set) if job.task.links.exports_outputs && set.is_several() => {
                     return Err(RunError::OutputsOfSlices);
                 }
-                Some(set) => self.apply_slices(run, set, mode).await?,
+                Some(set) => Box::pin(self.apply_slices(run, set, mode)).await?,
                 None => self.call_driver(run, mode).await?,
             };
             let outputs = match job.task.links.exports_outputs && !is_destroy {

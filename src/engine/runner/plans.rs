@@ -25,7 +25,7 @@ impl Runner {
                 .await?;
         }
         match run.slices() {
-            Some(set) => self.plan_slices(run, set, kind).await,
+            Some(set) => Box::pin(self.plan_slices(run, set, kind)).await,
             None => self.plan_own(run, kind).await,
         }
     }

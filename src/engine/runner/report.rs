@@ -50,7 +50,14 @@ impl Runner {
         work: impl Future<Output = Result<Conclusion, RunError>>,
     ) -> RunReport {
         let start_time = Timestamp::now();
-        self.conclude(request, trigger, start_time, request.within_timeout(work).await, None).await
+        self.conclude(
+            request,
+            trigger,
+            start_time,
+            request.within_timeout(Box::pin(work)).await,
+            None,
+        )
+        .await
     }
 
     /// The catalog may have changed since the plan of the hold `id` was made, so the run lists the

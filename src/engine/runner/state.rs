@@ -48,7 +48,7 @@ impl Runner {
         access: StateAccess,
     ) -> Result<&'r CheckedState, RunError> {
         match run.is_sliced() {
-            true => run.state.get_or_try_init(|| self.check_slices(run, access)).await,
+            true => run.state.get_or_try_init(|| Box::pin(self.check_slices(run, access))).await,
             false => self.check_own_state(run, access).await,
         }
     }

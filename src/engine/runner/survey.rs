@@ -1,10 +1,69 @@
-//! Looks at states that no record leads to, for the machines of a set whose store was lost.
+//! Looks at states that no record leads to, for the machines of a set or the children of a task
+//! whose store was lost.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
 
 use super::{RunError, RunRequest, Runner};
-use crate::driver::{State, StateAccess};
-use crate::task::Outputs;
+use crate::driver::{Job, State, StateAccess};
+use crate::secrets::mask;
+use crate::task::{Generated, Inputs, Outputs, Task, as_slice};
 
 impl Runner {
+    /// The keys of the parent's children that have a state, and are not `offered`. Their services went
+    /// while the store was lost, and nothing else would ever take their instances out. It looks only
+    /// if the store knows of no child, and a failure keeps no other child from running.
+    pub async fn forgotten_children(
+        &self,
+        parent: &Task,
+        offered: &BTreeSet<String>,
+        cancel: &CancellationToken,
+    ) -> BTreeSet<String> {
+        let names =
+            Vec::from_iter(parent.moved_from.iter().chain([parent.state_name(), &parent.name]));
+        let is_own = |it: &Generated| {
+            names.contains(&&it.parent) && Some(&it.by) == parent.for_each.as_ref()
+        };
+        let sample = Arc::new(parent.children([&"any".to_owned()]).remove(0));
+        let request = RunRequest::new(sample, Inputs::default(), cancel);
+        let survey = async {
+            let (definitions, mut keys) = (self.store.definitions().await?, BTreeSet::new());
+            if definitions.values().filter_map(|it| it.signature.generated.as_ref()).any(is_own) {
+                return Ok(keys);
+            }
+            let job = self.render(&request, None).await?.job;
+            if job.root.signature.is_none() {
+                return Ok(keys);
+            }
+            let known = BTreeSet::from_iter(
+                parent.children(offered).iter().map(|it| it.state_name().to_string()),
+            );
+            for name in self.driver.state_names(&job, &format!("{}-", parent.state_name())).await? {
+                let is_other = !known.contains(&name) && as_slice(&name).is_none();
+                let Some(name) = name.parse().ok().filter(|_| is_other) else { continue };
+                let mut task = Task::clone(&job.task);
+                task.take_state_of(&name);
+                task.working_dir.set_file_name(name.as_str());
+                let job = Job { task: Arc::new(task), ..job.clone() };
+                let state = self.driver.read_state(&job, StateAccess::Visit).await?;
+                keys.extend(
+                    state
+                        .and_then(|it| it.summary.signature?.generated)
+                        .filter(is_own)
+                        .map(|it| it.key),
+                );
+            }
+            Ok(keys)
+        };
+        request.within_timeout(survey).await.unwrap_or_else(|error| {
+            let error = mask(&error.to_string()).into_owned();
+            tracing::warn!(task_name = %parent.name, error, "cannot look for children that the store does not know");
+            BTreeSet::new()
+        })
+    }
+
     /// The names that start with `prefix` of the states that are kept where the request's would be.
     pub async fn state_names(
         &self,

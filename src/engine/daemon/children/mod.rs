@@ -11,15 +11,26 @@ mod rollout;
 
 use std::time::Duration;
 
+use tokio_util::task::AbortOnDropHandle;
+
 pub use self::commands::{ChildCommand, Forwarder};
 pub use self::departures::Departure;
 use super::live::Live;
 use super::{CommandError, Daemon, Handle};
-use crate::engine::registry::{Offers, TaskLife};
+use crate::engine::registry::{OfferedKeys, Offers, TaskLife};
 use crate::engine::scheduler::{Begin, Event};
 use crate::task::{TaskName, Trigger};
 
 const READ_AGAIN: Duration = Duration::from_secs(1);
+
+impl Live {
+    /// The keys that a parent's catalogs offer, and those that were found in its children's states.
+    fn wanted_keys(&self) -> Option<OfferedKeys> {
+        let mut offered = self.pipeline.offered()?;
+        offered.keys.extend(self.recovered.as_ref()?.iter().cloned());
+        Some(offered)
+    }
+}
 
 impl Daemon {
     pub(super) fn children<'a>(&'a self, parent: &'a TaskName) -> impl Iterator<Item = &'a Live> {
@@ -31,7 +42,7 @@ impl Daemon {
     }
 
     pub(super) fn offers(&self) -> Offers {
-        let offer = |live: &Live| Some((live.task.name.clone(), live.pipeline.offered()?));
+        let offer = |live: &Live| Some((live.task.name.clone(), live.wanted_keys()?));
         self.tasks.values().filter_map(offer).collect()
     }
 
@@ -40,17 +51,48 @@ impl Daemon {
         let Some(live) = self.tasks.get(name).filter(|live| live.life == TaskLife::Active) else {
             return true;
         };
-        let (offered, is_enabled) = (live.pipeline.offered(), live.task.enabled);
+        let (offered, is_enabled) = (live.wanted_keys(), live.task.enabled);
         if offered.is_some() && offered == live.generation.offered {
             return true;
         }
         if is_enabled {
             self.tell(Event::Enabled(name.clone(), Begin::Now(Trigger::Change)));
         }
-        if offered.is_some() {
-            self.generate_soon();
+        match offered {
+            Some(_) => self.generate_soon(),
+            None => self.survey_children(name),
         }
         false
+    }
+
+    /// Once, as soon as the parent's catalogs have answered.
+    fn survey_children(&mut self, name: &TaskName) {
+        let (engine, daemon) = (self.engine.clone(), self.handle());
+        let Some(live) = self.tasks.get_mut(name).filter(|live| live.survey.is_none()) else {
+            return;
+        };
+        let (task, Some(offered)) = (live.task.clone(), live.pipeline.offered()) else { return };
+        live.survey = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            let keys =
+                engine.runner.forgotten_children(&task, &offered.keys, &engine.stop.drain).await;
+            _ = daemon.send(move |daemon| {
+                daemon
+                    .tasks
+                    .entry(task.name.clone())
+                    .and_modify(|live| live.recovered = Some(keys));
+                daemon.observe_parent(&task.name);
+                daemon.handle.activity.send_replace(());
+            });
+        })));
+    }
+
+    /// To be called when a child is deleted, or its state would bring it back.
+    pub(super) fn forget_recovered(&mut self, name: &TaskName) {
+        let Some(child) = self.tasks.get(name).and_then(|live| live.task.generated.clone()) else {
+            return;
+        };
+        let recovered = self.tasks.get_mut(&child.parent).and_then(|live| live.recovered.as_mut());
+        recovered.into_iter().for_each(|keys| _ = keys.remove(&child.key));
     }
 
     /// To be called when the children that the registry has are all due.
@@ -92,11 +134,19 @@ impl Handle {
     /// Returns once the parent has the children that its catalogs call for now.
     pub(super) async fn generate_now(&self, name: &TaskName) -> Result<(), CommandError> {
         self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
-        let is_current = |live: &mut Live| live.pipeline.offered() == live.generation.offered;
-        if self.with_task(name.clone(), is_current).await? {
-            Ok(())
-        } else {
-            self.follow_edits().await
+        let (mut activity, parent) = (self.activity(), name.clone());
+        self.send(move |daemon| _ = daemon.observe_parent(&parent))?;
+        loop {
+            match self
+                .with_task(name.clone(), |live| {
+                    live.wanted_keys().map(|it| Some(it) == live.generation.offered)
+                })
+                .await?
+            {
+                Some(true) => return Ok(()),
+                Some(false) => return self.follow_edits().await,
+                None => _ = activity.changed().await,
+            }
         }
     }
 }

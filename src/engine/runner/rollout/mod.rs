@@ -68,6 +68,8 @@ impl Runner {
         force: bool,
         work: impl FnOnce(RunRequest) -> F,
     ) -> Result<Conclusion, RunError> {
+        // A run's future is large, and would be on the stack once for each place that awaits it.
+        let work = |request| Box::pin(work(request));
         let Some(child) = request.task.generated.clone().filter(|_| request.task.enabled) else {
             return work(request).await;
         };
@@ -156,7 +158,7 @@ impl Runner {
         let applied = record
             .definition
             .as_ref()
-            .and_then(|it| Some((it.generated.as_ref()?.settings, &it.signature.module)));
+            .and_then(|it| Some((it.signature.generated.as_ref()?.settings, &it.signature.module)));
         let is_behind = applied.is_some_and(|it| it != (child.settings, &module));
         Ok(Arrival { edition: child.edition(&module), record, local, is_behind })
     }

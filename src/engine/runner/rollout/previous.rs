@@ -74,7 +74,7 @@ impl Runner {
 /// The task with the source and the settings of its last apply. A daemon remembers them, and the
 /// store has those that are no secret and no variable.
 fn with_previous_settings(request: &RunRequest, applied: &AppliedDefinition) -> Option<Task> {
-    let (mut task, then) = (Task::clone(&request.task), applied.generated.as_ref()?);
+    let (mut task, then) = (Task::clone(&request.task), applied.signature.generated.as_ref()?);
     let is_that = |it: &&Arc<Task>| {
         let (module, was) = (ModuleIdentity::of(it, None), &applied.signature.module);
         it.generated.as_ref().is_some_and(|it| it.settings == then.settings)
