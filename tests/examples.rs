@@ -1,11 +1,13 @@
 //! The examples run as the README says, and the repository's Terraform files are formatted.
 
-use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::Path;
+use std::{env, fs};
 
 use walkdir::WalkDir;
 
-use crate::support::{Outcome, World, tools, until};
+use crate::support::{Consul, Outcome, World, tools, until};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const BACKENDS: &str = "quickstart/out/backends.cfg";
@@ -96,6 +98,46 @@ fn the_existing_example_takes_over_a_root_and_feeds_a_plain_module() {
     world.run(&["-chdir=existing", "run"]).succeeds();
     assert!(world.read("existing/infra/terraform.tfstate").contains("192.0.2.12:8080"));
     world.run(&["-chdir=existing", "inspect", "-detailed-exitcode"]).succeeds();
+}
+
+#[test]
+fn the_teams_example_puts_thirty_services_behind_haproxy() {
+    let world = copy_of("teams");
+    let (consul, haproxy) = (Consul::start(&world), tools::debian("haproxy", "haproxy"));
+    let dirs = [tools::TERRAFORM.dir(), tools::CONSUL.dir(), haproxy.with_file_name("")];
+    world.set_env("PATH", format!("{}:/usr/bin:/bin", env::join_paths(dirs).unwrap().display()));
+    world.set_env("CONSUL_HTTP_ADDR", consul.address());
+    ["SITE_PORT", "APP_PORT"]
+        .iter()
+        .for_each(|name| world.set_env(name, world.port(name).to_string()));
+    let shell = |line: &str| {
+        let mut command = world.command("sh");
+        command.current_dir(world.path("teams")).args(["-c", line]);
+        command
+    };
+    let start =
+        "mkdir -p out/pools && exec haproxy -W -db -p out/haproxy.pid -f haproxy.cfg -f out/pools";
+    let _haproxy = world.spawn("haproxy", &mut shell(start));
+    until("HAProxy has started", || world.read("haproxy.log").contains("Loading success"));
+    let port = world.port("api");
+    world.write("port.hcl", format!("port = {port}\n"));
+    let args = ["-chdir=teams", "start", "-config-file=tfsync.hcl", "-config-file=../port.hcl"];
+    let _daemon = world.spawn("tfsync", &mut world.tfsync(&args));
+    consul.register("private", "p");
+    Outcome::of(&mut shell("sh register.sh $(seq -f 'team%g' 30)")).succeeds();
+    world.run(&["task", "sync", &format!("-http-addr=http://127.0.0.1:{port}"), "pool"]).succeeds();
+
+    let answer = |service: &str| {
+        let mut site = TcpStream::connect(("127.0.0.1", world.port("SITE_PORT"))).unwrap();
+        write!(site, "GET / HTTP/1.0\r\nHost: {service}.localhost\r\n\r\n").unwrap();
+        io::read_to_string(site).unwrap()
+    };
+    for service in (1..=30).map(|number| format!("team{number}")) {
+        until(&format!("{service} is served"), || {
+            answer(&service).contains(&format!("x-pool: {service}\r\n"))
+        });
+    }
+    assert!(answer("private").contains("503"));
 }
 
 #[test]

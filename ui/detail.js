@@ -232,7 +232,7 @@ export class Detail {
     };
     draw(this.#parts.notice, this.#notice, () => [this.#notice && note("bad", this.#notice)]);
     draw(this.#parts.notes, [stale, skipped, next_retry, waiting_for, orphaned], () => [
-      orphaned && note("warn", `It is no longer in the configuration, and is ${orphaned}.`),
+      orphaned && note("warn", `It is ${orphaned}.`),
       stale && note("warn", "Stale for ", distance(stale.since), `: ${stale.reason}`),
       ...(skipped ?? []).map(skip),
       next_retry && note("warn", "The next try is in ", distance(next_retry), "."),

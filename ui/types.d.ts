@@ -17,6 +17,7 @@ type ConditionType =
   | "drifted"
   | "retaining"
   | "skipping"
+  | "rolling_out"
   | "waiting"
   | "starting";
 type Condition = { type: ConditionType; message: string; since?: string };
@@ -55,6 +56,7 @@ type Task = {
   hold?: Hold;
   drift?: Pending;
   waiting_for?: string[];
+  children?: { count: number };
 };
 
 type Member = {

@@ -45,6 +45,7 @@ const TONES = {
   drifted: "warn",
   retaining: "warn",
   skipping: "warn",
+  rolling_out: "busy",
   failing: "bad",
   failed: "bad",
   rejected: "bad",
@@ -80,7 +81,7 @@ export const has = (status, type) => status.conditions.some((it) => it.type === 
 export function health(task) {
   // These two are no fault of the task's, and its phase shows them.
   const first = task.conditions.find(({ type }) => type !== "waiting" && type !== "starting");
-  return first?.type ?? (task.runs.length ? "healthy" : "new");
+  return first?.type ?? (task.runs.length || task.children?.count ? "healthy" : "new");
 }
 
 /** Its health, and its phase where that adds something. @param {Task} task */

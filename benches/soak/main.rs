@@ -17,11 +17,14 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use rustix::process::{Pid, kill_process};
+use serde_json::json;
 
 use self::support::{Consul, Daemon, Signal, World, pool_task, proc, until_some};
 use self::usage::Usage;
 
 const TASKS: usize = 20;
+/// The last of the tasks are the children of one that has `for_each`, and a slice for each instance.
+const CHILDREN: usize = 6;
 /// It only turns a task that is stuck into a failure.
 const CONVERGENCE: Duration = Duration::from_secs(600);
 
@@ -113,9 +116,18 @@ fn main() {
     println!("passed: {faults} faults, {changes} catalog changes, {applies} applies, {took:.0?}");
 }
 
-/// Of a task, and of the service that it watches.
+/// Of a task.
 fn name(index: usize) -> String {
-    format!("app-{index}")
+    format!("{}-{index}", if is_child(index) { "pool-team" } else { "app" })
+}
+
+/// The one that a task watches.
+fn service(index: usize) -> String {
+    name(index).trim_start_matches("pool-").to_owned()
+}
+
+fn is_child(index: usize) -> bool {
+    index >= TASKS - CHILDREN
 }
 
 impl Soak {
@@ -126,8 +138,13 @@ impl Soak {
         if backend == "local" {
             config = config.driver(r#"backend "local" {}"#);
         }
-        let tasks = (0..TASKS).map(name).map(|name| pool_task(&name).services(&[&name]));
-        tasks.fold(config, |all, one| all.task(one)).write();
+        let tasks = (0..TASKS - CHILDREN).map(name).map(|name| pool_task(&name).services(&[&name]));
+        let parent = pool_task("pool").condition("services", r#"regexp = "^team""#);
+        tasks
+            .fold(config.task(parent.with("for_each = \"service\"\nslice_size = 1")), |all, one| {
+                all.task(one)
+            })
+            .write();
         let (rng, catalog) = (fastrand::Rng::with_seed(seed), vec![Vec::new(); TASKS]);
         Self {
             daemon: world.start(),
@@ -198,7 +215,11 @@ impl Soak {
     fn change_one(&mut self, index: usize) {
         self.changes += 1;
         let id = format!("instance-{}", self.changes);
-        self.consul.register(&name(index), &id);
+        self.consul.register_with(
+            &service(index),
+            &id,
+            json!({ "Service": { "Port": self.changes } }),
+        );
         self.catalog[index].push(id);
         if self.catalog[index].len() > 3 {
             self.consul.deregister(&self.catalog[index].remove(0));
@@ -234,7 +255,8 @@ impl Soak {
     }
 
     fn damage_state(&mut self, fault: Fault) {
-        let index = self.rng.usize(..TASKS);
+        // A change need not touch the slice whose state is damaged.
+        let index = self.rng.usize(..TASKS - CHILDREN);
         let task = name(index);
         let key = format!("consul-terraform-sync/terraform-env:{task}");
         let file = format!("sync-tasks/{task}/terraform.tfstate.d/{task}/terraform.tfstate");
@@ -257,7 +279,7 @@ impl Soak {
     }
 
     fn take_module_away(&mut self) {
-        let index = self.rng.usize(..TASKS);
+        let index = self.rng.usize(..TASKS - CHILDREN);
         self.change_one(index);
         self.converge();
         self.world.remove("pool/main.tf");
@@ -288,11 +310,14 @@ impl Soak {
     fn has_converged(&self, index: usize) -> bool {
         let (name, mut wanted) = (name(index), self.catalog[index].clone());
         wanted.sort();
-        self.world.device(&name) == wanted && {
-            let status = &self.daemon.get(&format!("/v1/status/tasks/{name}")).json[&name];
-            status["status"] == "successful"
-                && status["phase"] == "idle"
-                && status["stale"].is_null()
-        }
+        // A child comes with its first instance.
+        let is_unborn = is_child(index) && wanted.is_empty() && self.daemon.status(&name).is_null();
+        is_unborn
+            || self.world.device(&name) == wanted && {
+                let status = &self.daemon.get(&format!("/v1/status/tasks/{name}")).json[&name];
+                status["status"] == "successful"
+                    && status["phase"] == "idle"
+                    && status["stale"].is_null()
+            }
     }
 }

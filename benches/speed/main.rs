@@ -8,6 +8,7 @@
 mod bare;
 mod catalog;
 mod cluster;
+mod device;
 mod figures;
 mod growth;
 mod kubernetes;
@@ -17,6 +18,7 @@ mod providers;
 mod reaction;
 mod rig;
 mod scale;
+mod several;
 mod shim;
 mod startup;
 #[path = "../../tests/support/mod.rs"]
@@ -45,6 +47,8 @@ const SCENARIOS: &[Scenario] = &[
     ("fan_out", load::fan_out),
     ("many_services", watches::many_services),
     ("many_tasks", scale::many_tasks),
+    ("many_resources", several::many_resources),
+    ("many_children", several::many_children),
     ("many_endpoints", kubernetes::many_endpoints),
     ("machines", machines::planning),
     ("growth_change", growth::one_change),

@@ -4,6 +4,7 @@
 //! and `guard` works out who asks and whether they have that permission.
 
 mod children;
+mod children_summary;
 mod cluster;
 mod conditions;
 mod error;

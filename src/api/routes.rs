@@ -94,7 +94,8 @@ pub fn router(
     cluster: Option<ClusterLink>,
 ) -> Router {
     let totals = Totals::follow(&daemon);
-    let backend = RouterState::new(daemon, fleet);
+    let backend =
+        RouterState::new(daemon.with_forwarder(cluster.clone().map(ClusterLink::forwarder)), fleet);
     let mut router = OpenApiRouter::new();
     for (permission, answered_by, handler) in table() {
         let guarded = |route: MethodRouter<RouterState>| {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::children::{ChildrenSummary, RolloutState};
+use super::children_summary::{ChildrenSummary, RolloutState};
 use super::conditions::{self, StatusCondition};
 use super::error::ErrorDetail;
 use crate::driver::module_source;

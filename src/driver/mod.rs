@@ -43,6 +43,11 @@ pub trait Driver: Send + Sync {
 
     async fn plan(&self, job: &Job) -> Result<Plan, DriverError>;
 
+    /// As `plan`, but the result need have nothing but the `addresses` of what it creates.
+    async fn plan_creations(&self, job: &Job) -> Result<Plan, DriverError> {
+        self.plan(job).await
+    }
+
     /// The saved plan, as `terraform show -json` gives it.
     async fn plan_json(&self, job: &Job) -> Result<Vec<u8>, DriverError>;
 

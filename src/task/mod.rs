@@ -79,7 +79,8 @@ pub use secret::Secret;
 pub use signature::{DaemonIdentity, ModuleIdentity, Signature};
 pub use skipped::Skipped;
 pub use slices::{
-    InstanceEndpoint, Slice, SliceAssignment, SliceLedger, SliceMembers, as_slice, inside_module,
+    InstanceEndpoint, SliceAssignment, SliceLedger, SliceMembers, SliceRecord, as_slice,
+    inside_module,
 };
 pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
 pub use spec::{Approval, Guard, TaskSpec};

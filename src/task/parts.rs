@@ -16,15 +16,16 @@ pub struct SnapshotParts {
     empty: Arc<Snapshot>,
 }
 
-type Entries<'a> = Vec<(&'a String, &'a Arc<Instance>)>;
+type PartEntries<'a> = Vec<(&'a String, &'a Arc<Instance>)>;
 
 impl SnapshotParts {
     pub fn of(whole: &Snapshot, by: &ForEach, before: Option<&Self>) -> Self {
-        let mut groups = HashMap::<&str, Entries>::new();
-        for entry in whole.data().instances().into_iter().flatten() {
-            if let Some(key) = by.key_of(entry.1) {
-                groups.entry(key).or_default().push(entry);
-            }
+        let mut groups = HashMap::<&str, PartEntries>::new();
+        let all = whole.data().instances().into_iter().flatten();
+        let keyed = Vec::from_iter(all.filter_map(|entry| Some((by.key_of(entry.1)?, entry))));
+        // The instances of one service tend to lie together.
+        for run in keyed.chunk_by(|one, next| one.0 == next.0) {
+            groups.entry(run[0].0).or_default().extend(run.iter().map(|(_, entry)| entry));
         }
         let owner =
             |gap: &'_ Skipped| by.key_of_service(&gap.service, &gap.namespace).map(str::to_owned);
@@ -32,7 +33,7 @@ impl SnapshotParts {
         for key in owners.iter().flatten() {
             groups.entry(key).or_default();
         }
-        let part = |key: Option<&str>, entries: Entries, before: Option<&Arc<Snapshot>>| {
+        let part = |key: Option<&str>, entries: PartEntries, before: Option<&Arc<Snapshot>>| {
             let concerns =
                 |(_, owner): &(_, &Option<String>)| owner.is_none() || owner.as_deref() == key;
             let gaps =
@@ -63,7 +64,7 @@ impl SnapshotParts {
 
 fn part(
     whole: &Snapshot,
-    entries: &Entries,
+    entries: &PartEntries,
     gaps: Vec<Skipped>,
     before: Option<&Arc<Snapshot>>,
 ) -> Arc<Snapshot> {

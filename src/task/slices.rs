@@ -14,7 +14,7 @@ const CROWD: usize = 3;
 /// What the store has of a task's slices. Slice 0 is the state that the task would have without any.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SliceLedger {
-    pub slices: BTreeMap<u32, Slice>,
+    pub slices: BTreeMap<u32, SliceRecord>,
     /// No number is used twice, since another machine may still have a copy of the old state.
     pub next: u32,
     /// The process that last compared this with the states.
@@ -24,7 +24,7 @@ pub struct SliceLedger {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Slice {
+pub struct SliceRecord {
     /// All that its state may have. Those that leave stay here until an apply has succeeded.
     pub members: SliceMembers,
     /// The digest of all that its last apply had besides the members; `None` while it is due.
@@ -145,7 +145,7 @@ impl SliceLedger {
     /// The slices' states as one, for all that counts a task's resources.
     pub fn summary(&self, task: &Task) -> StateSummary {
         let is_known =
-            |it: &Slice| it.state.as_ref().is_none_or(|it| it.resource_count().is_some());
+            |it: &SliceRecord| it.state.as_ref().is_none_or(|it| it.resource_count().is_some());
         let addresses = self.slices.iter().flat_map(|(number, slice)| {
             let name = task.slice_name(*number);
             slice.resources.iter().map(move |address| format!("module.{name}.{address}"))
@@ -161,7 +161,7 @@ impl SliceLedger {
     }
 }
 
-impl Slice {
+impl SliceRecord {
     /// Whether an instance gives up an endpoint that another is to have. Terraform may then destroy
     /// the old resource after it has created the new one, and so remove both from the device.
     pub fn hands_over(&self, wanted: &SliceMembers) -> bool {
@@ -260,7 +260,8 @@ mod tests {
         for (number, members) in ledger.assign(now, size).members {
             let slice = ledger.slices.entry(number).or_default();
             touched.extend((slice.members != members).then_some(number));
-            *slice = Slice { members, applied: Some(Digest::of("")), ..Slice::default() };
+            *slice =
+                SliceRecord { members, applied: Some(Digest::of("")), ..SliceRecord::default() };
             ledger.next = ledger.next.max(number + 1);
         }
         ledger.slices.retain(|number, slice| *number == 0 || !slice.members.is_empty());

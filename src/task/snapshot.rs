@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::entry::are_plain;
+use super::entry::{are_plain, by_key};
 use super::select::Selected;
 use super::{Continuity, Digest, InstanceView, Labels, Skipped, SnapshotParts, Variable};
 
@@ -127,6 +127,22 @@ impl Snapshot {
             Data::Nodes(entries) => are_plain(entries),
             Data::Occupied(_) => true,
         };
+        Self::known(data, has_plain_entries)
+    }
+
+    /// The instances of several snapshots. Thousands can be joined at each change, so it looks at
+    /// no instance unless a key is odd or taken twice.
+    pub fn of_services(parts: &[&Self]) -> Self {
+        let each = || parts.iter().filter_map(|part| part.data.instances());
+        let all = BTreeMap::from_iter(each().flatten().map(|(key, it)| (key.clone(), it.clone())));
+        let is_plain = parts.iter().all(|part| part.has_plain_entries);
+        match is_plain && all.len() == each().map(BTreeMap::len).sum::<usize>() {
+            true => Self::known(Data::Services(all), true),
+            false => Self::new(Data::Services(by_key(each().flat_map(BTreeMap::values).cloned()))),
+        }
+    }
+
+    fn known(data: Data, has_plain_entries: bool) -> Self {
         let (digest, gaps, hosts, statuses, continuity, selection) = Default::default();
         Self {
             data,

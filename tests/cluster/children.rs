@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Lab;
-use crate::support::{task, until_eq};
+use crate::support::{task, until_eq, until_some};
 
 #[test]
 fn children_spread_and_their_parents_commands_reach_every_member() {
@@ -14,11 +14,11 @@ fn children_spread_and_their_parents_commands_reach_every_member() {
     let parent =
         [task("pool").condition("services", r#"regexp = "^app""#).with(r#"for_each = "service""#)];
     let (a, mut b) = (lab.join("a", &parent), lab.join("b", &parent));
-    let owners = lab.consul.expect_owners(9, &["a", "b"]);
-    assert_eq!(
-        BTreeSet::from_iter(owners.iter().filter(|it| it.0 != "pool").map(|it| it.1)).len(),
-        2
-    );
+    let owners = until_some("the children have spread", || {
+        let owners = lab.consul.owners();
+        let members = BTreeSet::from_iter(owners.iter().filter(|it| it.0 != "pool").map(|it| it.1));
+        (owners.len() == 9 && members.len() == 2).then_some(owners)
+    });
     numbers.clone().for_each(|it| lab.consul.register(&format!("app{it}"), &format!("{it}b")));
     for member in [&a, &b] {
         member.call("POST", "/v1/tasks/pool/sync", Value::Null).expect(200);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{configure, expect_tasks, list, parent, post, started};
-use crate::support::World;
+use crate::support::{Consul, World, pool_task, until};
 
 #[test]
 fn a_parent_is_disabled_inspected_enabled_run_and_destroyed_with_its_children() {
@@ -73,7 +73,7 @@ fn a_review_shows_the_children_that_a_change_makes_come_and_go_without_a_store()
 #[test]
 fn what_cannot_work_with_children_or_slices_is_refused_with_the_configuration() {
     let world = World::with_pool();
-    let plain = |name| crate::support::pool_task(name);
+    let plain = pool_task;
     let taker = plain("dns").with("depends_on = [\"pool\"]\nmodule_input \"outputs\" {}");
     for (tasks, error) in [
         (vec![plain("t").with(r#"for_each = "team""#)], "or \"meta.KEY\""),
@@ -90,4 +90,18 @@ fn what_cannot_work_with_children_or_slices_is_refused_with_the_configuration() 
         configure(&world, tasks);
         world.run(&["validate"]).fails().says(error);
     }
+}
+
+#[test]
+fn many_syncs_over_many_services_do_not_use_up_consuls_connections() {
+    let world = World::with_pool();
+    let consul = Consul::start(&world);
+    (0..40).for_each(|it| consul.register(&format!("app{it}"), &format!("{it}a")));
+    let by_namespace = pool_task("pool").condition("services", r#"regexp = "^app""#);
+    world.config().consul(&consul).task(by_namespace.with(r#"for_each = "namespace""#)).write();
+    let daemon = world.start();
+    (0..20).for_each(|_| _ = post(&daemon, "tasks/pool/sync", 200));
+    consul.register("app0", "late");
+    until("a change still arrives", || world.device("pool-default").len() == 41);
+    assert!(!daemon.log().contains("the catalog is lost"));
 }

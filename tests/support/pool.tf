@@ -1,13 +1,18 @@
 # A pool whose members are the files device/WORKSPACE/ID. Each creation adds a line to
 # device/WORKSPACE.created. While the file `hang` exists, an apply waits after its creations.
 
+locals {
+  # The slices of a task fill one device.
+  device = "WORLD/device/${split("-slice-", terraform.workspace)[0]}"
+}
+
 resource "local_file" "member" {
   for_each = var.is_on ? var.services : {}
-  filename = "WORLD/device/${terraform.workspace}/${each.value.id}"
+  filename = "${local.device}/${each.value.id}"
   content  = var.note
 
   provisioner "local-exec" {
-    command = "echo ${each.value.id} >>WORLD/device/${terraform.workspace}.created"
+    command = "echo ${each.value.id} >>${local.device}.created"
   }
 }
 

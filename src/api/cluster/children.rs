@@ -16,9 +16,9 @@ use crate::net;
 use crate::task::{Caller, Changes, TaskName};
 
 impl ClusterLink {
-    pub fn forwarder(self, caller: Caller) -> Forwarder {
-        Arc::new(move |child, command| {
-            let (cluster, caller) = (self.clone(), caller.clone());
+    pub fn forwarder(self) -> Forwarder {
+        Arc::new(move |child, command, caller| {
+            let cluster = self.clone();
             Box::pin(async move { cluster.command_child(child, &command, &caller).await })
         })
     }

@@ -5,7 +5,6 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
 use super::authorize::Permit;
-use crate::api::cluster::ClusterLink;
 use crate::api::error::ApiError;
 use crate::api::error_code::ErrorCode;
 use crate::engine::daemon::Handle;
@@ -41,9 +40,7 @@ impl FromRequestParts<RouterState> for Handle {
         backend: &RouterState,
     ) -> Result<Self, ApiError> {
         let permit = Permit::from_request_parts(parts, backend).await?;
-        let cluster = parts.extensions.get::<Option<ClusterLink>>().cloned().flatten();
-        let forwarder = cluster.map(|it| it.forwarder(permit.caller().clone()));
-        Ok(backend.daemon.on_behalf_of(permit.caller().clone()).with_forwarder(forwarder))
+        Ok(backend.daemon.on_behalf_of(permit.caller().clone()))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::catalog::publisher::{Publisher, ReadFailure};
 use crate::catalog::rate_limiter::RateLimiter;
 use crate::catalog::{Catalogs, Observation, Watch};
 use crate::task::{
-    Continuity, Data, InstanceView, Query, Selector, Skipped, Snapshot, StringMap, Subject, by_key,
+    Continuity, Data, InstanceView, Query, Selector, Skipped, Snapshot, StringMap, Subject,
     filters_by_health,
 };
 
@@ -152,11 +152,9 @@ impl Join {
         if !all.iter().all(|part| part.snapshot.is_some() || (begun && part.stale.is_some())) {
             return None;
         }
-        let parts = all.iter().filter_map(|part| match part.snapshot.as_ref()?.data() {
-            Data::Services(instances) => Some(instances.values().cloned()),
-            _ => None,
-        });
-        let joined = Snapshot::new(Data::Services(by_key(parts.flatten())));
+        let joined = Snapshot::of_services(&Vec::from_iter(
+            all.iter().filter_map(|it| it.snapshot.as_deref()),
+        ));
         let each = all.iter().filter_map(|part| Some(part.snapshot.as_ref()?.continuity()));
         Some(
             joined

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture, pending};
 use jiff::Timestamp;
 use tokio::sync::SemaphorePermit;
 use tokio::time::sleep;
@@ -45,7 +47,7 @@ enum Next {
 
 pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publisher: Publisher) {
     let agent = &catalog.agent;
-    let inquiry = Inquiry { agent, scope: &scope, topic: &topic };
+    let inquiry = &Inquiry { agent, scope: &scope, topic: &topic };
     let link = agent.link();
     let mut mode = match agent.reader_slots.try_acquire() {
         Ok(_slot) => ReadMode::Blocking { _slot },
@@ -56,9 +58,16 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
     let (mut limiter, mut backoff, mut next) =
         (RateLimiter::new(), ReadBackoff::new(), Next::Start);
     let mut continuity = Continuity::default();
+    // A blocking query that a refresh has overtaken. Consul counts its connection until it ends,
+    // whether or not that is closed, so it stays in use as the signal to read again.
+    let mut overtaken: Option<BoxFuture<_>> = None;
     loop {
         let due = async {
             match (next, &mode) {
+                (Next::Follow { .. }, _) if overtaken.is_some() => tokio::select! {
+                    () = until_ended(&mut overtaken) => Ok(None),
+                    failure = link.lost() => Err(failure),
+                },
                 (Next::Follow { unsettled: true, .. }, ReadMode::Blocking { .. }) => {
                     sleep(AFTER_CHANGE).await;
                     Ok(None)
@@ -93,12 +102,20 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
         let previous = snapshot.as_deref().map(|snapshot| snapshot.data());
         // Only the removal of an instance that tasks take needs to be confirmed. Otherwise a failing
         // instance on a node that the token can no longer read would hold up all other changes.
-        let taken = snapshot.as_ref().map(|snapshot| snapshot.selected().data());
+        let taken = snapshot.as_ref().map(|snapshot| snapshot.selected().clone());
+        let mut query =
+            Box::pin(
+                async move { inquiry.answer(after, taken.as_ref().map(|it| it.data())).await },
+            );
         let outcome = match due {
             Ok(_permit) => tokio::select! {
-                outcome = Box::pin(inquiry.answer(after, taken)) => outcome,
+                outcome = &mut query => outcome,
                 failure = link.lost() => Err(failure),
-                () = publisher.refresh_wanted(), if after.is_some() => continue,
+                never = until_ended(&mut overtaken).then(|()| pending()) => never,
+                () = publisher.refresh_wanted(), if after.is_some() => {
+                    overtaken = Some(query);
+                    continue;
+                }
             },
             // A refresh that came in just now deserves a real try.
             Err(_) if read.is_refresh() => continue,
@@ -122,7 +139,7 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
                 publisher.report(read, Some(latest), None);
             }
             Err(failure) => {
-                next = Next::Retry(backoff.next());
+                (next, overtaken) = (Next::Retry(backoff.next()), None);
                 publisher.fail(read, failure);
             }
         }
@@ -132,6 +149,12 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
             mode = ReadMode::Blocking { _slot };
         }
     }
+}
+
+/// Its answer may be older than the refresh's, and is not used. Safe to cancel.
+async fn until_ended<T>(query: &mut Option<BoxFuture<'_, T>>) {
+    OptionFuture::from(query.as_mut()).await;
+    *query = None;
 }
 
 /// Waits for a reason to read. A read that is not urgent also waits for a background permit.

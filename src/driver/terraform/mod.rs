@@ -100,6 +100,14 @@ impl Driver for Terraform {
         plan.await
     }
 
+    async fn plan_creations(&self, job: &Job) -> Result<Plan, DriverError> {
+        self.in_task_dir(job, |session| {
+            let saved = saved_plan(&job.task);
+            async move { session.plan_creations(&saved).await }.boxed()
+        })
+        .await
+    }
+
     async fn background_plan(&self, job: &Job) -> Result<Plan, DriverError> {
         let aside = scratch::private_dir()?;
         let plan = self.in_task_dir(job, |session| {

@@ -144,6 +144,15 @@ pub fn workspaces(output: &str) -> impl Iterator<Item = &str> {
     output.lines().map(|line| line.trim_start_matches('*').trim())
 }
 
+/// The resources that the text of a plan creates or replaces; `None` unless its count bears them out.
+pub fn planned_creations(printed: &str) -> Option<Vec<String>> {
+    static HEADING: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?m)^  # (\S.*) (?:will be created|must be replaced)$"));
+    static COUNT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^Plan: ([0-9]+) to add"));
+    let addresses = Vec::from_iter(HEADING.captures_iter(printed).map(|it| it[1].to_owned()));
+    (COUNT.captures_iter(printed).last()?[1].parse() == Ok(addresses.len())).then_some(addresses)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -65,6 +65,8 @@ pub enum Admission<'a> {
 pub enum Evidence {
     State,
     Plan,
+    /// A saved plan of which only the resources that it creates must be known. Nothing can hold it.
+    Creations,
     PlanOfEdit,
 }
 
@@ -146,6 +148,7 @@ pub fn admit<'a>(run: &Candidate<'a>) -> Admission<'a> {
         },
         Operation::Converge(_) | Operation::Replay => match run.plan {
             None if run.must_be_planned() => Admission::Needs(Evidence::Plan),
+            None if state.needs_plan => Admission::Needs(Evidence::Creations),
             None => allow(ApplyMode::Direct),
             Some(plan) if run.lacks_plan_of_edit(plan) => Admission::Needs(Evidence::PlanOfEdit),
             Some(plan) => match run.hold_reason(plan) {
@@ -223,7 +226,6 @@ impl Candidate<'_> {
     fn must_be_planned(&self) -> bool {
         self.fault().is_some()
             || self.suspicion().is_some()
-            || self.state.is_some_and(|state| state.needs_plan)
             || self.objection().is_some()
             || self.inputs.findings().objection.is_some()
             || self.task.guard.reads_plans()

@@ -252,6 +252,9 @@ impl Runner {
             match evidence {
                 Evidence::State => _ = self.check_state(run, StateAccess::Settle).await?,
                 Evidence::Plan => plans.saved = Some(self.plan(run, PlanKind::Saved).await?),
+                Evidence::Creations => {
+                    plans.saved = Some(self.plan(run, PlanKind::Creations).await?)
+                }
                 Evidence::PlanOfEdit => plans.of_edit = Some(self.plan_of_edit(run).await?),
             }
         }

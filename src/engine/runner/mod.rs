@@ -258,6 +258,9 @@ impl Runner {
     /// Whether the last apply succeeded, had all that `request` has, and its state is still there.
     /// It says no if it would take Terraform to tell.
     pub async fn is_applied(&self, request: &RunRequest) -> Result<bool, RunError> {
+        if request.task.slice_size.is_some() {
+            return Ok(false);
+        }
         let run = self.prepare(request).await?;
         Ok(run.before.digest == Some(run.desired)
             && !run.is_sliced()

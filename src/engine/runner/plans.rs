@@ -1,4 +1,4 @@
-//! The three kinds of plan that a run can ask the driver for, and the end of a saved one.
+//! The kinds of plan that a run can ask the driver for, and the end of a saved one.
 
 use std::sync::Arc;
 
@@ -11,6 +11,8 @@ use crate::task::{Plan, Task};
 pub(super) enum PlanKind {
     /// It may be applied.
     Saved,
+    /// The same, but quicker, since only its `addresses` are read.
+    Creations,
     /// It is only read, and can be cut short.
     Background,
     /// It changes nothing, and may be made beside a run.
@@ -35,6 +37,10 @@ impl Runner {
         match kind {
             PlanKind::Saved => {
                 let plan = |job| async move { self.driver.plan(&job).await };
+                self.with_safe_marks(run, &run.job, plan).await
+            }
+            PlanKind::Creations => {
+                let plan = |job| async move { self.driver.plan_creations(&job).await };
                 self.with_safe_marks(run, &run.job, plan).await
             }
             PlanKind::Background => {

@@ -55,6 +55,10 @@ impl Runner {
         blocking(move || {
             let source = TaskSource { local: LocalSource::read(&task, &runner.config), commit };
             let site = runner.driver.site(&task, &source);
+            // Only the slices that are due are rendered with their instances.
+            let members = task.slice_size.map(|_| Digest::of(&inputs.slice_members()));
+            let inputs =
+                if members.is_some() { inputs.limited_to(&SliceMembers::new()) } else { inputs };
             let mut root = render::root_module(&task, &inputs, &site)?;
             let has_secrets = !root.secrets.is_empty();
             if let Some(local) = source.local.as_ref().filter(|_| task.root.is_some()) {
@@ -67,8 +71,7 @@ impl Runner {
             let module = Digest::of(&(&task.module, &task.version, contents));
             let module = source.commit.as_ref().map_or(module, |it| Digest::of(&(module, it)));
             let digest = runner.desired(&task, &inputs, &root, contents, source.commit.as_deref());
-            // A task that is given `slice_size` runs, so that an unfit module is refused at once.
-            let digest = task.slice_size.map_or(digest, |_| Digest::of(&(digest, "sliced")));
+            let digest = members.map_or(digest, |members| Digest::of(&(digest, members)));
             let signature = (task.purpose == Purpose::Catalog).then(|| {
                 let mut own =
                     Signature::of(&written, contents.zip(files.map(|it| it.len())), has_secrets);

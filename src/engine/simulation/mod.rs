@@ -14,6 +14,7 @@ mod several;
 mod terraform;
 mod world;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::history::Step;
@@ -21,13 +22,18 @@ use self::world::World;
 
 const HISTORIES: u64 = 2000;
 
+/// The seeds that the environment asks for, or else so many.
+fn seeds(histories: u64) -> Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    match number("TFSYNC_TEST_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number("TFSYNC_TEST_HISTORIES").unwrap_or(histories),
+    }
+}
+
 #[test]
 fn every_seeded_history_keeps_the_engines_promises() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = match number("TFSYNC_TEST_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..number("TFSYNC_TEST_HISTORIES").unwrap_or(HISTORIES),
-    };
+    let seeds = seeds(HISTORIES);
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

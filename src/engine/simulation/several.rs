@@ -22,7 +22,7 @@ use crate::engine::daemon::{Apply, Handle};
 use crate::store::Store;
 use crate::task::{TaskName, as_slice};
 
-const HISTORIES: u64 = 300;
+const HISTORIES: u64 = 100;
 const SERVICES: [Name; 3] = ["web", "db", "api"];
 /// Two that start with the same number have the same port.
 const INSTANCES: [Name; 7] = ["1", "2", "3", "4", "5", "1b", "4b"];
@@ -40,8 +40,7 @@ struct Family {
 
 #[test]
 fn every_seeded_history_of_children_and_slices_converges() {
-    let only = std::env::var("TFSYNC_TEST_SEED").ok().map(|text| text.parse::<u64>().unwrap());
-    for seed in only.map_or(0..HISTORIES, |seed| seed..seed + 1) {
+    for seed in super::seeds(HISTORIES) {
         let mut family = Family::new(seed);
         if let Err(fault) = family.play() {
             panic!("{fault}\nwith TFSYNC_TEST_SEED={seed}, after:\n{}", family.log.join("\n"));

@@ -150,13 +150,30 @@ impl<'a> Session<'a> {
 
     /// Plans into the file `saved`.
     pub async fn plan(&self, saved: &Path, extra: &[String]) -> Result<Plan, DriverError> {
+        let text = self.write_plan(saved, extra).await?;
+        self.read_plan(saved, text).await
+    }
+
+    /// It saves the `show` if the text names just as many new resources as it counts.
+    pub async fn plan_creations(&self, saved: &Path) -> Result<Plan, DriverError> {
+        let text = self.write_plan(saved, &[]).await?;
+        match output::planned_creations(&text).filter(|_| self.job.root.secrets.is_empty()) {
+            Some(addresses) => Ok(Plan { addresses, ..Plan::default() }),
+            None => self.read_plan(saved, text).await,
+        }
+    }
+
+    async fn write_plan(&self, saved: &Path, extra: &[String]) -> Result<String, DriverError> {
         // Terraform would make the plan readable by anyone, but it keeps the mode of an existing
         // file.
         files::write_whole(saved, b"", 0o600)?;
         let out = format!("-out={}", saved.display());
         let mut args = [&["plan", &out], &QUIET[..]].concat();
         args.extend(extra.iter().map(String::as_str));
-        let mut text = self.run(&args, WorkspaceChoice::Task, None).await?;
+        self.run(&args, WorkspaceChoice::Task, None).await
+    }
+
+    async fn read_plan(&self, saved: &Path, mut text: String) -> Result<Plan, DriverError> {
         if self.root.as_ref().is_some_and(|root| root.cli_config().is_some()) {
             text = output::without_override_warning(&text);
         }

@@ -13,7 +13,7 @@ use crate::engine::daemon::commands::{must_be_enabled, succeeded};
 use crate::engine::daemon::live::Live;
 use crate::engine::daemon::{CommandError, Handle};
 use crate::engine::registry::TaskLife;
-use crate::task::{Changes, Digest, Outcome, Run, Task, TaskName, Trigger};
+use crate::task::{Caller, Changes, Digest, Outcome, Run, Task, TaskName, Trigger};
 
 /// How long a command waits for a child that no member owns. It outlasts the move of a dead member's tasks.
 const OWNER_WAIT: Duration = Duration::from_secs(45);
@@ -32,7 +32,7 @@ pub enum ChildCommand {
 
 /// Has the member that owns a child carry out a command. It gives `Elsewhere` if none can yet.
 pub type Forwarder = Arc<
-    dyn Fn(TaskName, ChildCommand) -> BoxFuture<'static, Result<Changes, CommandError>>
+    dyn Fn(TaskName, ChildCommand, Caller) -> BoxFuture<'static, Result<Changes, CommandError>>
         + Send
         + Sync,
 >;
@@ -189,7 +189,7 @@ impl Handle {
                 (false, None) => Err(CommandError::Elsewhere(name.clone())),
                 (false, Some(forward)) => {
                     let _slot = slots.acquire().await;
-                    match forward(name.clone(), command.clone()).await {
+                    match forward(name.clone(), command.clone(), self.caller.clone()).await {
                         Err(CommandError::Conflict(_)) if began.elapsed() < SWITCH_WAIT => {
                             Err(CommandError::Elsewhere(name.clone()))
                         }

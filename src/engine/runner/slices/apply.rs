@@ -10,7 +10,7 @@ use crate::driver::DriverError;
 use crate::engine::admission::ApplyMode;
 use crate::engine::runner::{ApplyEffect, Prepared, RunError, Runner};
 use crate::store::StateLeft;
-use crate::task::{Changes, ExpectedState, Slice, SliceLedger, Task, inside_module};
+use crate::task::{Changes, ExpectedState, SliceLedger, SliceRecord, Task, inside_module};
 
 impl Runner {
     /// A slice that fails stops no other, and is the only one that the next try runs.
@@ -115,7 +115,7 @@ impl Runner {
     }
 }
 
-pub(super) fn note_state(slice: &mut Slice, left: StateLeft) {
+pub(super) fn note_state(slice: &mut SliceRecord, left: StateLeft) {
     let time = Timestamp::now();
     let any = |has_created: bool| has_created.then_some(ExpectedState { time, record: None });
     match left {

@@ -19,7 +19,7 @@ use crate::driver::StateAccess;
 use crate::engine::admission::{Assessment, hold_digest};
 use crate::files::blocking;
 use crate::task::{
-    Digest, Slice, SliceAssignment, SliceLedger, SliceMembers, StateSummary, inside_module,
+    Digest, SliceAssignment, SliceLedger, SliceMembers, SliceRecord, StateSummary, inside_module,
 };
 
 /// A task's slices as one run found them.
@@ -67,7 +67,7 @@ impl SliceSet {
     }
 
     fn is_changed(&self, number: u32) -> bool {
-        let is_applied = |it: &Slice| {
+        let is_applied = |it: &SliceRecord| {
             it.applied == Some(self.common) && it.members == self.wanted.members[&number]
         };
         !self.ledger.slices.get(&number).is_some_and(is_applied)

@@ -44,7 +44,7 @@ impl Runner {
             Ok(sum(set, plans))
         };
         let planned = planned.await;
-        if planned.is_err() && kind == PlanKind::Saved {
+        if planned.is_err() && matches!(kind, PlanKind::Saved | PlanKind::Creations) {
             _ = self.discard_slices(&run.job.task, set.due.iter().copied()).await;
         }
         if let Some(marking) = set.examined().find_map(|it| it.marking.get()) {

@@ -10,7 +10,7 @@ use crate::driver::{Job, StateAccess};
 use crate::engine::runner::{Prepared, RunError, Runner};
 use crate::files::blocking;
 use crate::store::StateLeft;
-use crate::task::{Slice, SliceLedger, SliceMembers, StateSummary, as_slice, inside_module};
+use crate::task::{SliceLedger, SliceMembers, SliceRecord, StateSummary, as_slice, inside_module};
 
 impl Runner {
     /// `now` are the task's instances.
@@ -43,7 +43,9 @@ impl Runner {
             ledger.recover(number, &state);
             if number == 0 && !ledger.slices.contains_key(&0) && state.may_have_resources() {
                 // The task has run without slices, and a state cannot be split safely.
-                ledger.slices.insert(0, Slice { members: now.clone(), ..Slice::default() });
+                ledger
+                    .slices
+                    .insert(0, SliceRecord { members: now.clone(), ..SliceRecord::default() });
             }
             if let Some(slice) = ledger.slices.get_mut(&number) {
                 slice.resources = inside_module(&state.resources.unwrap_or_default());
