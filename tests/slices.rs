@@ -235,3 +235,56 @@ fn slices_go_on_with_another_member_of_a_cluster_and_leave_no_empty_state_in_con
     register(5);
     world.expect_device("lb", &["1", "2", "5"]);
 }
+
+#[test]
+fn one_approval_covers_both_passes_of_a_swap() {
+    let mut lab = Lab::new(1..5, sliced(2));
+    lab.run();
+    lab.configure(sliced(2).with(r#"guard { approval = "always" }"#));
+    lab.change(&[], &[(1, 3), (3, 1)]);
+    let daemon = lab.world.start();
+    daemon.call("POST", "/v1/tasks/lb/sync", Value::Null).expect(409);
+    lab.world
+        .run(&["task", "approve", "-auto-approve", "lb"])
+        .succeeds()
+        .says("moves to another slice");
+    lab.expect_catalog();
+}
+
+#[test]
+fn a_slice_that_cannot_be_planned_keeps_no_other_from_its_removals_and_moves() {
+    const REFUSES_666: &str = r#"
+resource "terraform_data" "check" {
+  for_each = var.services
+  lifecycle {
+    precondition {
+      condition     = each.value.port != 666
+      error_message = "That port is forbidden."
+    }
+  }
+}
+"#;
+    let mut lab = Lab::new(1..7, sliced(2).with(r#"buffer_period { min = "1h" }"#));
+    lab.world.write("targets/check.tf", REFUSES_666);
+    let daemon = lab.world.start();
+    lab.sync(&daemon);
+    lab.change(&[2], &[(1, 3), (3, 1), (6, 666)]);
+    let answer = daemon.call("POST", "/v1/tasks/lb/sync", Value::Null).expect(500);
+    assert!(answer.to_string().contains("That port is forbidden"), "{answer}");
+    assert_eq!(lab.world.device("lb"), ["1", "3", "4", "5", "6"]);
+    lab.change(&[6], &[]);
+    lab.sync(&daemon);
+}
+
+#[test]
+fn a_task_whose_slices_give_no_outputs_still_follows_the_catalog() {
+    let mut lab = Lab::new(1..5, sliced(2));
+    lab.run();
+    lab.world.write("user/main.tf", "variable \"services\" {}\nvariable \"outputs\" {}\n");
+    let user =
+        task("user").module("./user").with("depends_on = [\"lb\"]\nmodule_input \"outputs\" {}");
+    lab.world.config().file_catalog("catalog").task(plain()).task(user).write();
+    lab.change(&[1], &[]);
+    lab.world.run(&["run"]).fails().says("the outputs of task 'lb' are not known");
+    lab.expect_catalog();
+}

@@ -42,8 +42,7 @@ impl Selection {
             if let Some((offered, Engine { runner, stop, .. })) =
                 offers.get_mut(&task.name).zip(engine)
             {
-                let forgotten = runner.forgotten_children(task, &offered.keys, &stop.drain).await;
-                offered.keys.extend(forgotten);
+                offered.add(&runner.survey_parent(task, &offered.keys, &stop.drain).await);
             }
         }
         if !offers.is_empty() {

@@ -53,6 +53,9 @@ pub enum TrialStep {
     /// It was the first to apply the edition.
     Proved,
     Failed,
+    /// It was the first, and has not applied the edition. But it was in trouble before, so a child
+    /// that is not may still try.
+    Inconclusive,
 }
 
 impl ForEach {

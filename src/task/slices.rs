@@ -51,9 +51,9 @@ pub type InstanceEndpoint = (String, i64);
 #[derive(Debug, Default)]
 pub struct SliceAssignment {
     pub members: BTreeMap<u32, SliceMembers>,
-    /// Whether an instance has moved to an endpoint that another slice has. It only leaves its own
-    /// slice now, and enters the other in a second pass.
-    pub has_movers: bool,
+    /// The keys of the instances that have moved to an endpoint of another slice, with the numbers of
+    /// their own. They only leave those now, and enter the others in a second pass.
+    pub movers: BTreeMap<String, u32>,
 }
 
 impl SliceLedger {
@@ -70,7 +70,7 @@ impl SliceLedger {
         }
         let numbers = self.slices.keys().copied().chain([0]);
         let mut members = BTreeMap::from_iter(numbers.map(|it| (it, SliceMembers::new())));
-        let (mut new, mut has_movers) = (Vec::new(), false);
+        let (mut new, mut movers) = (Vec::new(), BTreeMap::new());
         for member in now {
             let Some(home) = homes.get(&member.key) else {
                 new.push(member);
@@ -79,7 +79,7 @@ impl SliceLedger {
             if holders.entry(&member.endpoint).or_insert_with(|| [*home].into()).contains(home) {
                 members.entry(*home).or_default().insert(member.clone());
             } else {
-                has_movers = true;
+                movers.insert(member.key.clone(), *home);
             }
         }
 
@@ -125,7 +125,7 @@ impl SliceLedger {
             addresses.insert((number, &member.endpoint.0));
             at_rest.remove(&number);
         }
-        SliceAssignment { members, has_movers }
+        SliceAssignment { members, movers }
     }
 
     /// Takes what a state says of its members, if it is not the state that was expected.
@@ -317,7 +317,10 @@ mod tests {
                 let now = members(catalog.clone());
                 for pass in 0..2 {
                     let (before, size) = (ledger.clone(), Some(3));
-                    assert!(pass == 0 || !ledger.assign(&now, size).has_movers, "seed {seed}");
+                    assert!(
+                        pass == 0 || ledger.assign(&now, size).movers.is_empty(),
+                        "seed {seed}"
+                    );
                     apply(&mut ledger, &now, size);
                     for (number, member) in ledger.members() {
                         let is_elsewhere = |(other, it): (u32, &SliceMember)| {

@@ -105,3 +105,25 @@ fn many_syncs_over_many_services_do_not_use_up_consuls_connections() {
     until("a change still arrives", || world.device("pool-default").len() == 41);
     assert!(!daemon.log().contains("the catalog is lost"));
 }
+
+#[test]
+fn a_parent_is_enabled_although_one_child_cannot_be_planned() {
+    let (world, _daemon) = started(parent(), &["1a", "2a"]);
+    world.run(&["task", "disable", "pool"]).succeeds();
+    world.write("pool/odd.tf", "locals { odd = [for it in var.services : it.id == \"2b\" ? file(\"none\") : \"\"] }\noutput \"odd\" { value = local.odd }\n");
+    list(&world, &["1a", "1b", "2a", "2b"]);
+    world.run(&["task", "enable", "-auto-approve", "pool"]).says("'pool-app2' would fail");
+    world.expect_device("pool-app1", &["1a", "1b"]);
+}
+
+#[test]
+fn a_task_that_gets_for_each_builds_nothing_twice_even_without_a_store() {
+    let world = World::with_pool();
+    list(&world, &["1a"]);
+    configure(&world, [pool_task("pool").condition("services", r#"regexp = "^app""#)]);
+    world.run(&["run"]).succeeds();
+    world.remove("sync-tasks/tfsync.db");
+    configure(&world, [parent()]);
+    world.run(&["run"]).fails().says("has been applied without `for_each`");
+    assert!(world.device("pool-app1").is_empty());
+}

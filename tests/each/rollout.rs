@@ -76,3 +76,16 @@ fn a_changed_definition_that_is_held_for_the_first_child_waits_for_its_approval(
     until_eq("the rollout", json!(null), || daemon.status("pool")["children"]["rollout"].clone());
     assert_eq!(held(), 2);
 }
+
+#[test]
+fn a_bad_module_breaks_one_child_in_a_pipeline_that_has_no_store() {
+    let (world, mut daemon) = started(parent(), &["1a", "2a", "3a"]);
+    daemon.stop();
+    world.remove("sync-tasks/tfsync.db");
+    world.write("pool/bad.tf", BAD);
+    world.run(&["run"]).fails().says("has not come to this task yet");
+    assert_eq!(world.read("tried").lines().count(), 1);
+    world.write("pool/bad.tf", BAD.replace(">>../../tried; false", ">>../../mended"));
+    world.run(&["run"]).succeeds();
+    assert_eq!(world.read("mended").lines().count(), 3);
+}

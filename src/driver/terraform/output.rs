@@ -174,6 +174,16 @@ mod tests {
     }
 
     #[test]
+    fn the_creations_of_a_plan_are_believed_only_if_its_count_agrees() {
+        let plan =
+            "  # a.b[\"x\"] will be created\n  # c.d must be replaced\n  # e.f will be destroyed\n";
+        let with_count =
+            |count| planned_creations(&format!("{plan}\nPlan: {count} to add, 0 to change\n"));
+        assert_eq!(with_count(2).unwrap(), [r#"a.b["x"]"#, "c.d"]);
+        assert_eq!((with_count(3), planned_creations(plan)), (None, None));
+    }
+
+    #[test]
     fn json_is_found_among_warnings() {
         let object = "{\n  \"a\": {}\n}";
         for (before, after) in

@@ -44,6 +44,8 @@ pub enum Operation<'a> {
     Converge(Trigger),
     /// The inputs of an apply that was cut short. They have been admitted before.
     Replay,
+    /// The rest of a run that has been admitted, and has taken instances out of one slice for another.
+    SecondPass,
     /// A person has approved the plan of this hold.
     Approve(&'a Hold),
     Destroy,
@@ -146,10 +148,13 @@ pub fn admit<'a>(run: &Candidate<'a>) -> Admission<'a> {
             }
             _ => allow(ApplyMode::Destroy),
         },
-        Operation::Converge(_) | Operation::Replay => match run.plan {
+        Operation::Converge(_) | Operation::Replay | Operation::SecondPass => match run.plan {
             None if run.must_be_planned() => Admission::Needs(Evidence::Plan),
             None if state.needs_plan => Admission::Needs(Evidence::Creations),
             None => allow(ApplyMode::Direct),
+            Some(plan) if run.only_puts_back(plan) => {
+                allow(ApplyMode::Saved(plan, Consent::Guards))
+            }
             Some(plan) if run.lacks_plan_of_edit(plan) => Admission::Needs(Evidence::PlanOfEdit),
             Some(plan) => match run.hold_reason(plan) {
                 Some(reason) => Admission::Hold(reason),
@@ -200,6 +205,14 @@ impl Candidate<'_> {
     /// Whether `max_shrink_percent` has no number of instances to compare with.
     pub fn lacks_baseline(&self) -> bool {
         self.task.guard.max_shrink_percent.is_some() && self.applied.is_none()
+    }
+
+    /// The first pass has said that this would follow, so nobody is asked again.
+    fn only_puts_back(&self, plan: &Plan) -> bool {
+        let Changes { change, destroy, .. } = plan.changes;
+        matches!(self.operation, Operation::SecondPass)
+            && self.fault().is_none()
+            && change + destroy == 0
     }
 
     fn suspicion(&self) -> Option<&Suspicion> {

@@ -1,6 +1,6 @@
 //! A task while the daemon runs: its watches, its clock and its latest runs.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,9 @@ use super::{Daemon, Departure, EndedRun, Handle, Ownership, Stopped};
 use crate::driver::Transcript;
 use crate::engine::Engine;
 use crate::engine::pipeline::{Pipeline, Precedent, log_left_out, log_skipped};
-use crate::engine::registry::{Generation, Origin, Orphan, RegisteredTask, TaskLife};
+use crate::engine::registry::{
+    Generation, Origin, Orphan, RegisteredTask, SurveyedParent, TaskLife,
+};
 use crate::engine::runner::{ApplyEffect, RolloutLag, RolloutNote, RunReport, RunRequest};
 use crate::engine::scheduler::Phase;
 use crate::task::{
@@ -71,8 +73,8 @@ pub struct Live {
     pub last_tick: Option<Timestamp>,
     /// How a parent's children came about.
     pub generation: Generation,
-    /// The keys of a parent's children that only their states told of, once `survey` has ended.
-    pub recovered: Option<BTreeSet<String>>,
+    /// What only the states told of a parent, once `survey` has ended.
+    pub recovered: Option<SurveyedParent>,
     pub survey: Option<AbortOnDropHandle<()>>,
     /// Runs a parent's children that wait for an edition, when they may have it.
     pub rollout_waker: Option<AbortOnDropHandle<Result<(), Stopped>>>,
@@ -206,6 +208,9 @@ impl Live {
             tracing::error!(task_name = %task.name, "{why}");
         }
         self.generation = generation;
+        if task.for_each != self.task.for_each {
+            (self.recovered, self.survey) = (None, None);
+        }
         (self.task, self.origin, self.written_enabled) = (task, origin, written_enabled);
     }
 
@@ -288,7 +293,7 @@ impl Live {
     }
 
     pub fn rollout_lag(&self) -> Option<RolloutLag> {
-        self.rollout.filter(|_| self.ownership.is_some())?.lag
+        self.rollout.filter(|_| self.ownership.is_some() && self.task.enabled)?.lag
     }
 
     /// Whether a person has chosen to leave it out of step.

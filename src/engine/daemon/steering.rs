@@ -137,7 +137,12 @@ impl Handle {
 
     async fn sync_unless_left_out(&self, task: &Task) -> Result<(), CommandError> {
         match task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await? {
-            true => self.sync_one(&task.name, None).await,
+            true => self.sync_one(&task.name, None).await.map_err(|error| match error {
+                CommandError::Failed(why) => {
+                    CommandError::Failed(format!("in '{}': {why}", task.name))
+                }
+                other => other,
+            }),
             false => Ok(()),
         }
     }

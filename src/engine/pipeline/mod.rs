@@ -166,8 +166,11 @@ impl Pipeline {
         let mut offered = None;
         for one in self.subscriptions.iter().filter(|one| one.part.is_none()) {
             let Some(by) = &one.query.view.for_each else { continue };
-            let all = offered
-                .get_or_insert_with(|| OfferedKeys { by: by.clone(), keys: BTreeSet::new() });
+            let all = offered.get_or_insert_with(|| OfferedKeys {
+                by: by.clone(),
+                keys: BTreeSet::new(),
+                has_own_state: false,
+            });
             all.keys.extend(one.watch.current().snapshot?.parts()?.keys().cloned());
         }
         offered

@@ -15,6 +15,23 @@ const MAX_REFUSALS: usize = 20;
 pub struct OfferedKeys {
     pub by: ForEach,
     pub keys: BTreeSet<String>,
+    /// Whether the parent's own state has resources, from before it had `for_each`.
+    pub has_own_state: bool,
+}
+
+/// What only the states tell of a parent.
+#[derive(Clone, Default)]
+pub struct SurveyedParent {
+    /// The keys of the children that have a state, and whose services are gone.
+    pub forgotten: BTreeSet<String>,
+    pub has_own_state: bool,
+}
+
+impl OfferedKeys {
+    pub fn add(&mut self, surveyed: &SurveyedParent) {
+        self.keys.extend(surveyed.forgotten.iter().cloned());
+        self.has_own_state = surveyed.has_own_state;
+    }
 }
 
 /// By the name of each parent whose catalogs have answered.
@@ -39,10 +56,13 @@ pub fn generate(
     let offered = offered.filter(|it| Some(&it.by) == parent.for_each.as_ref());
     let (mut children, mut refusals) = (Vec::new(), Vec::new());
     let names = Vec::from_iter(parent.moved_from.iter().chain([&parent.name]));
-    if let Some(name) = names.iter().find(|name| definitions.contains_key(name.as_str())) {
+    let has_own_state = offered.is_some_and(|it| it.has_own_state);
+    if let Some(name) =
+        names.iter().find(|name| has_own_state || definitions.contains_key(name.as_str()))
+    {
         refusals.push(format!(
             "'{name}' has been applied without `for_each`, and its children would build again what \
-             it has; take `for_each` out, and destroy or delete the task first"
+             it has; take `for_each` out, and destroy the task first; or give this one another name"
         ));
         return (children, Generation { offered: offered.cloned(), refusals });
     }

@@ -13,7 +13,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use self::children::{Generation, OfferedKeys, Offers};
+pub use self::children::{Generation, OfferedKeys, Offers, SurveyedParent};
 pub use self::diff::{Change, Diff, diff};
 pub use self::orphans::Orphan;
 use self::resolve::{Edits, Outdated, Resolution, resolve};

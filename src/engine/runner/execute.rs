@@ -11,16 +11,16 @@ use uuid::Uuid;
 
 use super::replay::missing_from;
 use super::report::Conclusion;
-use super::{ApplyEffect, Prepared, RunError, RunRequest, Runner, hooks};
+use super::{ApplyEffect, Prepared, RunError, Runner, hooks};
 use crate::driver::{DriverError, Intent};
-use crate::engine::admission::{Admitted, ApplyMode, Operation, hold_digest};
+use crate::engine::admission::{Admitted, ApplyMode, hold_digest};
 use crate::files::blocking;
 use crate::panos;
 use crate::sensitive::redact_urls;
 use crate::store::{ApplyEnd, PackedInputs, StateLeft};
 use crate::task::{
     ApplyResult, Changes, Digest, HeldFault, Hold, HookEvent, InputDiff, InputIndex, InputObjects,
-    Inputs, Outputs, Plan, Revision, RevisionContent, Trigger,
+    Inputs, Outputs, Plan, Revision, RevisionContent,
 };
 
 /// How long a failed run waits to be rid of its plan. The next run clears away whatever is left.
@@ -41,31 +41,25 @@ impl Runner {
     ) -> Result<Conclusion, RunError> {
         let (Prepared { request, job, .. }, mode) = (run, admitted.into_mode());
         let (name, is_destroy) = (&job.task.name, matches!(mode, ApplyMode::Destroy));
-        let ApplyProducts { changes, outputs, index } = match self.apply(run, mode, false).await {
-            Ok(products) => products,
+        let applied = match self.apply(run, mode, false).await {
             Err(RunError::Driver(DriverError::Waiting { reason, plan })) if !is_destroy => {
                 return self.hold(run, reason, *plan, None).await;
             }
-            Err(error) => {
-                // Without the lease, the saved plan may be the next owner's.
-                if let ApplyMode::Saved(plan, _) = mode
-                    && job.lease.holds()
-                    && let Ok(Err(error)) =
-                        timeout(DISCARD_TIMEOUT, self.discard_saved(&job.task, Some(plan))).await
-                {
-                    tracing::warn!(task_name = %name, %error, "cannot discard the plan of a failed run");
-                }
-                return Err(error);
-            }
+            applied => applied,
         };
-        let changes = changes + request.notes.lock().replayed;
-        if run.slices().is_some_and(|set| set.needs_another_pass()) {
-            request.notes.lock().replayed = changes;
-            let next =
-                self.prepare(&RunRequest { runs_all_slices: false, ..request.clone() }).await?;
-            return Box::pin(self.admit_and_apply(&next, Operation::Converge(Trigger::Retry)))
-                .await;
+        // Without the lease, the saved plan may be the next owner's.
+        if let (Err(_), ApplyMode::Saved(plan, _)) = (&applied, mode)
+            && job.lease.holds()
+            && let Ok(Err(error)) =
+                timeout(DISCARD_TIMEOUT, self.discard_saved(&job.task, Some(plan))).await
+        {
+            tracing::warn!(task_name = %name, %error, "cannot discard the plan of a failed run");
         }
+        if let Some(failed) = run.slices().and_then(|set| set.second_pass()) {
+            return Box::pin(self.second_pass(request, failed, applied.map(|it| it.changes))).await;
+        }
+        let ApplyProducts { changes, outputs, index } = applied?;
+        let changes = changes + request.notes.lock().replayed;
         panos::commit(&job.task, &job.cancel).await?;
         let mut inputs = InputDiff::default();
         if !is_destroy {
@@ -116,7 +110,7 @@ impl Runner {
             && plan.changes_present
             && hooks::has(&job.task, HookEvent::BeforeApply)
         {
-            hooks::before_apply(request, plan.changes, &self.plan_json(run).await?).await?;
+            hooks::before_apply(request, plan.changes, &self.plan_json(run, plan).await?).await?;
         }
         let inputs = if is_destroy { Inputs::default() } else { request.inputs.clone() };
         let content = self.revision_content(run, is_destroy, &inputs);
@@ -132,13 +126,14 @@ impl Runner {
 
         let applied = async {
             let changes = match run.slices() {
-                Some(set) if job.task.links.exports_outputs && set.is_several() => {
-                    return Err(RunError::OutputsOfSlices);
-                }
                 Some(set) => Box::pin(self.apply_slices(run, set, mode)).await?,
                 None => self.call_driver(run, mode).await?,
             };
             let outputs = match job.task.links.exports_outputs && !is_destroy {
+                true if run.slices().is_some_and(|set| set.is_several()) => {
+                    tracing::error!(task_name = %name, "the task still has several slices, so it gives other tasks no outputs");
+                    None
+                }
                 true => {
                     request.notes.lock().effect = ApplyEffect::Partial;
                     Some(Arc::new(self.driver.outputs(job).await?))
@@ -150,7 +145,7 @@ impl Runner {
         let applied = applied.await;
         let (end, effect) = self.apply_end(run, &applied).await;
         if !is_replay {
-            let is_halfway = run.slices().is_some_and(|set| set.needs_another_pass());
+            let is_halfway = run.slices().is_some_and(|set| set.second_pass().is_some());
             request.notes.lock().effect =
                 if is_halfway && applied.is_ok() { ApplyEffect::Partial } else { effect };
         }

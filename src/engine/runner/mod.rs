@@ -20,6 +20,7 @@ mod slices;
 mod state;
 mod survey;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -79,6 +80,8 @@ pub struct RunRequest {
     pub notes: SharedNotes,
     /// Whether a task with slices runs those too that no change has touched.
     pub runs_all_slices: bool,
+    /// The slices that a second pass leaves out, since they have failed in the first.
+    pub failed_slices: BTreeSet<u32>,
     /// A child's task as it was last applied, if the daemon has seen that.
     pub applied_task: Option<Arc<Task>>,
 }
@@ -129,8 +132,8 @@ pub enum RunError {
          this task depends on"
     )]
     InTwoSlices(String),
-    #[error("the task has several slices, so no other task can take its outputs")]
-    OutputsOfSlices,
+    #[error("slice {0} could not be planned; the other slices have been applied")]
+    SliceLeftOut(u32),
     #[error(
         "a change of its parent has not come to this task yet, and what it had before is no longer \
          at hand; undo the change, or mend or disable the child that the others wait for"
@@ -211,6 +214,7 @@ impl RunRequest {
             transcript,
             notes,
             runs_all_slices: true,
+            failed_slices: BTreeSet::new(),
             applied_task: None,
         }
     }

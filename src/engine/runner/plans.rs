@@ -55,9 +55,13 @@ impl Runner {
     }
 
     /// The saved plan, as `terraform show -json` gives it.
-    pub(super) async fn plan_json(&self, run: &Prepared) -> Result<Vec<u8>, RunError> {
+    pub(super) async fn plan_json(
+        &self,
+        run: &Prepared,
+        saved: &Plan,
+    ) -> Result<Vec<u8>, RunError> {
         match run.slices() {
-            Some(set) => self.json_of_slices(run, set).await,
+            Some(set) => self.json_of_slices(run, set, saved).await,
             None => Ok(run.job.root.with_whole_variables(self.driver.plan_json(&run.job).await?)),
         }
     }

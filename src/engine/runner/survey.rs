@@ -8,19 +8,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::{RunError, RunRequest, Runner};
 use crate::driver::{Job, State, StateAccess};
+use crate::engine::registry::SurveyedParent;
 use crate::secrets::mask;
 use crate::task::{Generated, Inputs, Outputs, Task, as_slice};
 
 impl Runner {
-    /// The keys of the parent's children that have a state, and are not `offered`. Their services went
-    /// while the store was lost, and nothing else would ever take their instances out. It looks only
-    /// if the store knows of no child, and a failure keeps no other child from running.
-    pub async fn forgotten_children(
+    /// Finds the parent's children that have a state, and are not `offered`. Their services went while
+    /// the store was lost, and nothing else would ever take their instances out. It looks only if the
+    /// store knows of no child, and a failure keeps no other child from running.
+    pub async fn survey_parent(
         &self,
         parent: &Task,
         offered: &BTreeSet<String>,
         cancel: &CancellationToken,
-    ) -> BTreeSet<String> {
+    ) -> SurveyedParent {
         let names =
             Vec::from_iter(parent.moved_from.iter().chain([parent.state_name(), &parent.name]));
         let is_own = |it: &Generated| {
@@ -29,18 +30,19 @@ impl Runner {
         let sample = Arc::new(parent.children([&"any".to_owned()]).remove(0));
         let request = RunRequest::new(sample, Inputs::default(), cancel);
         let survey = async {
-            let (definitions, mut keys) = (self.store.definitions().await?, BTreeSet::new());
+            let (definitions, mut found) =
+                (self.store.definitions().await?, SurveyedParent::default());
             if definitions.values().filter_map(|it| it.signature.generated.as_ref()).any(is_own) {
-                return Ok(keys);
+                return Ok(found);
             }
             let job = self.render(&request, None).await?.job;
             if job.root.signature.is_none() {
-                return Ok(keys);
+                return Ok(found);
             }
             let known = BTreeSet::from_iter(
                 parent.children(offered).iter().map(|it| it.state_name().to_string()),
             );
-            for name in self.driver.state_names(&job, &format!("{}-", parent.state_name())).await? {
+            for name in self.driver.state_names(&job, parent.state_name().as_str()).await? {
                 let is_other = !known.contains(&name) && as_slice(&name).is_none();
                 let Some(name) = name.parse().ok().filter(|_| is_other) else { continue };
                 let mut task = Task::clone(&job.task);
@@ -48,19 +50,22 @@ impl Runner {
                 task.working_dir.set_file_name(name.as_str());
                 let job = Job { task: Arc::new(task), ..job.clone() };
                 let state = self.driver.read_state(&job, StateAccess::Visit).await?;
-                keys.extend(
+                let has_resources =
+                    state.as_ref().is_some_and(|it| it.summary.may_have_resources());
+                found.has_own_state |= has_resources && name == *parent.state_name();
+                found.forgotten.extend(
                     state
                         .and_then(|it| it.summary.signature?.generated)
                         .filter(is_own)
                         .map(|it| it.key),
                 );
             }
-            Ok(keys)
+            Ok(found)
         };
         request.within_timeout(survey).await.unwrap_or_else(|error| {
             let error = mask(&error.to_string()).into_owned();
             tracing::warn!(task_name = %parent.name, error, "cannot look for children that the store does not know");
-            BTreeSet::new()
+            SurveyedParent::default()
         })
     }
 

@@ -182,13 +182,17 @@ fn renamed(task: &Task, inputs: &Inputs, evidence: &StateEvidence) -> Option<Sta
             && own.watches.overlaps(&theirs.watches, inputs)
     })?;
     let (old, old_name) = (&old.name, old.written_name());
+    let if_renamed = match *old_name == task.name {
+        true => "put its `for_each` back".to_owned(),
+        false => format!("if it is that task renamed, give it `moved_from = \"{old_name}\"`"),
+    };
     Some(StateFault {
         finding: format!(
             "the task is new, and has the module and the query of the removed task '{old}', whose \
              resources still exist, so an apply could create everything again"
         ),
         ways_out: format!(
-            "if it is that task renamed, give it `moved_from = \"{old_name}\"`; or destroy the old \
+            "{if_renamed}; or destroy the old \
              resources with `tfsync task delete -destroy {old}`; or approve to have both"
         ),
         can_restore: false,

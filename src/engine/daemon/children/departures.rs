@@ -79,8 +79,10 @@ impl Handle {
             return Ok(());
         }
         tracing::info!(task_name = %name, "destroying the task, since its services are gone");
-        permit.runner.check_destroy(&permit.request).await?;
-        let report = permit.runner.destroy(&permit.request).await;
+        let request = permit.runner.as_last_applied(&permit.request).await;
+        let request = request.unwrap_or_else(|_| permit.request.clone());
+        permit.runner.check_destroy(&request).await?;
+        let report = permit.runner.destroy(&request).await;
         succeeded(&name, &permit.note(report))?;
         match self.delete_task(name).await {
             Err(CommandError::Conflict(_)) => Ok(()),

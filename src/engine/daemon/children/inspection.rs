@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
 use crate::driver::Intent;
 use crate::engine::daemon::{CommandError, Handle, Inspection};
 use crate::engine::runner::{Review, RunRequest};
+use crate::secrets::mask;
 use crate::task::{Digest, Task, TaskName};
 
 impl Handle {
+    /// A child that cannot be planned stops no other, unless all are to be destroyed.
     pub(in crate::engine::daemon) async fn inspect_children(
         &self,
         children: Vec<Arc<Task>>,
@@ -18,10 +20,20 @@ impl Handle {
     ) -> Result<Inspection, CommandError> {
         let inspections =
             Vec::from_iter(children.iter().map(|task| self.inspect_child(task, intent)));
-        let (reviews, digests): (Vec<Review>, Vec<Digest>) =
-            try_join_all(inspections).await?.into_iter().unzip();
-        let mut whole = Review::default();
-        for (task, Review { plan, hold, remark, .. }) in children.iter().zip(reviews) {
+        let inspections = join_all(inspections).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let may_go_on = intent == Intent::Converge && inspections.iter().any(|(it, _)| it.is_ok());
+        let (mut whole, mut digests) = (Review::default(), Vec::new());
+        for (task, (review, digest)) in children.iter().zip(inspections) {
+            digests.push(digest);
+            let Review { plan, hold, remark, .. } = match review {
+                Ok(review) => review,
+                Err(why) if may_go_on => {
+                    whole.plan.text +=
+                        &format!("Task '{}' would fail:\n\n{}\n\n", task.name, mask(why.trim()));
+                    continue;
+                }
+                Err(why) => return Err(CommandError::Failed(format!("in '{}': {why}", task.name))),
+            };
             whole.plan.changes = whole.plan.changes + plan.changes;
             whole.plan.changes_present |= plan.changes_present;
             whole.hold = whole.hold.or(hold.map(|why| format!("in '{}', {why}", task.name)));
@@ -41,16 +53,15 @@ impl Handle {
         &self,
         task: &Arc<Task>,
         intent: Intent,
-    ) -> Result<(Review, Digest), CommandError> {
+    ) -> Result<(Result<Review, String>, Digest), CommandError> {
         let (request, is_gone) = self.stored_request(task).await?;
-        let Inspection { review, digest } =
-            self.plan(request, intent).await.map_err(|error| match error {
-                CommandError::Failed(why) => {
-                    CommandError::Failed(format!("in '{}': {why}", task.name))
-                }
-                other => other,
-            })?;
-        Ok((review.of_child(task, is_gone), digest))
+        match self.plan(request.clone(), intent).await {
+            Ok(Inspection { review, digest }) => Ok((Ok(review.of_child(task, is_gone)), digest)),
+            Err(CommandError::Failed(why)) => {
+                Ok((Err(why), self.engine().await?.runner.digest(&request).await?))
+            }
+            Err(other) => Err(other),
+        }
     }
 
     /// Refuses unless an inspection of the parent would still give this digest.

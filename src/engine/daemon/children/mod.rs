@@ -27,7 +27,7 @@ impl Live {
     /// The keys that a parent's catalogs offer, and those that were found in its children's states.
     fn wanted_keys(&self) -> Option<OfferedKeys> {
         let mut offered = self.pipeline.offered()?;
-        offered.keys.extend(self.recovered.as_ref()?.iter().cloned());
+        offered.add(self.recovered.as_ref()?);
         Some(offered)
     }
 }
@@ -73,13 +73,13 @@ impl Daemon {
         };
         let (task, Some(offered)) = (live.task.clone(), live.pipeline.offered()) else { return };
         live.survey = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let keys =
-                engine.runner.forgotten_children(&task, &offered.keys, &engine.stop.drain).await;
+            let surveyed =
+                engine.runner.survey_parent(&task, &offered.keys, &engine.stop.drain).await;
             _ = daemon.send(move |daemon| {
                 daemon
                     .tasks
                     .entry(task.name.clone())
-                    .and_modify(|live| live.recovered = Some(keys));
+                    .and_modify(|live| live.recovered = Some(surveyed));
                 daemon.observe_parent(&task.name);
                 daemon.handle.activity.send_replace(());
             });
@@ -92,7 +92,7 @@ impl Daemon {
             return;
         };
         let recovered = self.tasks.get_mut(&child.parent).and_then(|live| live.recovered.as_mut());
-        recovered.into_iter().for_each(|keys| _ = keys.remove(&child.key));
+        recovered.into_iter().for_each(|it| _ = it.forgotten.remove(&child.key));
     }
 
     /// To be called when the children that the registry has are all due.

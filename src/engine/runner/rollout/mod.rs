@@ -5,12 +5,14 @@
 //! the store, so it holds over a restart and in a cluster.
 
 mod previous;
+mod trial;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use self::trial::{Fitness, RolloutGate, TrialEnd};
 use super::commits::is_held_to_a_commit;
 use super::report::Conclusion;
 use super::{RunError, RunRequest, Runner};
@@ -51,14 +53,6 @@ struct Arrival {
     is_behind: bool,
 }
 
-enum RolloutGate {
-    /// No child has tried the edition.
-    Untried,
-    Open,
-    /// A child is trying it, or has failed with it.
-    Closed,
-}
-
 impl Runner {
     /// Does `work` with the edition that the request's task may have now.
     pub(super) async fn in_rollout<F: Future<Output = Result<Conclusion, RunError>>>(
@@ -77,11 +71,15 @@ impl Runner {
         let Arrival { edition, is_behind, ref record, .. } = arrival;
         let stored = self.store.rollout_mark(name).await?;
         let own = stored.as_ref().filter(|it| it.edition == edition).map(|it| it.step);
-        let is_on_trial = matches!(own, Some(TrialStep::Trying | TrialStep::Failed));
-        let has_instances = request.inputs.instance_count() > 0;
-        // A child that is in trouble of its own says nothing of the edition if it fails.
-        let counts = is_on_trial
-            || is_behind && has_instances && record.digest.is_some() && record.hold.is_none();
+        let is_on_trial = own.is_some_and(|step| step != TrialStep::Proved);
+        let fitness = match own {
+            Some(TrialStep::Trying | TrialStep::Failed) => Fitness::Sound,
+            _ if request.inputs.instance_count() == 0 => Fitness::Irrelevant,
+            Some(TrialStep::Inconclusive) => Fitness::Troubled,
+            _ if !is_behind => Fitness::Irrelevant,
+            _ if record.digest.is_some() && record.hold.is_none() => Fitness::Sound,
+            _ => Fitness::Troubled,
+        };
         let note = |lag| {
             request.notes.lock().rollout =
                 Some(RolloutNote { edition, lag, is_news: is_behind || is_on_trial });
@@ -91,9 +89,9 @@ impl Runner {
         if is_behind || is_on_trial {
             let gate;
             (gate, _trial) =
-                self.pass(&request, &child, edition, counts, trigger.is_asked_for()).await?;
-            is_first = !matches!(gate, RolloutGate::Open);
-            if matches!(gate, RolloutGate::Closed) && !is_on_trial {
+                self.pass(&request, &child, edition, fitness, trigger.is_asked_for()).await?;
+            is_first = gate != RolloutGate::Open;
+            if gate == RolloutGate::Closed && !is_on_trial {
                 note(Some(RolloutLag::Waiting));
                 if !force && self.has_same_inputs(&request, record).await? {
                     return Ok(Conclusion::Unchanged);
@@ -102,20 +100,16 @@ impl Runner {
             }
         }
         let result = work(request.clone()).await;
-        let has_applied = matches!(
-            result,
-            Ok(Conclusion::Applied { .. } | Conclusion::Unchanged | Conclusion::Released)
-        );
-        let step = match &result {
-            _ if has_applied && is_first && has_instances || own == Some(TrialStep::Proved) => {
-                Some(TrialStep::Proved)
+        let end = match result {
+            Ok(Conclusion::Applied { .. } | Conclusion::Unchanged | Conclusion::Released) => {
+                TrialEnd::Applied
             }
-            Err(_) if counts => Some(TrialStep::Failed),
-            Ok(_) if counts && is_first && !has_applied => Some(TrialStep::Trying),
-            _ => None,
+            Ok(_) => TrialEnd::Held,
+            Err(_) => TrialEnd::Failed,
         };
+        let step = own.filter(|it| *it == TrialStep::Proved).or(fitness.step_after(end, is_first));
         note(step.filter(|it| *it != TrialStep::Proved).map(|_| RolloutLag::Stopping));
-        if has_applied {
+        if end == TrialEnd::Applied {
             self.keep_module(&request.task, arrival.local).await;
         }
         let mark = step.map(|step| RolloutMark { edition, step });
@@ -125,11 +119,8 @@ impl Runner {
         result
     }
 
-    /// The request as a background plan is to have it: with the edition of the child's last apply.
-    pub(super) async fn as_last_applied(
-        &self,
-        request: &RunRequest,
-    ) -> Result<RunRequest, RunError> {
+    /// The request as a background plan or a timed destroy is to have it: with the edition of the child's last apply.
+    pub async fn as_last_applied(&self, request: &RunRequest) -> Result<RunRequest, RunError> {
         let Some(child) = &request.task.generated else { return Ok(request.clone()) };
         match self.arrive(request, child).await? {
             Arrival { is_behind: true, record, .. } => {
@@ -141,7 +132,7 @@ impl Runner {
 
     /// Whether a child that waits for this edition would get it now.
     pub async fn is_rollout_open(&self, edition: Digest) -> Result<bool, StoreError> {
-        Ok(!matches!(self.gate(edition, None).await?, RolloutGate::Closed))
+        Ok(self.gate(edition, None, Fitness::Sound).await? != RolloutGate::Closed)
     }
 
     async fn arrive(&self, request: &RunRequest, child: &Generated) -> Result<Arrival, RunError> {
@@ -155,30 +146,38 @@ impl Runner {
         let local = blocking(move || LocalSource::read(&task, &config).map(Arc::new)).await;
         let contents = local.as_ref().map(|it| (module_digest(&it.files), it.files.len()));
         let module = ModuleIdentity { commit, ..ModuleIdentity::of(&request.task, contents) };
-        let applied = record
-            .definition
-            .as_ref()
-            .and_then(|it| Some((it.signature.generated.as_ref()?.settings, &it.signature.module)));
+        // Without a record, as in a pipeline, the state says what it was applied with.
+        let signature = match &record.definition {
+            Some(definition) => Some(definition.signature.clone()),
+            None => self
+                .driver
+                .peek_state(&request.task)
+                .await
+                .flatten()
+                .and_then(|it| it.summary.signature),
+        };
+        let applied =
+            signature.as_ref().and_then(|it| Some((it.generated.as_ref()?.settings, &it.module)));
         let is_behind = applied.is_some_and(|it| it != (child.settings, &module));
         Ok(Arrival { edition: child.edition(&module), record, local, is_behind })
     }
 
-    /// Makes the child the first to try the edition, if it `counts` and no other has. A run that
+    /// Makes the child the first to try the edition, if no other has. A run that
     /// somebody `waits` for sees the trial of another child in this process to its end.
     async fn pass(
         &self,
         request: &RunRequest,
         child: &Generated,
         edition: Digest,
-        counts: bool,
+        fitness: Fitness,
         waits: bool,
     ) -> Result<(RolloutGate, Option<OwnedMutexGuard<()>>), RunError> {
         loop {
             let mut trials = self.trials.0.lock().await;
             let trial = trials.entry(child.parent.clone()).or_default().clone();
-            let gate = self.gate(edition, Some(&request.task.name)).await?;
+            let gate = self.gate(edition, Some(&request.task.name), fitness).await?;
             match (gate, trial.clone().try_lock_owned()) {
-                (RolloutGate::Untried, guard) if counts => {
+                (RolloutGate::Untried, guard) if fitness != Fitness::Irrelevant => {
                     let mark = RolloutMark { edition, step: TrialStep::Trying };
                     self.store.set_rollout_mark(&request.task.name, Some(mark)).await?;
                     return Ok((RolloutGate::Untried, guard.ok()));
@@ -197,6 +196,7 @@ impl Runner {
         &self,
         edition: Digest,
         asking: Option<&TaskName>,
+        fitness: Fitness,
     ) -> Result<RolloutGate, StoreError> {
         let mut marks = self.store.rollout_marks().await?;
         marks.retain(|name, mark| {
@@ -208,12 +208,7 @@ impl Runner {
                 mark.step == TrialStep::Proved || switches.get(name).is_none_or(|it| it.enabled)
             });
         }
-        let has = |step| marks.values().any(|mark| mark.step == step);
-        Ok(match (has(TrialStep::Failed), has(TrialStep::Proved), has(TrialStep::Trying)) {
-            (true, ..) | (_, false, true) => RolloutGate::Closed,
-            (_, true, _) => RolloutGate::Open,
-            _ => RolloutGate::Untried,
-        })
+        Ok(fitness.gate(&Vec::from_iter(marks.into_values().map(|mark| mark.step))))
     }
 
     /// Other tasks' outputs may be secret, and then the store cannot tell whether they have changed.

@@ -1,14 +1,15 @@
 //! Applies the slices that are due, between two writes of their ledger.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, PoisonError};
 
 use jiff::Timestamp;
 
-use super::{SliceSet, probe_digest};
+use super::{SliceSet, SlicesLeft, probe_digest};
 use crate::driver::DriverError;
-use crate::engine::admission::ApplyMode;
-use crate::engine::runner::{ApplyEffect, Prepared, RunError, Runner};
+use crate::engine::admission::{ApplyMode, Operation};
+use crate::engine::runner::report::Conclusion;
+use crate::engine::runner::{ApplyEffect, Prepared, RunError, RunRequest, Runner};
 use crate::store::StateLeft;
 use crate::task::{Changes, ExpectedState, SliceLedger, SliceRecord, Task, inside_module};
 
@@ -22,13 +23,14 @@ impl Runner {
     ) -> Result<Changes, RunError> {
         let (name, is_destroy) = (&run.job.task.name, matches!(mode, ApplyMode::Destroy));
         let (mut ledger, mut due) = (set.ledger.clone(), set.due.clone());
-        match mode {
-            ApplyMode::Saved(plan, _) if !plan.slices.iter().eq(&due) => {
+        due.retain(|number| !is_destroy || ledger.slices.contains_key(number));
+        let mut to_apply = &due - &run.request.failed_slices;
+        if let ApplyMode::Saved(plan, _) = mode {
+            to_apply = plan.slices.iter().copied().collect();
+            if !to_apply.is_subset(&due) {
                 return Err(DriverError::StalePlan.into());
             }
-            ApplyMode::Saved(..) => ledger.probed = Some(probe_digest(run)),
-            ApplyMode::Destroy => due.retain(|number| ledger.slices.contains_key(number)),
-            ApplyMode::Direct => {}
+            ledger.probed = Some(probe_digest(run));
         }
         for number in &due {
             let slice = ledger.slices.entry(*number).or_default();
@@ -43,37 +45,65 @@ impl Runner {
             let has_created = applied.as_ref().is_ok_and(|changes| changes.add > 0);
             (applied, self.state_left(slice, has_created).await)
         };
-        let (mut changes, mut errors) = (Changes::default(), Vec::new());
-        let mut needs_another_pass = set.wanted.has_movers;
-        for (number, (applied, state)) in self.for_slices(run, &due, apply).await {
+        let (mut changes, mut errors) = (Changes::default(), set.errors_of(&due - &to_apply));
+        let mut needs_second_pass = false;
+        for (number, (applied, state)) in self.for_slices(run, &to_apply, apply).await {
             let (slice, wanted) =
                 (ledger.slices.entry(number).or_default(), &set.wanted.members[&number]);
             note_state(slice, state);
-            match applied {
-                Ok(_) if is_destroy => slice.members.clear(),
-                Ok(own) => {
-                    let is_in_doubt = own.destroy > 0 && slice.hands_over(wanted);
-                    (slice.members, slice.applied) =
-                        (wanted.clone(), Some(set.common).filter(|_| !is_in_doubt));
-                    needs_another_pass |= is_in_doubt;
+            let own = match applied {
+                Ok(own) => own,
+                Err(error) => {
+                    errors.insert(number, error);
+                    continue;
                 }
-                Err(_) => {}
-            }
-            match applied {
-                Ok(own) => changes = changes + own,
-                Err(error) => errors.push(error),
+            };
+            changes = changes + own;
+            if is_destroy {
+                slice.members.clear();
+            } else {
+                let is_in_doubt = own.destroy > 0 && slice.hands_over(wanted);
+                (slice.members, slice.applied) =
+                    (wanted.clone(), Some(set.common).filter(|_| !is_in_doubt));
+                needs_second_pass |=
+                    is_in_doubt || set.wanted.movers.values().any(|it| *it == number);
             }
         }
-        if changes != Changes::default() || errors.iter().any(may_have_changed) {
+        if changes != Changes::default() || errors.values().any(may_have_changed) {
             run.request.notes.lock().effect = ApplyEffect::Partial;
         }
         if let Some(marking) = set.examined().find_map(|it| it.marking.get()) {
             _ = run.marking.set(marking.clone());
         }
-        _ = set.left.set((ledger.summary(&run.job.task), needs_another_pass && !is_destroy));
+        let (state, failed) = (ledger.summary(&run.job.task), errors.keys().copied().collect());
+        _ = set.left.set(SlicesLeft { state, needs_second_pass, failed });
         self.store.set_slices(name, ledger.clone()).await?;
         self.remove_empty_slices(run, set, ledger).await?;
-        worst(errors).map_or(Ok(changes), Err)
+        worst(errors.into_values()).map_or(Ok(changes), Err)
+    }
+
+    /// Puts back what the `first` pass has taken out of one slice for another, even if a third has failed.
+    pub(in crate::engine::runner) async fn second_pass(
+        &self,
+        request: &RunRequest,
+        failed: &BTreeSet<u32>,
+        first: Result<Changes, RunError>,
+    ) -> Result<Conclusion, RunError> {
+        let failure = match first {
+            Ok(changes) => {
+                let mut notes = request.notes.lock();
+                notes.replayed = notes.replayed + changes;
+                None
+            }
+            Err(error @ RunError::Driver(DriverError::CutShort { .. })) => return Err(error),
+            Err(error) if request.cancel.is_cancelled() => return Err(error),
+            Err(error) => Some(error),
+        };
+        let request =
+            RunRequest { runs_all_slices: false, failed_slices: failed.clone(), ..request.clone() };
+        let second =
+            self.admit_and_apply(&self.prepare(&request).await?, Operation::SecondPass).await;
+        failure.map_or(second, Err)
     }
 
     /// One that cannot be removed stays as an empty slice, and a later instance may enter it.
@@ -115,6 +145,16 @@ impl Runner {
     }
 }
 
+impl SliceSet {
+    /// Why each of these slices is left out. An approved plan was made by an earlier run, which knew why.
+    fn errors_of(&self, left_out: BTreeSet<u32>) -> BTreeMap<u32, RunError> {
+        let mut known = self.plan_errors.lock().unwrap_or_else(PoisonError::into_inner);
+        let error =
+            |number| (number, known.remove(&number).unwrap_or(RunError::SliceLeftOut(number)));
+        left_out.into_iter().map(error).collect()
+    }
+}
+
 pub(super) fn note_state(slice: &mut SliceRecord, left: StateLeft) {
     let time = Timestamp::now();
     let any = |has_created: bool| has_created.then_some(ExpectedState { time, record: None });
@@ -136,8 +176,8 @@ fn may_have_changed(error: &RunError) -> bool {
 }
 
 /// The run ends as one that was cut short if any slice was, with all that those were creating.
-fn worst(errors: Vec<RunError>) -> Option<RunError> {
-    errors.into_iter().reduce(|mut first, mut next| match (&mut first, &mut next) {
+fn worst(errors: impl Iterator<Item = RunError>) -> Option<RunError> {
+    errors.reduce(|mut first, mut next| match (&mut first, &mut next) {
         (
             RunError::Driver(DriverError::CutShort { creating, .. }),
             RunError::Driver(DriverError::CutShort { creating: more, .. }),

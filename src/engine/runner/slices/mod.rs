@@ -8,7 +8,7 @@ mod plans;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
@@ -32,8 +32,17 @@ pub(super) struct SliceSet {
     examined: BTreeMap<u32, Prepared>,
     /// Those of `examined` that the run plans or applies.
     due: BTreeSet<u32>,
-    /// The states that an apply has left, and whether that apply must be followed by another.
-    left: OnceLock<(StateSummary, bool)>,
+    /// Why a slice that is due is not in the run's saved plan.
+    plan_errors: Mutex<BTreeMap<u32, RunError>>,
+    left: OnceLock<SlicesLeft>,
+}
+
+/// How an apply has left a task's slices.
+struct SlicesLeft {
+    state: StateSummary,
+    /// Whether it has taken something off the device that a second pass must put back.
+    needs_second_pass: bool,
+    failed: BTreeSet<u32>,
 }
 
 impl Prepared {
@@ -59,11 +68,12 @@ impl SliceSet {
     }
 
     pub fn state_left(&self) -> Option<&StateSummary> {
-        self.left.get().map(|(state, _)| state)
+        self.left.get().map(|left| &left.state)
     }
 
-    pub fn needs_another_pass(&self) -> bool {
-        self.left.get().is_some_and(|(_, is_needed)| *is_needed)
+    /// If a second pass must follow the apply: the slices that have failed, which it leaves out.
+    pub fn second_pass(&self) -> Option<&BTreeSet<u32>> {
+        self.left.get().filter(|left| left.needs_second_pass).map(|left| &left.failed)
     }
 
     fn is_changed(&self, number: u32) -> bool {
@@ -111,8 +121,9 @@ impl Runner {
         let (inputs, size) = (run.request.inputs.clone(), run.job.task.slice_size);
         let now = blocking(move || inputs.slice_members()).await;
         let (ledger, common) = tokio::try_join!(self.ledger(run, &now), self.common_digest(run))?;
-        let (wanted, (examined, due, left)) = (ledger.assign(&now, size), Default::default());
-        let mut set = SliceSet { ledger, wanted, common, examined, due, left };
+        let (wanted, (examined, due, plan_errors, left)) =
+            (ledger.assign(&now, size), Default::default());
+        let mut set = SliceSet { ledger, wanted, common, examined, due, plan_errors, left };
 
         let all = BTreeSet::from_iter(set.wanted.members.keys().copied());
         let hold = run.before.hold.as_deref();

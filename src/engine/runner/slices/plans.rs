@@ -1,6 +1,7 @@
 //! The plans of a task's slices, as one plan.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::PoisonError;
 
 use serde_json::Value;
 
@@ -29,11 +30,23 @@ impl Runner {
         set: &SliceSet,
         kind: PlanKind,
     ) -> Result<Plan, RunError> {
+        let is_saved = matches!(kind, PlanKind::Saved | PlanKind::Creations);
         let planned = async {
-            let plans =
-                self.for_slices(run, &set.due, |it| self.plan_own(&set.examined[&it], kind)).await;
-            let plans = plans.into_iter().map(|(number, plan)| Ok((number, plan?)));
-            let plans: BTreeMap<u32, Plan> = plans.collect::<Result<_, RunError>>()?;
+            let (numbers, plan) = (&set.due - &run.request.failed_slices, |it| {
+                self.plan_own(&set.examined[&it], kind)
+            });
+            let (mut plans, mut errors) = (BTreeMap::new(), BTreeMap::new());
+            for (number, plan) in self.for_slices(run, &numbers, plan).await {
+                match plan {
+                    Ok(plan) => _ = plans.insert(number, plan),
+                    Err(error) => _ = errors.insert(number, error),
+                }
+            }
+            let may_go_on = is_saved && !plans.is_empty() && may_leave_out_slices(run);
+            if !may_go_on && let Some((_, error)) = errors.pop_first() {
+                return Err(error);
+            }
+            *set.plan_errors.lock().unwrap_or_else(PoisonError::into_inner) = errors;
             if kind != PlanKind::Inspection(Intent::Destroy) {
                 let probe = if set.needs_probe(run) { self.probe(run, set).await? } else { None };
                 refuse_repeats(
@@ -44,7 +57,7 @@ impl Runner {
             Ok(sum(set, plans))
         };
         let planned = planned.await;
-        if planned.is_err() && matches!(kind, PlanKind::Saved | PlanKind::Creations) {
+        if planned.is_err() && is_saved {
             _ = self.discard_slices(&run.job.task, set.due.iter().copied()).await;
         }
         if let Some(marking) = set.examined().find_map(|it| it.marking.get()) {
@@ -66,6 +79,7 @@ impl Runner {
         &self,
         run: &Prepared,
         set: &SliceSet,
+        saved: &Plan,
     ) -> Result<Vec<u8>, RunError> {
         let read = |number| async move {
             let job = &set.examined[&number].job;
@@ -74,11 +88,21 @@ impl Runner {
                 .map_err(|source| DriverError::Unreadable { command: "show -json", source })
         };
         let mut whole = Value::Null;
-        for (_, plan) in self.for_slices(run, &set.due, read).await {
+        for (_, plan) in
+            self.for_slices(run, &BTreeSet::from_iter(saved.slices.clone()), read).await
+        {
             whole = join(plan?, whole);
         }
         Ok(whole.to_string().into_bytes())
     }
+}
+
+/// A slice that cannot be planned stops no other, unless admission must judge the whole task: after
+/// an edit, or when a state is in doubt.
+fn may_leave_out_slices(run: &Prepared) -> bool {
+    let assessment = run.state.get().map(|it| &it.assessment);
+    !run.job.cancel.is_cancelled()
+        && assessment.is_some_and(|it| it.fault.is_none() && it.suspicion.is_none())
 }
 
 /// A resource that one slice would make while another destroys it counts too.
@@ -107,6 +131,7 @@ fn sum(set: &SliceSet, plans: BTreeMap<u32, Plan>) -> Plan {
     let at_rest = set.ledger.slices.iter().filter(|(number, _)| !plans.contains_key(number));
     let resources = Some(at_rest.map(|(_, slice)| slice.resources.len()).sum());
     let mut whole = Plan { resources, ..Plan::default() };
+    let left_out = Vec::from_iter(set.due.iter().filter(|number| !plans.contains_key(number)));
     let mut texts = Vec::new();
     for (number, plan) in plans {
         whole.changes = whole.changes + plan.changes;
@@ -118,6 +143,12 @@ fn sum(set: &SliceSet, plans: BTreeMap<u32, Plan>) -> Plan {
         texts.extend(
             plan.changes_present.then(|| format!("Slice {number}:\n\n{}\n", plan.text.trim())),
         );
+    }
+    texts.extend(left_out.iter().map(|it| format!("Slice {it} has failed, and is left out.\n")));
+    for key in set.wanted.movers.keys() {
+        texts.push(format!(
+            "{key:?} moves to another slice, and is created there right after this.\n"
+        ));
     }
     whole.text =
         if texts.is_empty() { "No changes in any slice.\n".to_owned() } else { texts.join("\n") };
