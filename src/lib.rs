@@ -17,6 +17,7 @@ mod hcl2;
 mod logging;
 mod machines;
 mod net;
+mod notify;
 mod panos;
 mod process;
 mod registration;

@@ -8,6 +8,7 @@ mod history;
 mod losses;
 mod placement;
 mod stored;
+mod team;
 
 use crate::support::{Config, Consul, Daemon, TaskText, World, until_eq};
 

@@ -55,6 +55,7 @@ mod skipped;
 mod slices;
 mod state;
 mod store;
+mod team;
 mod terraform;
 mod upgrade;
 mod versions;

@@ -1,18 +1,24 @@
 //! `/metrics`, and the alert rules that read it.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::{Http, Process, World, machine_set, task, tools, until};
+use crate::team::{holder, token};
 
-/// A real Prometheus that scrapes the daemon and evaluates `rules`.
-fn prometheus(world: &World, rules: &str) -> (Process, Http) {
-    let target = format!("127.0.0.1:{}", world.port("tfsync.hcl"));
-    let config = json!({
-        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
-        "rule_files": [rules],
-        "scrape_configs": [{ "job_name": "tfsync", "static_configs": [{ "targets": [target] }] }],
-    });
-    world.write("prometheus.yml", config.to_string());
+const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/monitoring");
+
+fn example(file: &str) -> String {
+    std::fs::read_to_string(format!("{EXAMPLE}/{file}")).unwrap()
+}
+
+/// A real Prometheus with the example's files, which scrapes the daemon each second.
+fn prometheus(world: &World) -> (Process, Http) {
+    let config = example("prometheus.yml").replace("8558", &world.port("tfsync.hcl").to_string());
+    world.write(
+        "prometheus.yml",
+        config + "global: { scrape_interval: 1s, evaluation_interval: 1s }\n",
+    );
+    world.write("alerts.yml", example("alerts.yml"));
     let port = world.port("prometheus");
     let mut command = world.command(tools::PROMETHEUS.path());
     command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
@@ -29,8 +35,17 @@ fn metrics_follow_runs_holds_and_the_catalog() {
     list(&["a", "b"]);
     let lb = task("lb").with("guard { min_instances = 2 }");
     world.write_machine_module("vm");
-    world.config().file_catalog("catalog.hcl").task(lb).text(machine_set("s", 0, "")).write();
-    let daemon = world.start();
+    world.write("prometheus.token", "only-for-prometheus\n");
+    let tokens = example("viewer.hcl") + &token(&world, "root", "admin", "");
+    world
+        .config()
+        .file_catalog("catalog.hcl")
+        .task(lb)
+        .text(machine_set("s", 0, ""))
+        .text(tokens)
+        .write();
+    let mut daemon = world.start();
+    daemon.http = holder(&daemon, "root");
     daemon.expect_metric(r#"tfsync_runs_total{task="lb",result="applied"} 1"#);
     daemon.expect_metric(r#"tfsync_runs_total{task="lb",result="failed"} 0"#);
 
@@ -47,10 +62,9 @@ fn metrics_follow_runs_holds_and_the_catalog() {
     let metrics = daemon.get("/metrics").text;
     assert!(!metrics.contains(r#"{catalog="file"} 0"#), "{metrics}");
 
-    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/monitoring/alerts.yml");
-    let (_prometheus, api) = prometheus(&world, rules);
+    let (_prometheus, api) = prometheus(&world);
     until("the alert is raised", || api.get("/api/v1/alerts").text.contains("TfsyncTaskHeld"));
-    let text = std::fs::read_to_string(rules).unwrap();
+    let text = example("alerts.yml");
     for name in regex::Regex::new(r"tfsync_\w+").unwrap().find_iter(&text) {
         let served = |line: &str| line.split(['{', ' ']).next() == Some(name.as_str());
         assert!(metrics.lines().any(served), "an alert reads {name:?}, which is not served");

@@ -26,6 +26,7 @@ pub enum ConditionType {
     Rejected,
     Retaining,
     Stale,
+    Frozen,
     Drifted,
     Skipping,
     RollingOut,
@@ -100,6 +101,15 @@ pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
         status.refusals.first().map(|why| new(Failing, why)),
         status.retention.as_ref().map(|it| new(Retaining, &it.describe()).since(it.since)),
         stale.as_ref().map(StatusCondition::stale),
+        status.frozen.as_ref().map(|it| {
+            let obstacle = it
+                .obstacle
+                .as_ref()
+                .map(|why| format!("removals wait, since {why}; "))
+                .unwrap_or_default();
+            new(ConditionType::Frozen, &format!("{obstacle}{}", it.freeze.describe()))
+                .since(it.freeze.since)
+        }),
         drift
             .as_ref()
             .map(|it| new(Drifted, &format!("drifted {}", it.plan.changes)).since(it.since)),
@@ -126,6 +136,9 @@ pub fn of_set(set: &SetStatus) -> Vec<StatusCondition> {
         set.hold.as_ref().map(|hold| new(Held, &hold.reason)),
         set.error.as_ref().map(|error| new(Failing, error)),
         set.stale.as_ref().map(StatusCondition::stale),
+        set.frozen
+            .as_ref()
+            .map(|it| new(ConditionType::Frozen, &it.freeze.describe()).since(it.freeze.since)),
     ];
     all.into_iter().flatten().collect()
 }

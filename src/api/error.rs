@@ -71,6 +71,7 @@ impl ErrorDetail {
             RunResult::Failed => ErrorCode::RunFailed,
             RunResult::Held => ErrorCode::RunHeld,
             RunResult::Rejected => ErrorCode::RunRejected,
+            RunResult::Frozen => ErrorCode::Frozen,
             RunResult::Applied | RunResult::Unchanged | RunResult::Drifted => return None,
         };
         Some(Self::new(code, run.error()?))
@@ -116,6 +117,7 @@ impl From<CommandError> for ApiError {
             CommandError::NoSuchTask(_) => ErrorCode::NoSuchTask,
             CommandError::Moved => ErrorCode::InputsMoved,
             CommandError::Conflict(_) | CommandError::Unapplied(_) => ErrorCode::Conflict,
+            CommandError::Frozen(_) => ErrorCode::Frozen,
             CommandError::Unavailable(_) => ErrorCode::Unavailable,
             CommandError::Stopped(_) => ErrorCode::Stopping,
             CommandError::Elsewhere(_) => ErrorCode::NotOwner,

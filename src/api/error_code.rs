@@ -21,12 +21,14 @@ pub enum ErrorCode {
     NoSuchRun,
     NoSuchMachine,
     NoSuchSet,
+    NoSuchFreeze,
     MethodNotAllowed,
     NoCluster,
     RequestTimeout,
     InputsMoved,
     RunHeld,
     RunRejected,
+    Frozen,
     Conflict,
     BodyTooLarge,
     NotOwner,
@@ -49,14 +51,18 @@ impl ErrorCode {
             Self::InvalidRequest | Self::TaskExists => StatusCode::BAD_REQUEST,
             Self::Unauthenticated | Self::WrongPassword => StatusCode::UNAUTHORIZED,
             Self::Forbidden | Self::CrossSite | Self::UnknownMember => StatusCode::FORBIDDEN,
-            Self::NoSuchTask | Self::NoSuchRun | Self::NoSuchMachine | Self::NoSuchSet => {
-                StatusCode::NOT_FOUND
-            }
+            Self::NoSuchTask
+            | Self::NoSuchRun
+            | Self::NoSuchMachine
+            | Self::NoSuchSet
+            | Self::NoSuchFreeze => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed | Self::NoCluster => StatusCode::METHOD_NOT_ALLOWED,
             Self::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-            Self::InputsMoved | Self::RunHeld | Self::RunRejected | Self::Conflict => {
-                StatusCode::CONFLICT
-            }
+            Self::InputsMoved
+            | Self::RunHeld
+            | Self::RunRejected
+            | Self::Frozen
+            | Self::Conflict => StatusCode::CONFLICT,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotOwner => StatusCode::MISDIRECTED_REQUEST,
             Self::RunFailed | Self::Failed | Self::Unknown => StatusCode::INTERNAL_SERVER_ERROR,

@@ -63,6 +63,14 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
     }
 }
 
+/// What every command takes.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Reasoned {
+    /// Why it is given, for the audit trail.
+    pub reason: Option<String>,
+}
+
 /// A JSON body, whatever its `Content-Type`.
 pub struct Body(pub Value);
 
@@ -76,15 +84,18 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let bytes = read_body(request.into_body()).await?;
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        serde_json::from_slice(json).map(Self).map_err(|error| match error.to_string() {
-            why if why.starts_with("recursion limit") => {
-                ApiError::bad_request("the body is nested more than 128 levels deep")
-            }
-            why => ApiError::bad_request(format!("the body is not JSON: {why}")),
-        })
+        parse_json(&read_body(request.into_body()).await?).map(Self)
     }
+}
+
+pub fn parse_json(bytes: &[u8]) -> Result<Value, ApiError> {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    serde_json::from_slice(json).map_err(|error| match error.to_string() {
+        why if why.starts_with("recursion limit") => {
+            ApiError::bad_request("the body is nested more than 128 levels deep")
+        }
+        why => ApiError::bad_request(format!("the body is not JSON: {why}")),
+    })
 }
 
 pub async fn read_body(body: axum::body::Body) -> Result<Vec<u8>, ApiError> {

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::conditions::{self, StatusCondition};
 use super::error::{Accepted, ApiError, RequestId};
 use super::extract::{Body, Segment};
+use super::guard::Permit;
 use super::steering::HoldChoice;
 use crate::machines::{Fleet, MachineError, SetStatus};
 
@@ -49,8 +50,15 @@ pub struct Size {
     get, path = "/v1/machine-sets", operation_id = "list_machine_sets",
     responses((status = 200, body = SetsReply), (status = "default", body = ApiError)),
 )]
-pub async fn list(fleet: Fleet) -> Result<Json<SetsReply>, ApiError> {
-    let machine_sets = fleet.view()?.sets.iter().cloned().map(Into::into).collect();
+pub async fn list(fleet: Fleet, permit: Permit) -> Result<Json<SetsReply>, ApiError> {
+    let machine_sets = fleet
+        .view()?
+        .sets
+        .iter()
+        .filter(|it| permit.tasks().matches(&it.name))
+        .cloned()
+        .map(Into::into)
+        .collect();
     Ok(Json(SetsReply { request_id: RequestId::fresh(), machine_sets }))
 }
 
@@ -101,7 +109,7 @@ pub async fn approve(
     Segment(name): Segment,
     body: Body,
 ) -> Result<Json<Accepted>, ApiError> {
-    let HoldChoice { id } = body.parse()?;
+    let HoldChoice { id, .. } = body.parse()?;
     fleet.approve(name, id).await?;
     Ok(Accepted::reply())
 }

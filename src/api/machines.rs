@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Accepted, ApiError, RequestId};
 use super::extract::{Body, Params, Segment};
-use super::guard::password;
+use super::guard::{Permit, password};
 use crate::machines::{Fleet, MachineError, MachineStatus};
 use crate::task::OwnReport;
 
@@ -82,9 +82,16 @@ pub struct SelfReport {
 )]
 pub async fn list(
     fleet: Fleet,
+    permit: Permit,
     Params(filter): Params<MachineFilter>,
 ) -> Result<Json<MachinesReply>, ApiError> {
-    let machines = fleet.view()?.machines.iter().filter(|it| filter.admits(it)).cloned().collect();
+    let machines = fleet
+        .view()?
+        .machines
+        .iter()
+        .filter(|it| permit.tasks().matches(&it.set) && filter.admits(it))
+        .cloned()
+        .collect();
     Ok(Json(MachinesReply { request_id: RequestId::fresh(), machines }))
 }
 

@@ -3,6 +3,7 @@
 //! `server` keeps the connections, `routes` lists each handler with the permission that it needs,
 //! and `guard` works out who asks and whether they have that permission.
 
+mod audit;
 mod children;
 mod children_summary;
 mod cluster;
@@ -12,6 +13,7 @@ mod error_code;
 mod event_data;
 mod events;
 mod extract;
+mod freezes;
 mod guard;
 mod machine_sets;
 mod machines;
@@ -32,4 +34,4 @@ pub use error::{ErrorDetail, ErrorReply};
 pub use error_code::ErrorCode;
 pub use machine_sets::MachineSetStatus;
 pub use server::ApiServer;
-pub use task_status::{HoldSummary, RetentionSummary, Status};
+pub use task_status::{FrozenSummary, HoldSummary, RetentionSummary, Status};

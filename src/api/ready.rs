@@ -30,17 +30,32 @@ pub async fn show(
     fleet: Fleet,
     permit: Permit,
 ) -> (StatusCode, Json<Readiness>) {
+    // Each reason comes with whether it is about something that the caller may know of.
+    let sees = permit.tasks();
     let mut reasons = match daemon.statuses().await {
-        Ok(tasks) => tasks.iter().filter(|task| task.is_own).filter_map(reason).collect(),
-        Err(stopped) => vec![stopped.to_string()],
+        Ok(tasks) => Vec::from_iter(
+            tasks
+                .iter()
+                .filter(|it| it.is_own)
+                .filter_map(|it| Some((sees.covers_task(&it.task), reason(it)?))),
+        ),
+        Err(stopped) => vec![(true, stopped.to_string())],
     };
-    reasons.extend(fleet.view().iter().flat_map(|view| &view.sets).filter_map(staleness));
+    reasons.extend(
+        fleet
+            .view()
+            .iter()
+            .flat_map(|view| &view.sets)
+            .filter_map(|it| Some((sees.matches(&it.name), staleness(it)?))),
+    );
     let trouble = scope.view().and_then(|view| view.trouble.clone());
-    reasons.extend(trouble.map(|why| format!("this member is out of the cluster: {why}")));
+    reasons.extend(trouble.map(|why| (true, format!("this member is out of the cluster: {why}"))));
     let ready = reasons.is_empty();
-    if !permit.may_read() {
-        reasons.clear();
-    }
+    let reasons = reasons
+        .into_iter()
+        .filter(|(is_seen, _)| *is_seen && permit.role().is_some())
+        .map(|(_, it)| it)
+        .collect();
     let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     (status, Json(Readiness { ready, reasons }))
 }

@@ -1,4 +1,5 @@
-//! Every route, with the permission that it needs and the member of a cluster that answers it. The
+//! Every route, with the permission that it needs and what it is about. That decides whether a limited
+//! token may use it, and which member of a cluster answers it. The
 //! router and the OpenAPI document are both made from [`table`].
 //!
 //! A new route is a handler with `#[utoipa::path]` and a line in that table.
@@ -12,7 +13,7 @@ use axum::routing::{MethodRouter, get};
 use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::{OpenApi, openapi};
+use utoipa::{IntoParams, OpenApi, openapi};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
@@ -20,19 +21,12 @@ use super::cluster::{self, ClusterLink, members};
 use super::error::ApiError;
 use super::error_code::ErrorCode;
 use super::events::streams;
-use super::guard::{self, Authorizer, Permission, RouterState};
+use super::extract::Reasoned;
+use super::guard::{self, Authorizer, Gatekeeper, Permission, RouteSubject, RouterState};
 use super::metrics::{Totals, scrape};
-use super::{machine_sets, machines, ready, runs, status, steering, tasks, ui};
+use super::{audit, freezes, machine_sets, machines, ready, runs, status, steering, tasks, ui};
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
-
-/// Which member of a cluster answers a route.
-#[derive(Clone, Copy)]
-enum AnsweredBy {
-    AnyMember,
-    TaskOwner,
-    MachinesOwner,
-}
 
 enum RouteHandler {
     /// Its path and method are those of its `#[utoipa::path]`.
@@ -41,49 +35,55 @@ enum RouteHandler {
     Undocumented(&'static str, MethodRouter<RouterState>),
 }
 
-fn table() -> Vec<(Permission, AnsweredBy, RouteHandler)> {
-    use AnsweredBy::{AnyMember, MachinesOwner, TaskOwner};
+fn table() -> Vec<(Permission, RouteSubject, RouteHandler)> {
     use Permission::{Administer, Approve, MachinePassword, Operate, Public, Read};
     use RouteHandler::{Documented, Undocumented};
+    use RouteSubject::{
+        Everything, Freeze, Machine, NewFreeze, NewTask, Set, Task, Visible, VisibleMachines,
+    };
     vec![
-        (Public, AnyMember, Documented(routes!(health))),
-        (Public, AnyMember, Documented(routes!(ready::show))),
-        (Public, AnyMember, Undocumented("/ui", get(ui::page))),
-        (Public, AnyMember, Undocumented("/ui/", get(ui::to_page))),
-        (Public, AnyMember, Undocumented("/ui/{file}", get(ui::file))),
-        (Read, AnyMember, Documented(routes!(document))),
-        (Read, AnyMember, Documented(routes!(scrape::show))),
-        (Read, AnyMember, Documented(routes!(streams::all))),
-        (Read, AnyMember, Documented(routes!(members::show))),
-        (Read, AnyMember, Documented(routes!(status::summary))),
-        (Read, AnyMember, Undocumented("/v1/status/", get(status::summary))),
-        (Read, AnyMember, Documented(routes!(status::all))),
-        (Read, AnyMember, Undocumented("/v1/status/tasks/", get(status::all))),
-        (Read, AnyMember, Documented(routes!(tasks::list))),
-        (Read, TaskOwner, Documented(routes!(status::one))),
-        (Read, TaskOwner, Documented(routes!(tasks::show))),
-        (Read, TaskOwner, Documented(routes!(runs::list))),
-        (Read, TaskOwner, Documented(routes!(runs::show))),
-        (Read, TaskOwner, Documented(routes!(streams::output))),
-        (Read, MachinesOwner, Documented(routes!(machines::list))),
-        (Read, MachinesOwner, Documented(routes!(machines::show))),
-        (Read, MachinesOwner, Documented(routes!(machines::instance))),
-        (Read, MachinesOwner, Documented(routes!(machine_sets::list))),
-        (Read, MachinesOwner, Documented(routes!(machine_sets::show))),
-        (Operate, TaskOwner, Documented(routes!(tasks::update))),
-        (Operate, TaskOwner, Documented(routes!(runs::start))),
-        (Operate, TaskOwner, Documented(routes!(steering::sync))),
-        (Operate, TaskOwner, Documented(routes!(steering::cancel))),
-        (Approve, TaskOwner, Documented(routes!(steering::approve))),
-        (Approve, TaskOwner, Documented(routes!(steering::reject))),
-        (Approve, TaskOwner, Documented(routes!(steering::restore))),
-        (Approve, MachinesOwner, Documented(routes!(machine_sets::approve))),
-        (Administer, AnyMember, Documented(routes!(steering::reload))),
-        (Administer, AnyMember, Documented(routes!(tasks::create))),
-        (Administer, TaskOwner, Documented(routes!(tasks::delete))),
-        (Administer, MachinesOwner, Documented(routes!(machines::remove))),
-        (Administer, MachinesOwner, Documented(routes!(machine_sets::scale))),
-        (MachinePassword, MachinesOwner, Documented(routes!(machines::report))),
+        (Public, Visible, Documented(routes!(health))),
+        (Public, Visible, Documented(routes!(ready::show))),
+        (Public, Visible, Undocumented("/ui", get(ui::page))),
+        (Public, Visible, Undocumented("/ui/", get(ui::to_page))),
+        (Public, Visible, Undocumented("/ui/{file}", get(ui::file))),
+        (Read, Visible, Documented(routes!(document))),
+        (Read, Visible, Documented(routes!(scrape::show))),
+        (Read, Visible, Documented(routes!(streams::all))),
+        (Read, Visible, Documented(routes!(members::show))),
+        (Read, Visible, Documented(routes!(status::summary))),
+        (Read, Visible, Undocumented("/v1/status/", get(status::summary))),
+        (Read, Visible, Documented(routes!(status::all))),
+        (Read, Visible, Undocumented("/v1/status/tasks/", get(status::all))),
+        (Read, Visible, Documented(routes!(tasks::list))),
+        (Read, Visible, Documented(routes!(freezes::list))),
+        (Read, Task, Documented(routes!(status::one))),
+        (Read, Task, Documented(routes!(tasks::show))),
+        (Read, Task, Documented(routes!(runs::list))),
+        (Read, Task, Documented(routes!(runs::show))),
+        (Read, Task, Documented(routes!(streams::output))),
+        (Read, VisibleMachines, Documented(routes!(machines::list))),
+        (Read, Machine, Documented(routes!(machines::show))),
+        (Read, Machine, Documented(routes!(machines::instance))),
+        (Read, VisibleMachines, Documented(routes!(machine_sets::list))),
+        (Read, Set, Documented(routes!(machine_sets::show))),
+        (Operate, Task, Documented(routes!(tasks::update))),
+        (Operate, Task, Documented(routes!(runs::start))),
+        (Operate, Task, Documented(routes!(steering::sync))),
+        (Operate, Task, Documented(routes!(steering::cancel))),
+        (Approve, Task, Documented(routes!(steering::approve))),
+        (Approve, Task, Documented(routes!(steering::reject))),
+        (Approve, Task, Documented(routes!(steering::restore))),
+        (Approve, Set, Documented(routes!(machine_sets::approve))),
+        (Approve, NewFreeze, Documented(routes!(freezes::begin))),
+        (Approve, Freeze, Documented(routes!(freezes::lift))),
+        (Administer, Visible, Documented(routes!(audit::list))),
+        (Administer, Everything, Documented(routes!(steering::reload))),
+        (Administer, NewTask, Documented(routes!(tasks::create))),
+        (Administer, Task, Documented(routes!(tasks::delete))),
+        (Administer, Machine, Documented(routes!(machines::remove))),
+        (Administer, Set, Documented(routes!(machine_sets::scale))),
+        (MachinePassword, Machine, Documented(routes!(machines::report))),
     ]
 }
 
@@ -93,24 +93,24 @@ pub fn router(
     authorizer: Authorizer,
     cluster: Option<ClusterLink>,
 ) -> Router {
-    let totals = Totals::follow(&daemon);
+    let (totals, keeper) = (Totals::follow(&daemon), Gatekeeper::new(authorizer, &daemon));
     let backend =
         RouterState::new(daemon.with_forwarder(cluster.clone().map(ClusterLink::forwarder)), fleet);
     let mut router = OpenApiRouter::new();
-    for (permission, answered_by, handler) in table() {
+    for (permission, subject, handler) in table() {
         let guarded = |route: MethodRouter<RouterState>| {
-            let route = match answered_by {
-                AnsweredBy::AnyMember => route,
-                AnsweredBy::TaskOwner => {
+            let route = match subject {
+                RouteSubject::Task => {
                     route.route_layer(from_fn_with_state(backend.clone(), cluster::to_task_owner))
                 }
-                AnsweredBy::MachinesOwner => route
+                RouteSubject::Set | RouteSubject::Machine | RouteSubject::VisibleMachines => route
                     .route_layer(from_fn_with_state(backend.clone(), cluster::to_machines_owner)),
+                _ => route,
             };
             // Some load balancers probe with OPTIONS, and have no token.
             let route =
                 if permission == Permission::Public { route.options(other_method) } else { route };
-            let guard = from_fn_with_state((authorizer.clone(), permission), guard::require);
+            let guard = from_fn_with_state((keeper.clone(), permission, subject), guard::require);
             route.route_layer(from_fn(refuse_head)).route_layer(guard)
         };
         router = match handler {
@@ -120,7 +120,7 @@ pub fn router(
             RouteHandler::Undocumented(path, route) => router.route(path, guarded(route)),
         };
     }
-    let by_method = from_fn_with_state(authorizer, guard::require_by_method);
+    let by_method = from_fn_with_state(keeper, guard::require_by_method);
     Router::from(router)
         .method_not_allowed_fallback(other_method.layer(by_method.clone()))
         .fallback(other_path.layer(by_method))
@@ -145,12 +145,20 @@ async fn document() -> Json<openapi::OpenApi> {
     let mut router = OpenApiRouter::with_openapi(ApiDocument::openapi());
     for (permission, _, handler) in table() {
         let RouteHandler::Documented((schemas, mut paths, route)) = handler else { continue };
+        let is_change = paths.paths.values().all(|path| path.get.is_none());
         let operations = paths.paths.values_mut().flat_map(|path| {
             [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete]
         });
         for operation in operations.flatten() {
             let extensions = operation.extensions.get_or_insert_default();
             extensions.insert("x-permission".to_owned(), json!(permission));
+            extensions.insert("x-role".to_owned(), json!(permission.role()));
+            if permission.is_command() && is_change {
+                operation
+                    .parameters
+                    .get_or_insert_default()
+                    .extend(Reasoned::into_params(|| None).into_iter().map(Into::into));
+            }
             if permission == Permission::Public {
                 operation.security = Some(vec![SecurityRequirement::default()]);
             }
@@ -219,7 +227,7 @@ mod tests {
             for (method, operation) in operations.as_object().unwrap() {
                 let permission = serde_json::from_value(operation["x-permission"].clone()).unwrap();
                 let only_reads = matches!(permission, Permission::Public | Permission::Read);
-                assert_eq!(only_reads, method == "get", "{method} {path}");
+                assert_eq!(only_reads, method == "get" && path != "/v1/audit", "{method} {path}");
                 if matches!(permission, Permission::Public | Permission::MachinePassword) {
                     without_token.push(format!("{method} {path}"));
                 }

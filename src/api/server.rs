@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::cluster::ClusterLink;
 use super::extract::CLIENT_TIMEOUT;
-use super::guard::Authorizer;
+use super::guard::{Authorizer, ClientName};
 use super::routes;
 use crate::cluster::ClusterView;
 use crate::config::ApiConfig;
@@ -76,7 +76,7 @@ impl ApiServer {
         let listener = listener.map_err(|error| ListenError::Bind(address, error))?;
         let address = listener.local_addr().unwrap_or(address);
         tracing::info!(%address, tls = tls.is_some(), "serving the API");
-        if config.token.is_some() && tls.is_none() && !config.address.is_loopback() {
+        if config.has_tokens() && tls.is_none() && !config.address.is_loopback() {
             tracing::warn!("the API's token crosses the network unencrypted; add a `tls` block");
         }
         Ok(Self { listener, tls, config: config.clone() })
@@ -91,7 +91,8 @@ impl ApiServer {
     ) -> Serving {
         let closing = CancellationToken::new();
         let authorizer = Authorizer::new(&self.config, cluster.clone());
-        let cluster = cluster.map(|views| ClusterLink::new(views, &self.config, closing.clone()));
+        let cluster =
+            cluster.map(|views| ClusterLink::new(views, daemon.reloads(), closing.clone()));
         let routes = routes::router(daemon, fleet, authorizer, cluster);
         let shared = Arc::new(Acceptor { routes, tls: self.tls, closing: closing.clone() });
         Serving { closing, task: tokio::spawn(shared.accept(self.listener)) }
@@ -135,28 +136,34 @@ impl Acceptor {
     async fn open(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let (origin, routes) = (Connection::of(&stream, peer)?, self.routes.clone());
-        let Some(tls) = &self.tls else { return self.serve_http(stream, origin, routes).await };
+        let Some(tls) = &self.tls else {
+            return self.serve_http(stream, origin, ClientName(None), routes).await;
+        };
         let mut first = [0];
         timeout(CLIENT_TIMEOUT, stream.peek(&mut first)).await??;
         if first != [HANDSHAKE] {
             // Go's words, by which CTS's command line knows to suggest `https://`.
             let hint = "Client sent an HTTP request to an HTTPS server.\n";
             let routes = Router::new().fallback((StatusCode::BAD_REQUEST, hint));
-            return self.serve_http(stream, origin, routes).await;
+            return self.serve_http(stream, origin, ClientName(None), routes).await;
         }
         let stream = timeout(CLIENT_TIMEOUT, tls.accept(stream)).await??;
-        self.serve_http(stream, origin, routes).await
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let name = ClientName(certificate.and_then(net::common_name).map(Into::into));
+        self.serve_http(stream, origin, name, routes).await
     }
 
     async fn serve_http(
         &self,
         stream: impl AsyncRead + AsyncWrite,
         origin: Connection,
+        name: ClientName,
         routes: Router,
     ) -> io::Result<()> {
         let routes = TowerToHyperService::new(routes);
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(origin);
+            request.extensions_mut().insert(name.clone());
             routes.call(request)
         });
         let mut stream = TimeoutStream::new(stream);

@@ -9,6 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::cluster::{OwnerUnreachable, TaskScope};
 use super::error::ApiError;
 use super::extract::{NamedTask, Params, TaskPath};
+use super::guard::Permit;
 use super::task_status::{Plans, Status, TaskHealth};
 use crate::engine::daemon::Handle;
 use crate::task::TaskName;
@@ -41,8 +42,12 @@ type StatusMap = BTreeMap<TaskName, Status>;
     get, path = "/v1/status", operation_id = "get_summary",
     responses((status = 200, body = StatusSummary), (status = "default", body = ApiError)),
 )]
-pub async fn summary(daemon: Handle, scope: TaskScope) -> Result<Json<StatusSummary>, ApiError> {
-    let Json(tasks) = StatusQuery::default().list(&daemon, &scope).await?;
+pub async fn summary(
+    daemon: Handle,
+    scope: TaskScope,
+    permit: Permit,
+) -> Result<Json<StatusSummary>, ApiError> {
+    let Json(tasks) = StatusQuery::default().list(&daemon, &scope, &permit).await?;
     let status =
         [TaskHealth::Successful, TaskHealth::Errored, TaskHealth::Critical, TaskHealth::Unknown]
             .map(|health| (health, tasks.values().filter(|one| one.status == health).count()));
@@ -61,9 +66,10 @@ pub async fn summary(daemon: Handle, scope: TaskScope) -> Result<Json<StatusSumm
 pub async fn all(
     daemon: Handle,
     scope: TaskScope,
+    permit: Permit,
     query: Result<Params<Parameters>, ApiError>,
 ) -> Result<Json<StatusMap>, ApiError> {
-    query.and_then(StatusQuery::new).map_err(ApiError::bare)?.list(&daemon, &scope).await
+    query.and_then(StatusQuery::new).map_err(ApiError::bare)?.list(&daemon, &scope, &permit).await
 }
 
 /// The status of one task, in a map of one
@@ -74,6 +80,7 @@ pub async fn all(
 pub async fn one(
     daemon: Handle,
     scope: TaskScope,
+    permit: Permit,
     unreachable: Option<Extension<OwnerUnreachable>>,
     name: Result<NamedTask, ApiError>,
     query: Result<Params<Parameters>, ApiError>,
@@ -83,7 +90,7 @@ pub async fn one(
     let found = daemon.status(name.clone()).await?;
     let found = found.ok_or_else(|| ApiError::no_such_task(name.as_str()).bare())?;
     if found.task.for_each.is_some() {
-        let Json(mut all) = query.list(&daemon, &scope).await?;
+        let Json(mut all) = query.list(&daemon, &scope, &permit).await?;
         return Ok(Json(all.remove_entry(&name).into_iter().collect()));
     }
     let owner = scope.owner_info(&found, unreachable.map(|Extension(unreachable)| unreachable));
@@ -109,11 +116,17 @@ impl StatusQuery {
         Ok(Self { events: include.is_some(), health })
     }
 
-    async fn list(&self, daemon: &Handle, scope: &TaskScope) -> Result<Json<StatusMap>, ApiError> {
+    async fn list(
+        &self,
+        daemon: &Handle,
+        scope: &TaskScope,
+        permit: &Permit,
+    ) -> Result<Json<StatusMap>, ApiError> {
         let path = if self.events { "/v1/status/tasks?include=events" } else { "/v1/status/tasks" };
         let reports = scope.gather(path).await;
         let describe = |task, owner| Status::new(task, owner, self.events, Plans::Counted);
-        Ok(self.keep(scope.merge(daemon.statuses().await?, &reports, describe)))
+        let all = scope.merge(daemon.statuses().await?, &reports, describe);
+        Ok(self.keep(all.into_iter().filter(|(_, it)| it.is_within(permit.tasks()))))
     }
 
     fn keep(&self, all: impl IntoIterator<Item = (TaskName, Status)>) -> Json<StatusMap> {

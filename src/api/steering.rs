@@ -16,6 +16,9 @@ use crate::machines::Fleet;
 pub struct HoldChoice {
     /// The id of the hold that was reviewed, or for an approval that of `retained`.
     pub id: String,
+    /// For the audit trail.
+    #[expect(dead_code, reason = "the guard has read it")]
+    reason: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -76,7 +79,7 @@ pub async fn approve(
     NamedTask(name): NamedTask,
     body: Body,
 ) -> Result<(StatusCode, Json<RunReply>), ApiError> {
-    let HoldChoice { id } = body.parse()?;
+    let HoldChoice { id, .. } = body.parse()?;
     Ok(RunReply::of(daemon.approve(name, id).await?))
 }
 
@@ -95,7 +98,7 @@ pub async fn reject(
     NamedTask(name): NamedTask,
     body: Body,
 ) -> Result<Json<Accepted>, ApiError> {
-    let HoldChoice { id } = body.parse()?;
+    let HoldChoice { id, .. } = body.parse()?;
     daemon.reject(name, id).await?;
     Ok(Accepted::reply())
 }

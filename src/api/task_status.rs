@@ -17,7 +17,9 @@ use crate::driver::module_source;
 use crate::engine::Phase;
 use crate::engine::daemon::TaskStatus;
 use crate::sensitive::redact_urls;
-use crate::task::{Changes, Plan, Run, Skipped, Stale, TaskName, Trigger};
+use crate::task::{
+    Changes, FreezeTerms, InputDiff, NamePatterns, Plan, Run, Skipped, Stale, TaskName, Trigger,
+};
 
 /// How many skipped or retained entries a status lists. The metrics count them all.
 const MAX_LISTED: usize = 100;
@@ -64,6 +66,8 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retained: Option<RetentionSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<FrozenSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<PendingPlan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphaned: Option<OrphanSummary>,
@@ -107,6 +111,20 @@ pub struct RetentionSummary {
     /// When the last wait ends; `null` if time alone does not end it.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub until: Option<Timestamp>,
+}
+
+/// The freeze that governs a task, and what waits for its end.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct FrozenSummary {
+    #[serde(flatten)]
+    pub freeze: FreezeTerms,
+    /// The changes of the catalog that wait.
+    pub waiting: InputDiff,
+    /// Whether a run has been put off, which may also be for an edit, a cron time or drift.
+    pub due: bool,
+    /// Why removals wait too, although the freeze allows them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
 }
 
 /// What a task has left that is gone from the configuration, or whose services are gone.
@@ -212,6 +230,14 @@ impl fmt::Display for TaskPhase {
 }
 
 impl Status {
+    pub fn is_within(&self, tasks: &NamePatterns) -> bool {
+        tasks.covers(&self.task_name, self.parent.as_ref())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase == TaskPhase::Running
+    }
+
     pub fn new(mut status: TaskStatus, owner: OwnerInfo, with_events: bool, plans: Plans) -> Self {
         let health =
             if owner.stale.is_some() { TaskHealth::Unknown } else { TaskHealth::of(&status) };
@@ -282,6 +308,12 @@ impl Status {
                 count: it.keys.len(),
                 since: it.since,
                 until: it.until,
+            }),
+            frozen: status.frozen.map(|it| FrozenSummary {
+                freeze: it.freeze.terms(),
+                waiting: it.waiting.diff.clone(),
+                due: it.is_due,
+                obstacle: it.obstacle,
             }),
             drift: status.drift.map(|drift| pending(drift.since, &drift.plan)),
             orphaned: of_orphan.or(of_child),

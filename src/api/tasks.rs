@@ -10,6 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Accepted, ApiError, RequestId};
 use super::extract::{Body, NamedTask, Params, TaskPath};
+use super::guard::Permit;
 use super::object::{TaskObject, TaskRequest};
 use crate::driver::Intent;
 use crate::engine::daemon::{Apply, CommandError, Handle, Inspection, TaskStatus};
@@ -109,8 +110,9 @@ pub struct DestroyPlan {
     get, path = "/v1/tasks", operation_id = "list_tasks",
     responses((status = 200, body = TaskList), (status = "default", body = ApiError)),
 )]
-pub async fn list(daemon: Handle) -> Result<Json<TaskList>, ApiError> {
-    let tasks = daemon.statuses().await?.iter().map(|one| TaskObject::of(&one.task)).collect();
+pub async fn list(daemon: Handle, permit: Permit) -> Result<Json<TaskList>, ApiError> {
+    let tasks =
+        permit.visible_tasks(&daemon).await?.iter().map(|one| TaskObject::of(&one.task)).collect();
     Ok(Json(TaskList { request_id: RequestId::fresh(), tasks }))
 }
 
@@ -239,7 +241,8 @@ fn is_json(headers: &HeaderMap) -> bool {
 
 impl Update {
     /// Reads the body as loosely as CTS does, whose own command line sends `Enabled`.
-    fn read(Body(body): Body) -> Result<Self, ApiError> {
+    fn read(Body(mut body): Body) -> Result<Self, ApiError> {
+        body.as_object_mut().map(|all| all.shift_remove("reason"));
         let only = body.as_object().filter(|all| all.len() == 1).and_then(|all| all.iter().next());
         let text = match only.filter(|(key, _)| key.eq_ignore_ascii_case("enabled")) {
             Some((_, Value::String(text))) => text.to_lowercase(),

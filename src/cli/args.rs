@@ -8,6 +8,7 @@ use super::flags::{GoSwitch, Ignored, program};
 use super::machine::MachineCommand;
 use super::starter::ModuleCommand;
 use super::task::TaskCommand;
+use super::team::TeamCommand;
 
 /// Keeps infrastructure in step with a service catalog by running Terraform or OpenTofu.
 ///
@@ -52,6 +53,8 @@ pub enum Command {
     /// See and change the machines of a running daemon
     #[command(subcommand)]
     Machine(MachineCommand),
+    #[command(flatten)]
+    Team(TeamCommand),
     /// Write a small project that works into the current directory
     Init,
     /// Start a Terraform module of your own

@@ -66,6 +66,7 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
         Ok(changes) => (&task.name, "applied", changes.to_string()),
         Err(TaskFailure::Retains(what)) => (&task.name, "retains", what.clone()),
         Err(TaskFailure::Held(reason)) => (&task.name, "held", reason.clone()),
+        Err(TaskFailure::Frozen(why)) => (&task.name, "frozen", why.clone()),
         Err(TaskFailure::Failed(_)) => (&task.name, "failed", String::new()),
     });
     board.close(rows.chain(disabled.iter().map(|task| (&task.name, "disabled", String::new()))));
@@ -81,7 +82,7 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
 pub fn verdict<T>(tasks: &[Arc<Task>], results: &[Attempt<T>]) -> Result<Code, ExitError> {
     let failed =
         tasks.iter().zip(results).filter_map(|(task, result)| match result.as_ref().err()? {
-            held @ (TaskFailure::Held(_) | TaskFailure::Retains(_)) => {
+            held @ (TaskFailure::Held(_) | TaskFailure::Retains(_) | TaskFailure::Frozen(_)) => {
                 Some(format!("{} ({held})", task.name))
             }
             TaskFailure::Failed(_) => Some(task.name.to_string()),

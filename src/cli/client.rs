@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
@@ -38,6 +39,9 @@ pub struct ConnectionFlags {
     /// A file that holds the API token [default: the value of TFSYNC_TOKEN]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Why you give a command that changes something, for the audit trail
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     /// The authority that signed the daemon's certificate [env: CTS_CACERT]
     #[arg(long, value_name = "FILE")]
     ca_cert: Option<PathBuf>,
@@ -59,6 +63,7 @@ pub struct ApiClient {
     server: Server,
     url: Url,
     token: Option<Secret>,
+    reason: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -86,6 +91,14 @@ impl From<NetError> for ClientError {
     }
 }
 
+/// The parameters that have a value, as they follow the `?` in a URL.
+pub fn query<const N: usize>(parameters: [(&str, Option<String>); N]) -> String {
+    let given = parameters.into_iter().filter_map(|(name, value)| {
+        Some(format!("{name}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
+    });
+    Vec::from_iter(given).join("&")
+}
+
 fn var(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
@@ -102,7 +115,7 @@ impl ConnectionFlags {
         if token.as_ref().is_some_and(|text| text.is_empty() || text.contains(char::is_control)) {
             return Err(ClientError::Other("the token must be one line of text".to_owned()));
         }
-        Ok(ApiClient { server, url, token: token.map(Secret::new) })
+        Ok(ApiClient { server, url, token: token.map(Secret::new), reason: self.reason.clone() })
     }
 
     fn url(&self) -> Result<Url, ClientError> {
@@ -155,7 +168,11 @@ impl ApiClient {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Value, ClientError> {
+        let reason = self.reason.as_ref().filter(|_| method != Method::GET);
         let mut request = self.server.request(method, path);
+        if let Some(reason) = reason {
+            request = request.query(&[("reason", reason)]);
+        }
         if let Some(token) = &self.token {
             request = request.bearer_auth(token.expose());
         }

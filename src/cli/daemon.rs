@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indicatif::MultiProgress;
+use jiff::Timestamp;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +19,8 @@ use crate::engine::registry::Registry;
 use crate::machines::Fleet;
 use crate::registration::Registration;
 use crate::store::{Store, StoreError};
-use crate::systemd;
+use crate::task::AuditEntry;
+use crate::{notify, systemd};
 
 pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
     // This comes first, or an early SIGHUP would end the process. The reload waits for the daemon.
@@ -41,6 +43,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
         setup::engine(&loaded, catalogs, store.clone(), orphans, stop.clone(), &progress).await?;
     engine.runner.is_daemon = true;
 
+    let started = Timestamp::now();
     let daemon = Daemon::new(engine.clone(), tasks).await.or_exit(Code::Failed)?;
     let fleet = Fleet::new(daemon.handle());
     let (mut cluster, mut keeping) = (None, None);
@@ -52,7 +55,10 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
         let kept = fleet.keep(engine, Ownership::alone(&stop), stop.drain.child_token()).await;
         keeping = Some(tokio::spawn(kept.or_exit(Code::Failed)?));
     }
-    let serving = server.serve(daemon.handle(), fleet, cluster.as_ref().map(|it| it.view.clone()));
+    let views = cluster.as_ref().map(|it| it.view.clone());
+    let notifying =
+        tokio::spawn(notify::attend(daemon.handle(), fleet.clone(), views.clone(), started));
+    let serving = server.serve(daemon.handle(), fleet, views);
     let registration = config.registration.as_ref().map(|it| Registration::start(it, &config.api));
     let registration = registration.transpose().or_exit(Code::BadConfiguration)?;
     systemd::ready();
@@ -71,6 +77,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
         registration.end().await;
     }
     serving.close().await;
+    _ = notifying.await;
     tracing::info!("stopped");
     Ok(Code::Success)
 }
@@ -94,6 +101,7 @@ async fn reload_on(mut hangups: Signal, daemon: Handle, drain: CancellationToken
     let reloads = async {
         while hangups.recv().await.is_some() {
             systemd::reloading();
+            daemon.audit(&AuditEntry::new("signal".to_owned(), "reload")).await;
             // The daemon logs a refusal, and goes on as it was.
             _ = daemon.reload().await;
             systemd::ready();

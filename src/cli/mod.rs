@@ -20,6 +20,7 @@ mod selection;
 mod setup;
 mod starter;
 mod task;
+mod team;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -58,6 +59,7 @@ fn execute(cli: Cli) -> Result<Code, ExitError> {
         Some(Command::Validate(flags)) => validate(&flags),
         Some(Command::Task(command)) => block_on(async { Ok(command.execute().await) }),
         Some(Command::Machine(command)) => block_on(async { Ok(command.execute().await) }),
+        Some(Command::Team(command)) => block_on(async { Ok(command.execute().await) }),
         Some(Command::Init) => starter::init(),
         Some(Command::Module(command)) => command.execute(),
         Some(Command::Completions { shell }) => {

@@ -8,7 +8,11 @@ use clap::error::ErrorKind;
 
 use super::args::{self, Cli};
 use super::exit::Code;
+use super::flags::program;
 use super::output::{complain, say};
+
+/// Words that people expect to be commands, and that look like others than the one they mean.
+const MEANT: [(&str, &str); 3] = [("plan", "inspect"), ("apply", "run"), ("status", "task status")];
 
 /// The command line, or the code to exit with once it has been answered with help.
 pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, Code> {
@@ -89,6 +93,15 @@ fn refuse(error: &clap::Error, path: &[&str]) -> Code {
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand | ErrorKind::MissingSubcommand => {
             complain(&help);
             Code::Other
+        }
+        ErrorKind::InvalidSubcommand
+            if let Some((word, meant)) = MEANT.iter().find(|(it, _)| path.first() == Some(it)) =>
+        {
+            complain(&format!(
+                "Error: unrecognized subcommand '{word}'\n\n  tip: use `{} {meant}`\n\n{help}",
+                program()
+            ));
+            Code::UnknownCommand
         }
         ErrorKind::InvalidSubcommand => {
             complain(&format!("Error: {complaint}\n\n{help}"));

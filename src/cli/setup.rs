@@ -102,6 +102,7 @@ pub async fn engine(
         Some(Err(AssemblyError::Driver(SetupError::Install(error)))) => {
             Err(Code::NoTerraform.because(error))
         }
+        Some(Err(AssemblyError::Store(error))) => Err(Code::Failed.because(error)),
         Some(engine) => engine.or_exit(Code::BadConfiguration),
         None => Err(Code::Failed.because("stopped before Terraform was installed")),
     }

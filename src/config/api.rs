@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use super::decode::{Block, Spanned};
-use super::{Host, Identity};
+use super::{Host, Identity, TokenHolder, tokens};
 use crate::task::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +13,7 @@ pub struct ApiConfig {
     pub address: IpAddr,
     pub port: u16,
     pub token: Option<Secret>,
+    pub holders: Vec<TokenHolder>,
     pub tls: Option<ServerTls>,
     /// With no token and no client certificates, whoever can reach the address may do everything.
     pub allow_unauthenticated: bool,
@@ -34,6 +35,11 @@ impl ServerTls {
 }
 
 impl ApiConfig {
+    /// Whether clients are told apart by `api_token` or by `token` blocks.
+    pub fn has_tokens(&self) -> bool {
+        self.token.is_some() || !self.holders.is_empty()
+    }
+
     pub fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
     }
@@ -54,9 +60,10 @@ pub fn decode(root: &mut Block, host: &Host) -> ApiConfig {
     let token = token(root, host);
     let tls = tls(root.block("tls"), host);
     let allow_unauthenticated = root.get("allow_unauthenticated").unwrap_or(false);
-    let is_guarded = allow_unauthenticated
-        || token.is_some()
-        || tls.as_ref().is_some_and(ServerTls::checks_clients);
+    let checks_clients = tls.as_ref().is_some_and(ServerTls::checks_clients);
+    let holders = tokens::decode(root, token.as_ref(), checks_clients, host);
+    let is_guarded =
+        allow_unauthenticated || token.is_some() || root.has("token") || checks_clients;
     let address = root.get("address").and_then(|Spanned::<String> { value, span }| {
         root.report.ok(match ip_address(&value) {
             None => Err(span
@@ -64,12 +71,19 @@ pub fn decode(root: &mut Block, host: &Host) -> ApiConfig {
                 .help("the port goes in `port`")),
             Some(address) if address.is_loopback() || is_guarded => Ok(address),
             Some(_) => Err(span.error("anybody who reaches this address could run code here").help(
-                "set `api_token` or `tls.verify_incoming`, or else `allow_unauthenticated = true`",
+                "add a `token` block, or set `api_token` or `tls.verify_incoming`, or else `allow_unauthenticated = true`",
             )),
         })
     });
     let port = root.get("port").unwrap_or(8558);
-    ApiConfig { address: address.unwrap_or(LOOPBACK), port, token, tls, allow_unauthenticated }
+    ApiConfig {
+        address: address.unwrap_or(LOOPBACK),
+        port,
+        token,
+        holders,
+        tls,
+        allow_unauthenticated,
+    }
 }
 
 fn ip_address(text: &str) -> Option<IpAddr> {

@@ -15,7 +15,10 @@ mod consul;
 mod decode;
 mod driver;
 mod files;
+mod freeze;
 mod host;
+mod notify;
+mod patterns;
 mod provider;
 mod registration;
 mod report;
@@ -29,6 +32,7 @@ pub mod task_file;
 pub mod template;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod vault;
 
 use std::path::{Path, PathBuf};
@@ -41,6 +45,7 @@ pub use cluster::ClusterConfig;
 pub use driver::DriverConfig;
 use host::Host;
 pub use host::name as host_name;
+pub use notify::{NotifyConfig, NotifyEvent, NotifyFormat, NotifyUrl, http_url};
 pub use report::ConfigError;
 use report::Report;
 pub use root::real_root_state;
@@ -50,6 +55,7 @@ use task::VariableFiles;
 pub use template::Template;
 #[cfg(test)]
 pub use tests::test_task;
+pub use tokens::{AccessRole, Proof, TokenHolder, read_token};
 pub use vault::{SecretsConfig, VaultConfig};
 
 use crate::task::{Task, TaskName};

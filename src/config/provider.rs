@@ -168,7 +168,9 @@ pub fn check_templates(
         let section = top.key.to_ascii_lowercase();
         each_string(&top.key, &top.node, &mut |key, text, span| {
             let is_cloud_token = section == "driver" && key.eq_ignore_ascii_case("token");
-            if section != "terraform_provider" && !is_cloud_token {
+            let is_of_notify = section == "notify"
+                && !["url_file", "dashboard_url"].iter().any(|it| key.eq_ignore_ascii_case(it));
+            if section != "terraform_provider" && !is_cloud_token && !is_of_notify {
                 return check_literal(&section, key, text, span, report);
             }
             match Template::is_in(text).then(|| Template::parse(text)) {
@@ -189,7 +191,7 @@ fn check_literal(section: &str, key: &str, text: &str, span: &Span, report: &Rep
     if Template::is_plainly_in(text) {
         let is_secret = matches!(section, "consul" | "vault" | "catalog" | "api_token")
             && matches!(&*key.to_ascii_lowercase(), "token" | "password" | "api_token");
-        let message = "templates are evaluated only in `terraform_provider` blocks";
+        let message = "templates are evaluated only in `terraform_provider` blocks, and in the `url` and `headers` of `notify`";
         report.add(match is_secret {
             true => span.warning(message).help("this secret is used as it is written"),
             false => span.error(message).help("write the value itself"),

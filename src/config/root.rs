@@ -12,7 +12,7 @@ use super::syntax::SyntaxNode;
 use super::vault::{self, SecretsConfig};
 use super::{Config, Host, LogConfig, LogFormat, RegistrationConfig, Report};
 use super::{DriverConfig, syslog};
-use super::{api, buffer, cluster, consul, driver, spec, task};
+use super::{api, buffer, cluster, consul, driver, freeze, notify, spec, task};
 use crate::files::without_dots;
 use crate::task::{Digest, RemovalPolicy, Task, TaskName};
 
@@ -88,6 +88,8 @@ pub fn decode(files: &[SyntaxNode], host: &Host, report: &Report) -> (Config, ta
     let registration = consul.registration.filter(|_| has_consul);
     let config = Config {
         id: id.filter(|id| !id.is_empty()),
+        freezes: freeze::decode(&mut root),
+        notify: notify::decode(&mut root, &api, host),
         log,
         registration: registration.map(|it| RegistrationConfig { cluster: name, ..it }),
         api,

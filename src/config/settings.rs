@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{ApiConfig, Backend};
-use crate::task::{MachineSet, Secret, Task};
+use crate::task::{FreezeSchedule, MachineSet, Secret, Task};
 use crate::version::VersionRule;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +28,8 @@ pub struct Config {
     /// The tasks are in the order written.
     pub tasks: Vec<Task>,
     pub machine_sets: Vec<MachineSet>,
+    pub freezes: Vec<FreezeSchedule>,
+    pub notify: Vec<super::NotifyConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

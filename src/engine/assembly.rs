@@ -15,7 +15,7 @@ use crate::config::Loaded;
 use crate::driver::{self, SetupError};
 use crate::net::NetError;
 use crate::secrets::Secrets;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AssemblyError {
@@ -25,6 +25,8 @@ pub enum AssemblyError {
     Secrets(#[from] NetError),
     #[error(transparent)]
     Driver(#[from] SetupError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 impl Engine {
@@ -48,9 +50,12 @@ impl Engine {
             orphans: Arc::new(orphans),
             commits: Commits::default(),
             trials: Trials::default(),
+            freeze_records: Default::default(),
+            freeze_reading: Arc::default(),
             is_daemon: false,
             process: Uuid::new_v4(),
         };
+        runner.read_freezes().await?;
         let paths: Arc<[PathBuf]> = paths.clone().into();
         Ok(Self { config, paths, rules: rules.clone(), catalogs, runner, stop })
     }

@@ -28,6 +28,8 @@ pub enum TaskFailure {
     #[error("{0}")]
     Retains(String),
     #[error("{0}")]
+    Frozen(String),
+    #[error("{0}")]
     Failed(String),
 }
 
@@ -46,6 +48,9 @@ pub async fn once(
     watch: impl Fn(BatchProgress),
 ) -> Vec<Attempt<Changes>> {
     let apply = async |task: &Arc<Task>, pipeline: &Pipeline| {
+        let (mut pipeline, freeze) =
+            (pipeline.clone(), engine.runner.freezes().over(task).cloned());
+        pipeline.set_freeze(freeze.as_ref());
         let inputs = pipeline.inputs_from_store(&engine.runner.store, async |_| Ok(None)).await;
         let (inputs, record) = inputs.map_err(|error| failed(&task.name, &error))?;
         let stored = engine.runner.store.set_removals(&task.name, record.stored().as_ref()).await;
@@ -53,7 +58,12 @@ pub async fn once(
         let request = RunRequest::new(task.clone(), inputs, &engine.stop.interrupt);
         let request = RunRequest { lease: lease.clone(), ..request };
         let run = engine.runner.converge(&request, Trigger::Once, true).await.run;
+        let waiting = freeze.filter(|_| request.inputs.findings().frozen.concern(None));
         match run.outcome {
+            Outcome::Frozen { .. } => Err(TaskFailure::Frozen(run.error().unwrap_or_default())),
+            Outcome::Applied { .. } if let Some(freeze) = waiting => {
+                Err(TaskFailure::Frozen(freeze.describe()))
+            }
             Outcome::Applied { changes } => match &request.inputs.findings().retention {
                 Some(retention) => Err(TaskFailure::Retains(retention.describe())),
                 None => Ok(changes),
@@ -167,7 +177,7 @@ async fn each_task<T>(
         let Some((name, result)) = running.next().await else { break };
         watch(BatchProgress::Ended(&name));
         let verdict = match result {
-            Ok(_) | Err(TaskFailure::Retains(_)) => Verdict::Applied,
+            Ok(_) | Err(TaskFailure::Retains(_) | TaskFailure::Frozen(_)) => Verdict::Applied,
             Err(_) => Verdict::Failed,
         };
         events.push(Event::Finished(name.clone(), verdict));

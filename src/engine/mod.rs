@@ -66,7 +66,7 @@ impl From<&Run> for Verdict {
             Outcome::Unchanged => Self::Unchanged,
             Outcome::Held { .. } => Self::Held,
             Outcome::Rejected => Self::Rejected,
-            Outcome::Drifted { .. } => Self::Untouched,
+            Outcome::Drifted { .. } | Outcome::Frozen { .. } => Self::Untouched,
             Outcome::Failed { .. } => Self::Failed,
         }
     }

@@ -37,7 +37,10 @@ pub async fn once(engine: &Engine, ownership: Ownership) -> Result<Vec<String>, 
         let held = set.hold.map(|hold| format!("held: {}", hold.reason));
         let left = plan.has_work().then(|| "tfsync was stopped".to_owned());
         let stale = unanswered.get(name).map(ToString::to_string).or(set.stale.map(|it| it.reason));
-        let why = set.error.or(held).or(stale).or(left)?;
+        let frozen =
+            set.frozen.filter(|it| it.waiting != Proposal::default() || !plan.waits.is_empty());
+        let why =
+            set.error.or(held).or(frozen.map(|it| it.freeze.describe())).or(stale).or(left)?;
         Some(format!("machine set '{}' ({why})", set.name))
     });
     let failed = state.store.machines().values().filter_map(|machine| {
@@ -61,7 +64,9 @@ pub async fn inspect(
     unanswered.append(&mut unsurveyed);
     let reviews = state.plan().await?.sets.into_iter().map(|(name, plan)| {
         let held = plan.hold.iter().flat_map(|hold| &hold.decisions);
-        let Proposal { create, replace, retire } = plan.decisions.iter().chain(held).collect();
+        let frozen = plan.frozen.iter().flat_map(|(_, decisions)| decisions);
+        let Proposal { create, replace, retire } =
+            plan.decisions.iter().chain(held).chain(frozen).collect();
         let mut changes = Changes { add: create, change: 0, destroy: retire.len() };
         let mut lines = Vec::new();
         if create > replace.len() {

@@ -58,6 +58,7 @@ impl Controller {
         let mut holds = BTreeMap::new();
         // A reload may have happened since the state was made.
         reloads.mark_changed();
+        let mut freezes = self.state.lock().await.engine.runner.freeze_records.subscribe();
         let is_once = self.state.lock().await.mode != ControllerMode::Daemon;
         while !self.leave.is_cancelled() {
             let next = self.pass(&mut rounds, &mut holds).await;
@@ -83,6 +84,7 @@ impl Controller {
                 () = self.leave.cancelled() => {}
                 () = self.ownership.lost.cancelled() => self.leave.cancel(),
                 () = self.wake.notified() => {}
+                Ok(()) = freezes.changed() => {}
                 () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
                 () = std::future::ready(()), if has_ended => {}
                 Some(_) = rounds.join_next() => {}

@@ -29,7 +29,7 @@ use self::store::MachineStore;
 pub use self::view::{FleetView, HoldStatus, MachineStatus, NodeCondition, SetStatus};
 use crate::catalog::CatalogError;
 use crate::engine::Engine;
-use crate::engine::daemon::{Handle, Ownership};
+use crate::engine::daemon::{CatalogStatus, Handle, Ownership};
 use crate::store::StoreError;
 
 /// How far a listener may fall behind before it misses changes.
@@ -110,6 +110,26 @@ impl Fleet {
     /// It fails only while this process does not keep the machines.
     pub fn view(&self) -> Result<Arc<FleetView>, MachineError> {
         self.view.borrow().clone().ok_or(MachineError::Elsewhere)
+    }
+
+    /// Adds to what the tasks see of the catalogs what only the sets do.
+    pub fn add_staleness(&self, mut catalogs: Vec<CatalogStatus>) -> Vec<CatalogStatus> {
+        let (Ok(view), config) = (self.view(), self.daemon.reloads().borrow().clone()) else {
+            return catalogs;
+        };
+        for set in &config.machine_sets {
+            let catalog = catalogs
+                .iter_mut()
+                .find(|it| set.lookup.as_ref().is_some_and(|own| own.nodes.catalog == it.name));
+            if let Some((catalog, stale)) =
+                catalog.zip(view.set(set.name.as_str()).and_then(|it| it.stale))
+            {
+                catalog.stale =
+                    catalog.stale.take().into_iter().chain([stale]).min_by_key(|it| it.since);
+                catalog.stale_for.push(set.name.clone());
+            }
+        }
+        catalogs
     }
 
     /// Wakes whenever `view` or `lives` may have something new.

@@ -19,7 +19,7 @@ use super::reconcile::{
 };
 use super::store::MachineStore;
 use super::survey::{self, Survey};
-use super::view::{FleetView, MachineStatus, SetStatus};
+use super::view::{FleetView, FrozenSet, MachineStatus, SetStatus};
 use crate::driver::{ModuleFiles, local_path};
 use crate::engine::Engine;
 use crate::files::blocking;
@@ -164,6 +164,13 @@ impl FleetState {
         }
     }
 
+    /// For a step that has waited for a slot, while a freeze may have begun.
+    pub fn is_frozen(&self, step: &MachineStep) -> bool {
+        let (freezes, machines) = (self.engine.runner.freezes(), self.store.machines());
+        let freeze = machines.get(step.machine()).and_then(|it| freezes.over_set(it.set.as_str()));
+        freeze.is_some_and(|freeze| !step.is_allowed_by(freeze, machines))
+    }
+
     pub fn backoff(&self, set: &TaskName) -> Backoff {
         self.sets.get(set).map_or(Backoff::DEFAULT, |it| it.set.template.retry)
     }
@@ -216,6 +223,11 @@ impl FleetState {
                 }
             }
         }
+        let freezes = self.engine.runner.freezes();
+        for (name, plan) in &mut plan.sets {
+            freezes.over_set(name.as_str()).inspect(|it| plan.obey(it, self.store.machines()));
+        }
+        plan.next = plan.next.into_iter().chain(freezes.next_change).min();
         Ok(plan)
     }
 
@@ -332,6 +344,10 @@ impl FleetState {
                 alive: own.filter(|machine| machine.life == Life::Alive).count(),
                 host_set: host_set.map(ToString::to_string),
                 hold: plan.hold.as_ref().map(Into::into),
+                frozen: plan.frozen.as_ref().map(|(freeze, put_off)| FrozenSet {
+                    freeze: freeze.terms(),
+                    waiting: put_off.iter().collect(),
+                }),
                 stale: tracked.and_then(|it| it.node_watch.as_ref()?.stale()),
                 error: self.failures.get(name).map(|it| it.message.clone()),
             }

@@ -9,7 +9,9 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::reconcile::{HeldDecisions, MachineDecision};
-use crate::task::{Life, Machine, Presence, Reason, Stale, TaskName, Trace};
+use crate::task::{
+    FreezeTerms, Life, Machine, NamePatterns, Presence, Reason, Stale, TaskName, Trace,
+};
 
 #[derive(Clone)]
 pub struct FleetView {
@@ -26,6 +28,13 @@ pub struct FleetView {
 impl FleetView {
     pub fn set(&self, name: &str) -> Option<SetStatus> {
         self.sets.iter().find(|set| set.name == name).cloned()
+    }
+
+    pub fn limited_to(&self, sets: &NamePatterns) -> Self {
+        let mut view = self.clone();
+        view.sets.retain(|it| sets.matches(&it.name));
+        view.machines.retain(|it| sets.matches(&it.set));
+        view
     }
 
     /// Shows a change in one machine without planning anew.
@@ -49,6 +58,8 @@ pub struct SetStatus {
     pub alive: usize,
     pub host_set: Option<String>,
     pub hold: Option<HoldStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<FrozenSet>,
     /// While its catalog is stale, nothing is retired.
     pub stale: Option<Stale>,
     /// Why its last reconciliation could not begin.
@@ -61,6 +72,14 @@ pub struct HoldStatus {
     pub reason: String,
     #[serde(flatten)]
     pub proposal: Proposal,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FrozenSet {
+    #[serde(flatten)]
+    pub freeze: FreezeTerms,
+    /// What is decided when the freeze ends.
+    pub waiting: Proposal,
 }
 
 /// What a set would gain and lose.

@@ -31,16 +31,19 @@ impl Controller {
     /// Runs a step for a machine that is already marked as busy. A failure is recorded, and retried
     /// after its back-off.
     pub(super) async fn carry_out(&self, step: MachineStep) -> Result<(), String> {
-        let (MachineStep::Provision(id) | MachineStep::Destroy(id) | MachineStep::Place(id, _)) =
-            &step;
+        let id = step.machine();
         let slot = async {
             self.wait_for_last_owner(id).await;
             self.daemon.slot().await
         };
         let slot = self.leave.run_until_cancelled(slot).await.and_then(Result::ok);
+        let runner = self.state.lock().await.engine.runner.clone();
+        // In a cluster, another member may just have begun a freeze. Without the store the run fails anyway.
+        _ = runner.read_freezes().await;
+        let is_frozen = self.state.lock().await.is_frozen(&step);
         // Boxed, so that a machine which only waits for a slot does not take the memory of a run.
         let result = match step {
-            _ if slot.is_none() => Ok(()),
+            _ if slot.is_none() || is_frozen => Ok(()),
             MachineStep::Provision(_) => Box::pin(self.provision(id)).await,
             _ => Box::pin(self.destroy(id)).await,
         };

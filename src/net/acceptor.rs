@@ -11,6 +11,9 @@ use rustls::{
     DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig, SignatureScheme,
 };
 use tokio_rustls::TlsAcceptor;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 
 use super::NetError;
 use super::tls::{authorities, certificates, is_authority, private_key, provider, unusable};
@@ -29,6 +32,15 @@ pub fn acceptor(tls: &ServerTls) -> Result<TlsAcceptor, NetError> {
         .with_single_cert(certificates(cert)?, private_key(key)?)
         .map_err(|error| unusable(cert, format!("with the key {}: {error}", key.display())))?;
     Ok(Arc::new(config).into())
+}
+
+/// The common name in a certificate's subject, if it has exactly one.
+pub fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {
+    let subject = Certificate::from_der(certificate).ok()?.tbs_certificate.subject;
+    let mut names =
+        subject.0.iter().flat_map(|part| part.0.iter()).filter(|it| it.oid == COMMON_NAME);
+    let name = names.next().filter(|_| names.next().is_none())?;
+    String::from_utf8(name.value.value().to_vec()).ok()
 }
 
 /// The usual checks, except that a trusted authority's own certificate may serve as a client's, as

@@ -13,7 +13,7 @@ use std::error::Error;
 use std::path::Path;
 use std::time::Duration;
 
-pub use acceptor::acceptor;
+pub use acceptor::{acceptor, common_name};
 pub use owner::Connection;
 pub use peer::peer_client;
 pub use server::{Server, read_body};

@@ -16,7 +16,7 @@ use serde_json::Value;
 use self::evaluate::Evaluator;
 pub use self::mask::{MaskedStream, Segmenter, mask, remember, remember_all};
 use self::vault::Vault;
-use crate::config::{CatalogConfig, Config, Template, Token};
+use crate::config::{CatalogConfig, Config, Proof, Template, Token, read_token};
 use crate::net::{self, NetError};
 use crate::sensitive::secrets_in;
 use crate::task::{Hook, HookAction, Provider, Secret, Task};
@@ -97,13 +97,12 @@ impl Secrets {
     }
 
     /// The value of a credential that may be a template. From now on it is masked.
-    pub async fn evaluate(&self, credential: &Secret) -> Result<Secret, SecretError> {
+    pub async fn evaluate(&self, credential: &Secret, what: &str) -> Result<Secret, SecretError> {
         let mut evaluator = Evaluator::new(&self.0.config.secrets.consul, self.0.vault.as_deref());
         let text =
             evaluator.text(credential.expose(), tokio::time::Instant::now() + READ_TIMEOUT).await;
-        let text = text.map_err(|why| {
-            SecretError(format!("cannot evaluate the driver's `token`: {}", mask(&why)))
-        })?;
+        let text =
+            text.map_err(|why| SecretError(format!("cannot evaluate {what}: {}", mask(&why))))?;
         remember(text.trim());
         Ok(Secret::new(text.trim()))
     }
@@ -126,6 +125,13 @@ impl Secrets {
         }
         let password = secrets.consul.auth.as_ref().map(|auth| &auth.password);
         password.into_iter().chain(&api.token).for_each(|secret| remember(secret.expose()));
+        let token_files = api
+            .holders
+            .iter()
+            .filter_map(|it| if let Proof::File(path) = &it.proof { Some(path) } else { None });
+        token_files
+            .filter_map(|path| read_token(path).ok())
+            .for_each(|token| remember(token.expose()));
         let backend = driver.backend().into_iter().flat_map(|backend| &backend.arguments);
         remember_all(backend.flat_map(|(name, value)| secrets_in(name, value)));
         remember_all(&*OF_ENVIRONMENT);

@@ -40,3 +40,41 @@ impl fmt::Display for StoreKey {
         write!(f, "{} '{}'", self.kind.as_str(), self.name)
     }
 }
+
+/// A collection of JSON texts, each under an id. Any member of a cluster may write to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shelf {
+    Freezes,
+    Outages,
+    Decisions,
+    Routine,
+    Refused,
+    Anonymous,
+}
+
+impl Shelf {
+    /// The parts of the audit trail, each with how many entries it keeps. None pushes another's out.
+    pub const AUDIT: [(Self, usize); 4] = [
+        (Self::Decisions, 10_000),
+        (Self::Routine, 10_000),
+        (Self::Refused, 1000),
+        (Self::Anonymous, 1000),
+    ];
+
+    /// Its folder in Consul, where the members watch `roster/`, and its `fact` in SQLite.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Freezes => "roster/freezes",
+            Self::Outages => "outages",
+            Self::Decisions => "audit/decisions",
+            Self::Routine => "audit/routine",
+            Self::Refused => "audit/refused",
+            Self::Anonymous => "audit/anonymous",
+        }
+    }
+
+    /// Whether an entry must reach the disk before it counts as written.
+    pub fn is_durable(self) -> bool {
+        matches!(self, Self::Freezes | Self::Decisions)
+    }
+}

@@ -14,6 +14,7 @@ mod recovery;
 mod revisions;
 mod rollout;
 mod shared;
+mod shelves;
 mod slices;
 mod sqlite;
 mod storage;
@@ -23,6 +24,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use uuid::Uuid;
 
@@ -30,11 +32,12 @@ pub use self::edits::{Created, Switch};
 pub use self::error::StoreError;
 use self::fact::Fact;
 pub use self::fact::Forget;
-use self::key::KeyKind;
+use self::key::{KeyKind, Shelf};
 pub use self::machines::Scale;
 pub use self::revisions::{ApplyEnd, PackedInputs, StateLeft, StoredApply, TaskRecord};
 use self::shared::ConsulStore;
 pub use self::shared::MemberKnowledge;
+pub use self::shelves::OutageTeller;
 use self::sqlite::Sqlite;
 use self::storage::Storage;
 use crate::consul::kv::Kv;
@@ -47,18 +50,24 @@ pub struct Store {
     shared: Option<Arc<ConsulStore>>,
     /// Whether the names that it is given for revisions, holds and runs are tasks' or machines'.
     kind: KeyKind,
+    /// How often this process has written to each part of the audit trail.
+    audit_writes: Arc<[AtomicUsize; Shelf::AUDIT.len()]>,
 }
 
 impl Store {
+    fn of(local: Sqlite) -> Self {
+        Self { local, shared: None, kind: KeyKind::Task, audit_writes: Arc::default() }
+    }
+
     /// Takes the working directory for this process, and opens or creates the store in it.
     pub fn open(working_dir: &Path) -> Result<Self, StoreError> {
-        Ok(Self { local: Sqlite::open(working_dir)?, shared: None, kind: KeyKind::Task })
+        Sqlite::open(working_dir).map(Self::of)
     }
 
     /// Reads the store as another process may be using it. It writes nothing, and a store that does
     /// not exist reads as an empty one.
     pub fn visit(working_dir: &Path) -> Result<Self, StoreError> {
-        Ok(Self { local: Sqlite::visit(working_dir)?, shared: None, kind: KeyKind::Task })
+        Sqlite::visit(working_dir).map(Self::of)
     }
 
     /// Whether some process owns this working directory now.
@@ -69,7 +78,7 @@ impl Store {
     /// An owned store that lasts as long as its clones.
     #[cfg(test)]
     pub fn in_memory() -> Self {
-        Self { local: Sqlite::in_memory(), shared: None, kind: KeyKind::Task }
+        Self::of(Sqlite::in_memory())
     }
 
     #[cfg(test)]

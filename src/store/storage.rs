@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::error::StoreError;
 use super::fact::{Fact, FactUpdate, Forget};
-use super::key::{KeyKind, StoreKey};
+use super::key::{KeyKind, Shelf, StoreKey};
 use crate::task::{Outcome, Run, Secret};
 
 pub type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
@@ -27,6 +27,11 @@ pub trait Storage: Send + Sync {
     /// Makes all of the updates, or none.
     fn write(&self, key: &StoreKey, updates: Vec<FactUpdate>) -> StoreFuture<'_, ()>;
     fn forget(&self, key: &StoreKey, what: Forget) -> StoreFuture<'_, ()>;
+
+    /// Its texts, by their ids.
+    fn shelf(&self, shelf: Shelf) -> StoreFuture<'_, BTreeMap<String, String>>;
+    /// Sets the text of each id, or with `None` removes it. A failure may leave the later ones undone.
+    fn shelve(&self, shelf: Shelf, updates: Vec<(String, Option<String>)>) -> StoreFuture<'_, ()>;
 
     /// Drops the oldest beyond [`kept_runs`]. Calls for one key do not overlap.
     fn add_run(&self, key: &StoreKey, run: Run, output: String) -> StoreFuture<'_, ()>;

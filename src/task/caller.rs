@@ -16,20 +16,57 @@ pub enum Caller {
     Anonymous { address: IpAddr },
     /// A user of the daemon's machine.
     User { uid: u32, address: IpAddr },
-    /// A client that has the API's token.
+    /// A client that has `api_token`.
     Token { address: IpAddr },
-    /// A client with a certificate that the API trusts.
-    Certificate { address: IpAddr },
+    /// A client with a certificate that the API trusts, where no `token` block tells clients apart.
+    Certificate {
+        address: IpAddr,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        common_name: Option<String>,
+    },
+    /// The holder of a `token` block.
+    Holder { name: String, address: IpAddr },
+}
+
+impl Caller {
+    pub const ANONYMOUS: &str = "anonymous";
+
+    /// Its name in the audit trail and in a task's history.
+    pub fn actor(&self) -> String {
+        match self {
+            Self::Tfsync => "tfsync".to_owned(),
+            Self::Anonymous { .. } => Self::ANONYMOUS.to_owned(),
+            Self::User { uid, .. } => format!("uid {uid}"),
+            Self::Token { .. } => "api_token".to_owned(),
+            Self::Certificate { common_name: None, .. } => "certificate".to_owned(),
+            Self::Certificate { common_name: Some(name), .. } | Self::Holder { name, .. } => {
+                name.clone()
+            }
+        }
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Tfsync => None,
+            Self::Anonymous { address }
+            | Self::User { address, .. }
+            | Self::Token { address }
+            | Self::Certificate { address, .. }
+            | Self::Holder { address, .. } => Some(*address),
+        }
+    }
 }
 
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tfsync => f.write_str("tfsync"),
-            Self::Anonymous { address } => write!(f, "anonymous at {address}"),
-            Self::User { uid, address } => write!(f, "user {uid} at {address}"),
-            Self::Token { address } => write!(f, "token at {address}"),
-            Self::Certificate { address } => write!(f, "certificate at {address}"),
-        }
+            Self::User { uid, .. } => write!(f, "user {uid}"),
+            Self::Token { .. } => f.write_str("token"),
+            Self::Certificate { .. } => f.write_str("certificate"),
+            Self::Tfsync | Self::Anonymous { .. } | Self::Holder { .. } => {
+                f.write_str(&self.actor())
+            }
+        }?;
+        self.address().iter().try_for_each(|address| write!(f, " at {address}"))
     }
 }

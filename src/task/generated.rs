@@ -26,11 +26,9 @@ pub struct Generated {
     pub key: String,
     /// The `settings` of the parent's signature, which are the same for all its children.
     pub settings: u32,
-    /// The same without the parent's arguments and inputs, which the store has in full.
-    pub values: u32,
 }
 
-/// The module that a child last applied, in place of the one that its `module` leads to now.
+/// The module that a task last applied, in place of the one that its `module` leads to now.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PinnedModule {
     /// A copy of a local module.
@@ -147,12 +145,10 @@ impl Task {
     /// A child for each key, if this task has `for_each`.
     pub fn children<'a>(&'a self, keys: impl IntoIterator<Item = &'a String>) -> Vec<Self> {
         let Some(by) = &self.for_each else { return Vec::new() };
-        let mut bare = self.clone();
-        (bare.spec.arguments, bare.spec.expressions) = Default::default();
-        let [settings, values] = [self, &bare].map(|task| Signature::of(task, None, true).settings);
+        let settings = Signature::of(self, None, true).settings;
         let child = |key: &String| {
             let (parent, by, key) = (self.name.clone(), by.clone(), key.clone());
-            self.child(Generated { parent, by, key, settings, values })
+            self.child(Generated { parent, by, key, settings })
         };
         keys.into_iter().map(child).collect()
     }

@@ -12,7 +12,7 @@ use super::entry::shown_key;
 use super::screen::{Screened, screen};
 use super::{
     Data, Digest, Instance, InstanceView, LastApply, LeftOut, Node, Outputs, RemovalFindings, Role,
-    Skipped, Snapshot, StringMap, TaskName, Variable,
+    Skipped, Snapshot, StringMap, TaskName, Variable, WaitingChanges,
 };
 
 /// What a task takes of the answer to each of its queries, made fit for its module. It is cheap to
@@ -115,6 +115,11 @@ impl Inputs {
     /// What the stage that protects and damps has to say.
     pub fn findings(&self) -> &RemovalFindings {
         &self.findings
+    }
+
+    pub fn with_frozen(mut self, waiting: WaitingChanges) -> Self {
+        self.findings.frozen = Arc::new(waiting);
+        self
     }
 
     /// The inputs once they have been applied, so that nothing is left to object to.
@@ -327,11 +332,11 @@ impl InputIndex {
     }
 }
 
-impl<'a> FromIterator<&'a String> for Keys {
-    fn from_iter<T: IntoIterator<Item = &'a String>>(all: T) -> Self {
+impl<K: AsRef<str>> FromIterator<K> for Keys {
+    fn from_iter<T: IntoIterator<Item = K>>(all: T) -> Self {
         let mut all = all.into_iter().fuse();
         let keys: Vec<String> =
-            all.by_ref().take(MAX_LISTED_KEYS).map(|key| shown_key(key)).collect();
+            all.by_ref().take(MAX_LISTED_KEYS).map(|key| shown_key(key.as_ref())).collect();
         Self { count: keys.len() + all.count(), keys }
     }
 }

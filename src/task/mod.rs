@@ -1,11 +1,14 @@
 //! The plain data that the other modules share. Nothing here does any I/O.
 
 mod applied_definition;
+mod audit;
 mod caller;
 mod definition;
 mod digest;
 mod entry;
 mod expressions;
+mod freeze;
+mod frozen_inputs;
 mod generated;
 mod inputs;
 mod labels;
@@ -18,6 +21,7 @@ mod machine_set;
 mod name;
 mod outputs;
 mod parts;
+mod patterns;
 mod query;
 mod recorded_inputs;
 mod removal;
@@ -40,6 +44,7 @@ mod view;
 mod watches;
 
 pub use applied_definition::AppliedDefinition;
+pub use audit::AuditEntry;
 pub use caller::Caller;
 pub use definition::{
     AgentPool, BufferPeriod, Feed, Input, Provider, Purpose, Role, Task, Workspace, is_local_source,
@@ -47,6 +52,8 @@ pub use definition::{
 pub use digest::Digest;
 pub use entry::by_key;
 pub use expressions::{redact_expressions, secrets_in_expression};
+pub use freeze::{Allowance, Freeze, FreezeRecord, FreezeSchedule, FreezeTerms, Freezes};
+pub use frozen_inputs::WaitingChanges;
 pub use generated::{ForEach, Generated, PinnedModule, RolloutMark, TrialStep};
 pub use inputs::{Answer, InputDiff, InputIndex, Inputs};
 pub use labels::Labels;
@@ -61,6 +68,7 @@ pub use machine_set::{Design, Lookup, MachineSet};
 pub use name::TaskName;
 pub use outputs::Outputs;
 pub use parts::SnapshotParts;
+pub use patterns::{NamePattern, NamePatterns};
 pub use query::{
     Addresses, Objects, Pattern, Query, Selector, Subject, Variable, filters_by_health,
 };

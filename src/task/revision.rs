@@ -32,6 +32,9 @@ pub struct Revision {
     /// Whether it repeats the inputs of an apply that was cut short.
     #[serde(default)]
     pub is_replay: bool,
+    /// Whether a freeze let it through, as one that only removes instances.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_removal: bool,
 }
 
 /// What an apply had. A digest is `None` if format 1 did not record it.
@@ -113,8 +116,17 @@ pub struct Revisions(Vec<Revision>);
 
 impl Revision {
     pub fn new(content: RevisionContent, caller: Option<Caller>, start_time: Timestamp) -> Self {
-        let (completion, unaccounted, failed_replays, is_replay) = Default::default();
-        Self { content, caller, start_time, completion, unaccounted, failed_replays, is_replay }
+        let (completion, unaccounted, failed_replays, is_replay, is_removal) = Default::default();
+        Self {
+            content,
+            caller,
+            start_time,
+            completion,
+            unaccounted,
+            failed_replays,
+            is_replay,
+            is_removal,
+        }
     }
 
     /// Two applies that had the same content have the same id.

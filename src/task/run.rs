@@ -15,6 +15,9 @@ pub struct Run {
     #[schema(value_type = String, format = "uuid")]
     pub id: Uuid,
     pub trigger: Trigger,
+    /// Who caused it with a command, by their name in the audit trail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub start_time: Timestamp,
     #[schema(value_type = String, format = DateTime)]
@@ -68,6 +71,8 @@ pub enum Trigger {
     /// A change of its parent's module or definition has come to this child.
     Rollout,
     Approval,
+    /// Its freeze has ended.
+    Thaw,
     /// The periodic plan.
     Drift,
     /// The task is being deleted with its resources, or the machine was retired.
@@ -100,6 +105,12 @@ pub enum Outcome {
     },
     Failed {
         error: String,
+    },
+    /// A freeze has put it off. Such a run is in no history.
+    Frozen {
+        freeze: String,
+        /// Why removals wait too, although the freeze allows them.
+        obstacle: Option<String>,
     },
 }
 
@@ -173,6 +184,10 @@ impl Run {
         match &self.outcome {
             Outcome::Failed { error } => Some(error.clone()),
             Outcome::Held { reason, .. } => Some(format!("held: {reason}")),
+            Outcome::Frozen { freeze, obstacle: None } => Some(freeze.clone()),
+            Outcome::Frozen { freeze, obstacle: Some(why) } => {
+                Some(format!("{freeze}; removals wait too, since {why}"))
+            }
             Outcome::Rejected => Some("the held plan was rejected".to_owned()),
             Outcome::Applied { .. } | Outcome::Unchanged | Outcome::Drifted { .. } => None,
         }

@@ -16,9 +16,11 @@ pub enum RunResult {
     Rejected,
     Drifted,
     Failed,
+    Frozen,
 }
 
 impl RunResult {
+    /// Those that a run in a history can have.
     pub const ALL: [Self; 6] =
         [Self::Applied, Self::Unchanged, Self::Held, Self::Rejected, Self::Drifted, Self::Failed];
 }
@@ -32,6 +34,7 @@ impl Outcome {
             Self::Rejected => RunResult::Rejected,
             Self::Drifted { .. } => RunResult::Drifted,
             Self::Failed { .. } => RunResult::Failed,
+            Self::Frozen { .. } => RunResult::Frozen,
         }
     }
 }

@@ -82,6 +82,14 @@ impl Signature {
         }
     }
 
+    /// Whether the task has the source and the settings that signed, whatever the module's files are now.
+    pub fn has_settings_of(&self, task: &Task) -> bool {
+        [true, false].into_iter().map(|has_secrets| Self::of(task, None, has_secrets)).any(|it| {
+            (it.settings, &it.module.source, &it.module.version)
+                == (self.settings, &self.module.source, &self.module.version)
+        })
+    }
+
     pub fn of_slice(self, members: Vec<(String, InstanceEndpoint)>) -> Self {
         Self { slice: Some(members), ..self }
     }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity};
 use serde_json::{Value, json};
@@ -97,6 +97,7 @@ fn without_a_token_another_user_may_read_every_route_and_use_no_other_but_a_mach
             let request = daemon.http.request(&method, &format!("{path}?run=inspect"));
             let status = request.send().unwrap().status().as_u16();
             match (method.as_str(), route.as_str()) {
+                ("GET", "/v1/audit") => assert_eq!(status, 403),
                 ("GET", _) => assert!([200, 404, 405].contains(&status), "{path}: {status}"),
                 ("PUT", "/v1/machines/{id}/status") => assert_eq!(status, 401),
                 _ => assert_eq!(status, 403, "{method} {path}"),
@@ -180,8 +181,13 @@ fn a_large_body_is_refused_and_a_stalled_client_is_cut_off() {
 
 /// A certificate for 127.0.0.1 and its key, in PEM. Without an issuer it is an authority.
 fn certify(issuer: Option<&Issuer<KeyPair>>) -> (String, Issuer<'static, KeyPair>) {
+    certify_as("anybody", issuer)
+}
+
+fn certify_as(name: &str, issuer: Option<&Issuer<KeyPair>>) -> (String, Issuer<'static, KeyPair>) {
     let key = KeyPair::generate().unwrap();
     let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    params.distinguished_name.push(DnType::CommonName, name);
     let certificate = match issuer {
         Some(issuer) => params.signed_by(&key, issuer),
         None => {
@@ -209,6 +215,15 @@ fn mutual_tls_admits_the_authority_and_those_it_signed() {
     assert_eq!(status(Some(&authority)), 200);
     assert_eq!(status(Some(&certify(None).0)), 0);
     assert_eq!(status(None), 0);
+
+    let holder = |name: &str, role: &str| {
+        format!("token {name:?} {{\n common_name = \"{name}.example\"\n role = {role:?}\n}}\n")
+    };
+    config(&world).text(tls).text(holder("ops", "admin") + &holder("prometheus", "viewer")).write();
+    assert_eq!(status(Some(&authority)), 200);
+    let statuses = ["ops.example", "prometheus.example", "ops"]
+        .map(|name| status(Some(&certify_as(name, Some(&issuer)).0)));
+    assert_eq!(statuses, [200, 403, 401]);
 }
 
 #[test]

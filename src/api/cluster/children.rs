@@ -11,15 +11,18 @@ use serde_json::Value;
 use super::link::{ClusterLink, others};
 use super::peers::{Credential, MAX_ANSWER, PeerError};
 use crate::api::error_code::ErrorCode;
+use crate::api::guard::Principal;
 use crate::engine::daemon::{ChildCommand, CommandError, Forwarder};
 use crate::net;
-use crate::task::{Caller, Changes, TaskName};
+use crate::task::{Changes, TaskName};
 
 impl ClusterLink {
     pub fn forwarder(self) -> Forwarder {
         Arc::new(move |child, command, caller| {
             let cluster = self.clone();
-            Box::pin(async move { cluster.command_child(child, &command, &caller).await })
+            Box::pin(async move {
+                cluster.command_child(child, &command, &Principal::unlimited(caller)).await
+            })
         })
     }
 
@@ -27,7 +30,7 @@ impl ClusterLink {
         &self,
         child: TaskName,
         command: &ChildCommand,
-        caller: &Caller,
+        caller: &Principal,
     ) -> Result<Changes, CommandError> {
         let escaped = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
         let (method, rest) = match command {
@@ -71,14 +74,16 @@ impl ClusterLink {
             Err(error) => return Err(CommandError::Unavailable(error.to_string())),
         };
         let message = reply["error"]["message"].as_str().unwrap_or_default().to_owned();
-        let is_refused = ErrorCode::deserialize(&reply["error"]["code"])
-            .is_ok_and(|it| it == ErrorCode::Conflict);
+        let code = ErrorCode::deserialize(&reply["error"]["code"]).unwrap_or_default();
         match status {
             _ if status.is_success() => {
                 Ok(Changes::deserialize(&reply["run"]["changes"]).unwrap_or_default())
             }
             StatusCode::NOT_FOUND => Err(CommandError::Elsewhere(child)),
-            StatusCode::CONFLICT if is_refused => Err(CommandError::Conflict(message)),
+            StatusCode::CONFLICT if code == ErrorCode::Frozen => Err(CommandError::Frozen(message)),
+            StatusCode::CONFLICT if code == ErrorCode::Conflict => {
+                Err(CommandError::Conflict(message))
+            }
             StatusCode::CONFLICT => Err(CommandError::Unapplied(message)),
             StatusCode::SERVICE_UNAVAILABLE => Err(CommandError::Unavailable(message)),
             _ => Err(CommandError::Failed(message)),

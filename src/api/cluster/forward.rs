@@ -209,7 +209,7 @@ impl ForwardedRequest {
             Permission::MachinePassword => Credential::Client(headers.get(AUTHORIZATION)),
             _ => Credential::Member,
         };
-        let (caller, body) = (Some(self.permit.caller()), self.body.clone());
+        let (caller, body) = (Some(self.permit.principal()), self.body.clone());
         let sending =
             self.cluster.peers.send(owner, credential, caller, method.clone(), path, body);
         let time_limit = if self.is_read() { READ_TIMEOUT } else { Duration::MAX };

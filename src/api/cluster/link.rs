@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::peers::Peers;
 use crate::cluster::{ClusterView, Member};
-use crate::config::ApiConfig;
+use crate::config::Config;
 
 /// How long a read waits for another member's answer.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(3);
@@ -26,10 +26,10 @@ pub struct ClusterLink {
 impl ClusterLink {
     pub fn new(
         views: watch::Receiver<Arc<ClusterView>>,
-        config: &ApiConfig,
+        configs: watch::Receiver<Arc<Config>>,
         closing: CancellationToken,
     ) -> Self {
-        let peers = Peers::new(config, views.borrow().key.clone());
+        let peers = Peers::new(configs, views.borrow().key.clone());
         Self { views, peers, closing }
     }
 

@@ -1,5 +1,7 @@
 //! `/v1/status/cluster`: CTS Enterprise's answer, and who owns what.
 
+use std::collections::HashSet;
+
 use axum::Json;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -7,8 +9,10 @@ use utoipa::ToSchema;
 use super::scope::TaskScope;
 use crate::api::error::{ApiError, RequestId};
 use crate::api::error_code::ErrorCode;
+use crate::api::guard::Permit;
 use crate::cluster::ClusterView;
 use crate::engine::daemon::{Handle, TaskStatus};
+use crate::task::NamePatterns;
 
 #[derive(Serialize, ToSchema)]
 pub struct ClusterReply {
@@ -60,18 +64,26 @@ struct MemberStatus {
         (status = "default", body = ApiError),
     ),
 )]
-pub async fn show(daemon: Handle, scope: TaskScope) -> Result<Json<ClusterReply>, ApiError> {
+pub async fn show(
+    daemon: Handle,
+    scope: TaskScope,
+    permit: Permit,
+) -> Result<Json<ClusterReply>, ApiError> {
     let view = scope.view().ok_or_else(|| {
         ApiError::new(ErrorCode::NoCluster, "high availability is not configured")
     })?;
-    let cluster = ClusterStatus::of(&view, &daemon.statuses().await?);
+    let cluster = ClusterStatus::of(&view, &daemon.statuses().await?, permit.tasks());
     Ok(Json(ClusterReply { request_id: RequestId::fresh(), cluster }))
 }
 
 impl ClusterStatus {
-    pub fn of(view: &ClusterView, tasks: &[TaskStatus]) -> Self {
+    pub fn of(view: &ClusterView, tasks: &[TaskStatus], visible: &NamePatterns) -> Self {
+        let tasks = Vec::from_iter(tasks.iter().filter(|it| visible.covers_task(&it.task)));
+        let own = HashSet::<_>::from_iter(tasks.iter().map(|it| it.task.name.as_str()));
+        let is_visible = |name: &str| visible.matches(name) || own.contains(name);
         let members = view.members.iter().enumerate().map(|(rank, member)| {
-            let owned = view.owners.iter().filter(|(_, owner)| **owner == member.id);
+            let owned =
+                view.owners.iter().filter(|(task, owner)| **owner == member.id && is_visible(task));
             MemberStatus {
                 id: member.id.clone(),
                 service_name: member.service_name.clone(),

@@ -1,18 +1,21 @@
 //! Requests to other members. The other member authorizes them as it does any client's, by the
 //! credential that they carry. A forwarded request also names its original caller.
 
+use std::sync::Arc;
+
 use axum::body::Bytes;
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderValue, Method, StatusCode};
 use reqwest::{Client, Response};
+use tokio::sync::watch;
 
 use crate::api::error::ErrorReply;
 use crate::api::error_code::ErrorCode;
-use crate::api::guard::{CALLER, MEMBER_KEY};
+use crate::api::guard::{CALLER, MEMBER_KEY, Principal};
 use crate::cluster::Member;
-use crate::config::ApiConfig;
+use crate::config::Config;
 use crate::net::{self, NetError};
-use crate::task::{Caller, Secret};
+use crate::task::Secret;
 
 /// Asks a member to answer for its own tasks only. It narrows the answer, and grants nothing.
 pub const FORWARDED: &str = "tfsync-forwarded";
@@ -21,7 +24,8 @@ pub const MAX_ANSWER: usize = 64 << 20;
 #[derive(Clone)]
 pub struct Peers {
     client: Result<Client, NetError>,
-    token: Option<Secret>,
+    /// Has `api_token` as it is now.
+    configs: watch::Receiver<Arc<Config>>,
     /// Proves to the others that a request is from this member.
     key: Option<Secret>,
 }
@@ -49,12 +53,12 @@ pub enum PeerError {
 }
 
 impl Peers {
-    pub fn new(config: &ApiConfig, key: Option<Secret>) -> Self {
-        let client = net::peer_client(config.tls.as_ref());
+    pub fn new(configs: watch::Receiver<Arc<Config>>, key: Option<Secret>) -> Self {
+        let client = net::peer_client(configs.borrow().api.tls.as_ref());
         if let Err(error) = &client {
             tracing::error!(%error, "the API cannot call the cluster's other members");
         }
-        Self { client, token: config.token.clone(), key }
+        Self { client, configs, key }
     }
 
     /// `path` includes the query. `caller` is the client for which the request is forwarded.
@@ -62,7 +66,7 @@ impl Peers {
         &self,
         member: &Member,
         credential: Credential<'_>,
-        caller: Option<&Caller>,
+        caller: Option<&Principal>,
         method: Method,
         path: &str,
         body: Bytes,
@@ -71,14 +75,17 @@ impl Peers {
         let cannot = |why: &NetError| format!("cannot reach member '{id}' at {url}: {why}");
         let client = self.client.as_ref().map_err(|why| PeerError::Refused(cannot(why)))?;
         let mut request = client.request(method, format!("{url}{path}")).header(FORWARDED, "1");
-        match (credential, &self.token) {
+        let token = self.configs.borrow().api.token.clone();
+        match (credential, token) {
             (Credential::Member, Some(token)) => request = request.bearer_auth(token.expose()),
             (Credential::Client(Some(own)), _) => request = request.header(AUTHORIZATION, own),
             _ => {}
         }
-        if let Some((caller, key)) = caller.zip(self.key.as_ref()) {
-            let caller = serde_json::json!(caller).to_string();
-            request = request.header(CALLER, caller).header(MEMBER_KEY, key.expose());
+        if let Some(key) = &self.key {
+            request = request.header(MEMBER_KEY, key.expose());
+            if let Some(caller) = caller {
+                request = request.header(CALLER, serde_json::json!(caller).to_string());
+            }
         }
         let response =
             request.body(body).send().await.map_err(|error| match error.is_connect() {

@@ -9,6 +9,7 @@ use super::watcher::Watcher;
 use crate::api::cluster::TaskScope;
 use crate::api::error::ApiError;
 use crate::api::extract::{NamedTask, Params, TaskPath};
+use crate::api::guard::Permit;
 use crate::api::machines::MachineFilter;
 use crate::engine::daemon::{CommandError, Handle};
 use crate::machines::Fleet;
@@ -25,9 +26,10 @@ pub async fn all(
     daemon: Handle,
     fleet: Fleet,
     scope: TaskScope,
+    permit: Permit,
     Params(filter): Params<MachineFilter>,
 ) -> Result<Response, ApiError> {
-    let watcher = Watcher::new(daemon, &fleet, scope, filter);
+    let watcher = Watcher::new(daemon, fleet, scope, permit.tasks().clone(), filter);
     respond(stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await?, watcher)) }))
 }
 

@@ -19,10 +19,13 @@ use crate::api::event_data::{HEARTBEAT, RemovedEvent, RunEvent, TaskEvent};
 use crate::api::machines::MachineFilter;
 use crate::engine::daemon::{EndedRun, Handle};
 use crate::machines::{Fleet, FleetView, MachineStatus};
-use crate::task::TaskName;
+use crate::task::{NamePatterns, TaskName};
 
 pub struct Watcher {
     daemon: Handle,
+    fleet: Fleet,
+    /// The tasks and sets that the client may know of.
+    visible: NamePatterns,
     activity: watch::Receiver<()>,
     ended_runs: broadcast::Receiver<EndedRun>,
     fleet_activity: watch::Receiver<Option<Arc<FleetView>>>,
@@ -43,13 +46,21 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(daemon: Handle, fleet: &Fleet, scope: TaskScope, filter: MachineFilter) -> Self {
+    pub fn new(
+        daemon: Handle,
+        fleet: Fleet,
+        scope: TaskScope,
+        visible: NamePatterns,
+        filter: MachineFilter,
+    ) -> Self {
         Self {
             activity: daemon.activity(),
             ended_runs: daemon.ended_runs(),
             daemon,
             fleet_activity: fleet.activity(),
             lives: fleet.lives(),
+            fleet,
+            visible,
             filter,
             is_ready: false,
             hasher: RandomState::new(),
@@ -75,13 +86,20 @@ impl Watcher {
         let Updates { reports, runs, machines, missed } = self.updates();
         let about_tasks = self.statuses(&reports).await?;
 
-        let machines = machines.iter().filter(|machine| self.filter.admits(machine));
+        let machines =
+            machines.iter().filter(|it| self.visible.matches(&it.set) && self.filter.admits(it));
         let mut events = Vec::from_iter(machines.map(|it| event("machine", it)));
         if missed != Default::default() {
             events.push(event("missed", &missed));
         }
         if !self.filter.is_given() {
-            events.extend(runs.iter().map(|run| event("run", run)).chain(about_tasks));
+            let is_visible = |it: &&RunEvent| {
+                self.visible.matches(it.task_name.as_str())
+                    || self.tasks.contains_key(&it.task_name)
+            };
+            events.extend(
+                runs.iter().filter(is_visible).map(|run| event("run", run)).chain(about_tasks),
+            );
         }
         if !std::mem::replace(&mut self.is_ready, true) {
             events.push(event("ready", &json!({ "time": Timestamp::now() })));
@@ -104,23 +122,29 @@ impl Watcher {
     async fn statuses(&mut self, reports: &Reports<TaskEvent>) -> Option<Vec<Event>> {
         let mut events = Vec::new();
         let statuses = self.daemon.statuses().await.ok()?;
-        let membership = self.scope.view().map(|view| json!(ClusterStatus::of(&view, &statuses)));
+        let membership =
+            self.scope.view().map(|view| json!(ClusterStatus::of(&view, &statuses, &self.visible)));
         if self.membership != membership {
             events.extend(membership.as_ref().map(|membership| event("cluster", membership)));
             self.membership = membership;
         }
         let stale_since = std::mem::take(&mut self.stale_since);
-        let statuses = self.scope.merge(statuses, reports, |status, mut owner| {
+        let mut statuses = self.scope.merge(statuses, reports, |status, mut owner| {
             if let Some(stale) = &mut owner.stale {
                 stale.since = stale_since.get(&status.task.name).copied().unwrap_or(stale.since);
                 self.stale_since.insert(status.task.name.clone(), stale.since);
             }
             TaskEvent::new(status, owner)
         });
+        statuses.retain(|(_, it)| it.status.is_within(&self.visible));
         events.extend(self.changes(statuses));
 
-        let catalogs = self.daemon.catalogs().await.ok()?.into_iter();
-        let catalogs = catalogs.map(|one| json!({ "name": one.name, "stale": one.stale }));
+        let catalogs = self.fleet.add_staleness(self.daemon.catalogs().await.ok()?).into_iter();
+        let catalogs = catalogs.map(|one| {
+            let is_concerned = self.visible.is_all()
+                || one.stale_for.iter().any(|it| self.visible.covers(it, None));
+            json!({ "name": one.name, "stale": one.stale.filter(|_| is_concerned) })
+        });
         let catalogs = json!({ "catalogs": catalogs.collect::<Value>() });
         if self.catalogs.as_ref() != Some(&catalogs) {
             events.push(event("catalogs", &catalogs));

@@ -1,65 +1,65 @@
 //! The one decision on whether a request may go ahead, and in whose name.
 
+use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::http::{HeaderMap, Method, Uri};
+use axum::http::HeaderMap;
 use tokio::sync::watch;
 
-use super::credentials::TokenHash;
+use super::credentials::{bearer, is_token};
 use super::permission::Permission;
+use super::principal::Principal;
 use super::{delegation, site, users};
 use crate::api::error::ApiError;
 use crate::api::error_code::ErrorCode;
 use crate::cluster::ClusterView;
-use crate::config::{ApiConfig, ServerTls};
-use crate::task::Caller;
+use crate::config::{AccessRole, ApiConfig, Proof, ServerTls, TokenHolder, read_token};
+use crate::engine::daemon::{Handle, Stopped, TaskStatus};
+use crate::task::{Caller, NamePatterns};
 
-/// A refused client chooses the path, and must not fill the log with it.
-const MAX_LOGGED_PATH_CHARS: usize = 400;
-
-#[derive(Clone)]
 pub struct Authorizer {
-    authentication: Authentication,
-    /// Without a token, a `Host` that is not loopback is a site whose name was pointed at loopback.
-    needs_loopback_host: bool,
+    /// How the API listens. A reload changes only its tokens.
+    started: ApiConfig,
     cluster: Option<watch::Receiver<Arc<ClusterView>>>,
-}
-
-/// How the configuration has clients identified.
-#[derive(Clone, Copy)]
-enum Authentication {
-    Token(TokenHash),
-    /// The TLS handshake has checked the client's certificate.
-    Certificate,
-    /// `allow_unauthenticated`: anybody may do everything.
-    Waived,
-    /// On loopback with no credential. Anybody may read, and commands depend on the local user.
-    LocalUser,
 }
 
 /// What is known of a request before its body is read.
 pub struct AccessRequest<'a> {
-    pub method: &'a Method,
-    pub uri: &'a Uri,
     pub headers: &'a HeaderMap,
     pub address: IpAddr,
+    /// That of the certificate which the TLS handshake has checked.
+    pub common_name: Option<&'a str>,
     /// Asks the kernel who owns the client's socket.
     pub uid: &'a (dyn Fn() -> io::Result<u32> + Sync),
 }
 
 /// Proof that a request was authorized. Only [`Authorizer::authorize`] makes one.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Permit {
-    caller: Caller,
+    principal: Principal,
     permission: Permission,
-    may_read: bool,
+    /// `None` on a public route, for a caller who may not use the others.
+    role: Option<AccessRole>,
+    is_forwarded: bool,
 }
 
+/// Who is at the other end of a connection, and their role or why they have none.
+type Identified = (Principal, Result<AccessRole, ApiError>);
+
 impl Permit {
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
     pub fn caller(&self) -> &Caller {
-        &self.caller
+        &self.principal.caller
+    }
+
+    /// The tasks and machine sets that the caller may know of.
+    pub fn tasks(&self) -> &NamePatterns {
+        &self.principal.tasks
     }
 
     /// The permission that the request's route needs.
@@ -67,91 +67,151 @@ impl Permit {
         self.permission
     }
 
-    /// Whether the caller has [`Permission::Read`]. A public route tells such a caller more.
-    pub fn may_read(&self) -> bool {
-        self.may_read
+    pub fn role(&self) -> Option<AccessRole> {
+        self.role
+    }
+
+    /// Whether another member of the cluster has authorized the request, and sent it on.
+    pub fn is_forwarded(&self) -> bool {
+        self.is_forwarded
+    }
+
+    pub async fn visible_tasks(&self, daemon: &Handle) -> Result<Vec<TaskStatus>, Stopped> {
+        let mut all = daemon.statuses().await?;
+        all.retain(|it| self.tasks().covers_task(&it.task));
+        Ok(all)
+    }
+
+    /// The names of `visible_tasks`, and of the machine sets that the caller may know of.
+    pub async fn visible_names(&self, daemon: &Handle) -> Result<HashSet<String>, Stopped> {
+        let (tasks, config) = (self.visible_tasks(daemon).await?, daemon.engine().await?.config);
+        let sets = config
+            .machine_sets
+            .iter()
+            .map(|it| &it.name)
+            .filter(|it| self.tasks().covers(it, None));
+        Ok(tasks.iter().map(|it| &it.task.name).chain(sets).map(ToString::to_string).collect())
     }
 }
 
 impl Authorizer {
     pub fn new(config: &ApiConfig, cluster: Option<watch::Receiver<Arc<ClusterView>>>) -> Self {
-        let checks_clients = config.tls.as_ref().is_some_and(ServerTls::checks_clients);
-        let (authentication, needs_loopback_host) = match &config.token {
-            Some(token) => (Authentication::Token(TokenHash::of(token)), false),
-            None if checks_clients => (Authentication::Certificate, config.address.is_loopback()),
-            None if config.allow_unauthenticated => {
-                (Authentication::Waived, config.address.is_loopback())
-            }
-            None => (Authentication::LocalUser, true),
-        };
-        Self { authentication, needs_loopback_host, cluster }
+        Self { started: config.clone(), cluster }
     }
 
-    /// Logs each command with its caller, whether it is allowed or refused.
+    /// `api` has the tokens as they are configured now. It names the caller even if it refuses them.
     pub fn authorize(
         &self,
+        api: &ApiConfig,
         permission: Permission,
         request: &AccessRequest,
-    ) -> Result<Permit, ApiError> {
-        let (sender, access) = self.authenticate(permission, request);
-        let decision = site::check(request.headers, self.needs_loopback_host).and_then(|()| {
-            let may_read = access.is_ok();
-            if !matches!(permission, Permission::Public | Permission::MachinePassword) {
-                access?;
-            }
-            let view = self.cluster.as_ref().map(|views| views.borrow().clone());
+    ) -> (Caller, Result<Permit, ApiError>) {
+        let view = self.cluster.as_ref().map(|views| views.borrow().clone());
+        let (sender, role) = match api.has_tokens() {
+            true => by_token(api, request, view.as_deref()),
+            false => self.without_tokens(permission, request),
+        };
+        // Without a token, a `Host` that is not loopback is a site whose name was pointed at loopback.
+        let needs_loopback_host = !api.has_tokens() && self.started.address.is_loopback();
+        let caller = sender.caller.clone();
+        let permit = site::check(request.headers, needs_loopback_host).and_then(|()| {
+            let role = match (permission.role(), role) {
+                (None, role) => role.ok(),
+                (Some(needed), Ok(role)) if role < needed => {
+                    let why = format!(
+                        "this needs the role `{needed}`, and '{}' has `{role}`",
+                        caller.actor()
+                    );
+                    return Err(ApiError::new(ErrorCode::Forbidden, why));
+                }
+                (Some(_), role) => Some(role?),
+            };
             let forwarded = delegation::forwarded_caller(request.headers, view.as_deref())?;
-            Ok(Permit { caller: forwarded.unwrap_or_else(|| sender.clone()), permission, may_read })
+            Ok(Permit {
+                is_forwarded: forwarded.is_some(),
+                principal: forwarded.unwrap_or(sender),
+                permission,
+                role,
+            })
         });
-        if permission.is_command() {
-            log(request, &sender, &decision);
-        }
-        decision
+        (caller, permit)
     }
 
-    /// Who is at the other end of the connection, and whether their credential is enough.
-    fn authenticate(
-        &self,
-        permission: Permission,
-        request: &AccessRequest,
-    ) -> (Caller, Result<(), ApiError>) {
-        let address = request.address;
-        let anonymous = Caller::Anonymous { address };
-        match self.authentication {
-            Authentication::Token(hash) if hash.is_in(request.headers) => {
-                (Caller::Token { address }, Ok(()))
-            }
-            Authentication::Token(_) => {
-                let why = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, \
-                           or set TFSYNC_TOKEN for the command line";
-                (anonymous, Err(ApiError::new(ErrorCode::Unauthenticated, why)))
-            }
-            Authentication::Certificate => (Caller::Certificate { address }, Ok(())),
-            Authentication::LocalUser if permission.is_command() => {
-                let uid = (request.uid)();
-                let access =
-                    users::admit(&uid).map_err(|why| ApiError::new(ErrorCode::Forbidden, why));
-                (uid.map_or(anonymous, |uid| Caller::User { uid, address }), access)
-            }
-            Authentication::LocalUser | Authentication::Waived => (anonymous, Ok(())),
-        }
+    fn without_tokens(&self, permission: Permission, request: &AccessRequest) -> Identified {
+        let (address, anonymous) =
+            (request.address, Caller::Anonymous { address: request.address });
+        let (caller, role) = if self.started.tls.as_ref().is_some_and(ServerTls::checks_clients) {
+            (
+                Caller::Certificate { address, common_name: request.common_name.map(Into::into) },
+                Ok(AccessRole::Admin),
+            )
+        } else if self.started.allow_unauthenticated {
+            (anonymous, Ok(AccessRole::Admin))
+        } else if !self.started.address.is_loopback() {
+            (
+                anonymous,
+                Err(unauthenticated(
+                    "a reload has taken away the last token, and the API still listens on a public address",
+                )),
+            )
+        } else if permission.is_command() {
+            let uid = (request.uid)();
+            let role = users::admit(&uid)
+                .map(|()| AccessRole::Admin)
+                .map_err(|why| ApiError::new(ErrorCode::Forbidden, why));
+            (uid.map_or(anonymous, |uid| Caller::User { uid, address }), role)
+        } else {
+            (anonymous, Ok(AccessRole::Viewer))
+        };
+        (Principal::unlimited(caller), role)
     }
 }
 
-fn log(request: &AccessRequest, sender: &Caller, decision: &Result<Permit, ApiError>) {
-    let AccessRequest { method, uri, .. } = request;
-    let cut = |path: &str| String::from_iter(path.chars().take(MAX_LOGGED_PATH_CHARS));
-    match decision {
-        Ok(Permit { caller, .. }) => {
-            let path = cut(uri.path_and_query().map_or("/", |path| path.as_str()));
-            tracing::info!(%caller, %method, path, "command allowed");
+/// A token that is sent counts alone, whatever certificate comes with it.
+fn by_token(api: &ApiConfig, request: &AccessRequest, cluster: Option<&ClusterView>) -> Identified {
+    let (address, given) = (request.address, bearer(request.headers));
+    let is_shown = |holder: &&TokenHolder| match (&holder.proof, given) {
+        (Proof::File(path), Some(given)) => {
+            read_token(path).is_ok_and(|token| is_token(given, &token))
         }
-        // The query is left out, since a client that is refused may have put its token there.
-        Err(error) => {
-            let (path, code) = (cut(uri.path()), error.code());
-            tracing::info!(caller = %sender, %method, path, %code, "command refused");
+        (Proof::CommonName(name), None) => request.common_name == Some(name),
+        _ => false,
+    };
+    let is_admin = match (&api.token, given) {
+        (Some(token), Some(given)) => is_token(given, token),
+        // Without `api_token`, the members of a cluster have no token in common.
+        (None, None) => delegation::is_from_member(request.headers, cluster),
+        _ => false,
+    };
+    let refuse =
+        |why| (Principal::unlimited(Caller::Anonymous { address }), Err(unauthenticated(why)));
+    match (Vec::from_iter(api.holders.iter().filter(is_shown)).as_slice(), is_admin) {
+        (holders, true) if holders.is_empty() || given.is_none() => {
+            (Principal::unlimited(Caller::Token { address }), Ok(AccessRole::Admin))
         }
+        ([TokenHolder { name, role, tasks, .. }], false) => (
+            Principal {
+                caller: Caller::Holder { name: name.clone(), address },
+                tasks: tasks.clone(),
+            },
+            Ok(*role),
+        ),
+        ([], _) if api.token.is_none() && request.headers.contains_key(delegation::MEMBER_KEY) => {
+            let why = "the sender of this request is not known as a member of the cluster";
+            (
+                Principal::unlimited(Caller::Anonymous { address }),
+                Err(ApiError::new(ErrorCode::UnknownMember, why)),
+            )
+        }
+        ([], _) => refuse(
+            "the token is missing or wrong; send `Authorization: Bearer TOKEN`, or set TFSYNC_TOKEN for the command line",
+        ),
+        _ => refuse("several holders have this token; give each its own"),
     }
+}
+
+fn unauthenticated(why: &str) -> ApiError {
+    ApiError::new(ErrorCode::Unauthenticated, why)
 }
 
 #[cfg(test)]
@@ -172,8 +232,8 @@ mod tests {
     const OTHER_USER: u32 = u32::MAX - 7;
 
     fn config() -> ApiConfig {
-        let (token, tls, allow_unauthenticated) = Default::default();
-        ApiConfig { address: ADDRESS, port: 0, token, tls, allow_unauthenticated }
+        let (token, holders, tls, allow_unauthenticated) = Default::default();
+        ApiConfig { address: ADDRESS, port: 0, token, holders, tls, allow_unauthenticated }
     }
 
     fn with_token() -> ApiConfig {
@@ -190,10 +250,10 @@ mod tests {
         for (name, value) in headers {
             map.insert(*name, HeaderValue::from_static(value));
         }
-        let (method, uri, uid) = (&Method::POST, &Uri::default(), &|| Ok(uid));
-        let request = AccessRequest { method, uri, headers: &map, address: ADDRESS, uid };
-        let permit = authorizer.authorize(permission, &request);
-        permit.map(|permit| permit.caller).map_err(|error| error.code())
+        let request =
+            AccessRequest { headers: &map, address: ADDRESS, common_name: None, uid: &|| Ok(uid) };
+        let (_, permit) = authorizer.authorize(&authorizer.started, permission, &request);
+        permit.map(|permit| permit.principal.caller).map_err(|error| error.code())
     }
 
     #[test]
@@ -201,8 +261,10 @@ mod tests {
         use Permission::{Administer, Approve, MachinePassword, Operate, Public, Read};
         let identity = Identity { cert: "c".into(), key: "k".into() };
         let tls = Some(ServerTls { identity, client_ca: Some("ca".into()), ca: None });
-        let (token, certificate) =
-            (Caller::Token { address: ADDRESS }, Caller::Certificate { address: ADDRESS });
+        let (token, certificate) = (
+            Caller::Token { address: ADDRESS },
+            Caller::Certificate { address: ADDRESS, common_name: None },
+        );
         let root = Caller::User { uid: 0, address: ADDRESS };
         let waived = ApiConfig { allow_unauthenticated: true, ..config() };
         let (anybody, no_token) = (Ok(ANONYMOUS), Err(ErrorCode::Unauthenticated));
@@ -226,6 +288,20 @@ mod tests {
                 assert_eq!(&decision, expected, "{permission:?} of {config:?} by {uid}");
             }
         }
+    }
+
+    #[test]
+    fn a_reload_that_takes_away_the_last_token_does_not_open_a_public_address() {
+        let public = ApiConfig { address: [0, 0, 0, 0].into(), ..with_token() };
+        let request = AccessRequest {
+            headers: &HeaderMap::new(),
+            address: ADDRESS,
+            common_name: None,
+            uid: &|| Ok(0),
+        };
+        let (_, permit) =
+            Authorizer::new(&public, None).authorize(&config(), Permission::Read, &request);
+        assert_eq!(permit.err().map(|it| it.code()), Some(ErrorCode::Unauthenticated));
     }
 
     #[test]

@@ -11,19 +11,13 @@ use crate::task::Secret;
 /// Every machine's password is at least this long.
 const MIN_PASSWORD_BYTES: usize = 32;
 
-/// The API's token. Hashes are compared, so that the time taken does not reveal the token's length.
-#[derive(Clone, Copy)]
-pub struct TokenHash([u8; 32]);
+pub fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    credentials(headers, "Bearer")
+}
 
-impl TokenHash {
-    pub fn of(token: &Secret) -> Self {
-        Self(Sha256::digest(token.expose()).into())
-    }
-
-    pub fn is_in(&self, headers: &HeaderMap) -> bool {
-        let token = credentials(headers, "Bearer");
-        token.is_some_and(|token| Sha256::digest(token)[..].ct_eq(&self.0[..]).into())
-    }
+/// Hashes are compared, so that the time taken does not reveal the token's length.
+pub fn is_token(given: &[u8], token: &Secret) -> bool {
+    Sha256::digest(given)[..].ct_eq(&Sha256::digest(token.expose())[..]).into()
 }
 
 /// A machine's password, sent as a Bearer token or by Basic authentication.
@@ -32,7 +26,7 @@ pub fn password(headers: &HeaderMap) -> Option<String> {
         let pair = BASE64_STANDARD.decode(credentials(headers, "Basic")?).ok()?;
         Some(pair.splitn(2, |byte| *byte == b':').nth(1)?.to_vec())
     };
-    let bytes = credentials(headers, "Bearer").map(<[u8]>::to_vec).or_else(basic)?;
+    let bytes = bearer(headers).map(<[u8]>::to_vec).or_else(basic)?;
     String::from_utf8(bytes).ok().filter(|password| password.len() >= MIN_PASSWORD_BYTES)
 }
 

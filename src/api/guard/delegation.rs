@@ -5,24 +5,28 @@
 
 use axum::http::HeaderMap;
 
+use super::principal::Principal;
 use crate::api::error::ApiError;
 use crate::api::error_code::ErrorCode;
 use crate::cluster::ClusterView;
-use crate::task::Caller;
 
 /// The header that holds the original caller, as JSON.
 pub const CALLER: &str = "tfsync-caller";
 /// The header that holds the forwarding member's key.
 pub const MEMBER_KEY: &str = "tfsync-member-key";
 
+pub fn is_from_member(headers: &HeaderMap, cluster: Option<&ClusterView>) -> bool {
+    let key = headers.get(MEMBER_KEY).and_then(|key| key.to_str().ok());
+    cluster.zip(key).is_some_and(|(cluster, key)| cluster.has_member_with_key(key))
+}
+
 /// `None` if the request names no caller. One that does, and is not from a member, is refused.
 pub fn forwarded_caller(
     headers: &HeaderMap,
     cluster: Option<&ClusterView>,
-) -> Result<Option<Caller>, ApiError> {
+) -> Result<Option<Principal>, ApiError> {
     let Some(caller) = headers.get(CALLER) else { return Ok(None) };
-    let key = headers.get(MEMBER_KEY).and_then(|key| key.to_str().ok());
-    if !cluster.zip(key).is_some_and(|(cluster, key)| cluster.has_member_with_key(key)) {
+    if !is_from_member(headers, cluster) {
         let why = format!("only a member of the cluster may send the header `{CALLER}`");
         return Err(ApiError::new(ErrorCode::UnknownMember, why));
     }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::AccessRole;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Permission {
@@ -13,13 +15,24 @@ pub enum Permission {
     Read,
     /// To run, sync, inspect, cancel, enable and disable a task.
     Operate,
-    /// To approve and reject holds.
+    /// To approve and reject holds, restore a state, and begin and lift freezes.
     Approve,
-    /// To create and delete tasks, change machines and reload.
+    /// To create and delete tasks, change machines, reload and read the audit trail.
     Administer,
 }
 
 impl Permission {
+    /// The least role that has it; `None` if it needs none.
+    pub fn role(self) -> Option<AccessRole> {
+        match self {
+            Self::Public | Self::MachinePassword => None,
+            Self::Read => Some(AccessRole::Viewer),
+            Self::Operate => Some(AccessRole::Operator),
+            Self::Approve => Some(AccessRole::Approver),
+            Self::Administer => Some(AccessRole::Admin),
+        }
+    }
+
     /// Whether the route lets a client change something or start a plan.
     pub fn is_command(self) -> bool {
         matches!(self, Self::Operate | Self::Approve | Self::Administer)

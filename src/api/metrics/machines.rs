@@ -47,6 +47,7 @@ pub fn describe(registry: &mut Registry, view: &FleetView) {
     });
     for (name, help, kind) in [
         ("machine_set_held", "1 if a change waits for a person", ConditionType::Held),
+        ("machine_set_frozen", "1 if a freeze governs it", ConditionType::Frozen),
         ("machine_set_stale", "1 if its catalog cannot answer", ConditionType::Stale),
         (
             "machine_set_failing",

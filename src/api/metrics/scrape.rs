@@ -1,5 +1,7 @@
 //! The route, and the gauges of tasks, catalogs and the cluster.
 
+use std::collections::HashSet;
+
 use axum::Extension;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -14,6 +16,7 @@ use crate::api::cluster::TaskScope;
 use crate::api::conditions::{self, ConditionType};
 use crate::api::error::ApiError;
 use crate::api::error_code::ErrorCode;
+use crate::api::guard::Permit;
 use crate::cluster::ClusterView;
 use crate::engine::Phase;
 use crate::engine::daemon::{CatalogStatus, Handle, TaskStatus};
@@ -31,15 +34,18 @@ pub async fn show(
     daemon: Handle,
     scope: TaskScope,
     fleet: Fleet,
+    permit: Permit,
     Extension(totals): Extension<Totals>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (tasks, catalogs) = (own_tasks(&daemon).await?, daemon.catalogs().await?);
+    let (mut tasks, catalogs) =
+        (own_tasks(&daemon).await?, fleet.add_staleness(daemon.catalogs().await?));
     totals.keep_only(&tasks);
+    tasks.retain(|it| permit.tasks().covers_task(&it.task));
     let mut registry = Registry::with_prefix("tfsync");
     totals.register(&mut registry);
     describe_tasks(&mut registry, &tasks);
-    let orphans = daemon
-        .statuses()
+    let orphans = permit
+        .visible_tasks(&daemon)
         .await?
         .iter()
         .filter(|it| it.orphan.is_some() || it.departure.is_some())
@@ -50,7 +56,12 @@ pub async fn show(
         gauge(orphans),
     );
     describe_catalogs(&mut registry, &catalogs);
-    if let Some(view) = fleet.view().ok().filter(|view| !view.sets.is_empty()) {
+    if let Some(view) = fleet
+        .view()
+        .ok()
+        .map(|it| it.limited_to(permit.tasks()))
+        .filter(|view| !view.sets.is_empty())
+    {
         machines::describe(&mut registry, &view);
     }
     if let Some(view) = scope.view() {
@@ -59,7 +70,20 @@ pub async fn show(
 
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|error| ApiError::new(ErrorCode::Failed, error))?;
-    Ok(([(CONTENT_TYPE, OPENMETRICS)], text))
+    Ok((
+        [(CONTENT_TYPE, OPENMETRICS)],
+        if permit.tasks().is_all() { text } else { only_of(&tasks, &text) },
+    ))
+}
+
+/// The totals are counted for all tasks together, and cannot be taken apart before they are text.
+fn only_of(tasks: &[TaskStatus], text: &str) -> String {
+    let names = HashSet::<_>::from_iter(tasks.iter().map(|it| it.task.name.as_str()));
+    let task_of =
+        |line| str::split_once(line, "task=\"").and_then(|(_, rest)| rest.split('"').next());
+    text.split_inclusive('\n')
+        .filter(|line| task_of(line).is_none_or(|name| names.contains(name)))
+        .collect()
 }
 
 fn describe_tasks(registry: &mut Registry, tasks: &[TaskStatus]) {
@@ -86,6 +110,7 @@ fn describe_tasks(registry: &mut Registry, tasks: &[TaskStatus]) {
         ("task_held", "1 if a plan waits for a person", ConditionType::Held),
         ("task_rejected", "1 if its last plan was rejected", ConditionType::Rejected),
         ("task_drifted", "1 if drift was found and not repaired", ConditionType::Drifted),
+        ("task_frozen", "1 if a freeze governs it", ConditionType::Frozen),
         ("task_stale", "1 if a catalog cannot answer for it", ConditionType::Stale),
     ] {
         let values = conditions.iter().map(|all| i64::from(conditions::has(all, kind)));

@@ -8,7 +8,6 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::operands::Target;
 use crate::api::ErrorCode;
 use crate::cli::client::{ApiClient, ClientError, ConnectionFlags};
 use crate::cli::dialogue::{ApprovalFlags, Problem, UnableTo, connect, detail, heading};
@@ -51,8 +50,11 @@ pub async fn create(
     }
 }
 
-pub async fn enable(target: &Target, approval: ApprovalFlags) -> Result<(), Problem> {
-    let (name, client) = &target.open()?;
+pub async fn enable(
+    client: &ApiClient,
+    name: &TaskName,
+    approval: ApprovalFlags,
+) -> Result<(), Problem> {
     let (path, body) = (format!("/v1/tasks/{name}"), json!({"enabled": true}));
     let change = PlannedCall { client, name, method: Method::PATCH, path, body };
     let action = format!("enable '{name}'");
@@ -76,8 +78,7 @@ pub async fn enable(target: &Target, approval: ApprovalFlags) -> Result<(), Prob
     Ok(())
 }
 
-pub async fn disable(target: &Target) -> Result<(), Problem> {
-    let (name, client) = target.open()?;
+pub async fn disable(client: &ApiClient, name: &TaskName) -> Result<(), Problem> {
     heading(&format!("Waiting to disable '{name}'...\n"));
     let (path, body) = (format!("/v1/tasks/{name}"), json!({"enabled": false}));
     client.call(Method::PATCH, &path, Some(&body)).await.unable_to(format!("disable '{name}'"))?;
@@ -85,8 +86,11 @@ pub async fn disable(target: &Target) -> Result<(), Problem> {
     Ok(())
 }
 
-pub async fn delete(target: &Target, approval: ApprovalFlags) -> Result<(), Problem> {
-    let (name, client) = target.open()?;
+pub async fn delete(
+    client: &ApiClient,
+    name: &TaskName,
+    approval: ApprovalFlags,
+) -> Result<(), Problem> {
     let kept = "Its infrastructure and its Terraform state stay. A run in progress ends first.";
     if !approval.ask(&format!("Do you want to delete '{name}'?"), kept)? {
         heading(&format!("Cancelled deleting task '{name}'"));
@@ -99,8 +103,11 @@ pub async fn delete(target: &Target, approval: ApprovalFlags) -> Result<(), Prob
     Ok(())
 }
 
-pub async fn destroy(target: &Target, approval: ApprovalFlags) -> Result<(), Problem> {
-    let (name, client) = &target.open()?;
+pub async fn destroy(
+    client: &ApiClient,
+    name: &TaskName,
+    approval: ApprovalFlags,
+) -> Result<(), Problem> {
     let path = format!("/v1/tasks/{name}?destroy=true");
     let change = PlannedCall { client, name, method: Method::DELETE, path, body: Value::Null };
     loop {

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use self::operands::{HoldArgs, Target};
+use self::operands::{Eligible, HoldArgs, Target, Targets, one_by_one};
 use super::client::ConnectionFlags;
 use super::dialogue::{ApprovalFlags, Problem, Viewer};
 use super::exit::Code;
 use super::flags::{GoSwitch, Ignored};
 use super::hold;
-use crate::task::TaskName;
+use crate::task::{NamePattern, TaskName};
 
 #[derive(Subcommand)]
 pub enum TaskCommand {
@@ -55,35 +55,24 @@ pub enum TaskCommand {
     List(Viewer),
     /// Show how each task is doing, or one task and its runs
     Status {
+        /// Names of tasks, or patterns with * [default: all]
         #[arg(value_name = "TASK")]
-        name: Option<TaskName>,
+        patterns: Vec<NamePattern>,
         #[command(flatten)]
         viewer: Viewer,
     },
     /// Apply a task now, and wait for the result
-    Run {
-        #[arg(value_name = "TASK")]
-        name: TaskName,
-        #[command(flatten)]
-        viewer: Viewer,
-    },
+    Run(Targets),
     /// Wait until the catalog as it is now has been applied
     Sync {
-        #[arg(value_name = "TASK", required = true)]
-        names: Vec<TaskName>,
         /// Answer for the instances of this service alone
         #[arg(long, value_name = "NAME")]
         service: Option<String>,
         #[command(flatten)]
-        viewer: Viewer,
+        targets: Targets,
     },
     /// Interrupt a task's run, which is then retried
-    Cancel {
-        #[arg(value_name = "TASK")]
-        name: TaskName,
-        #[command(flatten)]
-        viewer: Viewer,
-    },
+    Cancel(Targets),
     /// Show why a task is held and its plan, then apply exactly that
     Approve {
         #[command(flatten)]
@@ -95,8 +84,9 @@ pub enum TaskCommand {
     Reject(HoldArgs),
     /// Put this machine's copy in the place of a state that is gone or older, and run the task
     Restore {
+        /// Names of tasks, or patterns with *
         #[arg(value_name = "TASK", required_unless_present = "all")]
-        names: Vec<TaskName>,
+        names: Vec<NamePattern>,
         /// Every task whose state is damaged, and has a good copy
         #[arg(long, switch = false, conflicts_with = "names")]
         all: bool,
@@ -133,27 +123,53 @@ impl TaskCommand {
                 ignored.warn();
                 change::create(task_file.as_deref(), approval, &connection).await
             }
-            Self::Enable { approval, target } => change::enable(&target, approval).await,
-            Self::Disable(target) => change::disable(&target).await,
-            Self::Delete { destroy: false, approval, target } => {
-                change::delete(&target, approval).await
+            Self::Enable { approval, target } => {
+                let (names, client) = target.open().await?;
+                one_by_one(&names, "enable", async |name| {
+                    change::enable(&client, name, approval).await
+                })
+                .await
             }
-            Self::Delete { destroy: true, approval, target } => {
-                change::destroy(&target, approval).await
+            Self::Disable(target) => {
+                let (names, client) = target.open().await?;
+                one_by_one(&names, "disable", async |name| change::disable(&client, name).await)
+                    .await
             }
-            Self::Sync { names, service, viewer } => {
-                steer::sync(&names, service.as_deref(), &viewer).await
+            Self::Delete { destroy, approval, target } => {
+                let (names, client) = target.open().await?;
+                let delete = async |name: &TaskName| match destroy {
+                    true => change::destroy(&client, name, approval).await,
+                    false => change::delete(&client, name, approval).await,
+                };
+                one_by_one(&names, "delete", delete).await
             }
+            Self::Sync { service, targets } => steer::sync(&targets, service).await,
             Self::Restore { names, all, viewer } => steer::restore(names, all, &viewer).await,
-            Self::Cancel { name, viewer } => steer::cancel(&name, &viewer).await,
-            Self::Approve { approval, hold: HoldArgs { name, id, viewer } } => {
-                hold::approve::<steer::Waiting>(&name, id.as_deref(), approval, &viewer).await
+            Self::Cancel(targets) => steer::cancel(&targets).await,
+            Self::Approve { approval, hold: HoldArgs { targets, id } } => {
+                let (names, _) = targets.open(Eligible::HeldOrRetaining).await?;
+                let approve = async |name: &TaskName| {
+                    hold::approve::<steer::Waiting>(name, id.as_deref(), approval, &targets.viewer)
+                        .await
+                };
+                one_by_one(&names, "approve", approve).await
             }
-            Self::Reject(hold) => steer::reject(&hold).await,
+            Self::Reject(HoldArgs { targets, id }) => {
+                let (names, client) = targets.open(Eligible::Held).await?;
+                one_by_one(&names, "reject", async |name| {
+                    steer::reject(&client, name, id.as_deref(), &targets.viewer).await
+                })
+                .await
+            }
             Self::List(viewer) => view::list(&viewer).await,
-            Self::Status { name: None, viewer } => view::statuses(&viewer).await,
-            Self::Status { name: Some(name), viewer } => view::status(&name, &viewer).await,
-            Self::Run { name, viewer } => view::run(&name, &viewer).await,
+            Self::Status { patterns, viewer } => match &patterns[..] {
+                [pattern] if let Some(name) = pattern.name() => view::status(&name, &viewer).await,
+                _ => view::statuses(&patterns, &viewer).await,
+            },
+            Self::Run(targets) => match targets.only() {
+                Some(name) => view::run(&name, &targets.viewer).await,
+                None => steer::run(&targets).await,
+            },
             Self::Logs { name, run, viewer } => view::logs(&name, run.as_deref(), &viewer).await,
         }
     }

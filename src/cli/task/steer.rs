@@ -1,20 +1,19 @@
-//! `task sync`, `restore`, `cancel`, `reject`, and the hold that `task approve` shows.
+//! `task sync`, `run`, `restore`, `cancel`, `reject`, and the hold that `task approve` shows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::operands::HoldArgs;
+use super::operands::{Eligible, Targets, expand};
 use crate::api::{ErrorCode, HoldSummary, RetentionSummary, Status};
-use crate::cli::client::{ApiClient, ClientError};
+use crate::cli::client::{ApiClient, ClientError, query};
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::hold::Approvable;
 use crate::cli::output::{self, say};
-use crate::task::TaskName;
+use crate::task::{NamePattern, TaskName};
 
 /// Each request keeps one of the daemon's connections open, and their number is limited.
 const REQUESTS_AT_ONCE: usize = 32;
@@ -75,26 +74,45 @@ struct BulkCommand {
     optional: BTreeSet<TaskName>,
 }
 
-pub async fn sync(
-    names: &[TaskName],
-    service: Option<&str>,
-    viewer: &Viewer,
-) -> Result<(), Problem> {
-    let query = service.map(|it| format!("?service={}", utf8_percent_encode(it, NON_ALPHANUMERIC)));
-    let command = BulkCommand {
-        verb: "sync",
-        query: query.unwrap_or_default(),
-        key: "synced",
-        success: "is in sync",
-        optional: BTreeSet::new(),
-    };
-    for_each_task(&connect(&viewer.connection)?, command, names, viewer).await
+impl BulkCommand {
+    fn new(verb: &'static str, key: &'static str, success: &'static str) -> Self {
+        Self { verb, query: String::new(), key, success, optional: BTreeSet::new() }
+    }
 }
 
-pub async fn restore(mut names: Vec<TaskName>, all: bool, viewer: &Viewer) -> Result<(), Problem> {
+pub async fn sync(targets: &Targets, service: Option<String>) -> Result<(), Problem> {
+    let (names, client) = targets.open(Eligible::EnabledFamilies).await?;
+    let query =
+        service.map(|it| format!("?{}", query([("service", Some(it))]))).unwrap_or_default();
+    for_each_task(
+        &client,
+        BulkCommand { query, ..BulkCommand::new("sync", "synced", "is in sync") },
+        &names,
+        &targets.viewer,
+    )
+    .await
+}
+
+pub async fn run(targets: &Targets) -> Result<(), Problem> {
+    let (names, client) = targets.open(Eligible::EnabledFamilies).await?;
+    for_each_task(
+        &client,
+        BulkCommand::new("run", "applied", "is applied"),
+        &names,
+        &targets.viewer,
+    )
+    .await
+}
+
+pub async fn restore(
+    patterns: Vec<NamePattern>,
+    all: bool,
+    viewer: &Viewer,
+) -> Result<(), Problem> {
     let client = &connect(&viewer.connection)?;
-    let mut unheld = BTreeSet::new();
-    if all {
+    let (mut names, mut unheld) =
+        (expand(client, &patterns, Eligible::All).await?, BTreeSet::new());
+    if all || patterns.iter().any(|it| it.name().is_none()) {
         let answer = client.get("/v1/status/tasks").await.unable_to("get the status")?;
         let statuses =
             BTreeMap::<TaskName, Status>::deserialize(&answer).unable_to("get the status")?;
@@ -103,15 +121,12 @@ pub async fn restore(mut names: Vec<TaskName>, all: bool, viewer: &Viewer) -> Re
             if !status.hold.is_some_and(|hold| hold.can_restore) {
                 unheld.insert(name.clone());
             }
-            names.push(name);
+            names.extend(all.then_some(name));
         }
     }
     let command = BulkCommand {
-        verb: "restore",
-        query: String::new(),
-        key: "restored",
-        success: "has its state back",
         optional: unheld,
+        ..BulkCommand::new("restore", "restored", "has its state back")
     };
     for_each_task(client, command, &names, viewer).await
 }
@@ -161,21 +176,36 @@ async fn for_each_task(
     }
 }
 
-pub async fn cancel(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
-    let answer = post(&connect(&viewer.connection)?, name, "cancel", None).await;
+pub async fn cancel(targets: &Targets) -> Result<(), Problem> {
+    let ((names, client), viewer) = (targets.open(Eligible::Running).await?, &targets.viewer);
+    let Some(name) = targets.only() else {
+        return for_each_task(
+            &client,
+            BulkCommand::new("cancel", "cancelled", "is being interrupted"),
+            &names,
+            viewer,
+        )
+        .await;
+    };
+    let answer = post(&client, &name, "cancel", None).await;
     let answer = answer.unable_to(format!("cancel '{name}'"))?;
     viewer
         .show(&answer, &format!("The run of '{name}' is being interrupted, and will be retried."));
     Ok(())
 }
 
-pub async fn reject(HoldArgs { name, id, viewer }: &HoldArgs) -> Result<(), Problem> {
-    let (client, action) = (connect(&viewer.connection)?, format!("reject '{name}'"));
+pub async fn reject(
+    client: &ApiClient,
+    name: &TaskName,
+    id: Option<&str>,
+    viewer: &Viewer,
+) -> Result<(), Problem> {
+    let action = format!("reject '{name}'");
     let id = match id {
-        Some(id) => id.clone(),
-        None => Waiting::current(&client, name, &action).await?.id().to_owned(),
+        Some(id) => id.to_owned(),
+        None => Waiting::current(client, name, &action).await?.id().to_owned(),
     };
-    let answer = post(&client, name, "reject", Some(&id)).await.unable_to(&action)?;
+    let answer = post(client, name, "reject", Some(&id)).await.unable_to(&action)?;
     viewer.show(&answer, &format!("Hold {id} of '{name}' is rejected; nothing was applied."));
     Ok(())
 }

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use reqwest::Method;
 use serde::Deserialize;
 
-use crate::api::{ConditionType, RetentionSummary, Status};
+use crate::api::{ConditionType, FrozenSummary, RetentionSummary, Status};
 use crate::cli::client::ApiClient;
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::output::{cell, condition_note, note, table, time};
-use crate::task::{Outcome, Run, TaskName};
+use crate::task::{NamePattern, Outcome, Run, TaskName};
 
 /// How much of a run's ID a table shows.
 const SHORT_ID: usize = 8;
@@ -40,9 +40,16 @@ pub async fn list(viewer: &Viewer) -> Result<(), Problem> {
     Ok(())
 }
 
-pub async fn statuses(viewer: &Viewer) -> Result<(), Problem> {
+pub async fn statuses(patterns: &[NamePattern], viewer: &Viewer) -> Result<(), Problem> {
     let client = connect(&viewer.connection)?;
-    let answer = client.get("/v1/status/tasks?include=events").await.unable_to("get the status")?;
+    let mut answer =
+        client.get("/v1/status/tasks?include=events").await.unable_to("get the status")?;
+    if let Some(all) = answer.as_object_mut().filter(|_| !patterns.is_empty()) {
+        all.retain(|name, _| patterns.iter().any(|it| it.matches(name)));
+        if let Some(unknown) = patterns.iter().find(|it| !all.keys().any(|name| it.matches(name))) {
+            return Err("No task matches it.").unable_to(format!("find '{}'", unknown.as_str()));
+        }
+    }
     let statuses = Statuses::deserialize(&answer).unable_to("get the status")?;
     viewer.show(&answer, &status_table(statuses.values()));
     Ok(())
@@ -66,6 +73,7 @@ pub async fn status(name: &TaskName, viewer: &Viewer) -> Result<(), Problem> {
     parts.extend(
         task.retained.map(|it| format!("{}\n\nThe reason: {}.", retained_list(&it), it.reason)),
     );
+    parts.extend(task.frozen.as_ref().map(waiting_list));
     if let Some(drift) = task.drift {
         let plan = drift.plan.unwrap_or_default();
         parts.push(format!(
@@ -102,6 +110,31 @@ pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<
     let summary = run_table(std::slice::from_ref(run));
     viewer.show(&answer, format!("{summary}\n\n{}", output.unwrap_or_default()).trim_end());
     Ok(())
+}
+
+fn waiting_list(FrozenSummary { freeze, waiting, obstacle, .. }: &FrozenSummary) -> String {
+    let mut rows = Vec::new();
+    for (variable, diff) in &waiting.0 {
+        for (change, keys) in
+            [("add", &diff.added), ("remove", &diff.removed), ("change", &diff.changed)]
+        {
+            let more = (keys.count > keys.keys.len())
+                .then(|| format!("and {} more", keys.count - keys.keys.len()));
+            rows.extend(
+                keys.keys
+                    .iter()
+                    .cloned()
+                    .chain(more)
+                    .map(|key| [change.to_owned(), variable.clone(), key]),
+            );
+        }
+    }
+    let mut text = format!("Freeze {}: {}", freeze.id, freeze.describe());
+    text.extend(obstacle.as_ref().map(|why| format!("\nRemovals wait too, since {why}.")));
+    text.extend(
+        (!rows.is_empty()).then(|| format!("\n\n{}", table(["WAITING", "IN", "KEY"], rows))),
+    );
+    text
 }
 
 pub fn retained_list(retained: &RetentionSummary) -> String {
@@ -187,7 +220,8 @@ fn run_table(runs: &[Run]) -> String {
             _ => word.to_string(),
         };
         let took = format!("{:.1}s", run.duration().as_secs_f64());
-        [id, time(run.start_time), run.trigger.to_string(), took, result]
+        let by = run.actor.as_ref().map(|actor| format!(" by {actor}")).unwrap_or_default();
+        [id, time(run.start_time), format!("{}{by}", run.trigger), took, result]
     });
     table(["RUN", "STARTED", "TRIGGER", "TIME", "RESULT"], rows)
 }

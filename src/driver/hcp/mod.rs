@@ -61,7 +61,7 @@ impl Hcp {
 
     /// The token is read afresh for each piece of work, so that it can be rotated.
     async fn api(&self, lease: &Lease) -> Result<HcpApi<'_>, DriverError> {
-        let token = self.secrets.evaluate(&self.config.token).await;
+        let token = self.secrets.evaluate(&self.config.token, "the driver's `token`").await;
         let token = token.map_err(|error| DriverError::Service(error.to_string()))?;
         if token.expose().is_empty() {
             return Err(DriverError::Service("the driver's `token` is empty".to_owned()));

@@ -6,14 +6,17 @@
 //! nothing without an `Admitted`, which only this module can make.
 
 mod assessment;
+mod freeze;
 
 use std::sync::Arc;
 
 use self::assessment::ways_out_of_sharing;
 pub use self::assessment::{Assessment, StateEvidence, StateFault, Suspicion, assess};
+pub use self::freeze::InputChange;
 use crate::driver::Consent;
 use crate::task::{
-    Applied, Changes, Digest, Hold, HookEvent, Inputs, Plan, Skipped, Task, TaskName, Trigger,
+    Applied, Changes, Digest, Freeze, Hold, HookEvent, Inputs, Plan, Skipped, Task, TaskName,
+    Trigger,
 };
 use crate::words;
 
@@ -37,6 +40,8 @@ pub struct Candidate<'a> {
     /// The plan of the task as it is now with the inputs of its last apply, which shows what an
     /// edit alone would do. It is `Some(None)` if those inputs are not on record.
     pub plan_of_edit: Option<Option<&'a Plan>>,
+    pub freeze: Option<&'a Freeze>,
+    pub input_change: Option<InputChange>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +75,7 @@ pub enum Evidence {
     /// A saved plan of which only the resources that it creates must be known. Nothing can hold it.
     Creations,
     PlanOfEdit,
+    InputChange,
 }
 
 #[derive(Debug)]
@@ -80,6 +86,8 @@ pub enum Deferral {
     Rejected,
     /// In a cluster, this member's lease on the task has run out.
     LeaseExpired,
+    /// With the reason why removals wait too, if the freeze allows them.
+    Frozen(Box<Freeze>, Option<&'static str>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -132,6 +140,9 @@ pub fn admit<'a>(run: &Candidate<'a>) -> Admission<'a> {
     }
     if let Some(deferral) = run.standing_hold() {
         return Admission::Defer(deferral);
+    }
+    if let Some(verdict) = run.freeze_verdict() {
+        return verdict;
     }
     let Some(state) = run.state else { return Admission::Needs(Evidence::State) };
     match run.operation {

@@ -43,6 +43,8 @@ impl Situation {
             state: Some(&SOUND),
             plan: None,
             plan_of_edit: None,
+            freeze: None,
+            input_change: None,
         }
     }
 }
@@ -58,6 +60,8 @@ fn decision(candidate: Candidate) -> String {
         Admission::Allow(Admitted(mode)) => format!("Allow({mode:?})"),
         Admission::Defer(Deferral::Held(_)) => "Defer(Held)".to_owned(),
         Admission::Deny(Denial::Disabled(_)) => "Deny(Disabled)".to_owned(),
+        Admission::Defer(Deferral::Frozen(_, None)) => "Frozen".to_owned(),
+        Admission::Defer(Deferral::Frozen(..)) => "Frozen, and says why".to_owned(),
         Admission::Hold(_) => "Hold".to_owned(),
         other => format!("{other:?}"),
     }
@@ -177,5 +181,51 @@ fn nothing_is_applied_without_the_lease_and_a_disabled_task_is_only_destroyed() 
         let operations = [Operation::Converge(Trigger::Request), approve, Operation::Destroy];
         let runs = operations.map(|it| Candidate { has_lease: !enabled, ..held.candidate(it) });
         assert_eq!(runs.map(decision), expected);
+    }
+}
+
+#[test]
+fn a_freeze_lets_through_only_a_run_that_is_shown_to_be_a_removal_alone() {
+    let freeze = |allow: &[&str]| -> Freeze {
+        let time = Timestamp::UNIX_EPOCH;
+        serde_json::from_value(json!({ "id": "", "tasks": ["*"], "allow": allow, "reason": "", "since": time, "until": time })).unwrap()
+    };
+    let (full, lenient, plain) = (freeze(&[]), freeze(&["removals"]), Situation::with(json!({})));
+    let removal = |operation, freeze| Candidate {
+        freeze: Some(freeze),
+        input_change: Some(InputChange::Removal),
+        ..plain.candidate(operation)
+    };
+    for (operation, freeze) in
+        [(CHANGE, &full), (Operation::Destroy, &lenient), (Operation::Replay, &lenient)]
+    {
+        assert_eq!(decision(removal(operation, freeze)), "Frozen");
+    }
+    let (run, nothing, deletion) = (removal(CHANGE, &lenient), plan(0), plan(1));
+    let update = Plan { changes: Changes { change: 1, ..Changes::default() }, ..plan(1) };
+    let edited = Assessment {
+        suspicion: Some(Suspicion::Edit { parts: "module".into(), asks_less: false }),
+        ..SOUND.clone()
+    };
+    for (candidate, expected) in [
+        (Candidate { input_change: Some(InputChange::Other), ..run }, "Frozen"),
+        (Candidate { state: Some(&edited), plan: Some(&deletion), ..run }, "Frozen, and says why"),
+        (run, "Needs(Plan)"),
+        (Candidate { plan: Some(&deletion), ..run }, "Allow(Guards)"),
+        (Candidate { plan: Some(&update), ..run }, "Needs(PlanOfEdit)"),
+        (
+            Candidate { plan: Some(&update), plan_of_edit: Some(Some(&nothing)), ..run },
+            "Allow(Guards)",
+        ),
+        (
+            Candidate { plan: Some(&update), plan_of_edit: Some(Some(&update)), ..run },
+            "Frozen, and says why",
+        ),
+        (
+            Candidate { plan: Some(&update), plan_of_edit: Some(None), ..run },
+            "Frozen, and says why",
+        ),
+    ] {
+        assert_eq!(decision(candidate), expected);
     }
 }

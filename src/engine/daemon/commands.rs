@@ -42,6 +42,8 @@ pub enum CommandError {
     /// The command was taken up, but a hold or a rejection keeps its run from applying.
     #[error("{0}")]
     Unapplied(String),
+    #[error("{0}")]
+    Frozen(String),
     /// Nothing has been changed, so it can be asked again of the task's owner.
     #[error("task '{0}' is not with this member of the cluster; try again")]
     Elsewhere(TaskName),
@@ -358,6 +360,9 @@ pub(super) fn succeeded(name: &TaskName, run: &Run) -> Result<(), CommandError> 
     match (&run.outcome, run.error()) {
         (_, None) => Ok(()),
         (Outcome::Failed { .. }, Some(error)) => Err(CommandError::Failed(error)),
+        (Outcome::Frozen { .. }, Some(why)) => {
+            Err(CommandError::Frozen(format!("task '{name}' is {why}")))
+        }
         (_, Some(why)) => Err(CommandError::Unapplied(format!("task '{name}' is {why}"))),
     }
 }

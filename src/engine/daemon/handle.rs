@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, Semaphore, broadcast, mpsc, oneshot, watch};
 
 use super::live::Live;
 use super::{Daemon, Forwarder, Message, TaskStatus};
+use crate::config::Config;
 use crate::engine::Phase;
 use crate::engine::registry::TaskLife;
 use crate::task::{Caller, Run, Stale, TaskName};
@@ -25,7 +26,7 @@ pub struct Handle {
     pub(super) edits: Arc<Mutex<()>>,
     /// Touched whenever a status may have changed.
     pub(super) activity: watch::Sender<()>,
-    pub(super) reloads: watch::Sender<()>,
+    pub(super) reloads: watch::Sender<Arc<Config>>,
     pub(super) ended_runs: broadcast::Sender<EndedRun>,
 }
 
@@ -42,6 +43,8 @@ pub struct CatalogStatus {
     pub name: String,
     /// The staleness of whichever of its queries has been stale the longest.
     pub stale: Option<Stale>,
+    /// The names of the enabled tasks that it cannot answer for, and of their parents.
+    pub stale_for: Vec<TaskName>,
 }
 
 /// How far a listener may fall behind before it misses runs.
@@ -52,11 +55,13 @@ const ENDED_RUNS: usize = 1024;
 pub struct Stopped;
 
 impl Handle {
-    pub(super) fn new(inspections: usize) -> (Self, mpsc::UnboundedReceiver<Message>) {
+    pub(super) fn new(config: Arc<Config>) -> (Self, mpsc::UnboundedReceiver<Message>) {
         let (inbox, receiver) = mpsc::unbounded_channel();
-        let inspections = Arc::new(Semaphore::new(inspections.min(Semaphore::MAX_PERMITS)));
+        let inspections =
+            Arc::new(Semaphore::new(config.max_parallel_tasks.min(Semaphore::MAX_PERMITS)));
         let (activity, ended_runs) = (watch::Sender::new(()), broadcast::Sender::new(ENDED_RUNS));
-        let (caller, forwarder, edits, reloads) = Default::default();
+        let ((caller, forwarder, edits), reloads) =
+            (Default::default(), watch::Sender::new(config));
         (
             Self { inbox, caller, forwarder, inspections, edits, activity, reloads, ended_runs },
             receiver,
@@ -76,8 +81,8 @@ impl Handle {
         self.activity.subscribe()
     }
 
-    /// Wakes whenever the configuration has been read again.
-    pub fn reloads(&self) -> watch::Receiver<()> {
+    /// Has the configuration, and wakes whenever that has been read again.
+    pub fn reloads(&self) -> watch::Receiver<Arc<Config>> {
         self.reloads.subscribe()
     }
 
@@ -94,7 +99,19 @@ impl Handle {
         self.ask(|daemon| {
             let status = |name: &String| {
                 let stale = daemon.tasks.values().flat_map(|live| live.pipeline.stale_in(name));
-                CatalogStatus { name: name.clone(), stale: stale.min_by_key(|stale| stale.since) }
+                let is_stale = |live: &&Live| {
+                    live.task.enabled && live.pipeline.stale_in(name).next().is_some()
+                };
+                let tasks = daemon.tasks.values().filter(is_stale).map(|live| &live.task);
+                let stale_for = tasks
+                    .flat_map(|it| it.parent().into_iter().chain([&it.name]))
+                    .cloned()
+                    .collect();
+                CatalogStatus {
+                    name: name.clone(),
+                    stale: stale.min_by_key(|stale| stale.since),
+                    stale_for,
+                }
             };
             daemon.engine.config.catalogs.keys().map(status).collect()
         })
@@ -125,7 +142,13 @@ impl Handle {
         &self,
         action: impl FnOnce(&mut Daemon) + Send + 'static,
     ) -> Result<(), Stopped> {
-        self.inbox.send(Box::new(action)).map_err(|_| Stopped)
+        let caller = self.caller.clone();
+        let in_their_name = |daemon: &mut Daemon| {
+            daemon.caller = caller;
+            action(daemon);
+            daemon.caller = Caller::Tfsync;
+        };
+        self.inbox.send(Box::new(in_their_name)).map_err(|_| Stopped)
     }
 
     /// Has the loop do something quick, and waits for the result.

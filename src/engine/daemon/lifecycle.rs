@@ -118,6 +118,9 @@ impl Handle {
                 return daemon.destroy_task(&name, inspected).await;
             }
             daemon.must_be_removable(&name).await?;
+            for child in daemon.tasks_of(&name).await? {
+                daemon.must_not_be_frozen(&child, false).await?;
+            }
             daemon.destroy_children(&name, inspected).await?;
             daemon.delete_destroyed(&name).await
         })
@@ -133,6 +136,7 @@ impl Handle {
         let mut permit = self.fresh_permit(name).await?;
         // The catalog has been read again, and may have a child's services after all.
         self.must_be_removable(name).await?;
+        self.must_not_be_frozen(&permit.request.task, false).await?;
         confirm(&permit, inspected).await?;
         permit.runner.check_destroy(&permit.request).await?;
         self.switch(name.clone(), None).await?;

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::memory::{Memory, RECENT_RUNS};
 use super::permit::RunPermit;
 use super::removals::Removals;
-use super::{Daemon, Departure, EndedRun, Handle, Ownership, Stopped};
+use super::{Daemon, Departure, EndedRun, Frozen, Handle, Ownership, Stopped};
 use crate::driver::Transcript;
 use crate::engine::Engine;
 use crate::engine::pipeline::{Pipeline, Precedent, log_left_out, log_skipped};
@@ -23,8 +23,8 @@ use crate::engine::registry::{
 use crate::engine::runner::{ApplyEffect, RolloutLag, RolloutNote, RunReport, RunRequest};
 use crate::engine::scheduler::Phase;
 use crate::task::{
-    Digest, Hold, Inputs, ModuleChange, Outcome, Outputs, Plan, Retention, Run, Schedule, Skipped,
-    Stale, Task, TaskName, Trigger, Variable,
+    Caller, Digest, Hold, Inputs, ModuleChange, Outcome, Outputs, Plan, Retention, Run, Schedule,
+    Skipped, Stale, Task, TaskName, Trigger, Variable,
 };
 
 /// Cron times and stored waits are by the wall clock, which can be set, and which goes on while the
@@ -59,6 +59,9 @@ pub struct Live {
     /// When `digest` first changed after the last run began.
     pub changed_at: Option<Instant>,
     pub running: Option<RunInProgress>,
+    /// Whose command has made it due, until its next run.
+    pub woken_by: Caller,
+    pub frozen: Option<Frozen>,
     pub hold: Option<Arc<Hold>>,
     /// Waits for a decision on the hold that is made elsewhere. It ends when this is dropped.
     pub listener: Option<AbortOnDropHandle<()>>,
@@ -80,7 +83,7 @@ pub struct Live {
     pub rollout_waker: Option<AbortOnDropHandle<Result<(), Stopped>>>,
     /// Where a child's last run left it, or that of a sibling which has a newer edition.
     pub rollout: Option<RolloutNote>,
-    /// A child's task as it was last applied.
+    /// The task as it was last applied.
     pub applied_task: Option<Arc<Task>>,
     /// Destroys a child whose services are gone, from this time on.
     pub destroyer: Option<(Timestamp, AbortOnDropHandle<()>)>,
@@ -134,6 +137,7 @@ pub struct TaskStatus {
     pub stale: Option<Stale>,
     pub skipped: Arc<[Skipped]>,
     pub retention: Option<Arc<Retention>>,
+    pub frozen: Option<Frozen>,
     /// The number of instances. It is `None` until the catalog has answered, and if the task
     /// watches no services.
     pub instances: Option<usize>,
@@ -180,6 +184,8 @@ impl Live {
             digest: None,
             changed_at: None,
             running: None,
+            woken_by: Caller::Tfsync,
+            frozen: None,
             hold: memory.hold,
             listener: None,
             drift: None,
@@ -244,6 +250,9 @@ impl Live {
         own.inspect(|inputs| log_skipped(&self.task.name, inputs, &self.skipped));
         own.inspect(|inputs| log_left_out(&self.task.name, inputs, self.inputs.as_ref()));
         self.skipped = own.map(|inputs| inputs.skipped().clone()).unwrap_or_default();
+        if let Some(frozen) = &mut self.frozen {
+            frozen.waiting = own.map(|inputs| inputs.findings().frozen.clone()).unwrap_or_default();
+        }
         (self.inputs, self.digest) = (inputs, digest);
     }
 
@@ -252,10 +261,15 @@ impl Live {
             return;
         };
         self.drift = drift;
-        for RunReport { run, is_recorded, effect, hold, outputs, rollout } in reports {
+        for RunReport { run, is_recorded, effect, hold, outputs, rollout, earlier_task } in reports
+        {
             self.rollout = rollout.or(self.rollout);
-            if effect == ApplyEffect::InStep && rollout.is_some_and(|it| it.lag.is_none()) {
-                self.applied_task = Some(request.task.clone());
+            let task = earlier_task.as_ref().unwrap_or(&request.task);
+            if effect == ApplyEffect::InStep && rollout.is_none_or(|it| it.lag.is_none()) {
+                self.applied_task = Some(task.clone());
+            }
+            if let Some(frozen) = &mut self.frozen {
+                frozen.note_run(&run, &self.task.name);
             }
             let mut lag = None;
             if matches!(run.outcome, Outcome::Applied { .. }) {
@@ -267,10 +281,10 @@ impl Live {
             }
             if effect == ApplyEffect::InStep {
                 let applied = request.inputs.clone().into_applied();
-                self.precedent = Arc::new(Precedent::applied(&request.task, applied.clone()));
+                self.precedent = Arc::new(Precedent::applied(task, applied.clone()));
                 self.applied_inputs = Some(applied);
             } else if effect != ApplyEffect::Nothing && run.trigger != Trigger::Destroy {
-                let tried = self.precedent.then_failed(&request.task, request.inputs.clone());
+                let tried = self.precedent.then_failed(task, request.inputs.clone());
                 self.precedent = Arc::new(tried);
             }
             if let Some(ModuleChange { from, to }) = &run.module_change {
@@ -320,6 +334,7 @@ impl Live {
             stale: self.pipeline.stale(),
             skipped: self.skipped.clone(),
             retention: self.retention(),
+            frozen: self.frozen.clone(),
             instances: self
                 .inputs
                 .as_ref()

@@ -1,8 +1,10 @@
 //! The mode that keeps going. One loop owns the scheduler and all that is known of the tasks;
 //! watches, runs and the API reach it only by messages, and it never waits for any of them.
 
+mod audit;
 mod children;
 mod commands;
+mod freezes;
 mod handle;
 mod lifecycle;
 mod links;
@@ -22,9 +24,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::children::{ChildCommand, Departure, Forwarder};
 pub use self::commands::{Apply, CommandError};
+pub use self::freezes::Frozen;
 pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
 use self::live::Live;
 pub use self::live::TaskStatus;
@@ -36,9 +40,9 @@ use self::tasks::Cause;
 use super::Engine;
 use super::registry::{self, RegisteredTask};
 pub use super::runner::Inspection;
-use super::scheduler::{Event, Policy, Scheduler};
+use super::scheduler::{Begin, Event, Policy, Scheduler};
 use crate::store::StoreError;
-use crate::task::{TaskName, Trigger};
+use crate::task::{Caller, Freezes, TaskName, Trigger};
 
 type Message = Box<dyn FnOnce(&mut Daemon) + Send>;
 
@@ -59,6 +63,11 @@ pub struct Daemon {
     will_generate: bool,
     /// The configured tasks that have been deleted since the last reload. Only a cluster's store has them.
     deleted: BTreeSet<String>,
+    /// Those that the tasks have been told of, and the timer for their next change.
+    freezes: Freezes,
+    freeze_timer: Option<AbortOnDropHandle<()>>,
+    /// Whose command the loop is working on.
+    caller: Caller,
     handle: Handle,
     /// Each sender waits for its answer or sends once a run, which bounds what can be in here.
     inbox: mpsc::UnboundedReceiver<Message>,
@@ -69,8 +78,11 @@ impl Daemon {
     pub async fn new(engine: Engine, tasks: Vec<RegisteredTask>) -> Result<Self, StoreError> {
         let memories = Memory::of_each(Vec::from_iter(&tasks), &engine.runner.store).await?;
         let slots = engine.config.max_parallel_tasks;
-        let (handle, inbox) = Handle::new(slots);
+        let (handle, inbox) = Handle::new(engine.config.clone());
         let mut daemon = Self {
+            freezes: engine.runner.freezes(),
+            freeze_timer: None,
+            caller: Caller::Tfsync,
             engine,
             scheduler: Scheduler::new(slots, fastrand::Rng::new()),
             tasks: BTreeMap::new(),
@@ -84,6 +96,14 @@ impl Daemon {
             inbox,
         };
         daemon.apply_diff(registry::diff([], tasks), memories, Cause::Start);
+        daemon.follow_freezes();
+        let is_limited =
+            |live: &&Live| live.frozen.as_ref().is_some_and(|it| it.freeze.allows_removals());
+        for task in
+            Vec::from_iter(daemon.tasks.values().filter(is_limited).map(|live| live.task.clone()))
+        {
+            daemon.engine.runner.keep_module_of(task).await;
+        }
         Ok(daemon)
     }
 
@@ -131,9 +151,15 @@ impl Daemon {
             self.tell(Event::Disabled(name.clone()));
         }
         // A new definition must not run on the inputs of the old one.
-        self.tell(Event::Observed(name.clone(), None));
+        self.withhold_inputs(name);
         self.tell(Event::Configured(name.clone(), policy));
+        self.note_freeze(name);
         self.observe(name);
+    }
+
+    /// The scheduler starts nothing for the task until it is observed again.
+    fn withhold_inputs(&mut self, name: &TaskName) {
+        self.tell(Event::Observed(name.clone(), None));
     }
 
     /// A run gets the inputs that the scheduler was told of, and no newer ones. Were it to apply a
@@ -165,6 +191,11 @@ impl Daemon {
 
     fn tell(&mut self, event: Event) {
         self.handle.activity.send_replace(());
+        if let Event::Enabled(name, Begin::Now(_)) = &event
+            && let Some(live) = self.tasks.get_mut(name)
+        {
+            live.woken_by = self.caller.clone();
+        }
         for start in self.scheduler.handle(event, Instant::now().into_std()) {
             let permit =
                 RunPermit::begin(self, &start).expect("the scheduler waits for a task's inputs");

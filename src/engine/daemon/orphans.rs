@@ -38,6 +38,7 @@ impl Handle {
         orphan: Orphan,
         inspected: Option<Digest>,
     ) -> Result<(), CommandError> {
+        self.must_not_be_frozen(&orphan.task, false).await?;
         let (task, inputs) = self.to_destroy(&orphan).await?;
         let destroy = async |mut permit: RunPermit| {
             confirm(&permit, inspected).await?;
@@ -171,6 +172,7 @@ impl From<&Orphan> for TaskStatus {
             stale: None,
             skipped: Arc::default(),
             retention: None,
+            frozen: None,
             instances: None,
             progress: None,
             hold: None,

@@ -10,7 +10,7 @@ use super::{Daemon, Handle, Ownership};
 use crate::engine::Runner;
 use crate::engine::runner::{RunError, RunReport, RunRequest};
 use crate::engine::scheduler::{Event, Start, Verdict};
-use crate::task::{Plan, Run, Trigger};
+use crate::task::{Caller, Outcome, Plan, Run, Trigger};
 
 /// Dropping it tells the scheduler, so no way out of a run can leave a task stuck.
 pub struct RunPermit {
@@ -35,7 +35,9 @@ impl RunPermit {
         let applied = live.applied_inputs.clone().filter(|_| trigger.is_background());
         let inputs = applied.or_else(|| live.inputs.clone())?;
         let Ownership { lease, lost, .. } = live.ownership.clone()?;
+        let is_woken = !trigger.is_background() && trigger != Trigger::Request;
         let request = RunRequest {
+            caller: if is_woken { std::mem::take(&mut live.woken_by) } else { Caller::Tfsync },
             lease,
             applied_task: live.applied_task.clone(),
             ..RunRequest::new(live.task.clone(), inputs, &lost)
@@ -145,7 +147,12 @@ impl Drop for RunPermit {
             None if self.was_preempted => Verdict::Deferred,
             None => Verdict::Untouched,
         };
+        let was_put_off =
+            reports.last().is_some_and(|it| matches!(it.run.outcome, Outcome::Frozen { .. }));
         let _ = self.daemon.send(move |daemon| {
+            if was_put_off {
+                daemon.remember_put_off(&name);
+            }
             if let Some(live) = daemon.tasks.get_mut(&name) {
                 live.end_run(reports, drift, &daemon.handle);
                 // Inputs are made from what was last applied, which the run may have changed.

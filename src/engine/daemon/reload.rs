@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::memory::Memory;
 use super::tasks::Cause;
 use super::{CommandError, Handle};
-use crate::config::{self, Config};
+use crate::config::{self, ApiConfig, Config};
 use crate::engine::registry::{Registry, TaskLife};
 use crate::engine::scheduler::Event;
 use crate::engine::{Engine, registry};
@@ -40,16 +40,19 @@ impl Handle {
         loaded.log_warnings();
 
         let new_catalogs = next.config.catalogs != engine.config.catalogs;
-        self.follow_registry(next, Cause::Reload { new_catalogs }).await?;
-        self.reloads.send_replace(());
-        Ok(())
+        self.follow_registry(next, Cause::Reload { new_catalogs }).await
     }
 
     /// Takes on what other members of the cluster have changed through the API, and the children that
     /// the catalogs call for.
     pub async fn follow_edits(&self) -> Result<(), CommandError> {
         let _edit = self.edits.lock().await;
-        self.follow_registry(self.engine().await?, Cause::Edit).await
+        let engine = self.engine().await?;
+        if engine.runner.store.is_shared() {
+            engine.runner.read_freezes().await?;
+            self.follow_freezes().await?;
+        }
+        self.follow_registry(engine, Cause::Edit).await
     }
 
     /// The caller holds `edits`.
@@ -82,28 +85,35 @@ impl Handle {
             store,
         )
         .await?;
-        self.ask(move |daemon| {
-            let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
-            let diff = registry::diff(current, wanted);
-            if let Some(name) = diff.busy.first().filter(|_| is_reload) {
-                return Err(CommandError::Conflict(format!(
-                    "task '{name}' is being created or deleted; reload when that has ended"
-                )));
-            }
-            let slots = engine.config.max_parallel_tasks;
-            engine.runner.commits.adopt(commits);
-            daemon.engine = engine;
-            if is_reload {
-                daemon.deleted.clear();
-            }
-            daemon.tell(Event::Slots(slots));
-            daemon.apply_diff(diff, memories, cause);
-            if has_fewer_orphans {
-                daemon.check_state_holds();
-            }
-            Ok(())
-        })
-        .await??;
+        let runner = engine.runner.clone();
+        let to_copy = self
+            .ask(move |daemon| {
+                let current = daemon.tasks.values().map(|live| (&*live.task, live.life));
+                let diff = registry::diff(current, wanted);
+                if let Some(name) = diff.busy.first().filter(|_| is_reload) {
+                    return Err(CommandError::Conflict(format!(
+                        "task '{name}' is being created or deleted; reload when that has ended"
+                    )));
+                }
+                let slots = engine.config.max_parallel_tasks;
+                engine.runner.commits.adopt(commits);
+                daemon.engine = engine;
+                if is_reload {
+                    daemon.deleted.clear();
+                    daemon.handle.reloads.send_replace(daemon.engine.config.clone());
+                }
+                daemon.tell(Event::Slots(slots));
+                daemon.apply_diff(diff, memories, cause);
+                let to_copy = daemon.follow_freezes();
+                if has_fewer_orphans {
+                    daemon.check_state_holds();
+                }
+                Ok(to_copy)
+            })
+            .await??;
+        for task in to_copy {
+            runner.keep_module_of(task).await;
+        }
         // Only now, so that a reload which is refused leaves the store as it was.
         let tidy = async {
             if is_reload {
@@ -130,7 +140,14 @@ fn check_fixed_settings(old: &Config, new: &Config) -> Result<(), CommandError> 
     }
     let ignored = [
         ("the cluster", old.cluster != new.cluster),
-        ("the API", old.api != new.api),
+        (
+            "the API",
+            ApiConfig {
+                token: new.api.token.clone(),
+                holders: new.api.holders.clone(),
+                ..old.api.clone()
+            } != new.api,
+        ),
         ("the log", old.log != new.log),
         ("service registration", old.registration != new.registration),
     ];

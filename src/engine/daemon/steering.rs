@@ -58,6 +58,12 @@ impl Handle {
     /// that id. Returns when the run has ended.
     pub async fn approve(&self, name: TaskName, id: String) -> Result<Run, CommandError> {
         self.detached(async move |daemon| {
+            daemon
+                .must_not_be_frozen(
+                    &*daemon.with_task(name.clone(), |live| live.task.clone()).await?,
+                    true,
+                )
+                .await?;
             if daemon.release(&name, &id).await? {
                 let mut permit = daemon.fresh_permit(&name).await?;
                 return Ok(permit.converge(Trigger::Approval, permit.force).await);
@@ -107,7 +113,7 @@ impl Handle {
             }
             succeeded(&name, &permit.converge(Trigger::Request, true).await).map_err(|error| {
                 match error {
-                    CommandError::Unapplied(why) => {
+                    CommandError::Unapplied(why) | CommandError::Frozen(why) => {
                         CommandError::Unapplied(format!("the state is restored, but {why}"))
                     }
                     other => CommandError::Failed(format!(
@@ -120,7 +126,7 @@ impl Handle {
     }
 
     /// Syncs the tasks that `name` depends on, each after its own dependencies; but not those that a
-    /// person has disabled or rejected.
+    /// person has disabled or rejected. Of a frozen one, only what its freeze allows is waited for.
     pub(super) async fn sync_upstream(&self, name: &TaskName) -> Result<(), CommandError> {
         let name = name.clone();
         for task in self.ask(move |daemon| daemon.upstream(&name)).await? {
@@ -137,17 +143,27 @@ impl Handle {
 
     async fn sync_unless_left_out(&self, task: &Task) -> Result<(), CommandError> {
         match task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await? {
-            true => self.sync_one(&task.name, None).await.map_err(|error| match error {
-                CommandError::Failed(why) => {
-                    CommandError::Failed(format!("in '{}': {why}", task.name))
+            true => match self.sync_one(&task.name, None).await {
+                Err(CommandError::Failed(why)) => {
+                    Err(CommandError::Failed(format!("in '{}': {why}", task.name)))
                 }
-                other => other,
-            }),
+                Err(CommandError::Frozen(_)) => Ok(()),
+                result => result,
+            },
             false => Ok(()),
         }
     }
 
     pub(super) async fn sync_one(
+        &self,
+        name: &TaskName,
+        service: Option<&str>,
+    ) -> Result<(), CommandError> {
+        self.apply_catalog(name, service).await?;
+        self.must_have_nothing_frozen(name, service).await
+    }
+
+    async fn apply_catalog(
         &self,
         name: &TaskName,
         service: Option<&str>,
@@ -166,13 +182,16 @@ impl Handle {
         let mut permit = self.permit(name).await?;
         must_be_enabled(&permit.request.task)?;
         let result = succeeded(name, &permit.converge(Trigger::Sync, permit.force).await);
-        let (Err(CommandError::Unapplied(_)), Some(service)) = (&result, service) else {
+        let (Err(error @ (CommandError::Unapplied(_) | CommandError::Frozen(_))), Some(service)) =
+            (&result, service)
+        else {
             return result;
         };
-        // A guard's hold of other services' changes does not concern one that is in step.
+        // A guard's hold or a freeze of other services' changes does not concern one that is in step.
         let record = permit.runner.store.record(name).await?;
+        let is_frozen = matches!(error, CommandError::Frozen(_));
         let is_sound =
-            record.digest.is_some() && record.hold.is_some_and(|it| it.state_fault.is_none());
+            record.digest.is_some() && record.hold.map_or(is_frozen, |it| it.state_fault.is_none());
         let applied = self.with_task(name.clone(), |live| live.precedent.clone()).await?;
         if is_sound && applied.agrees_with(&permit.request.inputs, service) {
             Ok(())

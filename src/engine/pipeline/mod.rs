@@ -19,8 +19,9 @@ use crate::catalog::{CatalogError, Catalogs, Observation, Watch};
 use crate::config::DriverConfig;
 use crate::store::{Store, StoreError};
 use crate::task::{
-    Answer, Guard, Inputs, Outputs, Query, RemovalPolicy, RemovalRecord, RemovalStage, Retention,
-    Role, Skipped, Snapshot, Stale, StringMap, Task, TaskName, Variable, Watches,
+    Answer, AppliedEntries, Freeze, Guard, Inputs, Outputs, Query, RemovalPolicy, RemovalRecord,
+    RemovalStage, Retention, Role, Skipped, Snapshot, Stale, StringMap, Task, TaskName, Variable,
+    WaitingChanges, Watches,
 };
 
 const VET_AGAIN: Duration = Duration::from_secs(2);
@@ -36,6 +37,8 @@ pub struct Pipeline {
     watches: Arc<Watches>,
     catalogs: Catalogs,
     vetting: Arc<Vetting>,
+    /// If the task is frozen, whether instances may still leave.
+    freeze_allows_removals: Option<bool>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -124,6 +127,7 @@ impl Pipeline {
             watches: Arc::new(Watches::of(task)),
             catalogs: catalogs.clone(),
             vetting: Arc::default(),
+            freeze_allows_removals: None,
         }
     }
 
@@ -131,6 +135,10 @@ impl Pipeline {
     pub fn succeeding(self, earlier: &Self) -> Self {
         let vetting = if self.policy.protect { earlier.vetting.clone() } else { self.vetting };
         Self { vetting, ..self }
+    }
+
+    pub fn set_freeze(&mut self, freeze: Option<&Freeze>) {
+        self.freeze_allows_removals = freeze.map(Freeze::allows_removals);
     }
 
     /// Assembles the inputs from the watches' newest answers, and brings `record` up to date.
@@ -149,16 +157,27 @@ impl Pipeline {
             None => Err(MissingInput::Outputs(source.clone())),
         };
         let outputs = self.sources.iter().map(of_source).collect::<Result<_, _>>()?;
+        let applied = self.freeze_allows_removals.map(|_| precedent.completed().entries(&inputs));
+        let limit = applied.filter(|it| it.is_known() && self.freeze_allows_removals == Some(true));
         let stage = RemovalStage {
             policy: self.policy,
             guard: self.guard,
             watches: &self.watches,
             applied: precedent.entries(&inputs),
             hidden: hidden.as_ref().map(|(entries, _)| &**entries),
+            ignores_edits: limit.is_some(),
             now: Timestamp::now(),
         };
         record.note_presence(self.is_gone(), stage.now);
-        Ok(stage.apply(inputs, record).with_outputs(outputs))
+        let Some(limit) = limit.map(AppliedEntries::inputs) else {
+            let inputs = stage.apply(inputs, record).with_outputs(outputs);
+            let waiting = applied.map(|it| WaitingChanges::between(it.inputs(), &inputs));
+            return Ok(waiting.into_iter().fold(inputs, Inputs::with_frozen));
+        };
+        let limited = inputs.as_applied_but_for_removals(limit);
+        let waiting = WaitingChanges::between(&limited, &inputs);
+        let outputs = if limit.outputs().is_empty() { outputs } else { limit.outputs().clone() };
+        Ok(stage.apply(limited, record).with_outputs(outputs).with_frozen(waiting))
     }
 
     /// For a parent, once its catalogs have answered: the keys that they have instances for.

@@ -39,8 +39,13 @@ impl Precedent {
         self.entries(now).inputs().agree_on(now, service)
     }
 
+    /// The last apply that did not fail half-way.
+    pub(super) fn completed(&self) -> &Self {
+        self.completed.as_deref().unwrap_or(self)
+    }
+
     pub(super) fn last_apply(&self) -> LastApply {
-        let Self { stored, entries, .. } = self.completed.as_deref().unwrap_or(self);
+        let Self { stored, entries, .. } = self.completed();
         match (stored, entries.get()) {
             (Some((stored, _)), _) => stored.unpack(),
             (None, entries) => entries.map(|it| LastApply::of(it.inputs())).unwrap_or_default(),

@@ -13,18 +13,22 @@ use super::report::{Conclusion, RunReport};
 use super::{Prepared, RunError, RunRequest, Runner};
 use crate::driver::{DiscardResult, DriverError, Intent, StateAccess};
 use crate::engine::admission::{
-    Admission, Candidate, Deferral, Denial, Evidence, Operation, StateFault, admit, require_module,
+    Admission, Candidate, Deferral, Denial, Evidence, InputChange, Operation, StateFault, admit,
+    require_module,
 };
 use crate::engine::registry::Orphan;
 use crate::files::blocking;
 use crate::store::PackedInputs;
-use crate::task::{Changes, Digest, Hold, Plan, Task, Trigger};
+use crate::task::{Changes, Digest, Freeze, Hold, Plan, Task, Trigger};
 
-/// The plans that were made for admission.
+/// The plans that were made for admission, and what else was found out for it.
 #[derive(Default)]
 pub(super) struct PlanEvidence {
     pub saved: Option<Plan>,
     of_edit: Option<Option<Plan>>,
+    input_change: Option<InputChange>,
+    /// One that began while a plan was made.
+    late_freeze: Option<Freeze>,
 }
 
 impl Runner {
@@ -55,13 +59,9 @@ impl Runner {
         };
         let work = async {
             self.take_over_record(&request.task).await?;
-            self.in_rollout(
-                RunRequest { runs_all_slices, ..request.clone() },
-                trigger,
-                force,
-                converge,
-            )
-            .await
+            let request =
+                self.without_edits(RunRequest { runs_all_slices, ..request.clone() }).await?;
+            self.in_rollout(request, trigger, force, converge).await
         };
         self.report(request, trigger, work).await
     }
@@ -83,12 +83,11 @@ impl Runner {
             self.apply_if_due(&self.prepare(&request).await?, Trigger::Approval, true).await
         };
         let of_changes = RunRequest { runs_all_slices: false, ..request.clone() };
-        self.report(
-            request,
-            Trigger::Approval,
-            self.in_rollout(of_changes, Trigger::Approval, true, approve),
-        )
-        .await
+        let work = async {
+            self.in_rollout(self.without_edits(of_changes).await?, Trigger::Approval, true, approve)
+                .await
+        };
+        self.report(request, Trigger::Approval, work).await
     }
 
     /// Discards the plan of `hold`. Those inputs are not planned again until somebody asks.
@@ -110,7 +109,8 @@ impl Runner {
     /// if the state has a fault, since such a plan would show that as drift, or not at all.
     pub async fn check_drift(&self, request: &RunRequest) -> Result<Option<Plan>, RunError> {
         let check = async {
-            let run = match self.as_last_applied(request).await {
+            let run = match self.as_last_applied(&self.without_edits(request.clone()).await?).await
+            {
                 Err(RunError::NoPreviousEdition) => return Ok(None),
                 request => self.prepare(&request?).await?,
             };
@@ -187,7 +187,9 @@ impl Runner {
             self.check_state(run, StateAccess::Settle).await?;
         }
         // A run that is turned away must leave the hold and its plan alone.
+        let is_current = !force && run.before.digest == Some(run.desired);
         match admit(&run.candidate(operation)) {
+            Admission::Defer(Deferral::Frozen(..)) if is_current => {}
             Admission::Defer(deferral) => return deferred(deferral),
             Admission::Deny(denial) => return Err(denial.into()),
             Admission::Allow(_) | Admission::Hold(_) | Admission::Needs(_) => {}
@@ -206,6 +208,9 @@ impl Runner {
         {
             return Ok(held.as_ref().map_or(Conclusion::Unchanged, |_| Conclusion::Released));
         }
+        if run.freeze.is_some() {
+            return self.admit_and_apply(run, operation).await;
+        }
         tracing::info!(task_name = %name, %trigger, "executing task");
         let replayed = Box::pin(self.replay(run, Some(&run.request.inputs))).await?;
         self.admit_and_apply(replayed.as_ref().unwrap_or(run), operation).await
@@ -218,7 +223,8 @@ impl Runner {
         if matches!(trigger, Trigger::Start | Trigger::Handover) {
             self.store.fill_in_entries(&task.name, &run.before, &run.request.inputs).await?;
         }
-        if let Some(definition) = run.new_definition() {
+        // An edit that a freeze keeps from having any effect must still count as one afterwards.
+        if let Some(definition) = run.new_definition().filter(|_| run.freeze.is_none()) {
             self.store.set_definition(&task.name, &definition).await?;
         }
         // A start is followed by a check, and a handover starts no Terraform for a task at rest.
@@ -256,6 +262,10 @@ impl Runner {
                     plans.saved = Some(self.plan(run, PlanKind::Creations).await?)
                 }
                 Evidence::PlanOfEdit => plans.of_edit = Some(self.plan_of_edit(run).await?),
+                Evidence::InputChange => plans.input_change = Some(self.input_change(run).await?),
+            }
+            if plans.saved.is_some() {
+                plans.late_freeze = self.freeze_over(&run.job.task).await?;
             }
         }
         Ok(admit(&plans.candidate(run, operation)))
@@ -283,7 +293,12 @@ impl Runner {
                 let state_fault = run.candidate(operation).fault().map(StateFault::as_held);
                 self.hold(run, reason, plan, state_fault).await
             }
-            Admission::Defer(deferral) => deferred(deferral),
+            Admission::Defer(deferral) => {
+                if plans.saved.is_some() && matches!(deferral, Deferral::Frozen(..)) {
+                    self.discard_saved(&run.job.task, plans.saved.as_ref()).await?;
+                }
+                deferred(deferral)
+            }
             Admission::Deny(denial) => Err(denial.into()),
             Admission::Needs(_) => unreachable!("`decide` gathers all evidence"),
         }
@@ -315,7 +330,9 @@ impl Runner {
 impl PlanEvidence {
     fn candidate<'a>(&'a self, run: &'a Prepared, operation: Operation<'a>) -> Candidate<'a> {
         let (plan, plan_of_edit) = (self.saved.as_ref(), self.of_edit.as_ref().map(Option::as_ref));
-        Candidate { plan, plan_of_edit, ..run.candidate(operation) }
+        let (freeze, input_change) =
+            (self.late_freeze.as_ref().or(run.freeze.as_ref()), self.input_change);
+        Candidate { plan, plan_of_edit, freeze, input_change, ..run.candidate(operation) }
     }
 }
 
@@ -323,6 +340,7 @@ fn deferred(deferral: Deferral) -> Result<Conclusion, RunError> {
     match deferral {
         Deferral::Held(hold) => Ok(Conclusion::StillHeld(hold)),
         Deferral::Rejected => Ok(Conclusion::StillRejected),
+        Deferral::Frozen(freeze, obstacle) => Ok(Conclusion::Frozen(freeze, obstacle)),
         Deferral::LeaseExpired => Err(RunError::LeaseExpired),
     }
 }

@@ -119,7 +119,10 @@ impl Runner {
             None => blocking(move || PackedInputs::of(&inputs)).await,
         };
         let revision = Revision::new(content, Some(request.caller.clone()), Timestamp::now());
-        let (index, revision) = (packed.index.clone(), Revision { is_replay, ..revision });
+        let (index, revision) = (
+            packed.index.clone(),
+            Revision { is_replay, is_removal: run.freeze.is_some(), ..revision },
+        );
         let definition = || run.new_definition().filter(|_| !is_destroy);
         let first = run.before.definition.is_none().then(definition).flatten();
         self.store.begin_revision(name, &run.before, revision, packed, first).await?;

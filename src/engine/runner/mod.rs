@@ -7,6 +7,7 @@
 mod apply;
 mod commits;
 mod execute;
+mod freezes;
 pub mod hooks;
 mod marks;
 mod notes;
@@ -25,7 +26,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -47,7 +48,8 @@ use crate::render::{RenderError, RootModule};
 use crate::secrets::{SecretError, Secrets};
 use crate::store::{PackedInputs, Store, StoreError, TaskRecord};
 use crate::task::{
-    AppliedDefinition, Caller, Digest, ExpectedState, Inputs, Lease, Marking, Signature, Task,
+    AppliedDefinition, Caller, Digest, ExpectedState, Freeze, FreezeRecord, Inputs, Lease, Marking,
+    Signature, Task,
 };
 
 #[derive(Clone)]
@@ -62,6 +64,9 @@ pub struct Runner {
     pub orphans: Arc<Vec<Orphan>>,
     pub commits: Commits,
     pub trials: Trials,
+    /// What the store had of freezes when it was last read.
+    pub freeze_records: watch::Sender<Vec<FreezeRecord>>,
+    pub freeze_reading: Arc<Mutex<()>>,
     /// Whether its runs sign states as a daemon's.
     pub is_daemon: bool,
     /// Tells this process from any other that has used the store.
@@ -82,7 +87,7 @@ pub struct RunRequest {
     pub runs_all_slices: bool,
     /// The slices that a second pass leaves out, since they have failed in the first.
     pub failed_slices: BTreeSet<u32>,
-    /// A child's task as it was last applied, if the daemon has seen that.
+    /// The task as it was last applied, if the daemon has seen that.
     pub applied_task: Option<Arc<Task>>,
 }
 
@@ -162,6 +167,7 @@ struct Prepared {
     state: OnceCell<CheckedState>,
     /// The inputs for its revision, if they have been packed already.
     packed: Option<PackedInputs>,
+    freeze: Option<Freeze>,
 }
 
 impl Prepared {
@@ -178,6 +184,8 @@ impl Prepared {
             state: self.state.get().map(|check| &check.assessment),
             plan: None,
             plan_of_edit: None,
+            freeze: self.freeze.as_ref(),
+            input_change: None,
         }
     }
 

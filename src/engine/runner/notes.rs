@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Prepared, RolloutNote, RunRequest};
-use crate::task::{Changes, ModuleChange, Signature};
+use crate::task::{Changes, ModuleChange, Signature, Task};
 
 /// Clones share their contents.
 #[derive(Clone, Default)]
@@ -17,6 +17,8 @@ pub(super) struct RunNotes {
     pub replayed: Changes,
     pub effect: ApplyEffect,
     pub rollout: Option<RolloutNote>,
+    /// The task as it was last applied, if the run had that in place of the request's.
+    pub earlier_task: Option<Arc<Task>>,
     /// Whether its hold only takes the place of one that people have been told of.
     pub replaces_hold: bool,
 }

@@ -19,15 +19,18 @@ pub(super) struct Rendered {
 
 impl Runner {
     pub(super) async fn prepare(&self, request: &RunRequest) -> Result<Prepared, RunError> {
-        let record = self.store.record(&request.task.name);
+        let record = async {
+            tokio::try_join!(self.store.record(&request.task.name), self.freeze_over(&request.task))
+        };
         let (rendered, before) = if is_held_to_a_commit(&request.task) {
             let before = record.await?;
-            (self.render(request, self.commit(request, &before).await?).await, Ok(before))
+            (self.render(request, self.commit(request, &before.0).await?).await, Ok(before))
         } else {
             tokio::join!(self.render(request, None), record)
         };
         let Rendered { job, module, signature } = rendered?;
-        let (desired, before, (marking, state, packed)) = (job.digest, before?, Default::default());
+        let (desired, (before, freeze), (marking, state, packed)) =
+            (job.digest, before?, Default::default());
         let run = Prepared {
             request: request.clone(),
             expected: before.revisions.expected_state(),
@@ -40,6 +43,7 @@ impl Runner {
             signature,
             state,
             packed,
+            freeze,
         };
         run.note_module_change(run.before.definition.as_ref().map(|it| &it.signature));
         Ok(run)

@@ -10,7 +10,7 @@ use super::{ApplyEffect, RolloutNote, RunError, RunRequest, Runner, hooks};
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::store::StoreError;
-use crate::task::{Changes, Hold, InputDiff, Outcome, Outputs, Run, Trigger};
+use crate::task::{Caller, Changes, Freeze, Hold, InputDiff, Outcome, Outputs, Run, Task, Trigger};
 
 pub struct RunReport {
     pub run: Run,
@@ -22,6 +22,8 @@ pub struct RunReport {
     /// The outputs of a run that applied, if another task takes them.
     pub outputs: Option<Arc<Outputs>>,
     pub rollout: Option<RolloutNote>,
+    /// The task as it was last applied, if the run had that in place of the request's.
+    pub earlier_task: Option<Arc<Task>>,
 }
 
 /// How a run that did not fail ended.
@@ -40,6 +42,7 @@ pub(super) enum Conclusion {
     Rejected,
     StillRejected,
     Drifted(Changes),
+    Frozen(Box<Freeze>, Option<&'static str>),
 }
 
 impl Runner {
@@ -89,11 +92,20 @@ impl Runner {
         let is_recorded = match result {
             // As in CTS, every cron time leaves a trace.
             Ok(Conclusion::Unchanged) => matches!(trigger, Trigger::Schedule | Trigger::Check),
-            Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected) => false,
+            Ok(Conclusion::StillHeld(_) | Conclusion::StillRejected | Conclusion::Frozen(..)) => {
+                false
+            }
             _ => true,
         };
-        let RunNotes { module_change, unaccounted, mut effect, replaces_hold, rollout, .. } =
-            std::mem::take(&mut *request.notes.lock());
+        let RunNotes {
+            module_change,
+            unaccounted,
+            mut effect,
+            replaces_hold,
+            rollout,
+            earlier_task,
+            ..
+        } = std::mem::take(&mut *request.notes.lock());
         if matches!(result, Ok(Conclusion::Unchanged | Conclusion::Released)) {
             effect = ApplyEffect::InStep;
         }
@@ -110,6 +122,14 @@ impl Runner {
             }
             Ok(Conclusion::Rejected | Conclusion::StillRejected) => (Outcome::Rejected, None, None),
             Ok(Conclusion::Drifted(changes)) => (Outcome::Drifted { changes }, None, None),
+            Ok(Conclusion::Frozen(freeze, obstacle)) => {
+                let hold = self.store.hold(&request.task.name).await.unwrap_or_default();
+                let outcome = Outcome::Frozen {
+                    freeze: freeze.describe(),
+                    obstacle: obstacle.map(Into::into),
+                };
+                (outcome, hold.filter(|hold| !hold.rejected), None)
+            }
             Err(error) => {
                 // A run can fail before it comes to a hold, which then still stands.
                 let hold = self.store.hold(&request.task.name).await.unwrap_or_default();
@@ -124,6 +144,7 @@ impl Runner {
         let mut run = Run {
             id,
             trigger,
+            actor: (request.caller != Caller::Tfsync).then(|| request.caller.actor()),
             start_time,
             end_time,
             outcome,
@@ -142,7 +163,7 @@ impl Runner {
                 hooks::notify(&request.task, &run, &self.notifications);
             }
         }
-        RunReport { run, is_recorded, effect, hold, outputs, rollout }
+        RunReport { run, is_recorded, effect, hold, outputs, rollout, earlier_task }
     }
 
     /// Adds to the run what changed in its inputs, and stores it.
@@ -174,7 +195,9 @@ fn log(request: &RunRequest, run: &Run) {
         Outcome::Applied { changes } => {
             tracing::info!(%task_name, %changes, %duration, "task completed")
         }
-        Outcome::Unchanged => tracing::debug!(%task_name, "nothing has changed"),
+        Outcome::Unchanged | Outcome::Frozen { .. } => {
+            tracing::debug!(%task_name, "nothing has changed")
+        }
         Outcome::Held { hold_id, reason, changes } => {
             tracing::warn!(%task_name, %hold_id, %changes, %reason, "task held");
         }

@@ -244,8 +244,8 @@ impl TaskEntry {
             (Verdict::Failed, _) => Standing::Failed(1),
         };
         let next_drift = self.policy.drift.map(|interval| Upkeep::DriftAt(now + interval));
-        let is_checked =
-            trigger == Trigger::Start || trigger == Trigger::Reload && self.policy.checks_reload;
+        let is_checked = matches!(trigger, Trigger::Start | Trigger::Thaw)
+            || trigger == Trigger::Reload && self.policy.checks_reload;
         self.upkeep = match verdict {
             _ if !self.enabled => None,
             Verdict::Unchanged if is_checked => Some(Upkeep::Check),

@@ -83,6 +83,8 @@ impl Process {
                 orphans: Arc::new(orphans),
                 commits: Default::default(),
                 trials: Default::default(),
+                freeze_records: Default::default(),
+                freeze_reading: Default::default(),
                 process: uuid::Uuid::new_v4(),
                 is_daemon: true,
             };

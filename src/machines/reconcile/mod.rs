@@ -7,6 +7,7 @@
 //! - only an empty node counts as empty, and retiring those leaves `min_replicas` that have joined;
 //! - a host is destroyed only when it has no container left.
 
+mod freeze;
 mod guard;
 mod hosts;
 mod presence;
@@ -23,7 +24,9 @@ use serde::Serialize;
 pub use self::guard::HeldDecisions;
 pub use self::hosts::HostLoads;
 pub use self::presence::{NodeIndex, observe};
-use crate::task::{Digest, Life, Machine, MachineSet, Placement, Presence, Reason, TaskName};
+use crate::task::{
+    Digest, Freeze, Life, Machine, MachineSet, Placement, Presence, Reason, TaskName,
+};
 
 pub type Machines = BTreeMap<TaskName, Machine>;
 
@@ -70,6 +73,8 @@ pub struct SetPlan {
     pub needs_survey: bool,
     /// What each machine that cannot go on is waiting for.
     pub waits: BTreeMap<TaskName, String>,
+    /// The set's freeze, and the decisions that wait for its end.
+    pub frozen: Option<(Freeze, Vec<MachineDecision>)>,
 }
 
 #[derive(Debug)]
@@ -172,6 +177,13 @@ impl FleetPlan {
 impl SetPlan {
     pub fn has_work(&self) -> bool {
         self.needs_survey || !self.decisions.is_empty() || !self.steps.is_empty()
+    }
+}
+
+impl MachineStep {
+    pub fn machine(&self) -> &TaskName {
+        let (Self::Place(id, _) | Self::Provision(id) | Self::Destroy(id)) = self;
+        id
     }
 }
 

@@ -12,7 +12,7 @@ use super::text_kv::{self, KvWrite};
 use crate::consul::kv::Op;
 use crate::store::error::StoreError;
 use crate::store::fact::{Fact, FactUpdate};
-use crate::store::key::{KeyKind, StoreKey};
+use crate::store::key::{KeyKind, Shelf, StoreKey};
 use crate::store::sqlite::Sqlite;
 use crate::store::storage::Storage;
 use crate::task::{Digest, Revisions};
@@ -47,6 +47,18 @@ pub async fn move_in(
     }
     let tasks = keys.iter().filter(|key| key.kind == KeyKind::Task).count();
     tracing::info!(tasks, "moved this machine's store into the cluster's");
+    Ok(())
+}
+
+/// Ids are unique, so the freezes and the audit trails of several machines add up.
+pub async fn move_shelves(cluster: &ConsulStore, local: &Sqlite) -> Result<(), StoreError> {
+    if local.is_moved().await? {
+        return Ok(());
+    }
+    for shelf in Shelf::AUDIT.map(|(shelf, _)| shelf).into_iter().chain([Shelf::Freezes]) {
+        let all = local.shelf(shelf).await?.into_iter();
+        cluster.shelve(shelf, all.map(|(id, text)| (id, Some(text))).collect()).await?;
+    }
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::store::fact::Fact;
-use crate::store::key::{KeyKind, StoreKey};
+use crate::store::key::{KeyKind, Shelf, StoreKey};
 
 pub const FORMAT: u64 = 2;
 /// Every format has its header here, so that an older tfsync finds the number and refuses.
@@ -68,6 +68,10 @@ pub fn fact_path(key: &StoreKey, fact: Fact) -> String {
         Fact::Object(address) => format!("{}{address}", objects_folder(key)),
         _ => format!("{}{}", fact_folder(key.kind, fact), key.name),
     }
+}
+
+pub fn shelf_path(shelf: Shelf, id: &str) -> String {
+    format!("{}/{id}", shelf.as_str())
 }
 
 pub fn objects_folder(key: &StoreKey) -> String {

@@ -33,6 +33,7 @@ pub async fn open(kv: Kv, local: &Sqlite) -> Result<ConsulStore, StoreError> {
         import::move_in(&store, local, &keys).await?;
     }
     if !is_visited {
+        import::move_shelves(&store, local).await?;
         local.mark_moved(&store.secret).await?;
     }
     Ok(store)

@@ -3,7 +3,7 @@
 //! An empty list of created tasks looks the same whether they were deleted or lost. So every list
 //! is followed by a read of the header, and fails unless that is the header which this member knows.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use super::text_kv::{self, KvWrite};
 use crate::consul::kv::Op;
 use crate::store::error::StoreError;
 use crate::store::fact::{Fact, json};
-use crate::store::key::{KeyKind, StoreKey};
+use crate::store::key::{KeyKind, Shelf, StoreKey};
 use crate::task::{Digest, TaskName};
 
 /// A member that comes back later than this writes nothing back, since the cluster has moved on.
@@ -33,6 +33,7 @@ struct KnownFactsInner {
     /// The header's `lost`, when this member last accepted the header.
     lost: Option<Timestamp>,
     facts: HashMap<(StoreKey, Fact), String>,
+    freezes: BTreeMap<String, String>,
 }
 
 /// What a member has, besides the facts that it has seen.
@@ -46,7 +47,7 @@ pub struct MemberKnowledge<'a> {
 
 impl KnownFacts {
     pub fn of(header: &StoreHeader) -> Self {
-        Self(Mutex::new(KnownFactsInner { lost: header.lost, facts: HashMap::new() }))
+        Self(Mutex::new(KnownFactsInner { lost: header.lost, ..KnownFactsInner::default() }))
     }
 
     /// `current` is not kept, so that every task is compared with its state again after a loss.
@@ -79,6 +80,14 @@ impl KnownFacts {
         }
     }
 
+    pub fn has_freezes(&self, all: &BTreeMap<String, String>) -> bool {
+        self.lock().freezes == *all
+    }
+
+    pub fn set_freezes(&self, all: BTreeMap<String, String>) {
+        self.lock().freezes = all;
+    }
+
     fn lock(&self) -> MutexGuard<'_, KnownFactsInner> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -100,12 +109,26 @@ impl ConsulStore {
         Ok(!read_header(&self.kv).await?.is_some_and(|(header, _)| is_known(header)))
     }
 
+    pub(super) async fn must_not_be_lost(&self) -> Result<(), StoreError> {
+        match self.is_lost().await? {
+            true => Err(StoreError::Unavailable(
+                "Consul has lost it, and it is being written back".to_owned(),
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// Gives the store its header again, and each fact that it lacks. It overwrites nothing.
     pub async fn write_back(&self, member: &MemberKnowledge<'_>) -> Result<(), StoreError> {
         create(&self.kv, &self.secret, Some(Timestamp::now())).await?;
         let lost = self.header().await?.lost.unwrap_or_else(Timestamp::now);
         if Timestamp::now().duration_since(lost).unsigned_abs() > WRITE_BACK_WITHIN {
             self.known.lock().facts.clear();
+            self.known.set_freezes(BTreeMap::new());
+        }
+        let freezes = self.known.lock().freezes.clone();
+        for (id, text) in freezes {
+            self.set_if_absent(layout::shelf_path(Shelf::Freezes, &id), text).await?;
         }
         let mut facts = Vec::from_iter(self.known.lock().facts.clone());
         let has_definition =

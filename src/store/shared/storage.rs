@@ -17,7 +17,7 @@ use super::upgrade::ConvertedFacts;
 use crate::consul::kv::{Kv, Op};
 use crate::store::error::StoreError;
 use crate::store::fact::{Fact, FactUpdate, Forget, json};
-use crate::store::key::{KeyKind, StoreKey};
+use crate::store::key::{KeyKind, Shelf, StoreKey};
 use crate::store::storage::{Storage, StoreFuture, is_idle, kept_runs};
 use crate::task::{Run, Secret};
 
@@ -117,11 +117,7 @@ impl Storage for ConsulStore {
         Box::pin(async move {
             let Some(facts) = &self.converted else {
                 let all = self.kv.list(&layout::fact_folder(kind, fact)).await?;
-                if self.is_lost().await? {
-                    return Err(StoreError::Unavailable(
-                        "Consul has lost it, and it is being written back".to_owned(),
-                    ));
-                }
+                self.must_not_be_lost().await?;
                 self.known.set_all(kind, fact, all.iter());
                 return Ok(all);
             };
@@ -174,6 +170,32 @@ impl Storage for ConsulStore {
             facts.iter().for_each(|fact| self.known.set(&key, *fact, None));
             if what == Forget::All {
                 self.withheld.forget(&key);
+            }
+            Ok(())
+        })
+    }
+
+    fn shelf(&self, shelf: Shelf) -> StoreFuture<'_, BTreeMap<String, String>> {
+        Box::pin(async move {
+            let all = self.kv.list(&format!("{}/", shelf.as_str())).await?;
+            if shelf == Shelf::Freezes && !self.known.has_freezes(&all) {
+                self.must_not_be_lost().await?;
+                self.known.set_freezes(all.clone());
+            }
+            Ok(all)
+        })
+    }
+
+    fn shelve(&self, shelf: Shelf, updates: Vec<(String, Option<String>)>) -> StoreFuture<'_, ()> {
+        Box::pin(async move {
+            let ops = updates.into_iter().map(|(id, text)| match text {
+                Some(text) => Op::Set(layout::shelf_path(shelf, &id), text_kv::pack(text)),
+                None => Op::Delete(layout::shelf_path(shelf, &id)),
+            });
+            for ops in (KvWrite { ahead: ops.collect(), ops: Vec::new() }).transactions() {
+                if !ops.is_empty() {
+                    self.kv.txn(ops).await?;
+                }
             }
             Ok(())
         })

@@ -18,7 +18,7 @@ use self::open::Database;
 pub use self::open::is_in_use;
 use super::error::StoreError;
 use super::fact::{Fact, FactUpdate, Forget};
-use super::key::{KeyKind, StoreKey};
+use super::key::{KeyKind, Shelf, StoreKey};
 use super::storage::{Storage, StoreFuture, is_idle, kept_runs};
 use crate::files::blocking;
 use crate::task::{Run, Secret};
@@ -186,6 +186,22 @@ impl Storage for Sqlite {
         })
     }
 
+    fn shelf(&self, shelf: Shelf) -> StoreFuture<'_, BTreeMap<String, String>> {
+        self.read(move |connection| {
+            let mut statement = connection
+                .prepare("SELECT name, value FROM facts WHERE kind = 'shelf' AND fact = ?1")?;
+            statement.query_map([shelf.as_str()], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        })
+    }
+
+    fn shelve(&self, shelf: Shelf, updates: Vec<(String, Option<String>)>) -> StoreFuture<'_, ()> {
+        self.transaction(shelf.is_durable(), move |connection| {
+            updates.into_iter().try_for_each(|(id, text)| {
+                set_row(connection, ["shelf", &id, shelf.as_str()], text)
+            })
+        })
+    }
+
     fn add_run(&self, key: &StoreKey, run: Run, output: String) -> StoreFuture<'_, ()> {
         let ((kind, name), idle) = (columns(key), is_idle(&run));
         self.transaction(false, move |connection| {
@@ -267,7 +283,14 @@ fn set_fact(
     key: &StoreKey,
     (fact, value): FactUpdate,
 ) -> rusqlite::Result<()> {
-    let ((kind, name), fact) = (columns(key), fact.to_string());
+    set_row(connection, [key.kind.as_str(), key.name.as_str(), &fact.to_string()], value)
+}
+
+fn set_row(
+    connection: &Connection,
+    [kind, name, fact]: [&str; 3],
+    value: Option<String>,
+) -> rusqlite::Result<()> {
     match value {
         Some(value) => connection
             .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?1, ?2, ?3, ?4)")?

@@ -114,6 +114,7 @@ pub fn run(outcome: Outcome) -> Run {
     Run {
         id,
         trigger: Trigger::Change,
+        actor: None,
         start_time: now,
         end_time: now,
         outcome,

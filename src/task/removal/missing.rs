@@ -90,6 +90,10 @@ impl AppliedEntries {
         &self.inputs
     }
 
+    pub fn is_known(&self) -> bool {
+        self.is_known
+    }
+
     /// Whether there has been an apply, and all its instances are here.
     pub(super) fn is_whole(&self) -> bool {
         self.is_known && self.unrecorded.is_empty() && self.inputs.feeds(Variable::Services)

@@ -30,7 +30,7 @@ use self::record::Waiver;
 use self::retention::Grounds;
 pub use self::retention::Retention;
 use super::spec::RemovalSpec;
-use super::{Guard, Inputs, Variable, Watches};
+use super::{Guard, Inputs, Variable, WaitingChanges, Watches};
 
 /// A task's `removal` block, resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -53,6 +53,8 @@ pub struct RemovalStage<'a> {
     pub watches: &'a Watches,
     pub applied: &'a AppliedEntries,
     pub hidden: Option<&'a HiddenEntries>,
+    /// Whether a freeze keeps the entries that only an edit of the query would drop.
+    pub ignores_edits: bool,
     pub now: Timestamp,
 }
 
@@ -73,6 +75,8 @@ pub struct RemovalFindings {
     pub keeps_all_instances: bool,
     /// When the stage would next give other inputs, although the catalog stays the same.
     pub due: Option<Timestamp>,
+    /// What a freeze keeps from being applied.
+    pub frozen: Arc<WaitingChanges>,
 }
 
 /// An entry that stays although the catalog does not offer it.
@@ -130,7 +134,14 @@ impl RemovalStage<'_> {
             damped.extend(self.damp(loss, leaving, retained.len(), record));
             protected.extend(retained);
         }
-        let mut objection = self.objection_to_edit(&inputs, &losses);
+        let mut objection = None;
+        if self.ignores_edits {
+            let dropped =
+                losses.iter().filter(|loss| loss.is_by_edit).flat_map(|loss| &loss.entries);
+            damped.extend(dropped.map(|entry| Kept { entry, grounds: None, until: None }));
+        } else {
+            objection = self.objection_to_edit(&inputs, &losses);
+        }
         match self.objection_to_loss(&unrecorded, &inputs, record) {
             Some(reason) => objection = objection.or(Some(reason)),
             None => record.end_breaks_but(protected.iter().filter_map(Kept::broken_source)),
@@ -147,6 +158,7 @@ impl RemovalStage<'_> {
             objection: objection.map(Arc::from),
             keeps_all_instances: self.applied.is_whole() && lost == instance_count(&kept),
             due: kept.iter().filter_map(|it| it.until).chain(next_return).min(),
+            frozen: Arc::default(),
         };
         inputs.put_back(kept.iter().map(|it| it.entry));
         Inputs { findings, ..inputs }

@@ -56,7 +56,15 @@ impl Bench {
         let answer =
             Answer { variable, role, user_meta, key_suffix, ignore_changes, view, snapshot };
         let Self { policy, guard, ref watches, ref applied, now, .. } = *self;
-        let stage = RemovalStage { policy, guard, watches, applied, hidden: None, now };
+        let stage = RemovalStage {
+            policy,
+            guard,
+            watches,
+            applied,
+            hidden: None,
+            ignores_edits: false,
+            now,
+        };
         self.inputs =
             stage.apply(Inputs::screened(vec![answer], Default::default), &mut self.record);
         ids(&self.inputs)

@@ -70,6 +70,7 @@ impl Handle {
         Ok(Run {
             id: Uuid::new_v4(),
             trigger: Trigger::Request,
+            actor: Some(self.caller.actor()),
             start_time,
             end_time: Timestamp::now(),
             outcome: Outcome::Applied { changes },
@@ -163,6 +164,7 @@ impl Handle {
             format!("{count} of {} children did not succeed. In '{name}': {error}", children.len());
         Err(match error {
             CommandError::Stopped(_) => error,
+            CommandError::Frozen(_) => CommandError::Frozen(message),
             CommandError::Conflict(_) | CommandError::Unapplied(_) => {
                 CommandError::Unapplied(message)
             }

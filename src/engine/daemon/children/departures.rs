@@ -38,6 +38,7 @@ impl Live {
             && self.pipeline.is_gone()
             && self.pipeline.stale().is_none()
             && self.hold.is_none()
+            && self.frozen.is_none()
             && self.applied_inputs.as_ref().is_some_and(|it| it.instance_count() == 0)
     }
 }

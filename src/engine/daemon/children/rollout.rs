@@ -37,8 +37,11 @@ impl Daemon {
     }
 
     fn waiting_children(&self, parent: &TaskName) -> Vec<TaskName> {
-        let waits =
-            |live: &&Live| live.task.enabled && live.rollout_lag() == Some(RolloutLag::Waiting);
+        let waits = |live: &&Live| {
+            live.task.enabled
+                && live.frozen.is_none()
+                && live.rollout_lag() == Some(RolloutLag::Waiting)
+        };
         self.children(parent).filter(waits).map(|live| live.task.name.clone()).collect()
     }
 }

@@ -104,10 +104,13 @@ impl Runner {
             Ok(Conclusion::Applied { .. } | Conclusion::Unchanged | Conclusion::Released) => {
                 TrialEnd::Applied
             }
+            Ok(Conclusion::Frozen(..)) => TrialEnd::PutOff,
             Ok(_) => TrialEnd::Held,
             Err(_) => TrialEnd::Failed,
         };
-        let step = own.filter(|it| *it == TrialStep::Proved).or(fitness.step_after(end, is_first));
+        let step = own
+            .filter(|it| *it == TrialStep::Proved || end == TrialEnd::PutOff)
+            .or(fitness.step_after(end, is_first));
         note(step.filter(|it| *it != TrialStep::Proved).map(|_| RolloutLag::Stopping));
         if end == TrialEnd::Applied {
             self.keep_module(&request.task, arrival.local).await;

@@ -1,4 +1,4 @@
-//! The edition that a child last applied, for as long as it waits for a newer one.
+//! The edition that a task last applied, for as long as a rollout or a freeze keeps it from a newer one.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use crate::task::{AppliedDefinition, ModuleIdentity, PinnedModule, Task, TaskSpe
 const COPIES: &str = ".editions";
 
 impl Runner {
-    pub(super) async fn with_previous_edition(
+    pub(in crate::engine::runner) async fn with_previous_edition(
         &self,
         request: &RunRequest,
         record: &TaskRecord,
@@ -36,12 +36,17 @@ impl Runner {
             };
             [None, copy].map(pinned).into_iter().find(is_as_it_was)
         };
-        let task = blocking(pin).await.ok_or(RunError::NoPreviousEdition)?;
-        Ok(RunRequest { task: Arc::new(task), ..request.clone() })
+        let task = Arc::new(blocking(pin).await.ok_or(RunError::NoPreviousEdition)?);
+        request.notes.lock().earlier_task = Some(task.clone());
+        Ok(RunRequest { task, ..request.clone() })
     }
 
-    /// Copies a local module that a child has applied, and removes the copies that none needs any more.
-    pub(super) async fn keep_module(&self, task: &Task, local: Option<Arc<LocalSource>>) {
+    /// Copies a local module that a task has applied, and removes the copies that none needs any more.
+    pub(in crate::engine::runner) async fn keep_module(
+        &self,
+        task: &Task,
+        local: Option<Arc<LocalSource>>,
+    ) {
         let (Some(local), dir) = (local, self.copies_of(task)) else { return };
         let contents = ModuleIdentity::shorten(module_digest(&local.files));
         if dir.join(&contents).exists() {
@@ -74,27 +79,21 @@ impl Runner {
 /// The task with the source and the settings of its last apply. A daemon remembers them, and the
 /// store has those that are no secret and no variable.
 fn with_previous_settings(request: &RunRequest, applied: &AppliedDefinition) -> Option<Task> {
-    let (mut task, then) = (Task::clone(&request.task), applied.signature.generated.as_ref()?);
-    let is_that = |it: &&Arc<Task>| {
-        let (module, was) = (ModuleIdentity::of(it, None), &applied.signature.module);
-        it.generated.as_ref().is_some_and(|it| it.settings == then.settings)
-            && (&module.source, &module.version) == (&was.source, &was.version)
+    let with_settings_of = |old: &Task, spec: TaskSpec| {
+        let mut task = Task::clone(&request.task);
+        (task.variables, task.providers) = (old.variables.clone(), old.providers.clone());
+        task.spec.variables.clone_from(&old.spec.variables);
+        task.spec.sensitive_variables.clone_from(&old.sensitive_variables);
+        (task.spec.module, task.spec.version) = (spec.module, spec.version);
+        (task.spec.arguments, task.spec.expressions) = (spec.arguments, spec.expressions);
+        Task { generated: applied.signature.generated.clone(), ..task }
     };
-    let spec = match [&request.task].into_iter().chain(&request.applied_task).find(is_that) {
-        Some(old) => {
-            (task.variables, task.providers) = (old.variables.clone(), old.providers.clone());
-            task.spec.variables.clone_from(&old.spec.variables);
-            task.spec.sensitive_variables.clone_from(&old.sensitive_variables);
-            old.spec.clone()
-        }
-        None if task.generated.as_ref()?.values == then.values
-            && !applied.recipe.to_string().contains(MASK) =>
-        {
-            TaskSpec::from_values(applied.recipe.as_object()?)
-        }
-        None => return None,
-    };
-    (task.spec.module, task.spec.version) = (spec.module, spec.version);
-    (task.spec.arguments, task.spec.expressions) = (spec.arguments, spec.expressions);
-    Some(Task { generated: Some(then.clone()), ..task })
+    let remembered = [&request.task]
+        .into_iter()
+        .chain(&request.applied_task)
+        .map(|it| with_settings_of(it, it.spec.clone()));
+    let recipe = applied.recipe.as_object().filter(|_| !applied.recipe.to_string().contains(MASK));
+    let stored =
+        recipe.into_iter().map(|it| with_settings_of(&request.task, TaskSpec::from_values(it)));
+    remembered.chain(stored).find(|task| applied.signature.has_settings_of(task))
 }

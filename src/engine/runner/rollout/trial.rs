@@ -26,6 +26,8 @@ pub enum TrialEnd {
     Applied,
     Held,
     Failed,
+    /// By a freeze, so another child may take its place.
+    PutOff,
 }
 
 impl Fitness {
@@ -47,7 +49,7 @@ impl Fitness {
     pub fn step_after(self, end: TrialEnd, is_first: bool) -> Option<TrialStep> {
         match (self, end) {
             (Self::Sound, TrialEnd::Failed) => Some(TrialStep::Failed),
-            (Self::Irrelevant, _) => None,
+            (Self::Irrelevant, _) | (_, TrialEnd::PutOff) => None,
             _ if !is_first => None,
             (_, TrialEnd::Applied) => Some(TrialStep::Proved),
             (Self::Sound, TrialEnd::Held) => Some(TrialStep::Trying),

@@ -205,6 +205,7 @@ impl Runner {
             marking,
             state,
             packed,
+            freeze: None,
             ..*run
         })
     }
