@@ -20,6 +20,27 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     close.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
+/// The text as one line of at most `max` characters, with `…` if it was longer.
+pub fn one_line(text: &str, max: usize) -> String {
+    let words =
+        text.split(|it: char| it.is_whitespace() || it.is_control()).filter(|it| !it.is_empty());
+    let mut line = Vec::from_iter(words.take(max + 1)).join(" ");
+    if let Some((end, _)) = line.char_indices().nth(max) {
+        line.replace_range(end.., "…");
+    }
+    line
+}
+
+/// At most about `max` bytes of the text. Terraform ends with its summary or its error, so the middle goes.
+pub fn both_ends(text: &str, max: usize) -> std::borrow::Cow<'_, str> {
+    if text.len() <= max {
+        return text.into();
+    }
+    let (head, tail) =
+        (text.floor_char_boundary(max / 2), text.ceil_char_boundary(text.len() - max / 2));
+    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..]).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

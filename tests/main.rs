@@ -24,6 +24,7 @@ mod drivers;
 mod each;
 mod events;
 mod examples;
+mod explain;
 mod faults;
 mod file_catalog;
 mod guards;

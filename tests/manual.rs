@@ -133,8 +133,11 @@ fn fault_in(Block { fence, text, .. }: &Block, world: &World) -> Option<String> 
             world.write("tfsync.hcl", text.replace("# …", REST_OF_A_TASK));
             let outcome = world.run(&["validate"]);
             let output = outcome.output();
-            // An example's module need not exist, but it may use nothing that is deprecated.
-            let warns = |line: &str| line.starts_with("warning") && !line.contains("no directory");
+            // An example's module and files need not exist, but it may use nothing that is deprecated.
+            let is_missing = |line: &str| {
+                ["no directory", "No such file", "cannot find"].iter().any(|it| line.contains(it))
+            };
+            let warns = |line: &str| line.starts_with("warning") && !is_missing(line);
             (outcome.code != 0 || output.lines().any(warns)).then_some(output)
         }
         "hcl catalog" => {

@@ -5,6 +5,8 @@ const TOKEN = "tfsync-token";
 /** The daemon writes at least every ten seconds. */
 const SILENCE_MS = 25_000;
 const RETRY_MS = 2000;
+/** A browser has six connections to a host, so no request may keep one for long. */
+const PATIENCE_MS = 20_000;
 
 export class Refusal extends Error {
   /** @param {string} code @param {string} message */
@@ -21,7 +23,8 @@ export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
 
 /** @param {string} path @param {RequestInit} options */
 async function send(path, options) {
-  const headers = new Headers({ "Content-Type": "application/json" });
+  const headers = new Headers(options.headers);
+  headers.set("Content-Type", "application/json");
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
   const response = await fetch(`v1/${path}`, { ...options, headers, cache: "no-store" });
   if (response.ok) return response;
@@ -32,11 +35,34 @@ async function send(path, options) {
 
 /**
  * @template [T=Replies]
- * @param {string} method @param {string} path @param {object} [body]
+ * @param {string} method @param {string} path @param {object} [body] @param {AbortSignal} [signal]
  * @returns {Promise<T>}
  */
-export async function call(method, path, body) {
-  return (await send(path, { method, body: JSON.stringify(body) })).json();
+export async function call(method, path, body, signal = AbortSignal.timeout(PATIENCE_MS)) {
+  return (await send(path, { method, body: JSON.stringify(body), signal })).json();
+}
+
+/**
+ * The daemon answers within a second, with `pending` if it is still carrying the command out.
+ * @param {string} method @param {string} path @param {object} [body] @returns {Promise<Answer>}
+ */
+export async function command(method, path, body) {
+  const options = { method, body: JSON.stringify(body), headers: { Prefer: "respond-async" } };
+  try {
+    return await (
+      await send(path, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) })
+    ).json();
+  } catch (error) {
+    if (error instanceof Refusal) throw error;
+    throw new Refusal("outcome_unknown", "tfsync did not answer; it may have been carried out");
+  }
+}
+
+/** Unlike an event, it has the text of plans. @param {string} name @returns {Promise<Task>} */
+export async function statusOf(name) {
+  /** @type {Record<string, Task>} */
+  const reply = await call("GET", `status/tasks/${encodeURIComponent(name)}`);
+  return reply[name];
 }
 
 /** @param {unknown} error */

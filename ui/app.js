@@ -1,10 +1,18 @@
 // The page as a whole: the stream of events, the token, and which task is shown.
 
+import { address, page, setFirstPage } from "./address.js";
 import { explain, follow, hasToken, Refusal, setToken } from "./api.js";
 import { Detail } from "./detail.js";
-import { byId, distance, draw, h, refreshTimes, setClock } from "./dom.js";
+import { byId, draw, h, note } from "./dom.js";
 import * as fleet from "./fleet.js";
 import * as list from "./list.js";
+import { poll } from "./loading.js";
+import * as pages from "./pages.js";
+import { loadCaller } from "./role.js";
+import { age, refreshTimes, setClock } from "./time.js";
+
+/** A role can change at a reload, which no event tells of. */
+const CALLER_POLL_MS = 5000;
 
 /** @type {Detail | undefined} */
 let detail;
@@ -18,23 +26,40 @@ function schedule() {
   requestAnimationFrame(() => {
     scheduled = false;
     list.arrange();
-    showTask();
-    fleet.setHasTasks(list.size() > 0);
+    show();
   });
 }
 
+function show() {
+  const before = page();
+  setFirstPage(list.size() === 0 && fleet.hasSets() ? "machines" : "tasks");
+  if (page() !== before) fleet.refresh();
+  pages.show();
+  fleet.show();
+  if (page() === "tasks") showTask();
+  else closeTask();
+}
+
 function showTask() {
-  const asked = new URLSearchParams(location.hash.slice(1)).get("task");
+  const asked = address().get("task");
+  // A small window has room for either the list or the task.
+  byId("task-page").dataset.focus = asked ? "task" : "list";
   const name = asked ?? detail?.task.task_name ?? list.first();
-  const task = list.find(name ?? "");
+  const task = byId("detail").checkVisibility() ? list.find(name ?? "") : undefined;
   list.mark(name);
   if (!task || detail?.task.task_name !== name) {
-    detail?.rest();
+    closeTask();
     detail = task && new Detail(task);
+    if (task) window.scrollTo(0, 0);
     const nothing = name ? `There is no task “${name}”.` : "There are no tasks.";
     byId("detail").replaceChildren(detail?.element ?? h("p", { class: "empty" }, nothing));
   }
   if (task) detail?.update(task);
+}
+
+function closeTask() {
+  detail?.close();
+  detail = undefined;
 }
 
 /** @param {Catalog[]} catalogs */
@@ -46,7 +71,7 @@ function showCatalogs(catalogs) {
       { title: stale?.reason ?? "" },
       name,
       stale
-        ? h("span", { class: "badge warn" }, "stale for ", distance(stale.since))
+        ? h("span", { class: "badge warn" }, "stale for ", age(stale.since))
         : h("span", { class: "badge good" }, "fresh"),
     );
   draw(byId("catalogs"), catalogs, () => catalogs.map(item));
@@ -67,7 +92,7 @@ function showCluster(cluster) {
   };
   draw(byId("members"), cluster, () => cluster?.members.map(item) ?? []);
   const notes = cluster ? warnings(cluster) : [];
-  draw(byId("warnings"), notes, () => notes.map((note) => h("p", { class: "note warn" }, note)));
+  draw(byId("warnings"), notes, () => notes.map((words) => note("warn", words)));
 }
 
 /** @param {Cluster} cluster */
@@ -95,6 +120,12 @@ function connect() {
   connection = new AbortController();
   /** The tasks of a new stream's opening, after which all others have gone. @type {Set<string> | undefined} */
   let opening = new Set();
+  const loaded = () => {
+    if (!opening) schedule();
+  };
+  // The stream says so if the daemon is away.
+  const loadRole = () => loadCaller().then(loaded, () => {});
+  const checkRole = poll(loadRole, () => CALLER_POLL_MS, connection.signal);
   /** @type {Listeners} */
   const listeners = {
     task(task) {
@@ -114,11 +145,14 @@ function connect() {
       list.remove((name) => !opening?.has(name));
       opening = undefined;
       showConnection("live", "Live");
+      detail?.rest();
+      checkRole();
       fleet.refresh();
       schedule();
     },
   };
-  fleet.watch(connection.signal);
+  fleet.watch(connection.signal, loaded);
+  pages.watch(connection.signal);
   follow("events", listeners, connection.signal, (error) => {
     opening = new Set();
     showCluster();
@@ -151,6 +185,7 @@ document.addEventListener("visibilitychange", () => {
   document.title = "tfsync";
 });
 
-window.addEventListener("hashchange", showTask);
+window.addEventListener("hashchange", schedule);
+window.addEventListener("resize", schedule);
 setInterval(refreshTimes, 1000);
 if (!document.hidden) connect();

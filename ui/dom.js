@@ -1,5 +1,7 @@
 // Building the page. Strings only ever become text nodes.
 
+import { addressOf } from "./address.js";
+
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
@@ -18,8 +20,8 @@ export function h(tag, attributes, ...children) {
 const drawn = new WeakMap();
 
 /**
- * Redraws `element` only if `state` has changed, so that selections and scrolling last. The focus
- * returns to the control with the same `data-key`.
+ * Redraws `element` only if `state` has changed, so that selections last. A part with the same
+ * `data-key` as before keeps its focus and its scroll, and stays open.
  * @param {HTMLElement} element @param {unknown} state @param {() => Child[]} children
  */
 export function draw(element, state, children) {
@@ -27,46 +29,48 @@ export function draw(element, state, children) {
   if (drawn.get(element) === key) return;
   drawn.set(element, key);
   const focused = element.querySelector(":focus")?.getAttribute("data-key");
+  /** @param {string | null} name */
+  const heirOf = (name) => element.querySelector(`[data-key="${CSS.escape(name ?? "")}"]`);
+  const kept = [...element.querySelectorAll("[data-key]:not(button, a)")].map((part) => ({
+    name: part.getAttribute("data-key"),
+    isOpen: part.hasAttribute("open"),
+    scroll: { top: part.scrollTop, left: part.scrollLeft },
+  }));
   element.replaceChildren(...present(children()));
-  if (!focused) return;
-  const heir = element.querySelector(`[data-key="${CSS.escape(focused)}"]`);
-  const target = heir ?? element.closest("[tabindex]");
+  for (const { name, isOpen, scroll } of kept) {
+    if (isOpen) heirOf(name)?.setAttribute("open", "");
+    if (scroll.top || scroll.left) heirOf(name)?.scrollTo(scroll);
+  }
+  const target = focused && (heirOf(focused) ?? element.closest("[tabindex]"));
   if (target instanceof HTMLElement) target.focus({ preventScroll: true });
 }
 
 /** @param {string} key @param {Record<string, string>} attributes @param {() => void} act @param {Child[]} children */
 export function button(key, attributes, act, ...children) {
   const element = h("button", { type: "button", "data-key": key, ...attributes }, ...children);
-  element.addEventListener("click", act);
+  // The second click of a double one may find another button than the first did.
+  element.addEventListener("click", ({ detail }) => detail < 2 && act());
   return element;
 }
 
-/** How far the daemon's clock is ahead of this one. */
-let skew = 0;
+/** Nothing, if there are no words. @param {string} kind @param {Child[]} words */
+export const note = (kind, ...words) =>
+  words.some(Boolean) ? h("p", { class: `note ${kind}` }, ...words) : null;
 
-/** @param {string} time The daemon's. */
-export function setClock(time) {
-  skew = Date.parse(time) - Date.now();
+/** To another view of this page. @param {Record<string, string>} parts @param {string} label */
+export const link = (parts, label) => h("a", { href: addressOf(parts) }, label);
+
+/** An input, inside its label. @param {string} label @param {Record<string, string>} attributes */
+export function field(label, attributes) {
+  const input = /** @type {HTMLInputElement} */ (h("input", attributes));
+  h("label", {}, label, input);
+  return input;
 }
 
-/** @param {number} ms */
-export function duration(ms) {
-  const seconds = Math.abs(ms) / 1000;
-  if (seconds < 60) return `${Math.floor(seconds)}s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)}m`;
-  return seconds < 172_800 ? `${Math.floor(seconds / 3600)}h` : `${Math.floor(seconds / 86_400)}d`;
-}
-
-/** @param {string} time */
-const distanceFrom = (time) => duration(Date.now() + skew - Date.parse(time));
-
-/** How far `time` is from now, kept current. @param {string} time */
-export const distance = (time) =>
-  h("time", { datetime: time, title: new Date(time).toString() }, distanceFrom(time));
-
-export function refreshTimes() {
-  for (const element of document.querySelectorAll("time")) {
-    const text = distanceFrom(element.dateTime);
-    if (element.textContent !== text) element.textContent = text;
-  }
+/** Nothing, if there are no rows. @param {string} key @param {string[]} headings @param {Child[][]} rows */
+export function table(key, headings, rows) {
+  const head = h("thead", {}, h("tr", {}, ...headings.map((heading) => h("th", {}, heading))));
+  const body = rows.map((cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell))));
+  const whole = h("table", {}, head, h("tbody", {}, ...body));
+  return rows.length > 0 && h("div", { class: "listed", "data-key": key }, whole);
 }

@@ -1,9 +1,12 @@
-// The list of tasks: the most pressing first. Only rows that changed are drawn or moved.
+// The list of tasks: the most pressing first, and generated ones under their parent. Only rows
+// that changed are drawn or moved.
 
-import { button, byId, distance, draw, h } from "./dom.js";
-import { has, health, plural, state, tone } from "./views.js";
+import { addressOf } from "./address.js";
+import { button, byId, draw, h } from "./dom.js";
+import { age } from "./time.js";
+import { has, health, plural, poolInFigures, state, tone } from "./views.js";
 
-/** @typedef {{task: Task, rank: number, item: HTMLElement, link: HTMLElement}} Row */
+/** @typedef {{task: Task, place: string, item: HTMLElement, link: HTMLElement}} Row */
 
 /** @type {Record<string, number>} */
 const RANKS = {
@@ -18,15 +21,24 @@ const RANKS = {
   disabled: 4,
 };
 const ORDINARY = 3;
+/** A larger family shows only its pressing members, until one of it is chosen or a filter is set. */
+const FAMILY_IN_SIGHT = 50;
+
+/** A parent repeats its children's conditions. @param {ConditionType[]} types */
+const suffers =
+  (...types) =>
+  (/** @type {Task} */ task) =>
+    task.enabled && !task.children && types.some((type) => has(task, type));
 
 /** @type {Record<string, (task: Task) => boolean>} */
 const GROUPS = {
   all: () => true,
-  held: (task) => health(task) === "held",
-  failing: (task) => ["failing", "rejected"].includes(health(task)),
-  running: (task) => task.phase === "running",
-  stale: (task) => task.enabled && has(task, "stale"),
-  drifted: (task) => has(task, "drifted"),
+  held: suffers("held", "retaining"),
+  failing: (task) => suffers("failing", "rejected")(task) || Boolean(task.children?.refused),
+  running: (task) => task.phase === "running" && !task.children,
+  stale: suffers("stale"),
+  drifted: suffers("drifted"),
+  frozen: suffers("frozen"),
   disabled: (task) => !task.enabled,
 };
 
@@ -35,6 +47,7 @@ const rows = new Map();
 const list = byId("tasks");
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 let group = "all";
+let chosen = "";
 /** @type {HTMLElement[]} */
 let visible = [];
 /** The list is one stop for the Tab key. @type {HTMLElement | undefined} */
@@ -52,12 +65,13 @@ export function put(task) {
   const name = task.task_name;
   let row = rows.get(name);
   if (!row) {
-    const href = `#${new URLSearchParams({ task: name })}`;
+    const href = addressOf({ task: name });
     const link = h("a", { href, "data-task": name, tabindex: "-1" });
-    row = { task, rank: -1, link, item: h("li", {}, link) };
+    row = { task, place: "", link, item: h("li", {}, link) };
     rows.set(name, row);
   }
   row.task = task;
+  row.item.classList.toggle("child", Boolean(task.parent));
   draw(row.link, task, () => cells(task));
 }
 
@@ -77,31 +91,63 @@ function cells(task) {
   const label = `Last runs: ${runs.map((run) => run.result).join(", ") || "none"}`;
   const owner = task.owner && h("span", { class: "owner quiet" }, `on ${task.owner}`);
   return [
-    h("span", { class: "name", title: task.task_name }, task.task_name, owner),
+    h("span", { class: "name", title: task.description ?? "" }, task.task_name, owner),
     state(task),
-    h("span", { class: "number" }, String(task.instances ?? "–")),
+    poolInFigures(task),
     h("span", { class: "ticks", role: "img", "aria-label": label }, ...ticks),
-    h("span", { class: "number quiet" }, task.runs[0] ? distance(task.runs[0].end_time) : "–"),
+    h("span", { class: "number quiet" }, task.runs[0] ? age(task.runs[0].end_time) : "–"),
   ];
+}
+
+/** @param {Row} row */
+const rankOf = ({ task }) => RANKS[health(task)] ?? ORDINARY;
+
+/** Each task with its children. A family ranks as its most pressing member does. */
+function families() {
+  const all = Map.groupBy(rows.values(), ({ task }) => task.parent ?? task.task_name);
+  /** @param {Row} row */
+  const order = (row) => (row.task.parent ? rankOf(row) : -1);
+  const ranked = [...all].map(([name, members]) => ({
+    name,
+    members: members.sort((a, b) => order(a) - order(b)),
+    rank: Math.min(...members.map(rankOf)),
+  }));
+  return ranked.sort((a, b) => a.rank - b.rank);
+}
+
+/** The name of a group finds what its count includes. @param {Task} task @param {string} word */
+function matches(task, word) {
+  const { task_name, phase, owner, description } = task;
+  if (word !== "all" && Object.hasOwn(GROUPS, word)) {
+    return GROUPS[word](task) || task_name.toLowerCase().includes(word);
+  }
+  return [task_name, health(task), phase, owner, description]
+    .join(" ")
+    .toLowerCase()
+    .includes(word);
 }
 
 /** Brings the order, the filter and the counts up to date. */
 export function arrange() {
   const focused = list.querySelector(":focus");
-  for (const row of rows.values()) {
-    const rank = RANKS[health(row.task)] ?? ORDINARY;
-    if (rank !== row.rank) row.item.remove();
-    row.rank = rank;
-  }
-  const words = filter.value.toLowerCase().split(/\s+/);
-  const sorted = [...rows.values()].sort((a, b) => a.rank - b.rank);
+  const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+  const isFiltered = words.length > 0 || group !== "all";
+  const sorted = families().flatMap(({ name, members, rank }) => {
+    const isChosen = name === (find(chosen)?.parent ?? chosen);
+    const isOpen = isFiltered || isChosen || members.length <= FAMILY_IN_SIGHT;
+    return members.map((row) => {
+      const place = `${rank}.${rankOf(row)}`;
+      if (place !== row.place) row.item.remove();
+      row.place = place;
+      return { ...row, isFolded: !isOpen && Boolean(row.task.parent) && rankOf(row) >= ORDINARY };
+    });
+  });
   let next = list.firstElementChild;
   visible = [];
-  for (const { task, item, link } of sorted) {
+  for (const { task, item, link, isFolded } of sorted) {
     if (item === next) next = item.nextElementSibling;
     else list.insertBefore(item, next);
-    const text = [task.task_name, health(task), task.phase, task.owner].join(" ").toLowerCase();
-    const shown = GROUPS[group](task) && words.every((word) => text.includes(word));
+    const shown = !isFolded && GROUPS[group](task) && words.every((word) => matches(task, word));
     item.toggleAttribute("hidden", !shown);
     if (shown) visible.push(link);
   }
@@ -136,6 +182,10 @@ function summarise(tasks) {
 
 /** @param {string | undefined} name */
 export function mark(name) {
+  if (chosen !== (name ?? "")) {
+    chosen = name ?? "";
+    arrange();
+  }
   list.querySelector("[aria-current]")?.removeAttribute("aria-current");
   rows.get(name ?? "")?.link.setAttribute("aria-current", "true");
 }
@@ -152,6 +202,7 @@ list.addEventListener("focusin", ({ target }) => setTabStop(/** @type {HTMLEleme
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || !list.checkVisibility()) return;
+  if (document.querySelector("dialog")) return;
   const at = visible.indexOf(/** @type {HTMLElement} */ (event.target));
   /** @type {Record<string, HTMLElement | undefined>} */
   let targets = { "/": filter, Escape: tabStop };

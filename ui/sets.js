@@ -1,12 +1,15 @@
 // A machine set: its size, what needs a person's eye, and scaling and approving.
 
-import { call } from "./api.js";
+import { addressOf } from "./address.js";
+import { command } from "./api.js";
 import { ask } from "./confirm.js";
-import { button, distance, h } from "./dom.js";
-import { badge, has, plural, retiredBecause, tone } from "./views.js";
+import { button, field, h, note } from "./dom.js";
+import { actsAs } from "./role.js";
+import { age } from "./time.js";
+import { badge, freezeTerms, has, plural, retiredBecause, tone } from "./views.js";
 
 /** @type {ConditionType[]} */
-const CONCERNS = ["held", "failing", "stale"];
+const CONCERNS = ["held", "failing", "stale", "frozen"];
 
 /** A badge for each kind of trouble, with how many sets have it. @param {MachineSet[]} sets */
 export const concerns = (sets) =>
@@ -17,15 +20,18 @@ export const concerns = (sets) =>
 
 /** @param {MachineSet} set @param {boolean} isChosen @param {() => void} changed */
 export function card(set, isChosen, changed) {
-  const { name, replicas, alive, host_set, hold, stale, error } = set;
-  /** @param {string} kind @param {Child[]} words */
-  const note = (kind, ...words) => h("p", { class: `note ${kind}` }, ...words);
+  const { name, replicas, alive, successors, failed, host_set, hold, frozen, stale, error } = set;
   const link = {
-    href: `#${new URLSearchParams({ machines: isChosen ? "" : name })}`,
+    href: addressOf({ machines: isChosen ? "" : name }),
     title: isChosen ? "Show the machines of all sets" : "Show only this set's machines",
     "data-key": `choose:${name}`,
   };
-  const size = replicas === null ? `${alive} alive` : `${alive} alive, ${replicas} wanted`;
+  const sizes = [
+    `${alive - successors} alive`,
+    successors > 0 && plural(successors, "successor"),
+    replicas !== null && `${replicas} wanted`,
+  ];
+  const size = sizes.filter(Boolean).join(", ");
   const resize = button(`scale:${name}`, {}, () => scale(set, changed), "Scale…");
   const review = () => hold && approve(name, hold, changed);
   return h(
@@ -36,14 +42,18 @@ export function card(set, isChosen, changed) {
       {},
       h("h3", {}, h("a", link, name)),
       ...CONCERNS.map((word) => has(set, word) && badge(word)),
-      h("div", { class: "actions" }, resize),
+      actsAs("admin") && h("div", { class: "actions" }, resize),
     ),
     h("p", { class: "quiet" }, size, host_set && `, as containers on ${host_set}`),
     !set.configured && note("warn", "It is no longer in the configuration. Its machines stay."),
-    error && note("bad", error),
-    stale && note("warn", "Stale for ", distance(stale.since), `: ${stale.reason}`),
+    failed > 0 && note("bad", `${plural(failed, "machine")} failed.`),
+    note("bad", error),
+    frozen && note("busy", freezeTerms(frozen)),
+    stale && note("warn", "Stale for ", age(stale.since), `: ${stale.reason}`),
     hold && note("warn", hold.reason),
-    hold && button(`review:${name}`, { class: "primary" }, review, "Review the hold…"),
+    hold &&
+      actsAs("approver") &&
+      button(`review:${name}`, { class: "primary" }, review, "Review the hold…"),
   );
 }
 
@@ -51,27 +61,27 @@ export function card(set, isChosen, changed) {
 const pathOf = (name) => `machine-sets/${encodeURIComponent(name)}`;
 
 /** @param {MachineSet} set @param {() => void} changed */
-function scale({ name, replicas, alive }, changed) {
+function scale({ name, replicas, alive, successors }, changed) {
   const limits = { min: "0", ...(replicas === null && { max: "0" }) };
   const attributes = { type: "number", required: "", value: String(replicas ?? ""), ...limits };
-  const field = /** @type {HTMLInputElement} */ (h("input", attributes));
+  const size = field("Replicas", attributes);
   const effect = h("p", { role: "status" });
   const foretell = () => {
-    const more = field.valueAsNumber - alive;
+    const more = size.valueAsNumber - (alive - successors);
     const count = plural(Math.abs(more), "machine");
     const words = `That is ${count} ${more < 0 ? "fewer" : "more"} than it has alive.`;
     effect.className = more < 0 ? "bad" : "";
-    effect.textContent = more && field.validity.valid ? words : "";
+    effect.textContent = more && size.validity.valid ? words : "";
   };
-  field.addEventListener("input", foretell);
+  size.addEventListener("input", foretell);
   foretell();
   const rule =
     replicas === null
       ? "A set that is no longer configured can only be scaled to 0, and no guard applies."
       : "This size lasts until the set's replicas is edited. Its guard still applies.";
-  const body = [h("label", {}, "Replicas", field), h("p", { class: "quiet" }, rule), effect];
+  const body = [size.parentElement, h("p", { class: "quiet" }, rule), effect];
   ask(`Scale ${name}`, body, "Scale", () =>
-    call("PATCH", pathOf(name), { replicas: field.valueAsNumber }).finally(changed),
+    command("PATCH", pathOf(name), { replicas: size.valueAsNumber }).finally(changed),
   );
 }
 
@@ -93,6 +103,6 @@ function approve(name, { id, reason, create, replace, retire }, changed) {
     h("p", { class: "quiet" }, "Hold ", h("code", {}, id)),
   ];
   ask(`Approve the hold of ${name}`, body, "Approve", () =>
-    call("POST", `${pathOf(name)}/approve`, { id }).finally(changed),
+    command("POST", `${pathOf(name)}/approve`, { id }).finally(changed),
   );
 }

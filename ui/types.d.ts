@@ -14,6 +14,7 @@ type ConditionType =
   | "failing"
   | "rejected"
   | "stale"
+  | "frozen"
   | "drifted"
   | "retaining"
   | "skipping"
@@ -27,9 +28,53 @@ type Hold = Pending & { id: string; reason: string; can_restore: boolean };
 type KeyList = { count: number; keys: string[] };
 type BriefRun = { id: string; trigger: string; result: Result; end_time: string };
 
+type Identity = { service: string; id: string; node: string; address: string; port: number };
+type ChangeKind = "added" | "removed" | "changed";
+
+type EntryChange = {
+  variable: string;
+  key: string;
+  change: ChangeKind;
+  instance?: Identity;
+  reason?: string;
+  values?: { field: string; old: string | null; new: string | null }[];
+};
+
+type InstanceEvent = { time: string; change: ChangeKind; reason: string; run: string };
+
+type Explanation = Identity & {
+  task: string;
+  key: string;
+  state: "applied" | "adding" | "removing" | "retained" | "excluded";
+  reason: string;
+  since: string | null;
+  history?: InstanceEvent[];
+};
+
+type FreezeTerms = { id: string; reason: string; until: string; allow: string[] };
+type Freeze = FreezeTerms & { tasks: string[]; actor: string | null };
+type Role = "viewer" | "operator" | "approver" | "admin";
+type Caller = { actor: string; role: Role | null };
+
+type AuditEntry = Record<"id" | "time" | "actor" | "action", string> &
+  Record<"address" | "task" | "reason", string | null> & {
+    replicas?: number;
+    allowed: boolean;
+    status: number | null;
+  };
+
+type ChildrenSummary = Record<"count" | "failing" | "held" | "orphaned", number> & {
+  refused?: string[];
+  rollout?: { updated: number; total: number; stopped_by?: string };
+};
+
+type CurrentRun = { trigger: string; since: string };
+
 type Run = BriefRun & {
+  actor?: string;
+  entries?: EntryChange[];
   start_time: string;
-  inputs: Record<string, Record<"added" | "removed" | "changed", KeyList>>;
+  inputs: Record<string, Record<ChangeKind, KeyList>>;
   module_change?: {
     to: { source: string; version: string | null; contents: string | null; commit?: string };
   };
@@ -47,7 +92,7 @@ type Task = {
   enabled: boolean;
   conditions: Condition[];
   instances: number | null;
-  running: { trigger: string; since: string } | null;
+  running: CurrentRun | null;
   runs: BriefRun[];
   owner?: string;
   stale?: Stale;
@@ -56,7 +101,19 @@ type Task = {
   hold?: Hold;
   drift?: Pending;
   waiting_for?: string[];
-  children?: { count: number };
+  description?: string;
+  pool?: Record<"applied" | "adding" | "removing" | "changing", number>;
+  next_cron_time?: string;
+  retained?: {
+    id: string;
+    reason: string;
+    instances: string[];
+    count: number;
+    until: string | null;
+  };
+  frozen?: FreezeTerms & { obstacle?: string };
+  parent?: string;
+  children?: ChildrenSummary;
 };
 
 type Member = {
@@ -89,6 +146,9 @@ type MachineSet = {
   configured: boolean;
   replicas: number | null;
   alive: number;
+  successors: number;
+  failed: number;
+  frozen?: FreezeTerms;
   host_set: string | null;
   hold: SetHold | null;
   stale: Stale | null;
@@ -103,6 +163,7 @@ type Machine = {
   reason: string | null;
   status: string;
   message: string;
+  failed: boolean;
   instance_id: string | null;
   node_condition: "unknown" | "no_node" | "several_nodes" | "joined" | "empty";
   nodes: string[];
@@ -113,12 +174,23 @@ type Machine = {
   next_retry: string | null;
 };
 
-type Replies = {
+type MachineRun = { running: string | null; run: Run | null };
+type Inspection = { plan: string; changes_present: boolean; hold?: string; url?: string };
+/** To a command. */
+type Answer = { pending?: boolean };
+
+type Replies = Caller & {
+  matches: Explanation[];
+  instances: Explanation[];
+  count: number;
+  warnings?: string[];
+  freezes: Freeze[];
+  entries: AuditEntry[];
   machine_sets: MachineSet[];
   machines: Machine[];
   runs: Run[];
   run: Run;
-  inspect: { plan: string; changes_present: boolean; hold?: string; url?: string };
+  inspect: Inspection;
 };
 
 type Events = {
@@ -132,5 +204,26 @@ type Events = {
   append: { text: string };
 };
 
+// The page's own.
+
 type Listeners = { [Kind in keyof Events]?: (data: Events[Kind]) => void };
 type Child = Node | string | false | null | undefined;
+type Page = "tasks" | "machines" | "explain" | "freezes" | "audit";
+/** The state and the children that `draw` takes. */
+type Drawing = [unknown, () => Child[]];
+type Listing = { load(changed: () => void): Promise<Drawing> };
+
+/** What the parts of a task's view share. */
+type TaskControls = {
+  path: string;
+  refresh(): void;
+  /** A button for a command, which says so if that fails or has no answer yet. */
+  action(
+    key: string,
+    label: string,
+    attributes: Record<string, string>,
+    act: () => Promise<Answer>,
+  ): HTMLElement;
+  /** What those buttons depend on. */
+  state(): unknown;
+};

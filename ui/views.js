@@ -1,6 +1,7 @@
 // How tasks, runs, plans and machines are put into words and colours.
 
-import { distance, duration, h } from "./dom.js";
+import { h, note } from "./dom.js";
+import { age, clock } from "./time.js";
 
 /** @type {Record<string, string>} */
 const TRIGGERS = {
@@ -15,10 +16,14 @@ const TRIGGERS = {
   sync: "Somebody waited for a sync",
   reload: "The configuration was reloaded",
   module: "The module changed again",
+  rollout: "A change of its parent came",
+  thaw: "Its freeze ended",
+  provision: "The machine is being made",
+  retire: "The machine was retired",
   approval: "A hold was decided",
   handover: "A member of the cluster took the task over",
   drift: "A check for drift",
-  destroy: "The task is being destroyed",
+  destroy: "It is being destroyed",
 };
 
 /** @type {Record<string, string>} */
@@ -46,6 +51,11 @@ const TONES = {
   retaining: "warn",
   skipping: "warn",
   rolling_out: "busy",
+  frozen: "busy",
+  adding: "busy",
+  removing: "warn",
+  retained: "warn",
+  unreachable: "bad",
   failing: "bad",
   failed: "bad",
   rejected: "bad",
@@ -132,64 +142,60 @@ export function terminal(text) {
   const before = text.slice(0, start);
   const label = `${before.split("\n").length - 1} earlier lines`;
   const fold = before && h("details", {}, h("summary", {}, label), coloured(before));
-  return h("pre", { tabindex: "0" }, fold, coloured(text.slice(start)));
+  return h("pre", { tabindex: "0", "data-key": "terminal" }, fold, coloured(text.slice(start)));
 }
 
-/** What came, went and changed since the last successful apply. @param {Run["inputs"]} inputs */
-function inputChanges(inputs) {
-  /** @param {KeyList} list @param {string} kind @param {string} sign */
-  const items = ({ count, keys }, kind, sign) => [
-    ...keys.map((key) => h("li", { class: `key ${kind}` }, `${sign} ${key}`)),
-    count > keys.length && h("li", { class: `key ${kind}` }, `${sign} ${count - keys.length} more`),
-  ];
-  return Object.entries(inputs).flatMap(([variable, { added, removed, changed }]) => [
-    h(
-      "h4",
-      {},
-      `${variable}: ${added.count} came, ${removed.count} went, ${changed.count} changed`,
-    ),
-    h(
-      "ul",
-      { class: "keys" },
-      ...items(removed, "remove", "−"),
-      ...items(added, "add", "+"),
-      ...items(changed, "change", "~"),
-    ),
-  ]);
+/** @param {string} word @param {string} title @param {Pending} plan @param {Child} [control] */
+export function planHead(word, title, { since, changes }, control) {
+  const time = h("span", { class: "aside" }, `since ${clock(since)}, `, age(since), " ago");
+  return h("header", {}, control, badge(word), h("h3", {}, title), counts(changes), time);
 }
 
-/** @param {Run} run */
-export const took = (run) => Date.parse(run.end_time) - Date.parse(run.start_time);
+/** In the service that made it. @param {string} [url] */
+export function linkToPlan(url) {
+  if (!url || !/^https?:/.test(url)) return null;
+  return note("", h("a", { href: url, target: "_blank", rel: "noreferrer" }, "Open the run"));
+}
 
-/** @param {Run} run @returns {Child[]} */
-export function runReport(run) {
-  const ms = took(run);
-  const length = ms < 10_000 ? `${(ms / 1000).toFixed(1)}s` : duration(ms);
-  const problem = run.error ?? run.reason;
-  const module = run.module_change?.to;
-  const edition = module?.contents ?? module?.commit?.slice(0, 12) ?? module?.version;
-  const version = edition ? ` at ${edition}` : "";
-  // A hold shows the same plan above.
-  const folded = run.result === "held";
-  return [
-    h(
-      "header",
-      {},
-      badge(run.result),
-      h("h3", {}, why(run.trigger)),
-      run.changes && counts(run.changes),
-      h("span", { class: "aside" }, distance(run.end_time), ` ago, took ${length}`),
-    ),
-    problem && h("p", { class: `note ${tone(run.result)}` }, problem),
-    module && h("p", { class: "quiet" }, `The module has changed to ${module.source}${version}.`),
-    run.unaccounted && h("p", { class: "note warn" }, `Unaccounted for: ${run.unaccounted}`),
-    ...inputChanges(run.inputs),
-    run.output &&
-      h(
-        "details",
-        folded ? {} : { open: "" },
-        h("summary", {}, "Plan and output"),
-        terminal(run.output),
-      ),
-  ];
+/** @param {{address: string, port: number}} instance */
+export const endpoint = ({ address, port }) =>
+  `${address.includes(":") ? `[${address}]` : address}:${port}`;
+
+/** @param {FreezeTerms} freeze */
+export function freezeTerms({ allow, until, reason }) {
+  const but = allow.length > 0 ? ", but for removals," : "";
+  return `Frozen${but} until ${clock(until)}${reason && `: ${reason}`}.`;
+}
+
+/** Nothing for a task that has no instances of its own. @param {Task} task */
+const poolOf = ({ pool, instances, children }) =>
+  !children && (instances !== null || Boolean(pool?.applied)) && pool;
+
+/** @param {Task} task */
+export function poolInWords(task) {
+  const pool = poolOf(task);
+  if (!pool) return "";
+  const waiting = Object.entries({
+    add: pool.adding,
+    change: pool.changing,
+    remove: pool.removing,
+  });
+  const parts = waiting.filter(([, size]) => size).map(([verb, size]) => `${size} to ${verb}`);
+  return [`${plural(pool.applied, "instance")} applied`, ...parts].join(", ");
+}
+
+/** "4 +1 −2" @param {Task} task */
+export function poolInFigures(task) {
+  const pool = poolOf(task);
+  /** @param {string} kind @param {string} sign @param {number} size */
+  const part = (kind, sign, size) => size > 0 && h("span", { class: kind }, ` ${sign}${size}`);
+  if (!pool) return h("span", { class: "number" }, "–");
+  return h(
+    "span",
+    { class: "number", title: poolInWords(task) },
+    String(pool.applied),
+    part("add", "+", pool.adding),
+    part("change", "~", pool.changing),
+    part("remove", "−", pool.removing),
+  );
 }

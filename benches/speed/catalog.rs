@@ -78,7 +78,7 @@ impl Instance {
     }
 
     /// In the range that is set aside for benchmarks. Nothing connects to it.
-    fn address(&self) -> String {
+    pub fn address(&self) -> String {
         let node = self.number / PER_NODE;
         format!("198.18.{}.{}", node / 256, node % 256)
     }

@@ -9,6 +9,7 @@ mod bare;
 mod catalog;
 mod cluster;
 mod device;
+mod explain;
 mod figures;
 mod growth;
 mod kubernetes;
@@ -49,6 +50,7 @@ const SCENARIOS: &[Scenario] = &[
     ("many_tasks", scale::many_tasks),
     ("many_resources", several::many_resources),
     ("many_children", several::many_children),
+    ("explain", explain::one_address),
     ("many_endpoints", kubernetes::many_endpoints),
     ("machines", machines::planning),
     ("growth_change", growth::one_change),

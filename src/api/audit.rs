@@ -1,5 +1,7 @@
 //! `/v1/audit`.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,7 +11,7 @@ use super::error::{ApiError, RequestId};
 use super::extract::Params;
 use super::guard::Permit;
 use crate::engine::daemon::{CommandError, Handle};
-use crate::task::{AuditEntry, NamePattern};
+use crate::task::{AuditEntry, NamePattern, TaskName};
 
 const DEFAULT_LIMIT: usize = 1000;
 
@@ -39,10 +41,18 @@ pub struct AuditReply {
 }
 
 impl AuditFilter {
-    fn admits(&self, entry: &AuditEntry) -> bool {
+    /// `relatives` are the parents and the children of the tasks that it asks for.
+    fn admits(&self, entry: &AuditEntry, relatives: &BTreeSet<&str>) -> bool {
+        let concerns = |asked: &NamePattern, name: &str| match name.parse::<NamePattern>() {
+            Ok(given) if given.name().is_none() => {
+                asked.matches(name)
+                    || relatives.iter().chain([&asked.as_str()]).any(|it| given.matches(it))
+            }
+            _ => asked.matches(name) || relatives.contains(name),
+        };
         self.actor.as_ref().is_none_or(|it| *it == entry.actor)
             && self.action.as_ref().is_none_or(|it| *it == entry.action)
-            && self.task.as_ref().is_none_or(|it| names(entry).any(|name| it.matches(name)))
+            && self.task.as_ref().is_none_or(|it| names(entry).any(|name| concerns(it, name)))
             && self.allowed.is_none_or(|it| it == entry.allowed)
             && self.since.is_none_or(|it| it <= entry.time)
             && self.before.as_ref().is_none_or(|it| entry.id < *it)
@@ -67,10 +77,17 @@ pub async fn list(
     let is_visible = |entry: &AuditEntry| {
         permit.tasks().is_all() || entry.task.is_some() && names(entry).all(is_own)
     };
+    let (tasks, mut relatives) = (daemon.statuses().await?, BTreeSet::new());
+    for (child, parent) in tasks.iter().filter_map(|it| Some((&it.task.name, it.task.parent()?))) {
+        let is_asked_for =
+            |name: &TaskName| filter.task.as_ref().is_some_and(|it| it.matches(name.as_str()));
+        relatives.extend(is_asked_for(child).then_some(parent.as_str()));
+        relatives.extend(is_asked_for(parent).then_some(child.as_str()));
+    }
     let matching = trail
         .map_err(CommandError::from)?
         .into_iter()
-        .filter(|it| is_visible(it) && filter.admits(it));
+        .filter(|it| is_visible(it) && filter.admits(it, &relatives));
     let entries = matching.take(filter.limit.unwrap_or(DEFAULT_LIMIT)).collect();
     Ok(Json(AuditReply { request_id: RequestId::fresh(), entries }))
 }

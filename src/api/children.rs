@@ -62,6 +62,7 @@ fn describe(parent: &mut Status, children: &[&Status]) {
     }
     parent.conditions.sort_by_key(|it| it.kind);
 
+    parent.pool = children.iter().filter_map(|it| it.pool).reduce(|all, one| all + one);
     let is_starting = conditions::has(&parent.conditions, ConditionType::Starting);
     let own = [
         (!summary.refused.is_empty()).then_some(TaskHealth::Errored),

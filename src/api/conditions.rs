@@ -10,6 +10,7 @@ use crate::engine::daemon::{Departure, TaskStatus};
 use crate::machines::SetStatus;
 use crate::secrets::mask;
 use crate::task::{Outcome, Stale};
+use crate::words::{count, one_line};
 
 /// Lists and event streams carry every task's conditions, and an error can have many pages.
 const MAX_MESSAGE_CHARS: usize = 200;
@@ -53,13 +54,7 @@ pub struct StatusCondition {
 impl StatusCondition {
     pub fn new(kind: ConditionType, message: &str) -> Self {
         // Masking comes first, because a secret that has been cut is no longer recognised.
-        let masked = mask(message);
-        let words = masked.split_whitespace().take(MAX_MESSAGE_CHARS);
-        let mut message = Vec::from_iter(words).join(" ");
-        if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARS) {
-            message.replace_range(end.., "…");
-        }
-        Self { kind, message, since: None }
+        Self { kind, message: one_line(&mask(message), MAX_MESSAGE_CHARS), since: None }
     }
 
     fn since(self, time: Timestamp) -> Self {
@@ -95,7 +90,7 @@ pub fn of_task(status: &TaskStatus) -> Vec<StatusCondition> {
         hold.as_ref().map(|hold| new(Held, &hold.reason).since(hold.since)),
         runs.first().and_then(|run| match run.outcome {
             Outcome::Failed { .. } => Some(new(Failing, &run.error()?)),
-            Outcome::Rejected => Some(new(Rejected, &run.error()?).since(run.end_time)),
+            Outcome::Rejected { .. } => Some(new(Rejected, &run.error()?).since(run.end_time)),
             _ => None,
         }),
         status.refusals.first().map(|why| new(Failing, why)),
@@ -134,7 +129,10 @@ pub fn of_set(set: &SetStatus) -> Vec<StatusCondition> {
     let all = [
         (!set.configured).then(|| new(Unconfigured, "no longer in the configuration")),
         set.hold.as_ref().map(|hold| new(Held, &hold.reason)),
-        set.error.as_ref().map(|error| new(Failing, error)),
+        set.error
+            .clone()
+            .or((set.failed > 0).then(|| format!("{} failed", count(set.failed, "machine"))))
+            .map(|it| new(Failing, &it)),
         set.stale.as_ref().map(StatusCondition::stale),
         set.frozen
             .as_ref()

@@ -20,6 +20,8 @@ pub const HEARTBEAT: Duration = Duration::from_secs(10);
 pub struct TaskEvent {
     #[serde(flatten)]
     pub status: Status,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    description: String,
     instances: Option<usize>,
     running: Option<CurrentRun>,
     runs: Vec<BriefRun>,
@@ -68,6 +70,7 @@ impl TaskEvent {
         };
         let running = status.progress.as_ref();
         Self {
+            description: status.task.description.clone(),
             instances: status.instances,
             running: running.map(|run| CurrentRun { trigger: run.trigger, since: run.since }),
             runs: status.runs.iter().map(brief).collect(),

@@ -103,7 +103,9 @@ pub async fn begin(
     responses((status = 200, body = FreezeList), (status = "default", body = ApiError)),
 )]
 pub async fn list(daemon: Handle, permit: Permit) -> Result<Json<FreezeList>, ApiError> {
-    let (mut freezes, own) = (daemon.freezes().await?, permit.visible_names(&daemon).await?);
+    let (mut freezes, mut own) = (daemon.freezes().await?, permit.visible_names(&daemon).await?);
+    let visible = permit.visible_tasks(&daemon).await?;
+    own.extend(visible.iter().filter_map(|it| Some(it.task.parent()?.to_string())));
     freezes.retain_mut(|Freeze { tasks, .. }| {
         tasks.0.retain(|it| {
             permit.tasks().matches(it.as_str()) || own.iter().any(|name| it.matches(name))

@@ -11,7 +11,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::error::{Accepted, ApiError, RequestId};
 use super::extract::{Body, Params, Segment};
 use super::guard::{Permit, password};
-use crate::machines::{Fleet, MachineError, MachineStatus};
+use super::runs::RunWithOutput;
+use crate::machines::{Fleet, MachineError, MachineOutput, MachineStatus};
 use crate::task::OwnReport;
 
 /// A machine must match each of these that is given.
@@ -54,6 +55,15 @@ pub struct InstanceReply {
     request_id: RequestId,
     instance_id: String,
     hardware: Value,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct MachineRunReply {
+    request_id: RequestId,
+    /// What the run in progress has printed so far; null if there is none.
+    running: Option<String>,
+    /// The last run that has ended.
+    run: Option<RunWithOutput>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -119,6 +129,17 @@ pub async fn instance(fleet: Fleet, Segment(id): Segment) -> Result<Json<Instanc
     let lacking = || MachineError::Conflict(format!("machine '{id}' is not provisioned"));
     let instance_id = instance_id.ok_or_else(lacking)?;
     Ok(Json(InstanceReply { request_id: RequestId::fresh(), instance_id, hardware }))
+}
+
+/// A machine's run in progress, and its last one with the whole error and Terraform's output
+#[utoipa::path(
+    get, path = "/v1/machines/{id}/run", operation_id = "get_machine_run", params(("id" = String, Path)),
+    responses((status = 200, body = MachineRunReply), (status = "default", body = ApiError)),
+)]
+pub async fn run(fleet: Fleet, Segment(id): Segment) -> Result<Json<MachineRunReply>, ApiError> {
+    let MachineOutput { running, last } = fleet.output(&find(&fleet, id)?.id).await?;
+    let run = last.map(|(run, output)| RunWithOutput { run, output });
+    Ok(Json(MachineRunReply { request_id: RequestId::fresh(), running, run }))
 }
 
 /// Retire a machine; its set makes another

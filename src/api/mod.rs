@@ -4,6 +4,7 @@
 //! and `guard` works out who asks and whether they have that permission.
 
 mod audit;
+mod caller;
 mod children;
 mod children_summary;
 mod cluster;
@@ -12,6 +13,7 @@ mod error;
 mod error_code;
 mod event_data;
 mod events;
+mod explain;
 mod extract;
 mod freezes;
 mod guard;

@@ -24,7 +24,10 @@ use super::events::streams;
 use super::extract::Reasoned;
 use super::guard::{self, Authorizer, Gatekeeper, Permission, RouteSubject, RouterState};
 use super::metrics::{Totals, scrape};
-use super::{audit, freezes, machine_sets, machines, ready, runs, status, steering, tasks, ui};
+use super::{
+    audit, caller, explain, freezes, machine_sets, machines, ready, runs, status, steering, tasks,
+    ui,
+};
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
 
@@ -39,7 +42,8 @@ fn table() -> Vec<(Permission, RouteSubject, RouteHandler)> {
     use Permission::{Administer, Approve, MachinePassword, Operate, Public, Read};
     use RouteHandler::{Documented, Undocumented};
     use RouteSubject::{
-        Everything, Freeze, Machine, NewFreeze, NewTask, Set, Task, Visible, VisibleMachines,
+        Caller, Everything, Freeze, Machine, NewFreeze, NewTask, Set, Task, Visible,
+        VisibleMachines,
     };
     vec![
         (Public, Visible, Documented(routes!(health))),
@@ -57,6 +61,9 @@ fn table() -> Vec<(Permission, RouteSubject, RouteHandler)> {
         (Read, Visible, Undocumented("/v1/status/tasks/", get(status::all))),
         (Read, Visible, Documented(routes!(tasks::list))),
         (Read, Visible, Documented(routes!(freezes::list))),
+        (Read, Visible, Documented(routes!(explain::search))),
+        (Read, Caller, Documented(routes!(caller::show))),
+        (Read, Task, Documented(routes!(explain::instances))),
         (Read, Task, Documented(routes!(status::one))),
         (Read, Task, Documented(routes!(tasks::show))),
         (Read, Task, Documented(routes!(runs::list))),
@@ -65,6 +72,7 @@ fn table() -> Vec<(Permission, RouteSubject, RouteHandler)> {
         (Read, VisibleMachines, Documented(routes!(machines::list))),
         (Read, Machine, Documented(routes!(machines::show))),
         (Read, Machine, Documented(routes!(machines::instance))),
+        (Read, Machine, Documented(routes!(machines::run))),
         (Read, VisibleMachines, Documented(routes!(machine_sets::list))),
         (Read, Set, Documented(routes!(machine_sets::show))),
         (Operate, Task, Documented(routes!(tasks::update))),

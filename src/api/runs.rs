@@ -40,11 +40,11 @@ pub struct OutputReply {
 }
 
 #[derive(Serialize, ToSchema)]
-struct RunWithOutput {
+pub struct RunWithOutput {
     #[serde(flatten)]
-    run: Run,
+    pub run: Run,
     /// What Terraform printed.
-    output: String,
+    pub output: String,
 }
 
 impl RunReply {

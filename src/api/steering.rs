@@ -6,7 +6,7 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Accepted, ApiError};
-use super::extract::{Body, NamedTask, Params, TaskPath};
+use super::extract::{Body, NamedTask, Params, Reasoned, TaskPath};
 use super::runs::RunReply;
 use crate::engine::daemon::Handle;
 use crate::machines::Fleet;
@@ -17,7 +17,6 @@ pub struct HoldChoice {
     /// The id of the hold that was reviewed, or for an approval that of `retained`.
     pub id: String,
     /// For the audit trail.
-    #[expect(dead_code, reason = "the guard has read it")]
     reason: Option<String>,
 }
 
@@ -96,10 +95,11 @@ pub async fn approve(
 pub async fn reject(
     daemon: Handle,
     NamedTask(name): NamedTask,
+    Params(query): Params<Reasoned>,
     body: Body,
 ) -> Result<Json<Accepted>, ApiError> {
-    let HoldChoice { id, .. } = body.parse()?;
-    daemon.reject(name, id).await?;
+    let HoldChoice { id, reason } = body.parse()?;
+    daemon.reject(name, id, reason.or(query.reason)).await?;
     Ok(Accepted::reply())
 }
 

@@ -18,7 +18,8 @@ use crate::engine::Phase;
 use crate::engine::daemon::TaskStatus;
 use crate::sensitive::redact_urls;
 use crate::task::{
-    Changes, FreezeTerms, InputDiff, NamePatterns, Plan, Run, Skipped, Stale, TaskName, Trigger,
+    Changes, FreezeTerms, InputDiff, NamePatterns, Plan, PoolCounts, Run, Skipped, Stale, TaskName,
+    Trigger,
 };
 
 /// How many skipped or retained entries a status lists. The metrics count them all.
@@ -50,6 +51,12 @@ pub struct Status {
     pub phase: TaskPhase,
     /// What needs attention, the most pressing first.
     pub conditions: Vec<StatusCondition>,
+    /// Its instances, once its catalogs have answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub next_cron_time: Option<Timestamp>,
     /// In a cluster, the id of the member that runs it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
@@ -291,6 +298,8 @@ impl Status {
             services: task.listed_services(),
             phase,
             conditions: conditions::of_task(&status),
+            pool: status.pool.as_ref().map(|it| it.counts()),
+            next_cron_time: status.next_cron_time(),
             next_retry,
             owner: owner.id,
             stale: status.stale,
@@ -311,7 +320,7 @@ impl Status {
             }),
             frozen: status.frozen.map(|it| FrozenSummary {
                 freeze: it.freeze.terms(),
-                waiting: it.waiting.diff.clone(),
+                waiting: it.waiting_diff(),
                 due: it.is_due,
                 obstacle: it.obstacle,
             }),

@@ -13,8 +13,40 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const STYLE: &str = "text/css; charset=utf-8";
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../ui/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "icon.svg",
+    "machines.css",
+    "style.css",
+    "tasks.css",
+    "address.js",
+    "api.js",
+    "app.js",
+    "audit.js",
+    "confirm.js",
+    "detail.js",
+    "dom.js",
+    "explain.js",
+    "fleet.js",
+    "freezes.js",
+    "history.js",
+    "hold.js",
+    "instances.js",
+    "list.js",
+    "loading.js",
+    "machine-run.js",
+    "machines.js",
+    "notes.js",
+    "pages.js",
+    "report.js",
+    "role.js",
+    "sets.js",
+    "time.js",
+    "views.js"
+];
 
 pub async fn page() -> Response {
     serve("text/html; charset=utf-8", include_str!("../../ui/index.html"))
@@ -26,22 +58,13 @@ pub async fn to_page() -> Redirect {
 }
 
 pub async fn file(Path(name): Path<String>) -> Response {
-    match name.as_str() {
-        "style.css" => serve(STYLE, include_str!("../../ui/style.css")),
-        "machines.css" => serve(STYLE, include_str!("../../ui/machines.css")),
-        "icon.svg" => serve("image/svg+xml", include_str!("../../ui/icon.svg")),
-        "api.js" => serve(SCRIPT, include_str!("../../ui/api.js")),
-        "app.js" => serve(SCRIPT, include_str!("../../ui/app.js")),
-        "confirm.js" => serve(SCRIPT, include_str!("../../ui/confirm.js")),
-        "detail.js" => serve(SCRIPT, include_str!("../../ui/detail.js")),
-        "dom.js" => serve(SCRIPT, include_str!("../../ui/dom.js")),
-        "fleet.js" => serve(SCRIPT, include_str!("../../ui/fleet.js")),
-        "list.js" => serve(SCRIPT, include_str!("../../ui/list.js")),
-        "machines.js" => serve(SCRIPT, include_str!("../../ui/machines.js")),
-        "sets.js" => serve(SCRIPT, include_str!("../../ui/sets.js")),
-        "views.js" => serve(SCRIPT, include_str!("../../ui/views.js")),
-        _ => StatusCode::NOT_FOUND.into_response(),
-    }
+    let kind = match name.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let found = FILES.iter().find(|(known, _)| *known == name);
+    found.map_or_else(|| StatusCode::NOT_FOUND.into_response(), |(_, text)| serve(kind, text))
 }
 
 fn serve(kind: &'static str, text: &'static str) -> Response {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
+use super::explain::ExplainArgs;
 use super::flags::{GoSwitch, Ignored, program};
 use super::machine::MachineCommand;
 use super::starter::ModuleCommand;
@@ -53,6 +54,8 @@ pub enum Command {
     /// See and change the machines of a running daemon
     #[command(subcommand)]
     Machine(MachineCommand),
+    /// Say whether an instance is in each task's pool, since when, and why
+    Explain(ExplainArgs),
     #[command(flatten)]
     Team(TeamCommand),
     /// Write a small project that works into the current directory

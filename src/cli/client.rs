@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
@@ -89,14 +88,6 @@ impl From<NetError> for ClientError {
     fn from(error: NetError) -> Self {
         Self::Other(error.to_string())
     }
-}
-
-/// The parameters that have a value, as they follow the `?` in a URL.
-pub fn query<const N: usize>(parameters: [(&str, Option<String>); N]) -> String {
-    let given = parameters.into_iter().filter_map(|(name, value)| {
-        Some(format!("{name}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
-    });
-    Vec::from_iter(given).join("&")
 }
 
 fn var(name: &str) -> Option<String> {

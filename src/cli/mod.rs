@@ -9,6 +9,7 @@ mod complete;
 mod daemon;
 mod dialogue;
 mod exit;
+mod explain;
 mod flags;
 mod hold;
 mod machine;
@@ -59,6 +60,7 @@ fn execute(cli: Cli) -> Result<Code, ExitError> {
         Some(Command::Validate(flags)) => validate(&flags),
         Some(Command::Task(command)) => block_on(async { Ok(command.execute().await) }),
         Some(Command::Machine(command)) => block_on(async { Ok(command.execute().await) }),
+        Some(Command::Explain(args)) => block_on(async { Ok(explain::explain(args).await) }),
         Some(Command::Team(command)) => block_on(async { Ok(command.execute().await) }),
         Some(Command::Init) => starter::init(),
         Some(Command::Module(command)) => command.execute(),

@@ -63,11 +63,7 @@ pub fn time(at: jiff::Timestamp) -> String {
 
 /// Text as one short line.
 pub fn note(text: &str) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    match line.char_indices().nth(MAX_NOTE) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line,
-    }
+    crate::words::one_line(text, MAX_NOTE)
 }
 
 /// A condition as a table's note.

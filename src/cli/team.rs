@@ -8,11 +8,11 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::client::query;
 use super::dialogue::{Problem, UnableTo, Viewer, connect};
 use super::exit::Code;
 use super::flags::{GoSwitch, program};
 use super::output::{complain, note, table, time};
+use crate::net::query;
 use crate::task::spec::duration;
 use crate::task::{AuditEntry, Freeze, NamePattern};
 
@@ -190,7 +190,10 @@ async fn audit(
             };
             let [address, task, hold, reason] =
                 [it.address, it.task, it.hold, it.reason].map(|it| note(&it.unwrap_or_default()));
-            [time(it.time), it.actor, address, it.action, task, hold, result, reason]
+            let action = it
+                .replicas
+                .map_or(it.action.clone(), |number| format!("{} to {number}", it.action));
+            [time(it.time), it.actor, address, action, task, hold, result, reason]
         });
     viewer.show(
         &answer,

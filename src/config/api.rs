@@ -95,7 +95,9 @@ fn ip_address(text: &str) -> Option<IpAddr> {
 
 fn token(root: &mut Block, host: &Host) -> Option<Secret> {
     let written = root.text("api_token").map(|text| text.trim().to_owned());
-    written.filter(|text| !text.is_empty()).or_else(|| host.var("TFSYNC_TOKEN")).map(Secret::new)
+    // With `token` blocks, the variable has the token of whoever started the process.
+    let inherited = host.var("TFSYNC_TOKEN").filter(|_| !root.has("token"));
+    written.filter(|text| !text.is_empty()).or(inherited).map(Secret::new)
 }
 
 fn tls(mut block: Block, host: &Host) -> Option<ServerTls> {

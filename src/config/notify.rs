@@ -112,9 +112,18 @@ fn one(
     }
     let all_events = || NotifyEvent::WORDS.iter().map(|(_, event)| *event).collect();
     let (events, tasks) = (block.get("events").unwrap_or_else(all_events), patterns::tasks(block));
-    let url = match (written, block.text("url_file")) {
+    let url = match (written, block.get::<Spanned<String>>("url_file")) {
         (Some(url), None) => NotifyUrl::Written(Secret::new(url)),
-        (None, Some(path)) => NotifyUrl::File(host.path(path)),
+        (None, Some(Spanned { value, span })) => {
+            let path = host.path(value);
+            if !path.exists() {
+                report.add(
+                    span.warning(format!("cannot find {}", path.display()))
+                        .help("until then nothing is sent"),
+                );
+            }
+            NotifyUrl::File(path)
+        }
         _ => {
             block.lacks("either `url` or `url_file`");
             return None;

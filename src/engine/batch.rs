@@ -58,10 +58,9 @@ pub async fn once(
         let request = RunRequest::new(task.clone(), inputs, &engine.stop.interrupt);
         let request = RunRequest { lease: lease.clone(), ..request };
         let run = engine.runner.converge(&request, Trigger::Once, true).await.run;
-        let waiting = freeze.filter(|_| request.inputs.findings().frozen.concern(None));
         match run.outcome {
             Outcome::Frozen { .. } => Err(TaskFailure::Frozen(run.error().unwrap_or_default())),
-            Outcome::Applied { .. } if let Some(freeze) = waiting => {
+            Outcome::Applied { .. } if let Some(freeze) = freeze => {
                 Err(TaskFailure::Frozen(freeze.describe()))
             }
             Outcome::Applied { changes } => match &request.inputs.findings().retention {

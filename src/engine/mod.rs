@@ -65,7 +65,7 @@ impl From<&Run> for Verdict {
             Outcome::Applied { .. } => Self::Applied,
             Outcome::Unchanged => Self::Unchanged,
             Outcome::Held { .. } => Self::Held,
-            Outcome::Rejected => Self::Rejected,
+            Outcome::Rejected { .. } => Self::Rejected,
             Outcome::Drifted { .. } | Outcome::Frozen { .. } => Self::Untouched,
             Outcome::Failed { .. } => Self::Failed,
         }

@@ -7,12 +7,33 @@ use super::survey::Survey;
 use super::{Fleet, MachineError, module_inputs};
 use crate::secrets::mask;
 use crate::sensitive::MASK;
-use crate::task::{Digest, Life, Machine, MachineSet, OwnReport, Reason, TaskName};
+use crate::task::{Digest, Life, Machine, MachineSet, OwnReport, Reason, Run, TaskName};
 
 const MAX_STATUS_BYTES: usize = 32;
 const MAX_REPORT_BYTES: usize = 4096;
 
+pub struct MachineOutput {
+    /// What the run in progress has printed so far.
+    pub running: Option<String>,
+    /// The last run that has ended, with its output.
+    pub last: Option<(Run, String)>,
+}
+
 impl Fleet {
+    pub async fn output(&self, id: &str) -> Result<MachineOutput, MachineError> {
+        let controller = self.controller.borrow().clone().ok_or(MachineError::Elsewhere)?;
+        let state = controller.state.lock().await;
+        let (id, store) =
+            (known_machine(&state, id)?.id.clone(), state.engine.runner.store.clone());
+        let running = state.transcripts.get(&id).map(|it| it.text());
+        drop(state);
+        let last = match store.runs(&id).await?.first() {
+            Some(run) => store.run_with_output(&id, run.id).await?,
+            None => None,
+        };
+        Ok(MachineOutput { running, last })
+    }
+
     /// Sets a set's size, which holds until the set's `replicas` is edited. A set that is no longer
     /// configured can only be scaled to 0, which retires all its machines.
     pub async fn scale(&self, set: String, replicas: usize) -> Result<(), MachineError> {

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use self::commands::MachineOutput;
 use self::controller::Controller;
 use self::state::{ControllerMode, FleetState};
 use self::store::MachineStore;

@@ -20,7 +20,7 @@ use super::reconcile::{
 use super::store::MachineStore;
 use super::survey::{self, Survey};
 use super::view::{FleetView, FrozenSet, MachineStatus, SetStatus};
-use crate::driver::{ModuleFiles, local_path};
+use crate::driver::{ModuleFiles, Transcript, local_path};
 use crate::engine::Engine;
 use crate::files::blocking;
 use crate::task::{
@@ -34,6 +34,8 @@ pub struct FleetState {
     /// Why a set's last reconciliation could not begin.
     pub failures: BTreeMap<TaskName, Failure>,
     pub mode: ControllerMode,
+    /// What each machine's run in progress prints.
+    pub transcripts: BTreeMap<TaskName, Transcript>,
     /// How many runs of each local module are in progress.
     module_runs: BTreeMap<PathBuf, usize>,
     wake: Arc<Notify>,
@@ -68,13 +70,14 @@ impl FleetState {
         mode: ControllerMode,
         wake: Arc<Notify>,
     ) -> Result<Self, MachineError> {
-        let (sets, failures, module_runs, planned_in) = Default::default();
+        let (sets, failures, transcripts, module_runs, planned_in) = Default::default();
         let mut state = Self {
             engine: engine.clone(),
             store,
             sets,
             failures,
             mode,
+            transcripts,
             module_runs,
             wake,
             planned_in,
@@ -335,13 +338,18 @@ impl FleetState {
         let by_set = reconcile::by_set(self.store.machines());
         let status = |(name, plan): (&TaskName, &SetPlan)| {
             let own = by_set.get(name).into_iter().flatten();
+            let alive = own.clone().filter(|machine| machine.life == Life::Alive);
+            let is_alive =
+                |id: &TaskName| self.store.get(id).is_ok_and(|it| it.life == Life::Alive);
             let tracked = self.sets.get(name);
             let host_set = tracked.and_then(|it| it.set.design.host_set.as_ref());
             SetStatus {
                 name: name.to_string(),
                 configured: tracked.is_some(),
                 replicas: tracked.map(|it| self.store.replicas(&it.set)),
-                alive: own.filter(|machine| machine.life == Life::Alive).count(),
+                alive: alive.clone().count(),
+                successors: alive.filter(|it| it.replaces.as_ref().is_some_and(is_alive)).count(),
+                failed: own.filter(|machine| machine.has_failed()).count(),
                 host_set: host_set.map(ToString::to_string),
                 hold: plan.hold.as_ref().map(Into::into),
                 frozen: plan.frozen.as_ref().map(|(freeze, put_off)| FrozenSet {

@@ -56,6 +56,12 @@ pub struct SetStatus {
     pub replicas: Option<usize>,
     /// Successors included.
     pub alive: usize,
+    /// How many of those wait to take another's place.
+    #[serde(default)]
+    pub successors: usize,
+    /// How many of its machines have failed, or say so.
+    #[serde(default)]
+    pub failed: usize,
     pub host_set: Option<String>,
     pub hold: Option<HoldStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -17,7 +17,7 @@ use crate::task::{
     Backoff, Digest, Failure, Inputs, Life, Machine, Provision, Task, TaskName, Trace, Trigger,
 };
 
-/// A failure's message is in every listing of machines, so it is cut. The log has the whole text.
+/// A failure's message is in every listing of machines, so it is cut. Its run and the log have the whole text.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// A machine as it was when its run began.
@@ -85,8 +85,11 @@ impl Controller {
         let run = self.begin(id).await?;
         let task = &run.request.task;
         let has_changed = self.state.lock().await.begin_module_run(&run.machine.set, task).await?;
+        self.state.lock().await.transcripts.insert(id.clone(), run.request.transcript.clone());
         let result = work(&run, has_changed).await;
-        self.state.lock().await.end_module_run(task).await;
+        let mut state = self.state.lock().await;
+        state.transcripts.remove(id);
+        state.end_module_run(task).await;
         result
     }
 
@@ -284,8 +287,8 @@ fn record(machine: &mut Machine, trace: Trace, provision: &Result<Provision, Str
 
 /// The failure that follows `before`, with its count and the time of its retry.
 pub fn failure(error: &MachineError, before: Option<&Failure>, backoff: Backoff) -> Failure {
-    let mut message = mask(&error.to_string()).into_owned();
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    let message =
+        crate::words::both_ends(&mask(&error.to_string()), MAX_MESSAGE_BYTES).into_owned();
     let count = before.map_or(1, |before| before.count.saturating_add(1));
     let wait = backoff.wait(count, &mut fastrand::Rng::new());
     let retry_at = Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX);

@@ -16,6 +16,7 @@ use std::time::Duration;
 pub use acceptor::{acceptor, common_name};
 pub use owner::Connection;
 pub use peer::peer_client;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 pub use server::{Server, read_body};
 
 use crate::config::ClientTls;
@@ -36,6 +37,14 @@ pub fn default_client() -> Result<reqwest::Client, NetError> {
         .read_timeout(Duration::from_secs(60))
         .build()
         .map_err(NetError::from)
+}
+
+/// The parameters that have a value, as they follow the `?` in a URL.
+pub fn query<const N: usize>(parameters: [(&str, Option<String>); N]) -> String {
+    let given = parameters.into_iter().filter_map(|(name, value)| {
+        Some(format!("{name}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
+    });
+    Vec::from_iter(given).join("&")
 }
 
 /// Reads a file that holds a token, a key or certificates.

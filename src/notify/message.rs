@@ -75,7 +75,7 @@ fn link(dashboard: &str, kind: ReportKind, name: &str) -> String {
     match kind {
         ReportKind::Task => format!("{dashboard}#task={}", utf8_percent_encode(name, IN_FRAGMENT)),
         ReportKind::MachineSet => {
-            format!("{dashboard}#set={}", utf8_percent_encode(name, IN_FRAGMENT))
+            format!("{dashboard}#machines={}", utf8_percent_encode(name, IN_FRAGMENT))
         }
         ReportKind::Catalog => dashboard.to_owned(),
     }

@@ -29,10 +29,12 @@ const ROUND: Duration = Duration::from_secs(1);
 /// How long the last messages may delay the exit.
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
-struct Notifier {
+struct Audience {
     config: NotifyConfig,
     tracker: Tracker,
     outbox: Outbox,
+    /// What went wrong before this time counts as told.
+    last_round: Timestamp,
 }
 
 /// Returns after the daemon has stopped. What went wrong before `started` counts as told.
@@ -55,32 +57,35 @@ async fn watch_over(
     daemon: &Handle,
     fleet: &Fleet,
     mut claims: OutageClaims,
-    mut last_round: Timestamp,
+    started: Timestamp,
     deliveries: &TaskTracker,
 ) -> Result<(), Stopped> {
     let (mut configs, mut activity, mut fleet_activity) =
         (daemon.reloads(), daemon.activity(), fleet.activity());
-    let (mut notifiers, mut runs, mut is_calm) = (Vec::<Notifier>::new(), None, false);
+    let (mut audiences, mut runs, mut is_calm) = (Vec::<Audience>::new(), None, false);
+    let mut told_until = started;
     loop {
         let wanted = configs.borrow_and_update().notify.clone();
-        let mut before = std::mem::take(&mut notifiers);
+        let mut before = std::mem::take(&mut audiences);
         for config in wanted {
             let kept = before
                 .iter()
                 .position(|it| it.config == config)
                 .map(|place| before.swap_remove(place));
             is_calm &= kept.is_some();
-            notifiers.push(kept.unwrap_or_else(|| Notifier {
+            audiences.push(kept.unwrap_or_else(|| Audience {
                 tracker: Tracker::new(config.events.clone()),
                 outbox: Outbox::open(config.clone(), daemon.clone(), deliveries),
+                last_round: told_until,
                 config,
             }));
         }
         drop(before);
-        if notifiers.is_empty() {
+        // A block that comes with a reload has been told nothing.
+        told_until = Timestamp::MIN;
+        if audiences.is_empty() {
             runs = None;
             configs.changed().await.map_err(|_| Stopped)?;
-            last_round = Timestamp::now();
             continue;
         }
 
@@ -93,12 +98,12 @@ async fn watch_over(
             fleet_activity.mark_unchanged();
             let all = survey::take(daemon, fleet, runs, &mut claims).await?;
             is_calm = all.iter().all(|it| it.troubles.is_empty() && !it.is_stale);
-            for Notifier { config, tracker, outbox } in &mut notifiers {
+            for Audience { config, tracker, outbox, last_round } in &mut audiences {
                 let own = all.iter().filter(|it| it.concerns(&config.tasks));
-                tracker.news(own, last_round, now).into_iter().for_each(|it| outbox.post(it));
+                tracker.news(own, *last_round, now).into_iter().for_each(|it| outbox.post(it));
             }
         }
-        last_round = now;
+        audiences.iter_mut().for_each(|it| it.last_round = now);
         tokio::time::sleep(ROUND).await;
     }
 }

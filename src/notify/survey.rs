@@ -78,7 +78,9 @@ fn of_task(status: &TaskStatus, ended: &[Arc<Run>]) -> HealthReport {
         selectors: selectors(task).collect(),
         troubles: troubles.into_iter().flatten().filter(|_| task.enabled).collect(),
         is_stale: status.stale.is_some(),
-        is_set_aside: !task.enabled || streak(RunResult::Rejected).is_some(),
+        is_set_aside: !task.enabled
+            || frozen.as_ref().is_some_and(|it| it.is_put_off && it.obstacle.is_none())
+            || streak(RunResult::Rejected).is_some(),
     }
 }
 

@@ -30,7 +30,7 @@ pub struct HealthReport {
     pub troubles: Vec<Trouble>,
     /// Whether it has a catalog that cannot answer, or is one.
     pub is_stale: bool,
-    /// Whether a person has disabled it or rejected its plan, which mends nothing.
+    /// Whether a person has disabled or frozen it or rejected its plan, which mends nothing.
     pub is_set_aside: bool,
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use uuid::Uuid;
 
 use super::key::KeyKind;
 use crate::task::Digest;
@@ -21,6 +22,8 @@ pub enum Fact {
     Current,
     /// A large part of a revision, under the digest of its content.
     Object(Digest),
+    /// All that a run has changed in the inputs. It comes and goes with that run.
+    Changes(Uuid),
     Outputs,
     Hold,
     Definition,
@@ -30,6 +33,9 @@ pub enum Fact {
     Slices,
     /// How a generated task has fared with a new edition of its parent.
     Rollout,
+    /// The latest comings and goings of its instances, and those before.
+    Journal,
+    OlderJournal,
     Machine,
     Scale,
     /// Whether a set's machines are known to be all in the store.
@@ -51,13 +57,26 @@ impl Fact {
     /// What `Forget::History` removes, besides the runs.
     pub const FORGOTTEN_WITH_HISTORY: [Self; 3] = [Self::Current, Self::Hold, Self::Definition];
 
-    /// All that a key of this kind can have, but for objects.
+    /// All that a key of this kind can have, but for objects and changes.
     pub fn of(kind: KeyKind) -> &'static [Self] {
         use Fact::*;
         match kind {
             KeyKind::Task => &[
-                Created, Switch, Baseline, Deleted, Revisions, Current, Outputs, Hold, Definition,
-                Removals, Slices, Rollout, Lost,
+                Created,
+                Switch,
+                Baseline,
+                Deleted,
+                Revisions,
+                Current,
+                Outputs,
+                Hold,
+                Definition,
+                Removals,
+                Slices,
+                Rollout,
+                Journal,
+                OlderJournal,
+                Lost,
             ],
             KeyKind::Machine => &[Machine, Revisions, Current, Outputs, Hold],
             KeyKind::Set => &[Scale, Surveyed, Lost],
@@ -95,6 +114,7 @@ impl fmt::Display for Fact {
             Self::Revisions => "revisions",
             Self::Current => "current",
             Self::Object(address) => return write!(f, "object/{address}"),
+            Self::Changes(run) => return write!(f, "changes/{run}"),
             Self::Outputs => "outputs",
             Self::Hold => "hold",
             Self::Machine => "machine",
@@ -102,6 +122,8 @@ impl fmt::Display for Fact {
             Self::Removals => "removals",
             Self::Slices => "slices",
             Self::Rollout => "rollout",
+            Self::Journal => "journal",
+            Self::OlderJournal => "older_journal",
             Self::Scale => "scale",
             Self::Surveyed => "surveyed",
             Self::Lost => "lost",

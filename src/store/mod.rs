@@ -7,6 +7,7 @@ mod edits;
 mod error;
 mod fact;
 mod format_1;
+mod journal;
 mod key;
 mod machines;
 mod object;
@@ -41,7 +42,7 @@ pub use self::shelves::OutageTeller;
 use self::sqlite::Sqlite;
 use self::storage::Storage;
 use crate::consul::kv::Kv;
-use crate::task::{Hold, Run, Secret, TaskName};
+use crate::task::{Hold, Run, RunChanges, Secret, TaskName};
 
 #[derive(Clone)]
 pub struct Store {
@@ -128,13 +129,15 @@ impl Store {
         self.storage().write(&self.kind.key(name), vec![Fact::Hold.set(hold)]).await
     }
 
+    /// `all_changes` are for a run that lists only some of them itself.
     pub async fn add_run(
         &self,
         name: &TaskName,
         run: Run,
         output: String,
+        all_changes: Option<&RunChanges>,
     ) -> Result<(), StoreError> {
-        self.storage().add_run(&self.kind.key(name), run, output).await
+        self.storage().add_run(&self.kind.key(name), run, output, all_changes.map(fact::json)).await
     }
 
     /// Newest first.
@@ -142,12 +145,22 @@ impl Store {
         self.storage().runs(&self.kind.key(name)).await
     }
 
+    /// The run lists all its changes.
     pub async fn run_with_output(
         &self,
         name: &TaskName,
         id: Uuid,
     ) -> Result<Option<(Run, String)>, StoreError> {
-        self.storage().run_with_output(&self.kind.key(name), id).await
+        let key = self.kind.key(name);
+        let Some((mut run, output)) = self.storage().run_with_output(&key, id).await? else {
+            return Ok(None);
+        };
+        if let Some(RunChanges { inputs, entries }) =
+            self.storage().get(&key, Fact::Changes(id)).await?
+        {
+            (run.inputs, run.entries) = (inputs, entries);
+        }
+        Ok(Some((run, output)))
     }
 
     /// Up to `count` for each name, newest first.

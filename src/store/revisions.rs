@@ -155,10 +155,18 @@ impl Store {
         Ok(self.storage().get(&self.kind.key(name), Fact::Revisions).await?.unwrap_or_default())
     }
 
-    /// The index of the last successful apply's inputs. It is empty if none can be read.
+    /// The index of the last successful apply's inputs.
     pub async fn applied_index(&self, name: &TaskName) -> Result<InputIndex, StoreError> {
-        let address = self.revisions(name).await?.succeeded_inputs().index;
-        let Some(text) = self.object(name, address).await? else {
+        self.index(name, self.revisions(name).await?.succeeded_inputs()).await
+    }
+
+    /// It is empty if none can be read.
+    pub async fn index(
+        &self,
+        name: &TaskName,
+        objects: InputObjects,
+    ) -> Result<InputIndex, StoreError> {
+        let Some(text) = self.object(name, objects.index).await? else {
             return Ok(InputIndex::default());
         };
         Ok(blocking(move || object::unpack(&text).unwrap_or_default()).await)

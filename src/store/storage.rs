@@ -34,7 +34,13 @@ pub trait Storage: Send + Sync {
     fn shelve(&self, shelf: Shelf, updates: Vec<(String, Option<String>)>) -> StoreFuture<'_, ()>;
 
     /// Drops the oldest beyond [`kept_runs`]. Calls for one key do not overlap.
-    fn add_run(&self, key: &StoreKey, run: Run, output: String) -> StoreFuture<'_, ()>;
+    fn add_run(
+        &self,
+        key: &StoreKey,
+        run: Run,
+        output: String,
+        changes: Option<String>,
+    ) -> StoreFuture<'_, ()>;
     fn runs(&self, key: &StoreKey) -> StoreFuture<'_, Vec<Run>>;
     fn run_with_output(&self, key: &StoreKey, id: Uuid) -> StoreFuture<'_, Option<(Run, String)>>;
     fn recent_runs(

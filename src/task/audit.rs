@@ -22,6 +22,9 @@ pub struct AuditEntry {
     /// The id of the hold, the retention or the freeze that it is about.
     pub hold: Option<String>,
     pub reason: Option<String>,
+    /// The number that `scale` asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u64>,
     /// Whether the actor may give this command. `status` says what came of it.
     pub allowed: bool,
     /// The HTTP status of the answer; null while there is none.
@@ -42,6 +45,7 @@ impl AuditEntry {
             task,
             hold,
             reason,
+            replicas: None,
             allowed: true,
             status,
         }

@@ -6,13 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::inputs::KeyDiff;
+use super::inputs::{KeyDiff, is_same_entry};
 use super::{Answer, Data, InputDiff, Inputs, Instance, LastApply, Snapshot, Variable};
+
+/// Of each kind of change, since they are in every status.
+const MAX_LISTED: usize = 100;
 
 /// The catalog's changes that a freeze keeps from being applied.
 #[derive(Debug, Default, PartialEq)]
 pub struct WaitingChanges {
     pub diff: InputDiff,
+    /// If the freeze allows removals: what waits when even those cannot go through.
+    pub with_removals: Option<InputDiff>,
     /// The names of the services that they concern, in lower case.
     services: BTreeSet<String>,
 }
@@ -20,20 +25,23 @@ pub struct WaitingChanges {
 impl WaitingChanges {
     pub fn between(before: &Inputs, now: &Inputs) -> Self {
         let (old, new) = (before.services(), now.services());
-        let differing = old.iter().filter(|(key, it)| new.get(*key) != Some(it));
+        let differing =
+            old.iter().filter(|(key, it)| !new.get(*key).is_some_and(|now| is_same_entry(it, now)));
         let differing = differing.chain(new.iter().filter(|(key, _)| !old.contains_key(*key)));
         let services = differing.map(|(_, (it, _))| it.name.to_lowercase()).collect();
         let diffs = [
-            (Variable::Services, key_diff(&old, &new)),
-            (Variable::Nodes, key_diff(&before.nodes(), &now.nodes())),
-            (Variable::ConsulKv, key_diff(&before.kv(), &now.kv())),
+            (Variable::Services, key_diff(&old, &new, is_same_entry)),
+            (Variable::Nodes, key_diff(&before.nodes(), &now.nodes(), PartialEq::eq)),
+            (Variable::ConsulKv, key_diff(&before.kv(), &now.kv(), PartialEq::eq)),
             (
                 Variable::CatalogServices,
-                key_diff(&before.catalog_services(), &now.catalog_services()),
+                key_diff(&before.catalog_services(), &now.catalog_services(), PartialEq::eq),
             ),
         ];
         let diffs = diffs.into_iter().filter_map(|(it, diff)| Some((it.name().to_owned(), diff?)));
-        Self { diff: InputDiff(diffs.collect()), services }
+        let mut diff = InputDiff(diffs.collect());
+        diff.truncate(MAX_LISTED);
+        Self { diff, with_removals: None, services }
     }
 
     /// Whether there are any; or with a `service`, any of that.
@@ -89,16 +97,18 @@ impl Inputs {
     }
 }
 
-fn key_diff<K: Ord + AsRef<str>, V: PartialEq>(
+fn key_diff<K: Ord + AsRef<str>, V>(
     old: &BTreeMap<K, V>,
     new: &BTreeMap<K, V>,
+    is_same: fn(&V, &V) -> bool,
 ) -> Option<KeyDiff> {
-    let differs = |key: &&K| old.get(*key).is_some_and(|was| *was != new[*key]);
-    (old != new).then(|| KeyDiff {
+    let differs = |(key, now): &(&K, &V)| old.get(*key).is_some_and(|was| !is_same(was, now));
+    let diff = KeyDiff {
         added: new.keys().filter(|key| !old.contains_key(*key)).collect(),
         removed: old.keys().filter(|key| !new.contains_key(*key)).collect(),
-        changed: new.keys().filter(differs).collect(),
-    })
+        changed: new.iter().filter(differs).map(|(key, _)| key).collect(),
+    };
+    (diff.added.count + diff.removed.count + diff.changed.count > 0).then_some(diff)
 }
 
 #[cfg(test)]

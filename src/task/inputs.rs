@@ -1,7 +1,7 @@
 //! All that the catalogs say to one task at one moment, and how that differs from another moment.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,7 @@ pub struct Keys {
     pub keys: Vec<String>,
 }
 
-const MAX_LISTED_KEYS: usize = 100;
+const MAX_LISTED_KEYS: usize = 5000;
 
 impl Inputs {
     /// Takes what the catalogs delivered through the pure stages: `select`, and then `screen`.
@@ -135,7 +135,8 @@ impl Inputs {
             all.retain(|_, (it, _)| it.name.eq_ignore_ascii_case(service));
             all
         });
-        own == theirs
+        own.keys().eq(theirs.keys())
+            && own.values().zip(theirs.values()).all(|(own, theirs)| is_same_entry(own, theirs))
     }
 
     /// The entries that the module is not given as the catalog has them.
@@ -169,6 +170,18 @@ impl Inputs {
         }
         all.sort_by(|(first, _), (second, _)| first.cmp(second));
         all
+    }
+
+    /// As `left_out`, by key and at less cost, but also with those that another query takes.
+    pub(super) fn exclusions(&self) -> HashMap<String, &LeftOut> {
+        let unselected = self
+            .delivered
+            .iter()
+            .enumerate()
+            .flat_map(|(place, it)| it.unselected().iter().map(move |one| (place, one)));
+        let all = unselected.chain(self.unfit.iter().map(|(place, one)| (*place, one)));
+        all.map(|(place, one)| (one.instance.key() + &self.answers[place].key_suffix, one))
+            .collect()
     }
 
     /// A skipped entry that leaves the module without a value, without any instance of a service,
@@ -293,6 +306,13 @@ impl Answer {
     }
 }
 
+pub(super) fn is_same_entry(
+    one: &(&Instance, &StringMap),
+    other: &(&Instance, &StringMap),
+) -> bool {
+    one.0.is_same_input(other.0) && one.1 == other.1
+}
+
 fn without(instance: &Instance, ignored: &[String]) -> Value {
     let mut value = json!(instance);
     for path in ignored {
@@ -329,6 +349,18 @@ impl InputIndex {
             }
         }
         diff
+    }
+}
+
+impl InputDiff {
+    /// Lists no more than this many keys of each kind. The counts stay right.
+    pub fn truncate(&mut self, listed: usize) {
+        for KeyDiff { added, removed, changed } in self.0.values_mut() {
+            for Keys { keys, .. } in [added, removed, changed] {
+                keys.truncate(listed);
+                keys.shrink_to_fit();
+            }
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Health, Instance, Skipped};
+use super::{FailingChecks, Health, Instance, Skipped};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeftOut {
@@ -16,10 +16,10 @@ pub struct LeftOut {
 /// Why an instance is left out. `checks` is empty if the catalog names none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Exclusion {
-    /// Its status is `warning` or `critical`.
-    Failing { status: Health, checks: Box<[String]> },
+    /// Its status is not among those that the task takes.
+    Failing { status: Health, checks: FailingChecks },
     /// Somebody has taken it out of service.
-    Maintenance { checks: Box<[String]> },
+    Maintenance { checks: FailingChecks },
     /// The module cannot be given it, and nothing of the last apply stands in for it.
     Skipped(Box<Skipped>),
     /// It was removed, and has not yet passed for `return_delay`.
@@ -40,18 +40,17 @@ impl LeftOut {
 
 impl fmt::Display for Exclusion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let checks = match self {
+        match self {
             Self::Failing { status, checks } => {
-                write!(f, "its status is {}", status.name())?;
-                checks
+                let by_statuses =
+                    if *status == Health::Critical { "" } else { ", which `statuses` leaves out" };
+                write!(f, "its status is {}{by_statuses}{checks}", status.name())
             }
-            Self::Maintenance { checks } => {
-                f.write_str("it is in maintenance")?;
-                checks
+            Self::Maintenance { checks } => write!(f, "it is in maintenance{checks}"),
+            Self::Skipped(skipped) => write!(f, "it is skipped: {}", skipped.reason),
+            Self::Returning { until } => {
+                write!(f, "its return is damped: it must pass until {until:.0}")
             }
-            Self::Skipped(skipped) => return write!(f, "it is skipped: {}", skipped.reason),
-            Self::Returning { until } => return write!(f, "it must pass until {until:.0}"),
-        };
-        if checks.is_empty() { Ok(()) } else { write!(f, " (checks: {})", checks.join(", ")) }
+        }
     }
 }

@@ -6,7 +6,10 @@ mod caller;
 mod definition;
 mod digest;
 mod entry;
+mod entry_changes;
 mod expressions;
+mod failing_checks;
+mod footprint;
 mod freeze;
 mod frozen_inputs;
 mod generated;
@@ -38,6 +41,7 @@ mod skipped;
 mod slices;
 mod snapshot;
 pub mod spec;
+mod standing;
 mod state;
 mod variables;
 mod view;
@@ -51,7 +55,10 @@ pub use definition::{
 };
 pub use digest::Digest;
 pub use entry::by_key;
+pub use entry_changes::{ChangeKind, EntryChange, InstanceIdentity, JournalEntry, RunChanges};
 pub use expressions::{redact_expressions, secrets_in_expression};
+pub use failing_checks::FailingChecks;
+pub use footprint::Footprint;
 pub use freeze::{Allowance, Freeze, FreezeRecord, FreezeSchedule, FreezeTerms, Freezes};
 pub use frozen_inputs::WaitingChanges;
 pub use generated::{ForEach, Generated, PinnedModule, RolloutMark, TrialStep};
@@ -73,8 +80,8 @@ pub use query::{
     Addresses, Objects, Pattern, Query, Selector, Subject, Variable, filters_by_health,
 };
 pub use removal::{
-    AppliedEntries, Continuity, GoneEntries, HiddenEntries, RemovalFindings, RemovalPolicy,
-    RemovalRecord, RemovalStage, Retention,
+    Absent, AbsentFate, AppliedEntries, Continuity, GoneEntries, HiddenEntries, RemovalFindings,
+    RemovalPolicy, RemovalRecord, RemovalStage, Retention,
 };
 pub use revision::{
     Applied, ApplyResult, Completion, InputObjects, Marking, Revision, RevisionContent, Revisions,
@@ -92,6 +99,7 @@ pub use slices::{
 };
 pub use snapshot::{Data, Health, Hosts, Instance, Node, Snapshot, Stale};
 pub use spec::{Approval, Guard, TaskSpec};
+pub use standing::{InstanceStanding, InstanceState, PendingCause, PoolComparison, PoolCounts};
 pub use state::{ExpectedState, StateMismatch, StateRecord, StateSummary};
 pub use variables::{Assignment, SourceLine, VariableSource, Variables};
 pub use view::{ExtraAttribute, InstanceView};

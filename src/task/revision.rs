@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Digest, ExpectedState, Outputs, StateRecord};
+use super::{Caller, Digest, ExpectedState, Footprint, Outputs, StateRecord};
 
 /// How many of the newest revisions are kept, besides the pinned ones.
 const KEPT: usize = 5;
@@ -32,9 +32,9 @@ pub struct Revision {
     /// Whether it repeats the inputs of an apply that was cut short.
     #[serde(default)]
     pub is_replay: bool,
-    /// Whether a freeze let it through, as one that only removes instances.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_removal: bool,
+    /// If a freeze let it through as a removal, what it was to touch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removal: Option<Footprint>,
 }
 
 /// What an apply had. A digest is `None` if format 1 did not record it.
@@ -116,7 +116,7 @@ pub struct Revisions(Vec<Revision>);
 
 impl Revision {
     pub fn new(content: RevisionContent, caller: Option<Caller>, start_time: Timestamp) -> Self {
-        let (completion, unaccounted, failed_replays, is_replay, is_removal) = Default::default();
+        let (completion, unaccounted, failed_replays, is_replay, removal) = Default::default();
         Self {
             content,
             caller,
@@ -125,7 +125,7 @@ impl Revision {
             unaccounted,
             failed_replays,
             is_replay,
-            is_removal,
+            removal,
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Digest, InputDiff, ModuleIdentity};
+use super::{Digest, EntryChange, Footprint, InputDiff, ModuleIdentity};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -26,6 +26,9 @@ pub struct Run {
     pub outcome: Outcome,
     /// How its inputs differed from those of the last successful apply.
     pub inputs: InputDiff,
+    /// The first of those, with their addresses, reasons, and old and new values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<EntryChange>,
     /// It is there only if the module differed from that of the apply before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module_change: Option<ModuleChange>,
@@ -98,7 +101,13 @@ pub enum Outcome {
         changes: Changes,
     },
     /// A person turned the held plan down.
-    Rejected,
+    Rejected {
+        /// Why it was held, and why the person has turned it down.
+        #[serde(default)]
+        reason: String,
+        #[serde(default)]
+        changes: Changes,
+    },
     /// Something else has changed the infrastructure, and this would undo it.
     Drifted {
         changes: Changes,
@@ -142,6 +151,9 @@ pub struct Plan {
     /// The resources that there are after it, if the driver can tell.
     #[serde(skip)]
     pub addresses: Vec<String>,
+    /// `None` if the driver cannot tell.
+    #[serde(skip)]
+    pub footprint: Option<Footprint>,
     /// The slices whose plans it is the sum of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slices: Vec<u32>,
@@ -188,7 +200,7 @@ impl Run {
             Outcome::Frozen { freeze, obstacle: Some(why) } => {
                 Some(format!("{freeze}; removals wait too, since {why}"))
             }
-            Outcome::Rejected => Some("the held plan was rejected".to_owned()),
+            Outcome::Rejected { .. } => Some("the held plan was rejected".to_owned()),
             Outcome::Applied { .. } | Outcome::Unchanged | Outcome::Drifted { .. } => None,
         }
     }

@@ -31,7 +31,7 @@ impl Outcome {
             Self::Applied { .. } => RunResult::Applied,
             Self::Unchanged => RunResult::Unchanged,
             Self::Held { .. } => RunResult::Held,
-            Self::Rejected => RunResult::Rejected,
+            Self::Rejected { .. } => RunResult::Rejected,
             Self::Drifted { .. } => RunResult::Drifted,
             Self::Failed { .. } => RunResult::Failed,
             Self::Frozen { .. } => RunResult::Frozen,

@@ -113,7 +113,7 @@ mod tests {
     #[test]
     fn the_reason_tells_maintenance_from_failure_and_names_the_checks() {
         for (status, checks, reason) in [
-            (Health::Warning, &[][..], "its status is warning"),
+            (Health::Warning, &[][..], "its status is warning, which `statuses` leaves out"),
             (Health::Critical, &["http", "disk"], "its status is critical (checks: http, disk)"),
             (Health::Maintenance, &["drain"], "it is in maintenance (checks: drain)"),
         ] {
@@ -133,9 +133,10 @@ mod tests {
     }
 
     #[test]
-    fn the_names_of_checks_are_in_no_digest() {
+    fn the_names_and_outputs_of_checks_are_in_no_digest() {
         let digests = |check: &str| {
-            let failing_checks = [check.to_owned()].into();
+            let failing_checks =
+                crate::task::FailingChecks::with_outputs([(check.to_owned(), check)]);
             let one = Instance { failing_checks, ..instance("a", "n", Health::Warning) };
             let inputs = inputs(Role::Condition, snapshot(&[one]).filtered_by_health(true));
             (inputs.trigger(), inputs.index())

@@ -11,7 +11,9 @@ use utoipa::ToSchema;
 
 use super::entry::{are_plain, by_key};
 use super::select::Selected;
-use super::{Continuity, Digest, InstanceView, Labels, Skipped, SnapshotParts, Variable};
+use super::{
+    Continuity, Digest, FailingChecks, InstanceView, Labels, Skipped, SnapshotParts, Variable,
+};
 
 /// Data with its digest and its selection, each computed at most once however many tasks share it.
 #[derive(Clone, Debug)]
@@ -77,10 +79,8 @@ pub struct Instance {
     pub checks: Option<Box<Labels>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annotations: Option<Box<Labels>>,
-    /// The checks that are not passing, the worst first, if the catalog names them. They are in
-    /// no digest, store or variable.
     #[serde(skip)]
-    pub failing_checks: Box<[String]>,
+    pub failing_checks: FailingChecks,
 }
 
 /// An entry of `var.nodes`.
@@ -290,6 +290,13 @@ impl Data {
 }
 
 impl Instance {
+    /// Whether a module would be given the same for both.
+    pub fn is_same_input(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || self == other
+            || self.failing_checks != other.failing_checks && Digest::of(self) == Digest::of(other)
+    }
+
     /// The key in `var.services`. Modules use it in `for_each`, so it is part of their state.
     pub fn key(&self) -> String {
         key(&self.key_parts())

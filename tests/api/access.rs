@@ -94,7 +94,7 @@ fn without_a_token_another_user_may_read_every_route_and_use_no_other_but_a_mach
         let path = route.replace("{name}", "lb").replace("{id}", machine["id"].as_str().unwrap());
         for method in methods.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
             // Only the status is read, since a stream has no end.
-            let request = daemon.http.request(&method, &format!("{path}?run=inspect"));
+            let request = daemon.http.request(&method, &format!("{path}?run=inspect&q=web"));
             let status = request.send().unwrap().status().as_u16();
             match (method.as_str(), route.as_str()) {
                 ("GET", "/v1/audit") => assert_eq!(status, 403),

@@ -113,11 +113,12 @@ fn a_member_answers_for_the_tasks_of_another() {
     gate.open();
     assert!(stream.any(|(kind, data)| kind == "run" && data["task_name"] == *of_b));
 
-    // The client's address is not a member's, so the owner can have it only from the forwarded request.
+    // The member that takes a command logs it, and tells the owner who gave it.
     let client = Client::builder().no_proxy().timeout(TIMEOUT);
     let client = client.local_address(IpAddr::from([127, 0, 0, 9])).build().unwrap();
     Reply::to(client.post(a.http.url(&format!("{path}/run"))).bearer_auth(TOKEN)).expect(200);
-    b.expect_log(&format!(r#"caller="token at 127.0.0.9" method=POST path={path}/run"#));
+    a.expect_log(&format!(r#"caller="token at 127.0.0.9" method=POST path={path}/run"#));
+    assert_eq!(b.get(&format!("{path}/runs")).json["runs"][0]["actor"], "api_token");
     let claim = b.http.with_header("tfsync-caller", r#"{"kind":"tfsync"}"#);
     let refused = claim.call("POST", &format!("{path}/run"), Value::Null).expect(403);
     assert_eq!(refused["error"]["code"], "unknown_member");

@@ -46,7 +46,7 @@ impl Browser {
         if rustix::process::geteuid().is_root() {
             flags.push("--no-sandbox");
         }
-        let options = json!({ "goog:chromeOptions": { "binary": chromium, "args": flags } });
+        let options = json!({ "acceptInsecureCerts": true, "goog:chromeOptions": { "binary": chromium, "args": flags } });
         let request = json!({ "capabilities": { "alwaysMatch": options } });
         let reply = http.call("POST", "/session", request).expect(200);
         let session = format!("/session/{}", reply["value"]["sessionId"].as_str().unwrap());
@@ -84,6 +84,65 @@ impl Browser {
             let id = found.as_object().and_then(|found| found.values().next()?.as_str()).unwrap();
             self.post(&format!("/element/{id}/click"), json!({}))
         });
+    }
+
+    /// Waits until nothing that `selector` finds is visible.
+    #[track_caller]
+    pub fn expect_none(&self, selector: &str) {
+        let visible = format!(
+            "[...document.querySelectorAll({selector:?})].filter(one => one.checkVisibility()).map(one => one.outerHTML)"
+        );
+        until_eq(&format!("what {selector} finds"), json!([]), || self.eval(&visible));
+    }
+
+    /// Moves the pointer onto it, as soon as it is there.
+    #[track_caller]
+    pub fn point_at(&self, selector: &str) {
+        until_eq(&format!("a move to {selector}"), Ok(Value::Null), || {
+            let origin =
+                self.post("/element", json!({ "using": "css selector", "value": selector }))?;
+            self.use_pointer(json!([{ "type": "pointerMove", "origin": origin, "x": 0, "y": 0 }]))
+        });
+    }
+
+    /// Clicks whatever is under the pointer now.
+    #[track_caller]
+    pub fn click_in_place(&self) {
+        self.use_pointer(json!(
+            ["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 }))
+        ))
+        .unwrap();
+    }
+
+    fn use_pointer(&self, actions: Value) -> Result<Value, String> {
+        self.post(
+            "/actions",
+            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }),
+        )
+    }
+
+    #[track_caller]
+    pub fn resize(&self, width: u32, height: u32) {
+        let params =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.post(
+            "/goog/cdp/execute",
+            json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": params }),
+        )
+        .unwrap();
+    }
+
+    #[track_caller]
+    pub fn reload(&self) {
+        self.post("/refresh", json!({})).unwrap();
+    }
+
+    /// The elements that are wider than their room. A summary may be, since it opens.
+    pub fn cut_off(&self) -> Value {
+        self.eval(
+            "[...document.querySelectorAll('html, body :not(summary, input)')]\
+             .filter(it => it.clientWidth && it.scrollWidth > it.clientWidth + 1).map(it => it.cloneNode().outerHTML)",
+        )
     }
 
     /// Presses these keys, wherever the focus is.

@@ -122,6 +122,62 @@ fn a_removal_that_would_undo_drift_waits_and_says_why() {
     assert!(sync(&daemon, 409).to_string().contains("undoing drift"));
     until("the status says why", || daemon.status("lb")["frozen"]["obstacle"].is_string());
     assert_eq!(world.device("lb"), ["a", "c"]);
+    assert_eq!(daemon.status("lb")["frozen"]["waiting"]["services"]["removed"]["count"], 1);
+}
+
+#[test]
+fn a_hold_from_before_the_freeze_cannot_take_a_repair_along_with_its_removal() {
+    let (world, daemon) =
+        started(pool_task("lb").with("guard { max_destroy = 0 }"), &["a", "b", "c"]);
+    world.remove("device/lb/b");
+    world.list_web(&["b", "c"]);
+    sync(&daemon, 409);
+    freeze(&daemon.http, &["removals"]);
+    daemon
+        .call("POST", "/v1/tasks/lb/approve", json!({ "id": daemon.status("lb")["hold"]["id"] }))
+        .expect(409);
+    assert_eq!(world.device("lb"), ["a", "c"]);
+}
+
+#[test]
+fn a_removal_deletes_nothing_that_would_go_without_it() {
+    let world = World::with_pool();
+    world.write("list/x", "");
+    let (list, device) = (world.path("list"), world.path("device/lb").display().to_string());
+    world.write("pool/more.tf", format!("resource \"local_file\" \"more\" {{\n for_each = fileset({list:?}, \"*\")\n filename = \"{device}/${{each.key}}\"\n content = \"\"\n}}\n"));
+    world.list_web(&["a", "b"]);
+    world.config().file_catalog("catalog").task(pool_task("lb")).write();
+    let daemon = world.start();
+    sync(&daemon, 200);
+    freeze(&daemon.http, &["removals"]);
+    world.remove("list/x");
+    world.list_web(&["b"]);
+    sync(&daemon, 409);
+    assert_eq!(world.device("lb"), ["a", "b", "x"]);
+}
+
+#[test]
+fn a_task_that_has_failed_holds_back_no_other_once_it_is_frozen() {
+    let world = World::new();
+    world.fail("first");
+    world.list_web(&["a"]);
+    world
+        .config()
+        .file_catalog("catalog")
+        .task(task("first"))
+        .task(task("lb").with(r#"depends_on = ["first"]"#))
+        .write();
+    let daemon = world.start();
+    let refusal = sync(&daemon, 500)["error"]["message"].take();
+    assert!(
+        refusal
+            .as_str()
+            .unwrap()
+            .ends_with("the dependency 'first' has failed; see `tfsync task status first`"),
+        "{refusal}"
+    );
+    daemon.call("POST", "/v1/freezes", json!({ "tasks": ["first"], "duration": "1h" })).expect(201);
+    world.expect("lb", &["a"]);
 }
 
 #[test]

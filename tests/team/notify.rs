@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::sync;
-use crate::support::{Consul, Listener, World, task, until, until_eq};
+use crate::support::{Consul, Listener, World, pool_task, task, until, until_eq};
 
 /// Waits for this many requests, and gives their bodies.
 #[track_caller]
@@ -99,4 +99,43 @@ fn an_outage_of_a_catalog_is_one_message_for_all_tasks() {
         "tfsync: catalog 'consul' has recovered.",
     ];
     assert_eq!(first_lines(&messages(&slack, 2)), expected);
+}
+
+#[test]
+fn a_block_that_comes_with_a_reload_hears_what_is_wrong_already_and_a_freeze_is_no_recovery() {
+    let world = World::with_pool();
+    let hook = Listener::start(&world, "hook");
+    world.list_web(&["a", "b", "c"]);
+    let config =
+        || world.config().file_catalog("catalog").task(pool_task("lb")).task(task("other"));
+    world.fail("other");
+    config().write();
+    let daemon = world.start();
+    sync(&daemon, 200);
+    daemon.call("POST", "/v1/tasks/other/sync", Value::Null).expect(500);
+    config()
+        .text(format!("notify \"webhook\" {{ url = \"http://127.0.0.1:{}/\" }}", hook.port))
+        .write();
+    daemon.call("POST", "/v1/reload", Value::Null).expect(200);
+    assert_eq!(messages(&hook, 1)[0]["event"], "failed");
+
+    let freeze = |allow: &[&str]| {
+        daemon
+            .call(
+                "POST",
+                "/v1/freezes",
+                json!({ "tasks": ["lb"], "duration": "1h", "allow": allow }),
+            )
+            .expect(201)
+    };
+    freeze(&["removals"]);
+    world.remove("device/lb/b");
+    world.list_web(&["b", "c"]);
+    assert_eq!(messages(&hook, 2)[1]["event"], "held");
+    freeze(&[]);
+    sync(&daemon, 409);
+    world.heal("other");
+    daemon.call("POST", "/v1/tasks/other/sync", Value::Null).expect(200);
+    let subjects = messages(&hook, 3)[2]["subjects"].take();
+    assert_eq!(json!([subjects[0]["name"], subjects[1]]), json!(["other", null]));
 }

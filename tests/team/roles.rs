@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{freeze, holder, token};
+use super::{freeze, holder, token, trail};
 use crate::support::{Daemon, Http, World, machine_set, task};
 
 const ROLES: [&str; 4] = ["viewer", "operator", "approver", "admin"];
@@ -175,4 +175,34 @@ fn a_token_changes_with_its_file_or_at_a_reload_and_its_streams_end() {
         root.without_headers().with_header("Authorization", given).get("/v1/tasks").expect(401);
     }
     world.run(&["validate"]).fails().says("the same token as");
+}
+
+#[test]
+fn the_token_of_whoever_starts_the_daemon_is_no_admins() {
+    let world = World::new();
+    world.list_web(&[]);
+    world.config().file_catalog("catalog").text(token(&world, "eve", "viewer", "")).write();
+    world.set_env("TFSYNC_TOKEN", "token-of-eve");
+    holder(&world.start(), "eve").get("/v1/audit").expect(403);
+}
+
+#[test]
+fn the_trail_of_a_task_has_its_freezes_and_the_commands_for_its_family() {
+    let world = World::new();
+    let daemon = two_teams(&world);
+    let shop = holder(&daemon, "shop");
+    let begun = shop
+        .call("POST", "/v1/freezes", json!({ "tasks": ["shop-*"], "duration": "1h" }))
+        .expect(201);
+    shop.call(
+        "DELETE",
+        &format!("/v1/freezes/{}", begun["freeze"]["id"].as_str().unwrap()),
+        Value::Null,
+    )
+    .expect(200);
+    shop.call("POST", "/v1/tasks/kids-web/run", Value::Null).expect(200);
+    shop.call("PATCH", "/v1/machine-sets/shop-vms", json!({ "replicas": 2 })).expect(200);
+    assert_eq!(trail(&shop, "task=shop-lb", &["action"]), json!([["freeze"], ["unfreeze"]]));
+    assert_eq!(trail(&shop, "task=kids&action=run", &["task"]), json!([["kids-web"]]));
+    assert_eq!(trail(&shop, "action=scale", &["replicas"]), json!([[2]]));
 }

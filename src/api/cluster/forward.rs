@@ -237,6 +237,10 @@ impl ForwardedRequest {
                 ErrorCode::OutcomeUnknown,
                 format!("{why}; the request may have been carried out, so look at {resource}"),
             ),
+            why if self.is_read() => ApiError::new(
+                ErrorCode::OwnerUnreachable,
+                format!("{resource} is out of reach: {why}"),
+            ),
             why => ApiError::new(
                 ErrorCode::OwnerUnreachable,
                 format!("{resource} is out of reach, and nothing was changed: {why}"),

@@ -4,12 +4,14 @@ use std::borrow::BorrowMut;
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::link::{ClusterLink, READ_TIMEOUT, others};
 use super::peers::{MAX_ANSWER, PeerError};
 use super::scope::{TaskScope, is_authoritative, owner_info};
 use crate::api::children;
+use crate::api::guard::Principal;
 use crate::api::task_status::{OwnerInfo, Status};
 use crate::cluster::Member;
 use crate::engine::daemon::TaskStatus;
@@ -22,10 +24,19 @@ pub type Reports<T> = BTreeMap<String, Result<BTreeMap<TaskName, T>, String>>;
 impl TaskScope {
     /// Asks all other members at once for the map of statuses at `path`.
     pub async fn gather(&self, path: &str) -> Reports<Status> {
-        let Self::All(cluster) = self else { return Reports::new() };
-        let view = cluster.view();
+        self.ask_others(path.to_owned(), None).await
+    }
+
+    /// By member id: its answer to a `GET` about its own tasks, or why it gives none.
+    pub async fn ask_others<T: DeserializeOwned>(
+        &self,
+        path: String,
+        principal: Option<&Principal>,
+    ) -> BTreeMap<String, Result<T, String>> {
+        let Self::All(cluster) = self else { return BTreeMap::new() };
+        let (view, path) = (cluster.view(), &path);
         let reports = others(&view).map(|member| async move {
-            let report = timeout(READ_TIMEOUT, report(cluster, member, path)).await;
+            let report = timeout(READ_TIMEOUT, report(cluster, member, path, principal)).await;
             let report = report.unwrap_or_else(|_| Err(PeerError::late(member)));
             (member.id.clone(), report.map_err(|failure| failure.to_string()))
         });
@@ -76,12 +87,13 @@ impl TaskScope {
     }
 }
 
-async fn report(
+async fn report<T: DeserializeOwned>(
     cluster: &ClusterLink,
     member: &Member,
     path: &str,
-) -> Result<BTreeMap<TaskName, Status>, PeerError> {
-    let body = net::read_body(cluster.peers.get(member, path).await?, MAX_ANSWER).await;
+    principal: Option<&Principal>,
+) -> Result<T, PeerError> {
+    let body = net::read_body(cluster.peers.get(member, path, principal).await?, MAX_ANSWER).await;
     let body = body.map_err(|why| PeerError::unanswered(member, why))?;
     serde_json::from_slice(&body).map_err(|why| PeerError::unreadable(member, why))
 }

@@ -106,9 +106,14 @@ impl Peers {
     }
 
     /// Any answer but 200 is a failure.
-    pub async fn get(&self, member: &Member, path: &str) -> Result<Response, PeerError> {
+    pub async fn get(
+        &self,
+        member: &Member,
+        path: &str,
+        caller: Option<&Principal>,
+    ) -> Result<Response, PeerError> {
         let response =
-            self.send(member, Credential::Member, None, Method::GET, path, Bytes::new()).await?;
+            self.send(member, Credential::Member, caller, Method::GET, path, Bytes::new()).await?;
         match response.status() {
             StatusCode::OK => Ok(response),
             status => Err(PeerError::unanswered(member, status)),

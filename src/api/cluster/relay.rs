@@ -127,7 +127,7 @@ impl MemberStream {
     async fn read(&self) -> Result<Infallible, PeerError> {
         let member = &self.member;
         let late = |_| PeerError::late(member);
-        let opening = timeout(READ_TIMEOUT, self.cluster.peers.get(member, "/v1/events"));
+        let opening = timeout(READ_TIMEOUT, self.cluster.peers.get(member, "/v1/events", None));
         let mut response = opening.await.map_err(late)??;
         let (mut opening, mut rest) = (Some(TaskEvents::new()), Vec::new());
         while rest.len() < MAX_ANSWER {

@@ -37,17 +37,20 @@ pub enum RouteSubject {
     NewFreeze,
     /// All tasks at once, so that a limited token cannot use it.
     Everything,
+    /// The caller, whose role must then be known even though a read needs none.
+    Caller,
     NoRoute,
 }
 
 pub struct RequestIntent {
     subject: RouteSubject,
     action: String,
-    /// The names of the tasks, sets or machines; or a new freeze's patterns.
+    /// The names of the tasks, sets or machines; or a freeze's patterns.
     names: Vec<String>,
     /// The id of a hold, a retention or a freeze.
     id: Option<String>,
     reason: Option<String>,
+    replicas: Option<u64>,
 }
 
 impl RequestIntent {
@@ -69,7 +72,24 @@ impl RequestIntent {
             _ => (Vec::from_iter(named), text(&body["id"])),
         };
         let reason = text(&body["reason"]).or_else(|| query.get("reason").cloned());
-        Self { subject, action: action(subject, parts, &query, &body), names, id, reason }
+        Self {
+            subject,
+            action: action(subject, parts, &query, &body),
+            names,
+            id,
+            reason,
+            replicas: body["replicas"].as_u64(),
+        }
+    }
+
+    /// A freeze that is to be lifted is about its patterns.
+    pub async fn look_up_freeze(&mut self, daemon: &Handle) -> Result<(), ApiError> {
+        if self.subject == RouteSubject::Freeze {
+            let named =
+                daemon.freezes().await?.into_iter().filter(|it| Some(&it.id) == self.id.as_ref());
+            self.names.extend(named.flat_map(|it| it.tasks.0).map(|it| it.as_str().to_owned()));
+        }
+        Ok(())
     }
 
     /// What lies outside `tasks` is refused as if it did not exist.
@@ -101,12 +121,8 @@ impl RequestIntent {
             RouteSubject::NewTask if !tasks.matches(name) => forbidden(),
             RouteSubject::Everything => forbidden(),
             RouteSubject::NewFreeze | RouteSubject::Freeze => {
-                let mut patterns = self.names.clone();
-                let freezes = if self.id.is_some() { daemon.freezes().await? } else { Vec::new() };
-                let named = freezes.iter().filter(|it| Some(&it.id) == self.id.as_ref());
-                patterns.extend(named.flat_map(|it| &it.tasks.0).map(|it| it.as_str().to_owned()));
-                for pattern in patterns {
-                    if !covers(tasks, &pattern, daemon).await {
+                for pattern in &self.names {
+                    if !covers(tasks, pattern, daemon).await {
                         return forbidden();
                     }
                 }
@@ -127,6 +143,7 @@ impl RequestIntent {
             task: kept(&self.names.join(",")),
             hold: self.id.as_deref().and_then(kept),
             reason: self.reason.as_deref().filter(|_| is_known).and_then(kept),
+            replicas: self.replicas,
             ..AuditEntry::new(caller.actor(), &self.action)
         }
     }
@@ -167,7 +184,7 @@ fn action(
         (RouteSubject::NewFreeze, _) => "freeze",
         (RouteSubject::Freeze, _) => "unfreeze",
         (RouteSubject::Task, &Method::PATCH) if is_enabling => "enable",
-        (RouteSubject::Task, &Method::PATCH) if body.is_null() => "update",
+        (RouteSubject::Task, &Method::PATCH) if field(body, "enabled").is_null() => "update",
         (RouteSubject::Task, &Method::PATCH) => "disable",
         (RouteSubject::Task, &Method::DELETE) if has("destroy", "true") => "destroy",
         (RouteSubject::Task, &Method::DELETE) => "delete",

@@ -4,21 +4,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::Method;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use futures_util::StreamExt;
+use serde_json::json;
 use tokio::sync::watch;
 
 use super::authorize::{AccessRequest, Authorizer, Permit};
 use super::intent::{RequestIntent, RouteSubject};
 use super::permission::Permission;
-use crate::api::error::ApiError;
+use crate::api::error::{ApiError, RequestId};
+use crate::api::error_code::ErrorCode;
 use crate::api::extract::read_body;
 use crate::config::Config;
 use crate::engine::daemon::Handle;
@@ -27,6 +29,8 @@ use crate::task::Caller;
 
 /// How long an event stream may outlive its token.
 const STREAM_CHECK: Duration = Duration::from_secs(1);
+/// How long a client that prefers an early answer waits for the real one.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Gatekeeper {
@@ -93,6 +97,9 @@ pub async fn require(
 ) -> Response {
     let (mut parts, body) = request.into_parts();
     let (caller, mut permit) = keeper.authorize(permission, &parts, connection);
+    if subject == RouteSubject::Caller {
+        permit = keeper.authorize(Permission::Administer, &parts, connection).1.or(permit);
+    }
     // The member that forwarded a request has done all of the following.
     let is_own = !permit.as_ref().is_ok_and(Permit::is_forwarded);
     let is_command = permission.is_command() && parts.method != Method::GET && is_own;
@@ -102,9 +109,11 @@ pub async fn require(
         false => Ok((Vec::new(), body)),
     };
     let bytes = body.as_ref().map_or(&[][..], |(bytes, _)| bytes);
-    let intent = RequestIntent::read(subject, &mut parts, bytes).await;
+    let mut intent = RequestIntent::read(subject, &mut parts, bytes).await;
     if let (Ok(granted), true) = (&permit, is_own) {
-        permit = intent.must_be_within(granted.tasks(), &keeper.daemon).await.and(permit);
+        let found = intent.look_up_freeze(&keeper.daemon).await;
+        permit =
+            found.and(intent.must_be_within(granted.tasks(), &keeper.daemon).await).and(permit);
     }
 
     let mut entry = None;
@@ -121,20 +130,40 @@ pub async fn require(
         super::log::command(&new, &caller, &parts.method, path, refusal);
         entry = keeper.daemon.audit(&new).await.then_some(new).filter(|it| it.allowed);
     }
-    let response = match (permit, body) {
-        (Ok(permit), Ok((_, body))) => {
-            parts.extensions.insert(permit.clone());
-            let response = next.run(Request::from_parts(parts.clone(), body)).await;
-            keeper.clone().while_permitted(response, permit, parts, connection)
+    let may_answer_early = is_command
+        && permit.is_ok()
+        && parts.headers.get("prefer").is_some_and(|it| it == "respond-async");
+    let answer = async move {
+        let response = match (permit, body) {
+            (Ok(permit), Ok((_, body))) => {
+                parts.extensions.insert(permit.clone());
+                let response = next.run(Request::from_parts(parts.clone(), body)).await;
+                keeper.clone().while_permitted(response, permit, parts, connection)
+            }
+            (Ok(_), Err(error)) if parts.method == Method::PATCH => error.bare().into_response(),
+            (Err(error), _) | (_, Err(error)) => error.into_response(),
+        };
+        if let Some(mut entry) = entry {
+            entry.status = Some(response.status().as_u16());
+            keeper.daemon.audit(&entry).await;
         }
-        (Ok(_), Err(error)) if parts.method == Method::PATCH => error.bare().into_response(),
-        (Err(error), _) | (_, Err(error)) => error.into_response(),
+        response
     };
-    if let Some(mut entry) = entry {
-        entry.status = Some(response.status().as_u16());
-        keeper.daemon.audit(&entry).await;
+    if may_answer_early { within_patience(answer).await } else { answer.await }
+}
+
+/// A browser has only six connections to a host, so it must not keep one for a whole apply.
+async fn within_patience(answer: impl Future<Output = Response> + Send + 'static) -> Response {
+    match tokio::time::timeout(PATIENCE, tokio::spawn(answer)).await {
+        Ok(answer) => {
+            answer.unwrap_or_else(|error| ApiError::new(ErrorCode::Failed, error).into_response())
+        }
+        Err(_) => (
+            StatusCode::ACCEPTED,
+            Json(json!({ "request_id": RequestId::fresh(), "pending": true })),
+        )
+            .into_response(),
     }
-    response
 }
 
 /// For a request that matches no route. A caller who may not use the API learns nothing of its routes.

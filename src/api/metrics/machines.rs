@@ -51,7 +51,7 @@ pub fn describe(registry: &mut Registry, view: &FleetView) {
         ("machine_set_stale", "1 if its catalog cannot answer", ConditionType::Stale),
         (
             "machine_set_failing",
-            "1 if its last reconciliation could not begin",
+            "1 if a machine has failed, or its last reconciliation could not begin",
             ConditionType::Failing,
         ),
     ] {

@@ -8,9 +8,10 @@ use regex::Regex;
 use serde::Deserialize;
 
 use crate::consul::{Error, Filtering, Reply, Request, Scope};
+use crate::secrets::mask;
 use crate::task::{
-    self, Data, ExtraAttribute, Health, Instance, InstanceView, Labels, Pattern, Snapshot,
-    StringMap, by_key, filters_by_health,
+    self, Data, ExtraAttribute, FailingChecks, Health, Instance, InstanceView, Labels, Pattern,
+    Snapshot, StringMap, by_key, filters_by_health,
 };
 
 pub enum Topic {
@@ -182,6 +183,11 @@ struct HealthCheck {
     id: String,
     #[serde(rename = "Status")]
     status: String,
+    #[serde(rename = "Output", default)]
+    output: String,
+    /// It has the reason of a maintenance.
+    #[serde(rename = "Notes", default)]
+    notes: String,
 }
 
 #[derive(Deserialize)]
@@ -231,7 +237,9 @@ impl ServiceEntry {
             node_datacenter: node.datacenter,
             node_tagged_addresses: node.tagged_addresses.unwrap_or_default(),
             node_meta: node.meta.unwrap_or_default(),
-            failing_checks: failing.into_iter().map(|check| check.id).collect(),
+            failing_checks: FailingChecks::with_outputs(
+                failing.iter().map(|it| (it.id.clone(), mask(it.said()))),
+            ),
         }
     }
 }
@@ -248,6 +256,10 @@ impl From<ConsulNode> for task::Node {
 }
 
 impl HealthCheck {
+    fn said(&self) -> &str {
+        if self.health() == Health::Maintenance { &self.notes } else { &self.output }
+    }
+
     fn health(&self) -> Health {
         if self.id == "_node_maintenance" || self.id.starts_with("_service_maintenance:") {
             return Health::Maintenance;

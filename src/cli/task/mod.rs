@@ -61,6 +61,13 @@ pub enum TaskCommand {
         #[command(flatten)]
         viewer: Viewer,
     },
+    /// List a task's instances, each with its state and the reason
+    Instances {
+        #[arg(value_name = "TASK")]
+        name: TaskName,
+        #[command(flatten)]
+        viewer: Viewer,
+    },
     /// Apply a task now, and wait for the result
     Run(Targets),
     /// Wait until the catalog as it is now has been applied
@@ -161,6 +168,7 @@ impl TaskCommand {
                 })
                 .await
             }
+            Self::Instances { name, viewer } => super::explain::instances(&name, &viewer).await,
             Self::List(viewer) => view::list(&viewer).await,
             Self::Status { patterns, viewer } => match &patterns[..] {
                 [pattern] if let Some(name) = pattern.name() => view::status(&name, &viewer).await,

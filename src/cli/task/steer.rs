@@ -9,10 +9,11 @@ use serde_json::{Map, Value, json};
 
 use super::operands::{Eligible, Targets, expand};
 use crate::api::{ErrorCode, HoldSummary, RetentionSummary, Status};
-use crate::cli::client::{ApiClient, ClientError, query};
+use crate::cli::client::{ApiClient, ClientError};
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
 use crate::cli::hold::Approvable;
 use crate::cli::output::{self, say};
+use crate::net::query;
 use crate::task::{NamePattern, TaskName};
 
 /// Each request keeps one of the daemon's connections open, and their number is limited.

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use crate::api::{ConditionType, FrozenSummary, RetentionSummary, Status};
 use crate::cli::client::ApiClient;
 use crate::cli::dialogue::{Problem, UnableTo, Viewer, connect};
+use crate::cli::explain::endpoint;
 use crate::cli::output::{cell, condition_note, note, table, time};
-use crate::task::{NamePattern, Outcome, Run, TaskName};
+use crate::task::{EntryChange, NamePattern, Outcome, Run, TaskName};
 
 /// How much of a run's ID a table shows.
 const SHORT_ID: usize = 8;
@@ -107,9 +108,26 @@ pub async fn logs(name: &TaskName, id: Option<&str>, viewer: &Viewer) -> Result<
     // A run that fails before Terraform starts has an error and no output.
     let output = answer["run"]["output"].as_str().filter(|text| !text.is_empty());
     let output = output.map(str::to_owned).or(run.error());
-    let summary = run_table(std::slice::from_ref(run));
+    let mut summary = run_table(std::slice::from_ref(run));
+    let entries = Run::deserialize(&answer["run"]).unable_to(&action)?.entries;
+    if !entries.is_empty() {
+        summary += &format!(
+            "\n\n{}",
+            table(["CHANGE", "KEY", "ADDRESS", "REASON"], entries.into_iter().map(entry_row))
+        );
+    }
     viewer.show(&answer, format!("{summary}\n\n{}", output.unwrap_or_default()).trim_end());
     Ok(())
+}
+
+fn entry_row(
+    EntryChange { key, change, instance, reason, values, .. }: EntryChange,
+) -> [String; 4] {
+    let values = values.into_iter().map(|it| {
+        format!("{}: {} -> {}", it.field, it.old.unwrap_or_default(), it.new.unwrap_or_default())
+    });
+    let reason = if reason.is_empty() { Vec::from_iter(values).join("; ") } else { reason };
+    [change.to_string(), key, instance.as_ref().map(endpoint).unwrap_or_default(), reason]
 }
 
 fn waiting_list(FrozenSummary { freeze, waiting, obstacle, .. }: &FrozenSummary) -> String {
@@ -214,7 +232,9 @@ fn run_table(runs: &[Run]) -> String {
             Outcome::Applied { changes, .. } | Outcome::Drifted { changes, .. } => {
                 format!("{word} {changes}")
             }
-            Outcome::Held { reason: why, .. } | Outcome::Failed { error: why, .. } => {
+            Outcome::Held { reason: why, .. }
+            | Outcome::Rejected { reason: why, .. }
+            | Outcome::Failed { error: why, .. } => {
                 format!("{word}: {}", note(why))
             }
             _ => word.to_string(),

@@ -10,6 +10,7 @@ pub const SECRET_BLOCKS: &[&str] = &[
     "auth",
     "backend",
     "kv",
+    "notify",
     "provider",
     "task_env",
     "terraform_provider",

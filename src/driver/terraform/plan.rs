@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
 use serde_json::Value;
 
-use crate::task::{Changes, Signature};
+use crate::task::{Changes, Footprint, Signature};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PlanSummary {
@@ -22,6 +22,7 @@ pub struct PlanSummary {
     pub undeclared: usize,
     /// The resources that there are afterwards.
     pub addresses: Vec<String>,
+    pub footprint: Footprint,
 }
 
 #[derive(Deserialize)]
@@ -102,9 +103,13 @@ pub fn summary(json: &[u8]) -> serde_json::Result<PlanSummary> {
         return Err(serde_json::Error::custom("the plan is incomplete, since planning failed"));
     }
     let mut changes = Changes::default();
+    let acts = |change: &PlannedChange| !change.actions.is_empty();
     let managed = plan.resource_changes.iter().filter(|resource| resource.mode == "managed");
     let resources = managed.clone().filter(|it| it.change.actions != ["create"]).count();
     let deleted = managed.clone().filter(|it| it.change.actions == ["delete"]);
+    let written = managed.clone().filter(|it| it.change.actions != ["delete"] && acts(&it.change));
+    let footprint =
+        Footprint::new(written.map(|it| &*it.address), deleted.clone().map(|it| &*it.address));
     let is_undeclared = |it: &&PlannedResource| {
         it.action_reason.as_deref() == Some("delete_because_no_resource_config")
     };
@@ -122,14 +127,21 @@ pub fn summary(json: &[u8]) -> serde_json::Result<PlanSummary> {
             _ => changes.destroy += 1,
         }
     }
-    let acts = |change: &PlannedChange| !change.actions.is_empty();
     // Terraform 0.13 plans to create every output anew, and does not count that itself.
     let plans_outputs = !plan.terraform_version.starts_with("0.13.");
     let changes_present = !plan.action_invocations.is_empty()
         || plans_outputs
             && plan.output_changes.iter().any(|(name, it)| name != Signature::OUTPUT && acts(it))
         || plan.resource_changes.iter().any(|it| acts(&it.change) || it.previous_address.is_some());
-    Ok(PlanSummary { changes, changes_present, resources, deleted, undeclared, addresses })
+    Ok(PlanSummary {
+        changes,
+        changes_present,
+        resources,
+        deleted,
+        undeclared,
+        addresses,
+        footprint,
+    })
 }
 
 #[cfg(test)]

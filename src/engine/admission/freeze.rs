@@ -1,23 +1,20 @@
 //! What a freeze lets through: nothing, or a run that is shown to do no more than remove instances.
 
 use super::{Admission, Candidate, Deferral, Evidence, Operation};
-use crate::task::{Changes, Plan};
+use crate::task::{Changes, Footprint, Plan};
 
 /// How a run's inputs differ from those of the last apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputChange {
     Removal,
-    /// It follows a removal that was let through, and failed.
-    RemovalAgain,
     /// It follows an apply that was cut short, and that would have to be repeated first.
     RemovalAfterKill,
     Other,
 }
 
 const AFTER_KILL: &str = "an apply was cut short before the freeze, and must be repeated first";
-const IN_DOUBT: &str =
-    "the task has been edited or its state is in doubt, so more than they could change";
-const NOT_ALONE: &str = "the run would change more than them, such as by undoing drift";
+const IN_DOUBT: &str = "the task has been edited or its state is in doubt, so the run could change more than the removals";
+const NOT_ALONE: &str = "the run would change more than the removals, such as by undoing drift";
 
 impl Candidate<'_> {
     /// `None` if no freeze stands in the run's way.
@@ -41,22 +38,25 @@ impl Candidate<'_> {
         if state.fault.is_some() || state.suspicion.is_some() {
             return defer(Some(IN_DOUBT));
         }
-        if self.input_change == Some(InputChange::RemovalAgain)
-            || matches!(self.operation, Operation::Approve(_))
-        {
-            return None;
-        }
-        match (self.plan, self.plan_of_edit) {
+        let plan = match self.operation {
+            Operation::Approve(hold) => Some(&hold.plan),
+            _ => self.plan,
+        };
+        match (plan, self.plan_of_edit) {
             (None, _) => needs(Evidence::Plan),
-            (Some(plan), _) if only_deletes(plan) && self.inputs.outputs().is_empty() => None,
             (_, None) => needs(Evidence::PlanOfEdit),
-            // With the inputs of the last apply nothing would change, so all that does is the removal's.
-            (_, Some(Some(before))) if before.changes == Changes::default() => None,
+            (Some(plan), Some(Some(without))) if self.is_removal_alone(plan, without) => None,
             (_, Some(_)) => defer(Some(NOT_ALONE)),
         }
     }
-}
 
-fn only_deletes(plan: &Plan) -> bool {
-    plan.changes.add + plan.changes.change == 0
+    /// `without` is the plan for the inputs of the last apply. What that changes is not the removal's doing.
+    fn is_removal_alone(&self, plan: &Plan, without: &Plan) -> bool {
+        if let (Some(own), Some(other)) = (&plan.footprint, &without.footprint) {
+            return !own
+                .shares_change_with(other, self.failed_removal.unwrap_or(&Footprint::default()));
+        }
+        let only_deletes = plan.changes.add + plan.changes.change == 0;
+        without.changes == Changes::default() || only_deletes && without.changes.destroy == 0
+    }
 }

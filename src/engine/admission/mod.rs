@@ -15,8 +15,8 @@ pub use self::assessment::{Assessment, StateEvidence, StateFault, Suspicion, ass
 pub use self::freeze::InputChange;
 use crate::driver::Consent;
 use crate::task::{
-    Applied, Changes, Digest, Freeze, Hold, HookEvent, Inputs, Plan, Skipped, Task, TaskName,
-    Trigger,
+    Applied, Changes, Digest, Footprint, Freeze, Hold, HookEvent, Inputs, Plan, Skipped, Task,
+    TaskName, Trigger,
 };
 use crate::words;
 
@@ -42,6 +42,8 @@ pub struct Candidate<'a> {
     pub plan_of_edit: Option<Option<&'a Plan>>,
     pub freeze: Option<&'a Freeze>,
     pub input_change: Option<InputChange>,
+    /// What a removal that failed may have left half done.
+    pub failed_removal: Option<&'a Footprint>,
 }
 
 #[derive(Clone, Copy)]

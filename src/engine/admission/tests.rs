@@ -45,6 +45,7 @@ impl Situation {
             plan_of_edit: None,
             freeze: None,
             input_change: None,
+            failed_removal: None,
         }
     }
 }
@@ -203,6 +204,13 @@ fn a_freeze_lets_through_only_a_run_that_is_shown_to_be_a_removal_alone() {
     }
     let (run, nothing, deletion) = (removal(CHANGE, &lenient), plan(0), plan(1));
     let update = Plan { changes: Changes { change: 1, ..Changes::default() }, ..plan(1) };
+    let touching = |written: &[&str], deleted: &[&str]| Plan {
+        footprint: Some(Footprint::new(written.to_vec(), deleted.to_vec())),
+        ..update.clone()
+    };
+    let (retry, half_done, drifted) =
+        (touching(&["pool"], &["a"]), touching(&["pool", "a"], &[]), touching(&["pool", "b"], &[]));
+    let again = Candidate { failed_removal: retry.footprint.as_ref(), ..run };
     let edited = Assessment {
         suspicion: Some(Suspicion::Edit { parts: "module".into(), asks_less: false }),
         ..SOUND.clone()
@@ -211,7 +219,22 @@ fn a_freeze_lets_through_only_a_run_that_is_shown_to_be_a_removal_alone() {
         (Candidate { input_change: Some(InputChange::Other), ..run }, "Frozen"),
         (Candidate { state: Some(&edited), plan: Some(&deletion), ..run }, "Frozen, and says why"),
         (run, "Needs(Plan)"),
-        (Candidate { plan: Some(&deletion), ..run }, "Allow(Guards)"),
+        (
+            Candidate { plan: Some(&deletion), plan_of_edit: Some(Some(&deletion)), ..run },
+            "Frozen, and says why",
+        ),
+        (
+            Candidate { plan: Some(&retry), plan_of_edit: Some(Some(&half_done)), ..run },
+            "Frozen, and says why",
+        ),
+        (
+            Candidate { plan: Some(&retry), plan_of_edit: Some(Some(&half_done)), ..again },
+            "Allow(Guards)",
+        ),
+        (
+            Candidate { plan: Some(&drifted), plan_of_edit: Some(Some(&drifted)), ..again },
+            "Frozen, and says why",
+        ),
         (Candidate { plan: Some(&update), ..run }, "Needs(PlanOfEdit)"),
         (
             Candidate { plan: Some(&update), plan_of_edit: Some(Some(&nothing)), ..run },

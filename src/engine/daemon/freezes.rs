@@ -10,8 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::live::{Live, sleep_until_time};
 use super::{CommandError, Daemon, Handle};
 use crate::engine::registry::TaskLife;
-use crate::engine::scheduler::Begin;
-use crate::task::{Freeze, FreezeRecord, Outcome, Run, Task, TaskName, Trigger, WaitingChanges};
+use crate::engine::scheduler::{Begin, Event};
+use crate::task::{
+    Freeze, FreezeRecord, InputDiff, Outcome, Run, Task, TaskName, Trigger, WaitingChanges,
+};
 
 /// How many freezes people may have in force at once.
 const MAX_FREEZES: usize = 1000;
@@ -24,6 +26,8 @@ pub struct Frozen {
     pub waiting: Arc<WaitingChanges>,
     /// Whether a run has been put off, or has left out what the freeze forbids.
     pub is_due: bool,
+    /// Whether its last run was put off.
+    pub is_put_off: bool,
     /// Why removals wait too, although the freeze allows them.
     pub obstacle: Option<String>,
 }
@@ -126,6 +130,12 @@ impl Handle {
 }
 
 impl Frozen {
+    /// The catalog's changes that wait, with the removals if those cannot go through.
+    pub fn waiting_diff(&self) -> InputDiff {
+        let WaitingChanges { diff, with_removals, .. } = &*self.waiting;
+        with_removals.as_ref().filter(|_| self.obstacle.is_some()).unwrap_or(diff).clone()
+    }
+
     pub(super) fn note_run(&mut self, run: &Run, task_name: &TaskName) {
         let obstacle = match &run.outcome {
             Outcome::Frozen { obstacle, .. } => obstacle.clone(),
@@ -135,9 +145,9 @@ impl Frozen {
         if let Some(reason) = obstacle.as_ref().filter(|_| obstacle != self.obstacle) {
             tracing::warn!(%task_name, reason, "removals wait for the end of the freeze");
         }
-        self.is_due |= matches!(run.outcome, Outcome::Frozen { .. })
-            || self.waiting.concern(None)
-            || run.trigger == Trigger::Reload;
+        self.is_put_off = matches!(run.outcome, Outcome::Frozen { .. });
+        self.is_due |=
+            self.is_put_off || self.waiting.concern(None) || run.trigger == Trigger::Reload;
         self.obstacle = obstacle;
     }
 }
@@ -149,7 +159,13 @@ impl Live {
         self.pipeline.set_freeze(freeze);
         self.frozen = freeze.cloned().map(|freeze| match before.clone() {
             Some(before) => Frozen { freeze, ..before },
-            None => Frozen { freeze, waiting: Arc::default(), is_due: false, obstacle: None },
+            None => Frozen {
+                freeze,
+                waiting: Arc::default(),
+                is_due: false,
+                is_put_off: false,
+                obstacle: None,
+            },
         });
         let is_eased = |it: &Frozen| {
             freeze.is_none_or(|now| now.allows_removals() && !it.freeze.allows_removals())
@@ -164,7 +180,12 @@ impl Daemon {
     pub(super) fn note_freeze(&mut self, name: &TaskName) {
         if let Some(live) = self.tasks.get_mut(name) {
             live.set_freeze(self.freezes.over(&live.task));
+            self.tell_of_freeze(name);
         }
+    }
+
+    fn tell_of_freeze(&mut self, name: &TaskName) {
+        self.tell(Event::Frozen(name.clone(), self.tasks[name].frozen.is_some()));
     }
 
     /// A run can meet a freeze that the loop has not heard of, or that has ended since. No thaw
@@ -227,7 +248,8 @@ impl Daemon {
     ) {
         changed.clone().for_each(|name| self.withhold_inputs(name));
         self.begin_in_order(thawed);
-        changed.for_each(|name| self.observe(name));
+        changed.clone().for_each(|name| self.observe(name));
+        changed.for_each(|name| self.tell_of_freeze(name));
     }
 }
 

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::memory::{Memory, RECENT_RUNS};
 use super::permit::RunPermit;
 use super::removals::Removals;
-use super::{Daemon, Departure, EndedRun, Frozen, Handle, Ownership, Stopped};
+use super::{Daemon, Departure, EndedRun, Frozen, Handle, Ownership, PoolView, Stopped};
 use crate::driver::Transcript;
 use crate::engine::Engine;
 use crate::engine::pipeline::{Pipeline, Precedent, log_left_out, log_skipped};
@@ -50,6 +50,8 @@ pub struct Live {
     pub applied_inputs: Option<Inputs>,
     /// The same, or until those are known, the inputs of the last apply in the store.
     pub precedent: Arc<Precedent>,
+    /// `inputs` beside `precedent`, if this member owns the task and its module is given instances.
+    pool: Option<Arc<PoolView>>,
     pub removals: Removals,
     /// The entries that `inputs` skip, which have been logged. It is empty unless this member owns
     /// the task, since only the owner knows what was applied.
@@ -141,6 +143,9 @@ pub struct TaskStatus {
     /// The number of instances. It is `None` until the catalog has answered, and if the task
     /// watches no services.
     pub instances: Option<usize>,
+    pub pool: Option<Arc<PoolView>>,
+    /// When the catalog first changed after the last run that applied it.
+    pub changed_at: Option<Timestamp>,
     pub progress: Option<Progress>,
     pub hold: Option<Arc<Hold>>,
     pub drift: Option<Arc<Drift>>,
@@ -178,6 +183,7 @@ impl Live {
             pipeline,
             inputs: None,
             applied_inputs: None,
+            pool: None,
             precedent: memory.precedent,
             removals: Removals::new(memory.removals),
             skipped: Arc::default(),
@@ -201,7 +207,7 @@ impl Live {
             rollout: None,
             applied_task: None,
             destroyer: None,
-            runs: memory.runs.into_iter().map(Arc::new).collect(),
+            runs: memory.runs.into_iter().map(in_brief).collect(),
             reporters,
         }
     }
@@ -230,7 +236,7 @@ impl Live {
     /// Goes on from where the task's last owner left it.
     pub fn resume(&mut self, memory: Memory, ownership: Ownership) {
         self.starting = memory.baseline.is_none() && self.life == TaskLife::Active;
-        self.runs = memory.runs.into_iter().map(Arc::new).collect();
+        self.runs = memory.runs.into_iter().map(in_brief).collect();
         (self.hold, self.outputs, self.ownership) = (memory.hold, memory.outputs, Some(ownership));
         (self.applied_inputs, self.changed_at, self.drift) = (None, None, None);
         self.rollout = None;
@@ -250,6 +256,9 @@ impl Live {
         own.inspect(|inputs| log_skipped(&self.task.name, inputs, &self.skipped));
         own.inspect(|inputs| log_left_out(&self.task.name, inputs, self.inputs.as_ref()));
         self.skipped = own.map(|inputs| inputs.skipped().clone()).unwrap_or_default();
+        let fed = own.filter(|inputs| inputs.feeds(Variable::Services));
+        self.pool =
+            fed.map(|inputs| Arc::new(PoolView::new(inputs.clone(), self.precedent.clone())));
         if let Some(frozen) = &mut self.frozen {
             frozen.waiting = own.map(|inputs| inputs.findings().frozen.clone()).unwrap_or_default();
         }
@@ -296,7 +305,7 @@ impl Live {
             }
             (self.hold, self.starting) = (hold, false);
             if is_recorded {
-                let (task, run) = (self.task.name.clone(), Arc::new(run));
+                let (task, run) = (self.task.name.clone(), in_brief(run));
                 self.runs.insert(0, run.clone());
                 self.runs.truncate(RECENT_RUNS);
                 _ = daemon.ended_runs.send(EndedRun { task, run, lag });
@@ -312,7 +321,7 @@ impl Live {
 
     /// Whether a person has chosen to leave it out of step.
     pub fn is_rejected(&self) -> bool {
-        self.runs.first().is_some_and(|run| run.outcome == Outcome::Rejected)
+        self.runs.first().is_some_and(|run| matches!(run.outcome, Outcome::Rejected { .. }))
     }
 
     pub fn status(&self, phase: Phase, waiting_for: Vec<TaskName>) -> TaskStatus {
@@ -340,6 +349,13 @@ impl Live {
                 .as_ref()
                 .filter(|_| watches_services)
                 .map(Inputs::instance_count),
+            pool: self.pool.clone(),
+            changed_at: self
+                .running
+                .as_ref()
+                .and_then(|it| it.changed_at)
+                .or(self.changed_at)
+                .and_then(|it| Timestamp::now().checked_sub(it.elapsed()).ok()),
             progress: self.running.as_ref().map(
                 |RunInProgress { request, trigger, since, .. }| Progress {
                     trigger: *trigger,
@@ -355,6 +371,11 @@ impl Live {
             runs: self.runs.clone(),
         }
     }
+}
+
+/// Thousands of tasks each keep several runs in memory, and only the store's need these details.
+fn in_brief(run: Run) -> Arc<Run> {
+    Arc::new(Run { entries: Vec::new(), ..run })
 }
 
 fn report(task: &Task, pipeline: &Pipeline, daemon: &Handle) -> Reporters {

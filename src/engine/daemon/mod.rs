@@ -4,6 +4,7 @@
 mod audit;
 mod children;
 mod commands;
+mod explain;
 mod freezes;
 mod handle;
 mod lifecycle;
@@ -28,6 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::children::{ChildCommand, Departure, Forwarder};
 pub use self::commands::{Apply, CommandError};
+pub use self::explain::{Explanation, PoolView};
 pub use self::freezes::Frozen;
 pub use self::handle::{CatalogStatus, EndedRun, Handle, Stopped};
 use self::live::Live;

@@ -174,6 +174,8 @@ impl From<&Orphan> for TaskStatus {
             retention: None,
             frozen: None,
             instances: None,
+            pool: None,
+            changed_at: None,
             progress: None,
             hold: None,
             drift: None,

@@ -40,6 +40,7 @@ impl RunPermit {
             caller: if is_woken { std::mem::take(&mut live.woken_by) } else { Caller::Tfsync },
             lease,
             applied_task: live.applied_task.clone(),
+            applied_inputs: live.applied_inputs.clone(),
             ..RunRequest::new(live.task.clone(), inputs, &lost)
         };
         if !trigger.is_background() {

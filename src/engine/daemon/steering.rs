@@ -86,12 +86,17 @@ impl Handle {
         .await
     }
 
-    pub async fn reject(&self, name: TaskName, id: String) -> Result<(), CommandError> {
+    pub async fn reject(
+        &self,
+        name: TaskName,
+        id: String,
+        why: Option<String>,
+    ) -> Result<(), CommandError> {
         self.detached(async move |daemon| {
             daemon.must_show_hold(&name, &id).await?;
             let mut permit = daemon.permit(&name).await?;
             let hold = Arc::unwrap_or_clone(current_hold(&permit, &id).await?);
-            let report = permit.runner.reject(&permit.request, hold).await;
+            let report = permit.runner.reject(&permit.request, hold, why).await;
             match permit.note(report).outcome {
                 Outcome::Failed { error } => Err(CommandError::Failed(error)),
                 _ => Ok(()),
@@ -142,10 +147,14 @@ impl Handle {
     }
 
     async fn sync_unless_left_out(&self, task: &Task) -> Result<(), CommandError> {
+        let hint =
+            |what| format!("the dependency '{0}' {what}; see `tfsync task status {0}`", task.name);
         match task.enabled && !self.with_task(task.name.clone(), |live| live.is_rejected()).await? {
             true => match self.sync_one(&task.name, None).await {
-                Err(CommandError::Failed(why)) => {
-                    Err(CommandError::Failed(format!("in '{}': {why}", task.name)))
+                // The caller's token may not cover the dependency, so the reason stays in its status.
+                Err(CommandError::Failed(_)) => Err(CommandError::Failed(hint("has failed"))),
+                Err(CommandError::Unapplied(_)) => {
+                    Err(CommandError::Unapplied(hint("waits for a person")))
                 }
                 Err(CommandError::Frozen(_)) => Ok(()),
                 result => result,
@@ -231,7 +240,7 @@ impl Daemon {
                 let (name, id) = (task.name.clone(), id.clone());
                 let followed = match driver.decision(&task).await {
                     RemoteDecision::Approved => daemon.approve(name, id).await.map(drop),
-                    RemoteDecision::Rejected => daemon.reject(name, id).await,
+                    RemoteDecision::Rejected => daemon.reject(name, id, None).await,
                 };
                 let Err(error) = followed else { return };
                 tracing::debug!(task_name = %task.name, %error, "cannot follow a decision on the hold");

@@ -37,8 +37,7 @@ pub struct Pipeline {
     watches: Arc<Watches>,
     catalogs: Catalogs,
     vetting: Arc<Vetting>,
-    /// If the task is frozen, whether instances may still leave.
-    freeze_allows_removals: Option<bool>,
+    freeze: Option<Arc<Freeze>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -127,7 +126,7 @@ impl Pipeline {
             watches: Arc::new(Watches::of(task)),
             catalogs: catalogs.clone(),
             vetting: Arc::default(),
-            freeze_allows_removals: None,
+            freeze: None,
         }
     }
 
@@ -138,7 +137,7 @@ impl Pipeline {
     }
 
     pub fn set_freeze(&mut self, freeze: Option<&Freeze>) {
-        self.freeze_allows_removals = freeze.map(Freeze::allows_removals);
+        self.freeze = freeze.cloned().map(Arc::new);
     }
 
     /// Assembles the inputs from the watches' newest answers, and brings `record` up to date.
@@ -157,8 +156,10 @@ impl Pipeline {
             None => Err(MissingInput::Outputs(source.clone())),
         };
         let outputs = self.sources.iter().map(of_source).collect::<Result<_, _>>()?;
-        let applied = self.freeze_allows_removals.map(|_| precedent.completed().entries(&inputs));
-        let limit = applied.filter(|it| it.is_known() && self.freeze_allows_removals == Some(true));
+        let applied = self.freeze.as_ref().map(|_| precedent.completed().entries(&inputs));
+        let limit = applied.filter(|it| {
+            it.is_known() && self.freeze.as_deref().is_some_and(Freeze::allows_removals)
+        });
         let stage = RemovalStage {
             policy: self.policy,
             guard: self.guard,
@@ -175,7 +176,8 @@ impl Pipeline {
             return Ok(waiting.into_iter().fold(inputs, Inputs::with_frozen));
         };
         let limited = inputs.as_applied_but_for_removals(limit);
-        let waiting = WaitingChanges::between(&limited, &inputs);
+        let mut waiting = WaitingChanges::between(&limited, &inputs);
+        waiting.with_removals = Some(WaitingChanges::between(limit, &inputs).diff);
         let outputs = if limit.outputs().is_empty() { outputs } else { limit.outputs().clone() };
         Ok(stage.apply(limited, record).with_outputs(outputs).with_frozen(waiting))
     }

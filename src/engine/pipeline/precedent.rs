@@ -39,6 +39,11 @@ impl Precedent {
         self.entries(now).inputs().agree_on(now, service)
     }
 
+    /// The inputs of the last apply that did not fail half-way. `now` are the task's present ones.
+    pub fn inputs(&self, now: &Inputs) -> &Inputs {
+        self.completed().entries(now).inputs()
+    }
+
     /// The last apply that did not fail half-way.
     pub(super) fn completed(&self) -> &Self {
         self.completed.as_deref().unwrap_or(self)

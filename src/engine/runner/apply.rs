@@ -18,8 +18,12 @@ use crate::engine::admission::{
 };
 use crate::engine::registry::Orphan;
 use crate::files::blocking;
+use crate::secrets::mask;
 use crate::store::PackedInputs;
 use crate::task::{Changes, Digest, Freeze, Hold, Plan, Task, Trigger};
+use crate::words::one_line;
+
+const MAX_REASON_CHARS: usize = 1000;
 
 /// The plans that were made for admission, and what else was found out for it.
 #[derive(Default)]
@@ -91,7 +95,7 @@ impl Runner {
     }
 
     /// Discards the plan of `hold`. Those inputs are not planned again until somebody asks.
-    pub async fn reject(&self, request: &RunRequest, hold: Hold) -> RunReport {
+    pub async fn reject(&self, request: &RunRequest, hold: Hold, why: Option<String>) -> RunReport {
         let (name, id, start_time) = (&request.task.name, hold.id.clone(), Timestamp::now());
         let work = async {
             let hold = Arc::new(Hold { rejected: true, ..hold });
@@ -100,7 +104,17 @@ impl Runner {
                 self.store.set_hold(name, None).await?;
                 return Err(RunError::AppliedElsewhere);
             }
-            Ok(Conclusion::Rejected)
+            request.transcript.push(&hold.plan.text);
+            let why = why.map(|it| {
+                format!(
+                    ". It was rejected with the reason: {}",
+                    one_line(&mask(&it), MAX_REASON_CHARS)
+                )
+            });
+            Ok(Conclusion::Rejected(
+                format!("{}{}", hold.reason, why.unwrap_or_default()),
+                hold.plan.changes,
+            ))
         };
         self.conclude_rejection(request, &id, start_time, request.within_timeout(work).await).await
     }

@@ -19,8 +19,8 @@ use crate::panos;
 use crate::sensitive::redact_urls;
 use crate::store::{ApplyEnd, PackedInputs, StateLeft};
 use crate::task::{
-    ApplyResult, Changes, Digest, HeldFault, Hold, HookEvent, InputDiff, InputIndex, InputObjects,
-    Inputs, Outputs, Plan, Revision, RevisionContent,
+    ApplyResult, Changes, Digest, Footprint, HeldFault, Hold, HookEvent, InputIndex, InputObjects,
+    Inputs, Outputs, Plan, Revision, RevisionContent, RunChanges,
 };
 
 /// How long a failed run waits to be rid of its plan. The next run clears away whatever is left.
@@ -61,10 +61,11 @@ impl Runner {
         let ApplyProducts { changes, outputs, index } = applied?;
         let changes = changes + request.notes.lock().replayed;
         panos::commit(&job.task, &job.cancel).await?;
-        let mut inputs = InputDiff::default();
+        let mut inputs = RunChanges::default();
         if !is_destroy {
             hooks::after_apply(request, changes).await?;
-            inputs = index.since(&self.store.applied_index(name).await?);
+            let known = request.applied_inputs.clone().filter(|_| run.before.digest.is_some());
+            inputs = self.changes(request, Some(index), known).await?;
         }
         self.store.make_current(name).await?;
         Ok(Conclusion::Applied { changes, outputs, inputs })
@@ -119,10 +120,11 @@ impl Runner {
             None => blocking(move || PackedInputs::of(&inputs)).await,
         };
         let revision = Revision::new(content, Some(request.caller.clone()), Timestamp::now());
-        let (index, revision) = (
-            packed.index.clone(),
-            Revision { is_replay, is_removal: run.freeze.is_some(), ..revision },
-        );
+        let removal = run.freeze.as_ref().map(|_| match mode {
+            ApplyMode::Saved(Plan { footprint: Some(footprint), .. }, _) => footprint.to_store(),
+            _ => Footprint::default(),
+        });
+        let (index, revision) = (packed.index.clone(), Revision { is_replay, removal, ..revision });
         let definition = || run.new_definition().filter(|_| !is_destroy);
         let first = run.before.definition.is_none().then(definition).flatten();
         self.store.begin_revision(name, &run.before, revision, packed, first).await?;

@@ -10,7 +10,14 @@ use crate::driver::LocalSource;
 use crate::engine::admission::InputChange;
 use crate::files::blocking;
 use crate::store::StoreError;
-use crate::task::{Freeze, Freezes, Purpose, Task};
+use crate::task::{Footprint, Freeze, Freezes, Purpose, Task};
+
+impl Prepared {
+    /// What the last apply was to touch, if a freeze let it through and it failed.
+    pub(super) fn failed_removal(&self) -> Option<&Footprint> {
+        self.before.revisions.newest().filter(|_| self.before.digest.is_none())?.removal.as_ref()
+    }
+}
 
 impl Runner {
     /// By what the store had when it was last read.
@@ -72,10 +79,8 @@ impl Runner {
         let record =
             self.store.recorded_inputs(&run.job.task.name, revisions.applied_inputs()).await?;
         let removals = blocking(move || inputs.removals_since(&record?)).await;
-        let has_failed =
-            run.before.digest.is_none() && revisions.newest().is_some_and(|it| it.is_removal);
         Ok(match removals {
-            Some(_) if has_failed => InputChange::RemovalAgain,
+            Some(_) if run.failed_removal().is_some() => InputChange::Removal,
             Some(1..) if revisions.to_replay().is_some() => InputChange::RemovalAfterKill,
             Some(1..) => InputChange::Removal,
             Some(0) | None => InputChange::Other,

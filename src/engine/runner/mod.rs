@@ -5,6 +5,7 @@
 //! succeeded, so a half-failed apply stays due even if the catalog changes back.
 
 mod apply;
+mod changes;
 mod commits;
 mod execute;
 mod freezes;
@@ -89,6 +90,8 @@ pub struct RunRequest {
     pub failed_slices: BTreeSet<u32>,
     /// The task as it was last applied, if the daemon has seen that.
     pub applied_task: Option<Arc<Task>>,
+    /// The same for its inputs.
+    pub applied_inputs: Option<Inputs>,
 }
 
 pub struct Inspection {
@@ -186,6 +189,7 @@ impl Prepared {
             plan_of_edit: None,
             freeze: self.freeze.as_ref(),
             input_change: None,
+            failed_removal: self.failed_removal(),
         }
     }
 
@@ -224,6 +228,7 @@ impl RunRequest {
             runs_all_slices: true,
             failed_slices: BTreeSet::new(),
             applied_task: None,
+            applied_inputs: None,
         }
     }
 

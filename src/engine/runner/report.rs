@@ -7,10 +7,15 @@ use uuid::Uuid;
 
 use super::notes::RunNotes;
 use super::{ApplyEffect, RolloutNote, RunError, RunRequest, Runner, hooks};
-use crate::files::blocking;
 use crate::secrets::mask;
 use crate::store::StoreError;
-use crate::task::{Caller, Changes, Freeze, Hold, InputDiff, Outcome, Outputs, Run, Task, Trigger};
+use crate::task::{
+    Caller, Changes, Freeze, Hold, InputDiff, Outcome, Outputs, Run, RunChanges, Task, Trigger,
+};
+
+/// How many of its changes a run lists in a history. One that is asked for alone has them all.
+const LISTED_KEYS: usize = 100;
+const LISTED_ENTRIES: usize = 10;
 
 pub struct RunReport {
     pub run: Run,
@@ -32,14 +37,15 @@ pub(super) enum Conclusion {
         changes: Changes,
         outputs: Option<Arc<Outputs>>,
         /// Against the successful apply before this one.
-        inputs: InputDiff,
+        inputs: RunChanges,
     },
     Unchanged,
     Held(Arc<Hold>),
     StillHeld(Arc<Hold>),
     /// It was held, and the catalog has gone back to what is applied.
     Released,
-    Rejected,
+    /// With why it was held, and why a person has turned it down.
+    Rejected(String, Changes),
     StillRejected,
     Drifted(Changes),
     Frozen(Box<Freeze>, Option<&'static str>),
@@ -75,7 +81,8 @@ impl Runner {
         let runs = self.store.runs(&request.task.name).await.unwrap_or_default();
         let made_it =
             |run: &Run| matches!(&run.outcome, Outcome::Held { hold_id, .. } if hold_id == id);
-        let inputs = runs.into_iter().find(made_it).map(|run| run.inputs).unwrap_or_default();
+        let changes = |Run { inputs, entries, .. }| RunChanges { inputs, entries };
+        let inputs = runs.into_iter().find(made_it).map(changes).unwrap_or_default();
         self.conclude(request, Trigger::Request, start_time, result, Some(inputs)).await
     }
 
@@ -87,7 +94,7 @@ impl Runner {
         trigger: Trigger,
         start_time: Timestamp,
         result: Result<Conclusion, RunError>,
-        mut inputs: Option<InputDiff>,
+        mut inputs: Option<RunChanges>,
     ) -> RunReport {
         let is_recorded = match result {
             // As in CTS, every cron time leaves a trace.
@@ -120,7 +127,14 @@ impl Runner {
                     (hold.id.clone(), hold.reason.clone(), hold.plan.changes);
                 (Outcome::Held { hold_id, reason, changes }, Some(hold), None)
             }
-            Ok(Conclusion::Rejected | Conclusion::StillRejected) => (Outcome::Rejected, None, None),
+            Ok(Conclusion::Rejected(reason, changes)) => {
+                (Outcome::Rejected { reason, changes }, None, None)
+            }
+            Ok(Conclusion::StillRejected) => (
+                Outcome::Rejected { reason: String::new(), changes: Changes::default() },
+                None,
+                None,
+            ),
             Ok(Conclusion::Drifted(changes)) => (Outcome::Drifted { changes }, None, None),
             Ok(Conclusion::Frozen(freeze, obstacle)) => {
                 let hold = self.store.hold(&request.task.name).await.unwrap_or_default();
@@ -149,13 +163,14 @@ impl Runner {
             end_time,
             outcome,
             inputs: InputDiff::default(),
+            entries: Vec::new(),
             module_change,
             unaccounted,
         };
         if is_recorded {
             log(request, &run);
             // A destroy applies no inputs, whether or not it succeeds.
-            let inputs = inputs.or((trigger == Trigger::Destroy).then(InputDiff::default));
+            let inputs = inputs.or((trigger == Trigger::Destroy).then(RunChanges::default));
             if let Err(error) = self.record(request, &mut run, inputs).await {
                 tracing::error!(task_name = %request.task.name, %error, "cannot record the run");
             }
@@ -171,17 +186,22 @@ impl Runner {
         &self,
         request: &RunRequest,
         run: &mut Run,
-        inputs: Option<InputDiff>,
+        changes: Option<RunChanges>,
     ) -> Result<(), StoreError> {
-        let name = &request.task.name;
-        run.inputs = match inputs {
-            Some(inputs) => inputs,
-            None => {
-                let (now, before) = (request.inputs.clone(), self.store.applied_index(name).await?);
-                blocking(move || now.index().since(&before)).await
-            }
+        let all = match changes {
+            Some(changes) => changes,
+            None => self.changes(request, None, None).await?,
         };
-        self.store.add_run(name, run.clone(), request.transcript.text()).await
+        let listed = all.shortened(LISTED_KEYS, LISTED_ENTRIES);
+        let more = (listed != all).then_some(&all);
+        RunChanges { inputs: run.inputs, entries: run.entries } = listed;
+        self.store
+            .add_run(&request.task.name, run.clone(), request.transcript.text(), more)
+            .await?;
+        match run.outcome {
+            Outcome::Applied { .. } => self.add_to_journal(request, run, all.entries).await,
+            _ => Ok(()),
+        }
     }
 }
 
@@ -201,7 +221,7 @@ fn log(request: &RunRequest, run: &Run) {
         Outcome::Held { hold_id, reason, changes } => {
             tracing::warn!(%task_name, %hold_id, %changes, %reason, "task held");
         }
-        Outcome::Rejected => tracing::warn!(%task_name, "the held plan was rejected"),
+        Outcome::Rejected { .. } => tracing::warn!(%task_name, "the held plan was rejected"),
         Outcome::Drifted { changes } => tracing::warn!(%task_name, %changes, "drift found"),
         Outcome::Failed { error } => tracing::error!(%task_name, %duration, %error, "task failed"),
     }

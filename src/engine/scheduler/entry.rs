@@ -36,6 +36,7 @@ pub enum Phase {
 pub struct TaskEntry {
     policy: Policy,
     enabled: bool,
+    pub is_frozen: bool,
     /// The digest of the condition's data; `None` until every input has answered.
     digest: Option<Digest>,
     /// While there is no digest, the last one that there was. The next is compared with it.
@@ -203,7 +204,8 @@ impl TaskEntry {
         // A new child is made due only after the change that it comes with.
         let is_new_child = self.policy.parent.is_some() && !self.has_run;
         let due_first = self.due.is_some_and(|(_, since)| since <= queued || is_new_child);
-        self.enabled && (due_first || self.standing != Standing::Good)
+        // A failure or a hold cannot end before a freeze does.
+        self.enabled && if self.standing == Standing::Good { due_first } else { !self.is_frozen }
     }
 
     /// Starts what `rank` offered. Says why, and whether to apply regardless.

@@ -55,6 +55,8 @@ pub enum Event {
     Enabled(TaskName, Begin),
     /// A run in progress goes on.
     Disabled(TaskName),
+    /// Whether a freeze governs the task from now on.
+    Frozen(TaskName, bool),
     /// A command wants a permit for the task, enabled or not. It goes before all that is due.
     Requested(TaskName),
     /// The digest of the task's condition's data; `None` until each of its inputs has answered.
@@ -128,6 +130,9 @@ impl Scheduler {
                 self.update(&task, |entry, _| entry.enable(begin, now, place));
             }
             Event::Disabled(task) => _ = self.update(&task, |entry, _| entry.disable()),
+            Event::Frozen(task, is_frozen) => {
+                _ = self.update(&task, |entry, _| entry.is_frozen = is_frozen)
+            }
             Event::Requested(task) => _ = self.update(&task, |entry, _| entry.request(place)),
             Event::Observed(task, digest) => {
                 self.update(&task, |entry, _| entry.observe(digest, now, place));

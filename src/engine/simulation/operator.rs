@@ -33,8 +33,10 @@ impl OnCall {
     /// What to do about a task at rest that no guard of its own objects to.
     pub fn answer(&self, task: Name, status: &TaskStatus) -> Result<Option<Call>, String> {
         let Some(hold) = &status.hold else {
-            let is_rejected =
-                status.runs.first().is_some_and(|run| run.outcome == Outcome::Rejected);
+            let is_rejected = status
+                .runs
+                .first()
+                .is_some_and(|run| matches!(run.outcome, Outcome::Rejected { .. }));
             return Ok(is_rejected.then_some(Call::Run(task)));
         };
         let has_cause = match hold.reason.as_str() {

@@ -148,7 +148,9 @@ pub async fn ask(daemon: &Handle, command: &Call, module: &Path) -> (CallResult,
         Call::Approve(task) => {
             daemon.approve(name(task), hold_id(task).await).await.map(is_applied)
         }
-        Call::Reject(task) => daemon.reject(name(task), hold_id(task).await).await.map(|()| false),
+        Call::Reject(task) => {
+            daemon.reject(name(task), hold_id(task).await, None).await.map(|()| false)
+        }
         Call::Restore(task) => daemon.restore(name(task)).await.map(|()| false),
         Call::Reload => daemon.reload().await.map(|()| false),
     };

@@ -66,6 +66,7 @@ pub fn fact_folder(kind: KeyKind, fact: Fact) -> String {
 pub fn fact_path(key: &StoreKey, fact: Fact) -> String {
     match fact {
         Fact::Object(address) => format!("{}{address}", objects_folder(key)),
+        Fact::Changes(run) => format!("{}.changes", output_path(key, run)),
         _ => format!("{}{}", fact_folder(key.kind, fact), key.name),
     }
 }

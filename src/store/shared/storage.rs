@@ -201,20 +201,28 @@ impl Storage for ConsulStore {
         })
     }
 
-    fn add_run(&self, key: &StoreKey, run: Run, output: String) -> StoreFuture<'_, ()> {
+    fn add_run(
+        &self,
+        key: &StoreKey,
+        run: Run,
+        output: String,
+        changes: Option<String>,
+    ) -> StoreFuture<'_, ()> {
         let key = key.clone();
         Box::pin(async move {
             let (mut fenced, idle) = (self.fence(&key)?, is_idle(&run));
             fenced.begin_history();
             fenced.write.ops.push(set_output(&key, run.id, &output));
+            if changes.is_some() {
+                fenced.set(layout::fact_path(&key, Fact::Changes(run.id)), changes).await?;
+            }
             let mut runs = self.history(&key).await?;
             runs.insert(0, clip::run(run));
             let alike = runs.iter().enumerate().filter(|(_, run)| is_idle(run) == idle);
             if let Some(oldest) = alike.map(|(place, _)| place).nth(kept_runs(idle) as usize) {
-                fenced
-                    .write
-                    .ops
-                    .push(Op::Delete(layout::output_path(&key, runs.remove(oldest).id)));
+                let id = runs.remove(oldest).id;
+                fenced.write.ops.push(Op::Delete(layout::output_path(&key, id)));
+                fenced.write.remove(layout::fact_path(&key, Fact::Changes(id)));
             }
             for (path, text) in summaries(&key, &runs) {
                 fenced.set(path, Some(text)).await?;

@@ -176,6 +176,10 @@ impl Storage for Sqlite {
         let key = key.clone();
         self.transaction(true, move |connection| {
             connection.execute("DELETE FROM runs WHERE kind = ?1 AND name = ?2", columns(&key))?;
+            connection.execute(
+                "DELETE FROM facts WHERE kind = ?1 AND name = ?2 AND fact LIKE 'changes/%'",
+                columns(&key),
+            )?;
             match what {
                 Forget::All => connection
                     .execute("DELETE FROM facts WHERE kind = ?1 AND name = ?2", columns(&key))
@@ -202,17 +206,32 @@ impl Storage for Sqlite {
         })
     }
 
-    fn add_run(&self, key: &StoreKey, run: Run, output: String) -> StoreFuture<'_, ()> {
-        let ((kind, name), idle) = (columns(key), is_idle(&run));
+    fn add_run(
+        &self,
+        key: &StoreKey,
+        run: Run,
+        output: String,
+        changes: Option<String>,
+    ) -> StoreFuture<'_, ()> {
+        let ((kind, name), idle, key) = (columns(key), is_idle(&run), key.clone());
         self.transaction(false, move |connection| {
+            set_fact(connection, &key, (Fact::Changes(run.id), changes))?;
             connection.execute(
                 "INSERT INTO runs (kind, name, idle, run, output) VALUES (?1, ?2, ?3, ?4, ?5)",
                 params![kind, name, idle, JsonColumn(run), output],
             )?;
             let trim = "DELETE FROM runs WHERE number IN (
                           SELECT number FROM runs WHERE kind = ?1 AND name = ?2 AND idle = ?3
-                          ORDER BY number DESC LIMIT -1 OFFSET ?4)";
-            connection.execute(trim, params![kind, name, idle, kept_runs(idle)]).map(drop)
+                          ORDER BY number DESC LIMIT -1 OFFSET ?4)
+                        RETURNING run ->> 'id'";
+            let mut trim = connection.prepare_cached(trim)?;
+            let gone = trim.query_map(params![kind, name, idle, kept_runs(idle)], |row| {
+                row.get::<_, String>(0)
+            })?;
+            for id in gone.collect::<Result<Vec<_>, _>>()?.iter().filter_map(|id| id.parse().ok()) {
+                set_fact(connection, &key, Fact::Changes(id).remove())?;
+            }
+            Ok(())
         })
     }
 

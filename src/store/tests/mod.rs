@@ -44,7 +44,7 @@ async fn suite(store: &Store) {
         apply(store, task, "d", "first", false).await;
         assert!(store.baselines().await.unwrap().is_empty());
         store.set_hold(task, hold("plan")).await.unwrap();
-        store.add_run(task, failed("first"), "output".into()).await.unwrap();
+        store.add_run(task, failed("first"), "output".into(), None).await.unwrap();
     }
 
     // What cannot be clipped comes back whole, as it grows and shrinks.
@@ -72,7 +72,7 @@ async fn suite(store: &Store) {
     let real = Vec::from_iter((0..50).map(|number| failed(&number.to_string())));
     let idle = [(); 7].map(|()| run(Outcome::Unchanged));
     for run in real.iter().chain(&idle) {
-        store.add_run(&task, run.clone(), run.id.to_string()).await.unwrap();
+        store.add_run(&task, run.clone(), run.id.to_string(), None).await.unwrap();
     }
     let kept = Vec::from_iter(real.iter().chain(&idle[2..]).rev().cloned());
     assert_eq!(store.runs(&task).await.unwrap(), kept);
@@ -88,7 +88,7 @@ async fn suite(store: &Store) {
     let machines = store.for_machines();
     assert!(machines.applied(&task).await.unwrap().is_none());
     apply(&machines, &task, "m", "vm", false).await;
-    machines.add_run(&task, failed("vm"), String::new()).await.unwrap();
+    machines.add_run(&task, failed("vm"), String::new(), None).await.unwrap();
 
     store.forget(&task, Forget::History).await.unwrap();
     let left = store.record(&task).await.unwrap();
@@ -120,7 +120,7 @@ async fn only_the_owner_writes_and_an_apply_leaves_the_roster_alone() {
     rig.own(&old, &["lb"]).await;
     let roster = rig.index("roster/").await;
     apply(&old, &task, "d", "x", false).await;
-    old.add_run(&task, failed("no"), String::new()).await.unwrap();
+    old.add_run(&task, failed("no"), String::new(), None).await.unwrap();
     assert_eq!(rig.index("roster/").await, roster);
 
     rig.own(&new, &["lb"]).await;
@@ -132,7 +132,7 @@ async fn only_the_owner_writes_and_an_apply_leaves_the_roster_alone() {
             store.set_hold(&task, hold("plan")).await,
             store.set_switch(&task, OFF).await,
             store.set_created(&task, created(json!({})), None).await,
-            store.add_run(&task, failed("no"), String::new()).await,
+            store.add_run(&task, failed("no"), String::new(), None).await,
             store.forget(&task, Forget::All).await,
         ] {
             assert!(matches!(result, Err(StoreError::NotOwner(_))), "{result:?}");
@@ -157,13 +157,13 @@ async fn long_text_keeps_its_ends_and_history_is_bounded() {
     let keys = json!({ "count": 100, "keys": vec![noise(2, 9_000); 100] });
     let diff = json!({ "kv": { "added": keys, "removed": keys, "changed": keys } });
     long.inputs = serde_json::from_value(diff).unwrap();
-    store.add_run(&task, long.clone(), text).await.unwrap();
+    store.add_run(&task, long.clone(), text, None).await.unwrap();
     let (kept, output) = store.run_with_output(&task, long.id).await.unwrap().unwrap();
     assert!(is_clipped(&output) && is_clipped(&kept.error().unwrap()));
     assert_eq!(kept.inputs.0["kv"].added.count, 100);
 
     for _ in 0..8 {
-        store.add_run(&task, run(Outcome::Unchanged), String::new()).await.unwrap();
+        store.add_run(&task, run(Outcome::Unchanged), String::new(), None).await.unwrap();
     }
     assert_eq!(rig.keys("tasks/output/").await.len(), 1 + 5);
 }

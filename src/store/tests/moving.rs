@@ -13,7 +13,7 @@ async fn old_store(rig: &Rig, dir: &str) -> Store {
     store.set_created(&name("api"), created(json!({ "module": dir })), None).await.unwrap();
     for task in &["lb", "api"].map(name) {
         apply(&store, task, dir, "hunter2", true).await;
-        store.add_run(task, failed(dir), dir.into()).await.unwrap();
+        store.add_run(task, failed(dir), dir.into(), None).await.unwrap();
     }
     store
 }
@@ -25,7 +25,7 @@ async fn the_first_member_brings_everything_and_a_visitor_nothing() {
     let (plan, output) = (noise(1, 200_000), noise(2, 60_000));
     old.set_hold(&lb, hold(&plan)).await.unwrap();
     for _ in 0..12 {
-        old.add_run(&lb, failed("no"), output.clone()).await.unwrap();
+        old.add_run(&lb, failed("no"), output.clone(), None).await.unwrap();
     }
 
     let visitor = rig.join(Store::visit(&rig.dir("old")).unwrap()).await;

@@ -119,6 +119,7 @@ pub fn run(outcome: Outcome) -> Run {
         end_time: now,
         outcome,
         inputs,
+        entries: Vec::new(),
         module_change: None,
         unaccounted: Vec::new(),
     }

@@ -14,7 +14,7 @@ mod retention;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,6 +77,22 @@ pub struct RemovalFindings {
     pub due: Option<Timestamp>,
     /// What a freeze keeps from being applied.
     pub frozen: Arc<WaitingChanges>,
+    /// The applied instances that the catalog does not offer, by their keys.
+    pub absent: Arc<HashMap<String, Absent>>,
+}
+
+#[derive(Debug)]
+pub struct Absent {
+    pub fate: AbsentFate,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub enum AbsentFate {
+    Leaving,
+    Damped,
+    Retained,
 }
 
 /// An entry that stays although the catalog does not offer it.
@@ -159,6 +175,7 @@ impl RemovalStage<'_> {
             keeps_all_instances: self.applied.is_whole() && lost == instance_count(&kept),
             due: kept.iter().filter_map(|it| it.until).chain(next_return).min(),
             frozen: Arc::default(),
+            absent: Arc::new(absent(&losses, &kept, record)),
         };
         inputs.put_back(kept.iter().map(|it| it.entry));
         Inputs { findings, ..inputs }
@@ -169,6 +186,18 @@ impl Kept<'_> {
     fn broken_source(&self) -> Option<&str> {
         (self.grounds == Some(Grounds::Broken)).then_some(&self.entry.source)
     }
+}
+
+fn absent(losses: &[Loss], kept: &[Kept], record: &RemovalRecord) -> HashMap<String, Absent> {
+    let lost = losses.iter().flat_map(|it| &it.entries).map(|it| (it, AbsentFate::Leaving, None));
+    let fate =
+        |it: &Kept| if it.grounds.is_some() { AbsentFate::Retained } else { AbsentFate::Damped };
+    let all = lost.chain(kept.iter().map(|it| (it.entry, fate(it), it.until)));
+    let absent = |(entry, fate, until): (&Missing, _, _)| {
+        let since = record.known_absence(&entry.id).filter(|_| entry.instance().is_some())?.since;
+        Some((entry.full_key(), Absent { fate, since, until }))
+    };
+    all.filter_map(absent).collect()
 }
 
 fn instance_count(kept: &[Kept]) -> usize {

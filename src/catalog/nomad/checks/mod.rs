@@ -113,7 +113,8 @@ impl CheckedInstances {
                     key: one.key(),
                     ..Skipped::service(&one.name, &one.namespace, "status", UNKNOWN)
                 }),
-                None => instances.push(critical(["client:unreachable".to_owned()].into())),
+                None => instances
+                    .push(critical(["client:unreachable".to_owned()].into_iter().collect())),
             }
         }
         gaps.sort();

@@ -8,14 +8,13 @@ use serde::Deserialize;
 use super::declared::{
     DeclaredCheck, DeclaredService, DeclaredServices, can_become, literal_parts,
 };
+use crate::secrets::mask;
+pub use crate::task::FailingChecks;
 
 const PENDING: &str = " (pending)";
 
 /// An allocation's results, by the id of their check.
 pub type CheckResults = BTreeMap<String, NomadCheckResult>;
-
-/// The names of a registration's checks that have not passed, the failed ones first.
-pub type FailingChecks = Box<[String]>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -25,6 +24,7 @@ pub struct NomadCheckResult {
     service: String,
     task: String,
     status: String,
+    output: String,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +52,7 @@ impl CheckEvidence {
 
     pub fn hear(&mut self, mut results: CheckResults) {
         // A check that is awaited may have been taken out of the job before it was ever seen.
-        let is_awaited = self.verdicts().flat_map(|it| it.1).any(|name| name.ends_with(PENDING));
+        let is_awaited = self.verdicts().any(|it| it.1.iter().any(|name| name.ends_with(PENDING)));
         let before = self.results.take().unwrap_or_default();
         if is_awaited || !before.keys().eq(results.keys()) {
             self.declared = None;
@@ -181,13 +181,11 @@ fn failing(mut results: Vec<&NomadCheckResult>, missing: Vec<String>) -> Failing
     results.retain(|result| result.status != "success");
     results.sort_by_key(|result| (result.is_pending(), &result.check));
     let pending = |name: &String| format!("{name}{PENDING}");
-    let names = results.iter().map(|result| match result.is_pending() {
-        true => pending(&result.check),
-        false => result.check.clone(),
+    let checks = results.iter().map(|result| match result.is_pending() {
+        true => (pending(&result.check), "".into()),
+        false => (result.check.clone(), mask(&result.output)),
     });
-    let mut names = Vec::from_iter(names.chain(missing.iter().map(pending)));
-    names.dedup();
-    names.into()
+    FailingChecks::with_outputs(checks.chain(missing.iter().map(|it| (pending(it), "".into()))))
 }
 
 #[cfg(test)]
@@ -225,7 +223,10 @@ mod tests {
         }));
         let results = results.iter().map(|fields| {
             let [task, service, check, status] = fields.map(str::to_owned);
-            (fields.concat(), NomadCheckResult { check, service, task, status })
+            (
+                fields.concat(),
+                NomadCheckResult { check, service, task, status, output: String::new() },
+            )
         });
         let mut evidence = CheckEvidence::default();
         evidence.register(registered.iter().cloned().collect());

@@ -178,9 +178,16 @@ impl<'a> Session<'a> {
             text = output::without_override_warning(&text);
         }
         let json = self.plan_json(saved).await?;
-        let PlanSummary { changes, changes_present, resources, deleted, undeclared, addresses } =
-            plan::summary(&json)
-                .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
+        let PlanSummary {
+            changes,
+            changes_present,
+            resources,
+            deleted,
+            undeclared,
+            addresses,
+            footprint,
+        } = plan::summary(&json)
+            .map_err(|source| DriverError::Unreadable { command: "show -json", source })?;
         if changes_present && !self.job.root.secrets.is_empty() {
             rotation::remember_replaced(&json);
         }
@@ -191,6 +198,7 @@ impl<'a> Session<'a> {
             deleted,
             undeclared,
             addresses,
+            footprint: Some(footprint),
             changes,
             ..Plan::default()
         })

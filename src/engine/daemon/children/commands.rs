@@ -66,7 +66,7 @@ impl Handle {
         children.retain(|task| task.enabled);
         let changes = self.on_each(children, ChildCommand::Run).await?;
         self.must_refuse_none(parent).await?;
-        let (inputs, module_change, unaccounted) = Default::default();
+        let (inputs, entries, module_change, unaccounted) = Default::default();
         Ok(Run {
             id: Uuid::new_v4(),
             trigger: Trigger::Request,
@@ -75,6 +75,7 @@ impl Handle {
             end_time: Timestamp::now(),
             outcome: Outcome::Applied { changes },
             inputs,
+            entries,
             module_change,
             unaccounted,
         })

@@ -10,7 +10,7 @@ use crate::driver::{DriverError, Intent};
 use crate::engine::runner::plans::PlanKind;
 use crate::engine::runner::{Prepared, RunError, Runner};
 use crate::secrets::mask;
-use crate::task::{Plan, SliceMembers, inside_module};
+use crate::task::{Footprint, Plan, SliceMembers, inside_module};
 
 /// The lists in a plan's JSON that have an entry for each resource or module.
 const LISTS: [&str; 4] = [
@@ -130,7 +130,7 @@ fn refuse_repeats<'a>(
 fn sum(set: &SliceSet, plans: BTreeMap<u32, Plan>) -> Plan {
     let at_rest = set.ledger.slices.iter().filter(|(number, _)| !plans.contains_key(number));
     let resources = Some(at_rest.map(|(_, slice)| slice.resources.len()).sum());
-    let mut whole = Plan { resources, ..Plan::default() };
+    let mut whole = Plan { resources, footprint: Some(Footprint::default()), ..Plan::default() };
     let left_out = Vec::from_iter(set.due.iter().filter(|number| !plans.contains_key(number)));
     let mut texts = Vec::new();
     for (number, plan) in plans {
@@ -139,6 +139,7 @@ fn sum(set: &SliceSet, plans: BTreeMap<u32, Plan>) -> Plan {
         whole.resources = whole.resources.zip(plan.resources).map(|(all, own)| all + own);
         whole.deleted += plan.deleted;
         whole.undeclared += plan.undeclared;
+        whole.footprint = whole.footprint.zip(plan.footprint).map(|(all, own)| all.union(own));
         whole.slices.push(number);
         texts.extend(
             plan.changes_present.then(|| format!("Slice {number}:\n\n{}\n", plan.text.trim())),
