@@ -17,6 +17,8 @@ use crate::net::NetError;
 const PERIOD: Duration = Duration::from_secs(5);
 /// How long an agent that does not answer may delay the exit.
 const FAREWELL: Duration = Duration::from_secs(4);
+/// How many agents are asked to deregister the service.
+const MAX_AGENTS: usize = 30;
 
 pub struct Registration {
     stop: CancellationToken,
@@ -26,6 +28,7 @@ pub struct Registration {
 struct Service {
     client: Client,
     id: String,
+    name: String,
     scope: Scope,
     definition: Value,
 }
@@ -36,6 +39,7 @@ impl Registration {
         let service = Service {
             client: Client::new(&config.consul)?,
             id: config.id.clone(),
+            name: config.name.clone(),
             scope: Scope { datacenter: None, namespace: config.namespace.clone() },
             definition: definition(config, api),
         };
@@ -70,7 +74,7 @@ impl Service {
             stop.run_until_cancelled(tokio::time::sleep(PERIOD)).await;
         }
         if has_registered {
-            match self.put(format!("agent/service/deregister/{id}"), json!({})).await {
+            match self.deregister().await {
                 Ok(()) => tracing::info!(id, "deregistered from Consul"),
                 Err(error) => tracing::warn!(id, %error, "cannot deregister from Consul"),
             }
@@ -81,9 +85,39 @@ impl Service {
     async fn renew(&self) -> Result<(), Error> {
         let request = Request::get(format!("agent/service/{}", self.id)).within(&self.scope);
         match self.client.send(&request).await {
+            Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) if self.is_listed().await => {
+                Ok(())
+            }
             Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => self.register().await,
             other => other.map(drop),
         }
+    }
+
+    /// Whether some agent that is alive has the service. Behind a load balancer, that need not be
+    /// the one that answers.
+    async fn is_listed(&self) -> bool {
+        let request = Request::get(format!("health/service/{}", self.name)).within(&self.scope);
+        let entries = self.client.send(&request).await.and_then(|it| it.json::<Vec<Value>>());
+        let is_alive =
+            |check: &Value| check["CheckID"] == "serfHealth" && check["Status"] == "passing";
+        entries.unwrap_or_default().iter().any(|entry| {
+            entry["Service"]["ID"] == self.id
+                && entry["Checks"].as_array().is_some_and(|it| it.iter().any(is_alive))
+        })
+    }
+
+    /// A load balancer may take each new connection to another agent, until it is the right one.
+    async fn deregister(&self) -> Result<(), Error> {
+        let path = format!("agent/service/deregister/{}", self.id);
+        for _ in 1..MAX_AGENTS {
+            match self.put(path.clone(), json!({})).await {
+                Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => {
+                    self.client.reconnect()
+                }
+                other => return other,
+            }
+        }
+        self.put(path, json!({})).await
     }
 
     async fn register(&self) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Http, Listener, World, task, tools, until};
+use crate::support::{Http, Listener, World, task, until};
 
 const MODULE: &str = r#"
 variable "services" { type = map(object({ port = number })) }
@@ -30,21 +30,13 @@ for worker in $old; do
   while kill -0 "$worker" 2>/dev/null; do sleep 0.05; done
 done"#;
 
-/// With no second try on another backend, each request to a stopped one shows. `user` keeps the
-/// workers of a root master able to read the directory, and is ignored for anyone else.
+/// With no second try on another backend, each request to a stopped one shows.
 fn nginx_conf(port: u16) -> String {
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path nginx-{kind};"))
-        .concat();
     format!(
-        "daemon off; user root; pid nginx.pid; error_log stderr; events {{}}
-        http {{
-          access_log off; {temporary}
-          upstream web {{ include upstream.conf; }}
-          server {{
-            listen 127.0.0.1:{port};
-            location / {{ proxy_pass http://web; proxy_next_upstream off; }}
-          }}
+        "upstream web {{ include upstream.conf; }}
+        server {{
+          listen 127.0.0.1:{port};
+          location / {{ proxy_pass http://web; proxy_next_upstream off; }}
         }}"
     )
 }
@@ -59,10 +51,7 @@ fn a_rolling_deploy_that_syncs_before_it_stops_a_backend_drops_no_request() {
     let mut backends = Vec::from(["old-1", "old-2"].map(|name| Listener::start(&world, name)));
     register(&backends);
     let upstream = world.write("upstream.conf", format!("server 127.0.0.1:{};", backends[0].port));
-    let conf = world.write("nginx.conf", nginx_conf(world.port("nginx")));
-    let mut nginx = world.command(tools::NGINX.path());
-    nginx.args(["-e", "stderr", "-p"]).arg(world.dir()).arg("-c").arg(conf);
-    let _nginx = world.spawn("nginx", &mut nginx);
+    let _nginx = world.start_nginx(&nginx_conf(world.port("nginx")));
     let site = Http::new(world.port("nginx"));
     until("nginx answers", || site.get("/").status == 200);
 

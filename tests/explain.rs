@@ -54,7 +54,7 @@ fn a_failed_check_is_explained_with_its_masked_output_which_starts_no_run() {
     check("critical", "connection refused");
     world.expect("lb", &["b", "c"]);
     daemon.expect_log("instance removed: task_name=lb key=a.n1.dc1 address=10.0.2.1");
-    check("critical", "denied \u{1b}[31m for open-sesame-0123");
+    check("critical", "denied \u{1b}[31m for open-sesame-0123 with password=sesame-too");
     let found = expect(&daemon, "10.0.2.1", "excluded", "denied").to_string();
     assert!(!found.contains("sesame") && !found.contains("u001b"), "{found}");
     sync(&daemon, 200);
@@ -100,6 +100,66 @@ fn a_change_that_waits_says_what_for() {
     expect(&daemon, "c", "removing", "is frozen");
     daemon.call("PATCH", "/v1/tasks/lb", json!({ "enabled": false })).expect(200);
     expect(&daemon, "c", "removing", "is disabled");
+}
+
+#[test]
+fn what_an_apply_that_failed_may_have_done_is_not_denied() {
+    let world = World::new();
+    world.list_web(&["a", "b"]);
+    world.config().file_catalog("catalog").task(task("lb")).write();
+    let daemon = world.start();
+    sync(&daemon, 200);
+    world.fail("lb");
+    world.list_web(&["a", "c"]);
+    sync(&daemon, 500);
+    daemon.call("PATCH", "/v1/tasks/lb", json!({ "enabled": false })).expect(200);
+    world.list_web(&["a", "b"]);
+    expect(&daemon, "b", "adding", "may have removed it");
+    expect(&daemon, "c", "removing", "may have added it");
+    world.run(&["explain", "a"]).succeeds().says("may have made some of its changes");
+    daemon.get("/v1/explain?task=other").expect(404);
+}
+
+#[test]
+fn instances_whose_values_are_not_stored_are_explained_after_a_restart() {
+    let world = World::new();
+    let list = |ports: &[(&str, u16)]| {
+        let one = |(id, port): &(&str, u16)| json!({ "name": "web", "id": id, "address": format!("10.0.7.{id}"), "port": port, "meta": { "api_token": "a-long-secret" } });
+        world.list_services(ports.iter().map(one).collect());
+    };
+    list(&[("1", 80), ("2", 80), ("3", 80)]);
+    world.config().file_catalog("catalog").task(task("lb")).write();
+    let mut daemon = world.start();
+    sync(&daemon, 200);
+    daemon.call("POST", "/v1/freezes", json!({ "tasks": ["lb"], "duration": "1h" })).expect(201);
+    daemon.stop();
+    list(&[("1", 81), ("3", 80)]);
+    let daemon = world.start();
+    expect(&daemon, "10.0.7.1", "applied", "with other values");
+    expect(&daemon, "10.0.7.2", "removing", "is frozen");
+    expect(&daemon, "10.0.7.3", "applied", "has not changed");
+    assert_eq!(
+        daemon.status("lb")["pool"],
+        json!({ "applied": 3, "adding": 0, "removing": 1, "changing": 1 })
+    );
+}
+
+#[test]
+fn an_old_address_is_explained_by_why_it_left() {
+    let world = World::new();
+    let list = |address: &str, status: &str| {
+        world.list_services(json!([{ "name": "web", "id": "a", "address": address, "status": status }, { "name": "web" }]))
+    };
+    list("10.0.3.1", "passing");
+    world.config().file_catalog("catalog").task(task("lb")).write();
+    let daemon = world.start();
+    for (address, status) in
+        [("10.0.3.1", "passing"), ("10.0.3.1", "critical"), ("10.0.3.2", "passing")]
+    {
+        list(address, status);
+        sync(&daemon, 200);
+    }
+    expect(&daemon, "10.0.3.1", "excluded", "critical; it has come back with another address");
 }
 
 #[test]

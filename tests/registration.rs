@@ -96,3 +96,26 @@ fn nothing_is_registered_when_that_is_turned_off() {
     world.expect("lb", &["web-1"]);
     assert_eq!(consul.http.get("/v1/agent/services").expect(200), json!({}));
 }
+
+#[test]
+fn behind_a_load_balancer_it_registers_with_one_server_and_leaves_that_one() {
+    let world = World::new();
+    let servers = Consul::servers::<3>(&world);
+    let upstreams = String::from_iter(servers.iter().map(|it| format!("server {};", it.address())));
+    let port = world.port("nginx");
+    let _nginx = world.start_nginx(&format!(
+        "upstream consul {{ {upstreams} }}
+        server {{ listen 127.0.0.1:{port}; access_log access.log; location / {{ proxy_pass http://consul; }} }}"
+    ));
+    world
+        .config()
+        .text(format!("id = \"one\"\nconsul {{ address = \"127.0.0.1:{port}\" }}"))
+        .write();
+    let mut daemon = world.start();
+    let holders = || servers.iter().filter(|it| service(it, "one").is_object()).count();
+    until("another server has been asked", || {
+        world.read("access.log").contains("/v1/health/service/")
+    });
+    assert_eq!(daemon.stop(), 0);
+    assert_eq!((world.read("access.log").matches("/register").count(), holders()), (1, 0));
+}

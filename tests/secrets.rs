@@ -85,6 +85,33 @@ fn a_variable_that_is_named_like_a_secret_is_masked_in_plans_and_output() {
 }
 
 #[test]
+fn a_certificate_is_issued_once_for_all_runs_until_it_is_about_to_expire() {
+    let world = World::new().with_local_provider();
+    let vault = Vault::start(&world);
+    world.set_env("VAULT_TOKEN", Vault::ROOT_TOKEN);
+    vault.write("sys/mounts/pki", json!({ "type": "pki" }));
+    vault.write("pki/root/generate/internal", json!({ "common_name": "ca", "ttl": "100h" }));
+    vault.write("pki/roles/r", json!({ "allow_any_name": true, "key_type": "ec" }));
+    let serial = |ttl| {
+        format!(
+            r#"{{{{ with secret "pki/issue/r" "common_name=a" "ttl={ttl}" }}}}{{{{ .Data.serial_number }}}}{{{{ end }}}}"#
+        )
+    };
+    config(&world, &format!("{} {}", serial("1h"), serial("3s"))).text(vault.block("")).write();
+    let daemon = world.start();
+    daemon.settle("lb");
+    let serials = |line: &String| {
+        line.split_once(' ').map(|(long, short)| (long.to_owned(), short.to_owned())).unwrap()
+    };
+    let first = serials(&seen(&world)[0]);
+    until("the short one is replaced", || {
+        daemon.call("POST", "/v1/tasks/lb/run", Value::Null).expect(200);
+        serials(seen(&world).last().unwrap()).1 != first.1
+    });
+    assert!(seen(&world).iter().all(|it| serials(it).0 == first.0), "{:?}", seen(&world));
+}
+
+#[test]
 fn the_next_run_uses_a_rotated_secret_and_token_file() {
     let world = World::new().with_local_provider();
     let vault = Vault::start(&world);

@@ -66,7 +66,7 @@ export async function statusOf(name) {
 }
 
 /** @param {unknown} error */
-export const explain = (error) =>
+export const reasonOf = (error) =>
   error instanceof Refusal ? error.message : "tfsync did not answer";
 
 /**

@@ -1,7 +1,7 @@
 // The page as a whole: the stream of events, the token, and which task is shown.
 
 import { address, page, setFirstPage } from "./address.js";
-import { explain, follow, hasToken, Refusal, setToken } from "./api.js";
+import { follow, hasToken, Refusal, reasonOf, setToken } from "./api.js";
 import { Detail } from "./detail.js";
 import { byId, draw, h, note } from "./dom.js";
 import * as fleet from "./fleet.js";
@@ -138,7 +138,10 @@ function connect() {
       schedule();
     },
     catalogs: ({ catalogs }) => showCatalogs(catalogs),
-    cluster: showCluster,
+    cluster(cluster) {
+      showCluster(cluster);
+      fleet.noteCluster(cluster);
+    },
     machine: fleet.refresh,
     ready({ time }) {
       setClock(time);
@@ -157,7 +160,7 @@ function connect() {
     opening = new Set();
     showCluster();
     if (error instanceof Refusal && error.code === "unauthenticated") askForToken();
-    else showConnection("lost", `Connection lost: ${explain(error)}. Trying again…`);
+    else showConnection("lost", `Connection lost: ${reasonOf(error)}. Trying again…`);
   });
 }
 

@@ -1,6 +1,6 @@
 // Dialogs. What a question shows is fixed when it opens, so what is confirmed is what was read.
 
-import { explain } from "./api.js";
+import { reasonOf } from "./api.js";
 import { button, h } from "./dom.js";
 
 const SENT = "It has been sent, and has no answer yet. Closing this does not take it back.";
@@ -40,7 +40,7 @@ export function ask(title, body, verb, act) {
     try {
       if (!(await act()).pending) dialog.close();
     } catch (error) {
-      tell("bad", explain(error));
+      tell("bad", reasonOf(error));
       confirm.ariaDisabled = "false";
     }
   });

@@ -2,7 +2,7 @@
 //
 // A control keeps its place and its meaning whatever the task does, so a late click hits no other.
 
-import { call, command, explain, statusOf } from "./api.js";
+import { call, command, reasonOf, statusOf } from "./api.js";
 import { button, draw, h, link, note } from "./dom.js";
 import { RunHistory } from "./history.js";
 import { HoldCard } from "./hold.js";
@@ -14,14 +14,14 @@ import { clock } from "./time.js";
 import { badge, has, linkToPlan, planHead, poolInWords, state, terminal } from "./views.js";
 
 /** What a notice or an inspection says holds only while this stays the same. @param {Task} task */
-const situation = ({ runs, running, enabled, hold, owner, pool, conditions }) =>
+const situation = ({ runs, running, enabled, hold, owner, inputs_time, conditions }) =>
   JSON.stringify([
     runs[0],
     running,
     enabled,
     hold?.id,
     owner,
-    pool,
+    inputs_time,
     conditions.map((it) => it.type),
   ]);
 
@@ -117,7 +117,7 @@ export class Detail {
         const { pending } = await act();
         if (pending && !this.task.running) tell("busy", "it has been sent, and has no answer yet.");
       } catch (error) {
-        tell("bad", explain(error));
+        tell("bad", reasonOf(error));
       }
       this.#busy.delete(key);
       this.#refresh();

@@ -16,8 +16,10 @@ export const explanations = {
     const query = new URLSearchParams({ q, limit: String(LIMIT) });
     const { matches, count, warnings = [] } = await call("GET", `explain?${query}`);
     const nothing =
-      "No task has or has had an instance with this address, id, key, node or service. " +
-      "It is not registered, or no task's query matches it.";
+      warnings.length > 0
+        ? "Nothing is known of it, but the answer may be incomplete."
+        : "No task has or has had an instance with this address, id, key, node or service. " +
+          "It is not registered, or no query that feeds a module matches it.";
     return [
       [q, matches, count, warnings],
       () => [

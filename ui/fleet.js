@@ -1,7 +1,7 @@
 // The page of machines, and keeping it current. Events tell only of changes in life, so it also polls.
 
 import { address, page } from "./address.js";
-import { call, explain } from "./api.js";
+import { call, reasonOf } from "./api.js";
 import { byId, draw, h, note } from "./dom.js";
 import { poll } from "./loading.js";
 import * as machines from "./machines.js";
@@ -17,6 +17,8 @@ const BACKGROUND_POLL_MS = 10_000;
 let sets;
 /** Why what is shown may be out of date. */
 let trouble = "";
+/** What is known of a cluster while the member that keeps its machines does not answer. */
+let hasConfiguredSets = false;
 let wake = () => {};
 
 const isShown = () => page() === "machines";
@@ -24,6 +26,11 @@ const isShown = () => page() === "machines";
 export const refresh = () => wake();
 
 export const hasSets = () => Boolean(sets?.length);
+
+/** @param {Cluster} cluster */
+export function noteCluster({ machine_sets }) {
+  hasConfiguredSets = machine_sets.length > 0;
+}
 
 /** @param {AbortSignal} signal @param {() => void} loaded */
 export function watch(signal, loaded) {
@@ -44,12 +51,12 @@ async function load(signal) {
   } catch (error) {
     if (signal.aborted) return;
     const doubt = sets ? ", so this may be out of date" : "";
-    trouble = `The machines cannot be reached${doubt}: ${explain(error)}`;
+    trouble = `The machines cannot be reached${doubt}: ${reasonOf(error)}`;
   }
 }
 
 export function show() {
-  const isInDoubt = Boolean(trouble) && sets?.length !== 0;
+  const isInDoubt = Boolean(trouble) && (hasSets() || hasConfiguredSets);
   byId("to-machines").hidden = !hasSets() && !isInDoubt && !isShown();
   const pressing = isInDoubt ? [badge("unreachable")] : concerns(sets ?? []);
   draw(byId("to-machines"), [isInDoubt, pressing.length && sets], () => ["Machines", ...pressing]);

@@ -52,11 +52,11 @@ export class RunHistory {
     }
     const { value: run, error } = this.#run;
     const isOld = Boolean(chosen && (task.running || chosen !== newest));
-    draw(this.#card, [run?.id, error, isOld, !newest], () => [
+    draw(this.#card, [run?.id, error, isOld, !newest, !task.stale], () => [
       isOld && note("busy", "This is not the latest run. ", link({ task: this.name }, "Show that")),
       note("bad", error),
       ...(run ? runReport(run, this.name) : []),
-      !newest && !task.children && h("p", { class: "quiet" }, "It has not run yet."),
+      !newest && !task.children && !task.stale && h("p", { class: "quiet" }, "It has not run yet."),
     ]);
   }
 
@@ -90,8 +90,8 @@ export class RunHistory {
   /** @param {CurrentRun} running @param {Task} task */
   #runningHead({ trigger, since }, { enabled }) {
     const controls = [
-      button("stop", {}, () => this.#stop(false), "Stop…"),
-      enabled && button("stop-and-disable", {}, () => this.#stop(true), "Stop and disable…"),
+      button("stop", {}, () => this.#stop(since, false), "Stop…"),
+      enabled && button("stop-and-disable", {}, () => this.#stop(since, true), "Stop and disable…"),
     ];
     return h(
       "header",
@@ -103,15 +103,15 @@ export class RunHistory {
     );
   }
 
-  /** @param {boolean} disables */
-  #stop(disables) {
+  /** @param {string} since Names the run. @param {boolean} disables */
+  #stop(since, disables) {
     const verb = disables ? "Stop and disable" : "Stop";
     const after = disables ? "It does not run again until it is enabled." : "It is tried again.";
     const body = [h("p", {}, `Terraform is interrupted, and what it has changed stays. ${after}`)];
     ask(`${verb} ${this.name}?`, body, verb, async () => {
       // First, so that no retry begins.
       if (disables) await command("PATCH", this.path, { enabled: false });
-      return command("POST", `${this.path}/cancel`);
+      return command("POST", `${this.path}/cancel?${new URLSearchParams({ since })}`);
     });
   }
 

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { draw, h, link, note, table } from "./dom.js";
 import { Fetched } from "./loading.js";
 import { clock } from "./time.js";
-import { badge, endpoint, plural } from "./views.js";
+import { badge, endpoint } from "./views.js";
 
 const LIMIT = 200;
 /** A check that begins to fail for an instance that is out already sends no event. */
@@ -23,6 +23,8 @@ export class InstanceTable {
   #head = h("header", {}, h("h3", {}, "Instances"), this.#count, this.#filter);
   element = h("section", { id: "instances", class: "card" }, this.#head, this.#rows);
   #found;
+  /** @type {number | undefined} */
+  #timer;
 
   /** @param {TaskControls} controls */
   constructor({ path, refresh }) {
@@ -36,13 +38,15 @@ export class InstanceTable {
 
   /** @param {Task} task */
   update(task) {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(this.#found.changed, REFRESH_MS);
     const period = Math.floor(Date.now() / REFRESH_MS);
     this.#found.want(JSON.stringify([task, this.#filter.value, period]));
     const { value, error } = this.#found;
     const { instances = [], count = 0, warnings = [] } = value ?? {};
-    this.element.hidden = count === 0 && !error && !this.#filter.value;
+    this.element.hidden = count + warnings.length === 0 && !error && !this.#filter.value;
     const size = `${instances.length < count ? `${instances.length} of ` : ""}${count}`;
-    draw(this.#count, size, () => [count ? size : plural(0, "instance")]);
+    draw(this.#count, size, () => [count > 0 && size]);
     /** @param {Explanation} it */
     const cells = (it) => [
       link({ explain: it.key }, it.key),

@@ -1,6 +1,6 @@
 // Two ways to keep something current that no event carries.
 
-import { explain } from "./api.js";
+import { reasonOf } from "./api.js";
 
 /** However often a poll is woken, this much time lies between two fetches. */
 const PAUSE_MS = 300;
@@ -66,7 +66,7 @@ export class Fetched {
       this.error = "";
     } catch (error) {
       this.value = undefined;
-      this.error = `Cannot load the ${this.what}: ${explain(error)}`;
+      this.error = `Cannot load the ${this.what}: ${reasonOf(error)}`;
       this.changed();
       await sleep(RETRY_MS);
     }

@@ -1,6 +1,6 @@
 // A machine's run in progress, and its last one with the whole error and Terraform's output.
 
-import { call, explain } from "./api.js";
+import { call, reasonOf } from "./api.js";
 import { openDialog } from "./confirm.js";
 import { button, draw, h, note } from "./dom.js";
 import { poll } from "./loading.js";
@@ -37,7 +37,7 @@ export function showRunOf(id) {
       draw(last, run?.id, () => (run ? runReport(run) : [none]));
       draw(trouble, "", () => []);
     } catch (error) {
-      draw(trouble, explain(error), () => [note("bad", explain(error))]);
+      draw(trouble, reasonOf(error), () => [note("bad", reasonOf(error))]);
     }
   };
   poll(load, () => POLL_MS, open.signal);

@@ -1,7 +1,7 @@
 // Which page is shown, and the pages that only list what one request gives.
 
 import { address, goTo, page } from "./address.js";
-import { explain } from "./api.js";
+import { reasonOf } from "./api.js";
 import { auditTrail } from "./audit.js";
 import { byId, draw, h, note } from "./dom.js";
 import { explanations } from "./explain.js";
@@ -45,7 +45,7 @@ export function watch(signal) {
 async function load() {
   const asked = location.hash;
   /** @param {unknown} error @returns {Drawing} */
-  const failure = (error) => [explain(error), () => [note("bad", explain(error))]];
+  const failure = (error) => [reasonOf(error), () => [note("bad", reasonOf(error))]];
   const drawing = await LISTINGS[page()]?.load(() => wake()).catch(failure);
   if (drawing && asked === location.hash) draw(listing, ...drawing);
 }

@@ -92,6 +92,7 @@ type Task = {
   enabled: boolean;
   conditions: Condition[];
   instances: number | null;
+  inputs_time: string | null;
   running: CurrentRun | null;
   runs: BriefRun[];
   owner?: string;
@@ -129,6 +130,7 @@ type Cluster = {
   answered_by: string;
   members: Member[];
   unowned_tasks: string[];
+  machine_sets: string[];
   configurations_differ: boolean;
   trouble?: string;
 };

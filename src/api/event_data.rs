@@ -23,6 +23,9 @@ pub struct TaskEvent {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     description: String,
     instances: Option<usize>,
+    /// When its inputs last changed.
+    #[serde(default)]
+    inputs_time: Option<Timestamp>,
     running: Option<CurrentRun>,
     runs: Vec<BriefRun>,
 }
@@ -72,6 +75,7 @@ impl TaskEvent {
         Self {
             description: status.task.description.clone(),
             instances: status.instances,
+            inputs_time: status.inputs_time,
             running: running.map(|run| CurrentRun { trigger: run.trigger, since: run.since }),
             runs: status.runs.iter().map(brief).collect(),
             status: Status::new(status, owner, false, Plans::Counted),

@@ -1,5 +1,7 @@
 //! `/v1/explain` and a task's instances: which are in the pool, since when, and why.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -13,6 +15,8 @@ use crate::net;
 use crate::task::{InstanceState, TaskName};
 
 const DEFAULT_MATCHES: usize = 1000;
+/// Of each member's tasks, in one answer.
+const MAX_DOUBTS: usize = 5;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -136,16 +140,19 @@ async fn find(
     tasks.retain(|it| {
         task.as_ref().is_none_or(|name| it.task.name == *name || it.task.parent() == Some(name))
     });
+    if let Some(name) = task.as_ref().filter(|_| tasks.is_empty()) {
+        return Err(CommandError::NoSuchTask(name.clone()).into());
+    }
     let query = net::query([
         ("q", text.clone()),
         ("task", task.map(|it| it.to_string())),
         ("limit", Some(limit.to_string())),
     ]);
-    let stale = Vec::from_iter(
+    let mut doubts = Vec::from_iter(
         tasks
             .iter()
             .filter(|it| it.is_own)
-            .filter_map(|it| Some((it.task.name.clone(), it.stale.clone()?))),
+            .filter_map(|it| Some((it.task.name.clone(), it.doubt()?))),
     );
     let (own, others) = tokio::join!(
         daemon.explain(tasks, text),
@@ -153,9 +160,11 @@ async fn find(
     );
     let mut all = Explanations { matches: own?, ..Explanations::default() };
     all.count = all.matches.len();
-    all.warnings.extend(stale.first().map(|(name, it)| {
-        format!("task '{name}' has been stale since {:.0}: {}", it.since, it.reason)
-    }));
+    if !all.matches.is_empty() {
+        let matching = BTreeSet::from_iter(all.matches.iter().map(|it| &it.task));
+        doubts.retain(|(name, _)| matching.contains(name));
+    }
+    all.warnings.extend(doubts.into_iter().take(MAX_DOUBTS).map(|(_, doubt)| doubt));
     for answer in others.into_values() {
         match answer {
             Ok(Explanations { matches, count, warnings }) => {

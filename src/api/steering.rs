@@ -27,6 +27,14 @@ pub struct SyncParams {
     service: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct CancelParams {
+    /// Interrupts only the run that began at this time, which the event stream gives.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<jiff::Timestamp>,
+}
+
 /// Wait until the catalog as it is now has been applied
 #[utoipa::path(
     post, path = "/v1/tasks/{name}/sync", operation_id = "sync_task", params(TaskPath, SyncParams),
@@ -47,7 +55,7 @@ pub async fn sync(
 
 /// Interrupt the run in progress, which counts as failed and is tried again
 #[utoipa::path(
-    post, path = "/v1/tasks/{name}/cancel", operation_id = "cancel_run", params(TaskPath),
+    post, path = "/v1/tasks/{name}/cancel", operation_id = "cancel_run", params(TaskPath, CancelParams),
     responses(
         (status = 200, body = Accepted),
         (status = 409, body = ApiError, description = "The task is not running"),
@@ -57,8 +65,9 @@ pub async fn sync(
 pub async fn cancel(
     daemon: Handle,
     NamedTask(name): NamedTask,
+    Params(params): Params<CancelParams>,
 ) -> Result<Json<Accepted>, ApiError> {
-    daemon.cancel(name).await?;
+    daemon.cancel(name, params.since).await?;
     Ok(Accepted::reply())
 }
 

@@ -83,9 +83,24 @@ pub struct CatalogError {
 impl Catalogs {
     /// Makes no request, so an absent server is no error here.
     pub fn new(configs: &BTreeMap<String, CatalogConfig>) -> Result<Self, CatalogError> {
+        Self::open(configs, true)
+    }
+
+    /// For a command that reads and exits. Consul would count its blocking queries against the
+    /// machine's connections for a minute after that.
+    pub fn for_single_reads(
+        configs: &BTreeMap<String, CatalogConfig>,
+    ) -> Result<Self, CatalogError> {
+        Self::open(configs, false)
+    }
+
+    fn open(
+        configs: &BTreeMap<String, CatalogConfig>,
+        follows: bool,
+    ) -> Result<Self, CatalogError> {
         let mut by_name = BTreeMap::new();
         for (name, config) in configs {
-            let source = Source::new(config)
+            let source = Source::new(config, follows)
                 .map_err(|reason| CatalogError::new(name, ReadFailure::Catalog(reason)))?;
             by_name.insert(name.clone(), Catalog { source, outages: Outages::new(name) });
         }
@@ -174,9 +189,9 @@ impl Catalogs {
 }
 
 impl Source {
-    fn new(config: &CatalogConfig) -> Result<Self, String> {
+    fn new(config: &CatalogConfig, follows: bool) -> Result<Self, String> {
         match config {
-            CatalogConfig::Consul(config) => ConsulCatalog::new(config).map(Self::Consul),
+            CatalogConfig::Consul(config) => ConsulCatalog::new(config, follows).map(Self::Consul),
             CatalogConfig::File { path } => FileCatalog::new(path.clone()).map(Self::File),
             #[cfg(feature = "kubernetes")]
             CatalogConfig::Kubernetes(config) => {

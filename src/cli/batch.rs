@@ -22,7 +22,7 @@ pub async fn run(args: &Batch) -> Result<Code, ExitError> {
     let loaded = setup::configure(&args.config, &progress)?;
     let local = Store::open(&loaded.config.working_dir).or_exit(Code::Failed)?;
     let (store, registry) = setup::registered_tasks(&loaded, local).await.or_exit(Code::Failed)?;
-    let (catalogs, stop) = (setup::catalogs(&loaded, None)?, setup::stop_on_signals_or_hangup()?);
+    let (catalogs, stop) = (setup::catalogs(&loaded)?, setup::stop_on_signals_or_hangup()?);
     let mut engine = setup::engine(
         &loaded,
         catalogs.clone(),

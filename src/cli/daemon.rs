@@ -38,7 +38,7 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
         return Ok(Code::Success);
     };
     let (store, Registry { tasks, orphans }) = registered_tasks.or_exit(Code::Failed)?;
-    let catalogs = setup::catalogs(&loaded, None)?;
+    let catalogs = setup::catalogs(&loaded)?;
     let mut engine =
         setup::engine(&loaded, catalogs, store.clone(), orphans, stop.clone(), &progress).await?;
     engine.runner.is_daemon = true;

@@ -31,7 +31,10 @@ pub async fn explain(ExplainArgs { text, viewer }: ExplainArgs) -> Code {
             (more > 0).then(|| format!("And {more} more; `task instances` lists all of a task's.")),
         );
         if parts.is_empty() {
-            parts.push(format!("No task has or has had an instance with the address, id, key, node or service '{text}'.\nIt is not registered, or no task's query matches it."));
+            parts.push(match answer["warnings"].is_array() {
+                true => format!("Nothing is known of '{text}', but the answer may be incomplete."),
+                false => format!("No task has or has had an instance with the address, id, key, node or service '{text}'.\nIt is not registered, or no query that feeds a module matches it."),
+            });
         }
         viewer.show(&answer, &parts.join("\n\n"));
         Ok(())

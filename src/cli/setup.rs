@@ -77,15 +77,19 @@ pub async fn visit(loaded: &Loaded, has_snapshot: bool) -> Result<(Store, Regist
     }
 }
 
-/// The configured catalogs, or a snapshot in their place.
-pub fn catalogs(loaded: &Loaded, snapshot: Option<&Path>) -> Result<Catalogs, ExitError> {
+pub fn catalogs(loaded: &Loaded) -> Result<Catalogs, ExitError> {
+    Catalogs::new(&loaded.config.catalogs).or_exit(Code::BadConfiguration)
+}
+
+/// For a command that reads them once: the configured catalogs, or a snapshot in their place.
+pub fn catalogs_to_review(loaded: &Loaded, snapshot: Option<&Path>) -> Result<Catalogs, ExitError> {
     let configured = &loaded.config.catalogs;
     match snapshot {
         Some(path) => Ok(Catalogs::saved(
             configured.keys(),
             Saved::read(path).or_exit(Code::BadConfiguration)?,
         )),
-        None => Catalogs::new(configured).or_exit(Code::BadConfiguration),
+        None => Catalogs::for_single_reads(configured).or_exit(Code::BadConfiguration),
     }
 }
 

@@ -42,7 +42,7 @@ pub fn decode(mut block: Block, id: Option<String>, host: &Host) -> Consul {
 
     let mut backend_defaults = Values::new();
     let mut default = |key: &str, value| backend_defaults.insert(key.to_owned(), value);
-    default("address", address.as_str().into());
+    default("address", address.trim_end_matches('/').into());
     default("gzip", true.into());
     default("path", state_path(block.text("kv_path")).into());
     if tls_enabled {
@@ -95,15 +95,15 @@ pub fn endpoint(address: &str, tls: bool, host: &Host) -> Result<Endpoint, &'sta
     Ok(Endpoint::Url(format!("{scheme}://{implied_host}{}", rest.trim_end_matches('/'))))
 }
 
-/// Existing state is found under this key, so it follows CTS to the letter, Go's `path.Join` included.
+/// Existing state is found under this key, so it follows CTS, Go's `path.Join` included. But no key in
+/// Consul can start with a slash.
 fn state_path(kv_path: Option<String>) -> String {
     let kv_path = kv_path.unwrap_or_else(|| "consul-terraform-sync".to_owned());
     if kv_path.ends_with("/terraform") {
-        return kv_path;
+        return kv_path.trim_start_matches('/').to_owned();
     }
     let parts = kv_path.split('/').filter(|part| !matches!(*part, "" | "."));
-    let root = if kv_path.starts_with('/') { "/" } else { "" };
-    format!("{root}{}", parts.chain(["terraform"]).collect::<Vec<_>>().join("/"))
+    parts.chain(["terraform"]).collect::<Vec<_>>().join("/")
 }
 
 fn token(block: &mut Block, host: &Host) -> Option<Token> {
@@ -142,14 +142,12 @@ pub fn tls(mut block: Block, product: &str, host: &Host) -> (bool, ClientTls) {
     let (file, dir) = (setting("ca_cert", "CACERT"), setting("ca_path", "CAPATH"));
     let ca = if ca_is_in_path { dir.or(file) } else { file.or(dir) };
     let server_name = setting("server_name", "TLS_SERVER_NAME");
-    let pair = (setting("cert", "CLIENT_CERT"), setting("key", "CLIENT_KEY"));
-    if enabled && pair.0.is_some() != pair.1.is_some() {
-        block.lacks("both `cert` and `key`, or neither");
+    let [cert, key] = [setting("cert", "CLIENT_CERT"), setting("key", "CLIENT_KEY")]
+        .map(|it| Some(host.path(it?)));
+    if enabled && cert.is_none() && key.is_some() {
+        block.lacks("a `cert` for its `key`");
     }
-    let identity = pair
-        .0
-        .zip(pair.1)
-        .map(|(cert, key)| Identity { cert: host.path(cert), key: host.path(key) });
+    let identity = Identity::of(cert, key);
     let verify = block.get("verify").unwrap_or(true);
     (enabled, ClientTls { verify, ca: ca.map(|path| host.path(path)), identity, server_name })
 }
@@ -165,5 +163,15 @@ pub(super) fn transport(mut block: Block) -> Transport {
         idle_conn_timeout: seconds("idle_conn_timeout", 5),
         tls_handshake_timeout: seconds("tls_handshake_timeout", 10),
         max_idle_conns: if keeps_none { 0 } else { in_all.min(per_host) },
+    }
+}
+
+#[cfg(test)]
+impl ConsulConfig {
+    /// Of an agent that is not there.
+    pub fn sample() -> Self {
+        let host = Host { dir: "/".into(), env: Default::default(), cores: 1 };
+        let config = decode(Block::new("", [], &Default::default()), None, &host).config;
+        Self { endpoint: Endpoint::Url("http://127.0.0.1:1".into()), ..config }
     }
 }

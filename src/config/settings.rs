@@ -158,6 +158,13 @@ pub struct Identity {
     pub key: PathBuf,
 }
 
+impl Identity {
+    /// Without a file for the key, it is in the certificate's.
+    pub(super) fn of(cert: Option<PathBuf>, key: Option<PathBuf>) -> Option<Self> {
+        cert.map(|cert| Self { key: key.unwrap_or_else(|| cert.clone()), cert })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Transport {
     pub dial_keep_alive: Duration,

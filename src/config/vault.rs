@@ -80,10 +80,10 @@ fn tls(mut block: Block, host: &Host) -> ClientTls {
     let mut path = |key, variable| setting(&mut block, host, key, variable).map(|p| host.path(p));
     let (file, dir) = (path("ca_cert", "VAULT_CACERT"), path("ca_path", "VAULT_CAPATH"));
     let (cert, key) = (path("cert", "VAULT_CLIENT_CERT"), path("key", "VAULT_CLIENT_KEY"));
-    if cert.is_some() != key.is_some() {
-        block.lacks("both `cert` and `key`, or neither");
+    if cert.is_none() && key.is_some() {
+        block.lacks("a `cert` for its `key`");
     }
-    let identity = cert.zip(key).map(|(cert, key)| Identity { cert, key });
+    let identity = Identity::of(cert, key);
     let ca = if ca_is_in_path { dir.or(file) } else { file.or(dir) };
     ClientTls { verify, ca, identity, server_name }
 }

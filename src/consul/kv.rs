@@ -142,8 +142,11 @@ impl Kv {
             Op::CheckIndex(key, index) => ("check-index", key, json!({ "Index": index })),
         };
         (op["Verb"], op["Key"]) = (verb.into(), format!("{}{key}", self.prefix).into());
-        if let Some(namespace) = &self.scope.namespace {
-            op["Namespace"] = namespace.as_str().into();
+        // Each operation has its own, whatever the request's parameters say.
+        let config = &self.client.config;
+        let namespace = self.scope.namespace.as_ref().or(config.namespace.as_ref());
+        for (field, value) in [("Namespace", namespace), ("Partition", config.partition.as_ref())] {
+            value.into_iter().for_each(|it| op[field] = it.as_str().into());
         }
         op
     }
@@ -152,4 +155,28 @@ impl Kv {
 fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
     let text = Option::<String>::deserialize(from)?.unwrap_or_default();
     BASE64_STANDARD.decode(text).map_err(serde::de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::ConsulConfig;
+
+    #[test]
+    fn a_transaction_writes_where_reads_look() {
+        let config = ConsulConfig {
+            namespace: Some("team".into()),
+            partition: Some("east".into()),
+            ..ConsulConfig::sample()
+        };
+        let kv = Kv {
+            client: Arc::new(Client::new(&config).unwrap()),
+            scope: Scope::default(),
+            prefix: "p/".into(),
+        };
+        assert_eq!(
+            kv.spell(Op::Delete("k".into())),
+            json!({ "Verb": "delete", "Key": "p/k", "Namespace": "team", "Partition": "east" })
+        );
+    }
 }

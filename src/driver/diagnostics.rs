@@ -80,7 +80,13 @@ fn hints(errors: &str) -> Vec<String> {
         "tfsync never forces a lock. It tries again until the holder lets go, or until you run \
          `force-unlock` in the task's directory, or in its `root`.",
     );
-    undeclared.chain(locked.map(str::to_owned)).collect()
+    static BAD_KEY: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"invalid\s+key\s+name,\s+keys\s+should"));
+    let refused_key = BAD_KEY.is_match(errors).then_some(
+        "Consul 1.21.5, and the Enterprise patches of the same date, refuse the `:` that Terraform puts \
+         into the key of each state. Run another version of Consul, or use another backend.",
+    );
+    undeclared.chain(locked.into_iter().chain(refused_key).map(str::to_owned)).collect()
 }
 
 /// The Consul backend prints the second of these, since it locks as soon as it opens a workspace.

@@ -16,11 +16,10 @@ use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 
 use super::NetError;
-use super::tls::{authorities, certificates, is_authority, private_key, provider, unusable};
-use crate::config::{Identity, ServerTls};
+use super::tls::{authorities, is_authority, provider, resolver, unusable};
+use crate::config::ServerTls;
 
 pub fn acceptor(tls: &ServerTls) -> Result<TlsAcceptor, NetError> {
-    let Identity { cert, key } = &tls.identity;
     let clients = match &tls.client_ca {
         Some(path) => Arc::new(Clients::signed_by(path)?),
         None => WebPkiClientVerifier::no_client_auth(),
@@ -29,8 +28,7 @@ pub fn acceptor(tls: &ServerTls) -> Result<TlsAcceptor, NetError> {
         .with_safe_default_protocol_versions()
         .map_err(|error| NetError(error.to_string()))?
         .with_client_cert_verifier(clients)
-        .with_single_cert(certificates(cert)?, private_key(key)?)
-        .map_err(|error| unusable(cert, format!("with the key {}: {error}", key.display())))?;
+        .with_cert_resolver(resolver(&tls.identity)?);
     Ok(Arc::new(config).into())
 }
 

@@ -3,6 +3,7 @@
 
 mod acceptor;
 mod owner;
+mod p521;
 mod peer;
 mod proxy;
 mod server;
@@ -96,6 +97,6 @@ impl From<reqwest::Error> for NetError {
         while let Some(source) = cause.source() {
             cause = source;
         }
-        Self(cause.to_string())
+        Self(tls::with_likely_cause(cause.to_string()))
     }
 }

@@ -10,11 +10,15 @@ use rustls::crypto::{self, WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
+use x509_cert::Certificate;
+use x509_cert::der::{Decode, Encode};
 
 use super::NetError;
+pub use super::p521::provider;
 use crate::config::{ClientTls, Identity};
 
 pub fn client_config(tls: &ClientTls) -> Result<ClientConfig, NetError> {
@@ -62,7 +66,7 @@ pub fn is_dns_name(name: &str) -> bool {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-pub fn provider() -> crypto::CryptoProvider {
+pub(super) fn ring_provider() -> crypto::CryptoProvider {
     ring::default_provider()
 }
 
@@ -78,15 +82,67 @@ fn build(
         .map_err(|error| NetError(error.to_string()))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let Some(Identity { cert, key }) = identity else {
-        return Ok(builder.with_no_client_auth());
-    };
-    builder
-        .with_client_auth_cert(certificates(cert)?, private_key(key)?)
-        .map_err(|error| unusable(cert, format!("with the key {}: {error}", key.display())))
+    Ok(match identity {
+        Some(identity) => builder.with_client_cert_resolver(resolver(identity)?),
+        None => builder.with_no_client_auth(),
+    })
 }
 
-pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, NetError> {
+/// rustls's own check that a key and a certificate belong together refuses version 1 of X.509.
+pub fn resolver(Identity { cert, key }: &Identity) -> Result<Arc<SingleCertAndKey>, NetError> {
+    let (chain, loader) = (certificates(cert)?, provider().key_provider);
+    let signer = loader.load_private_key(private_key(key)?).map_err(|_| {
+        unusable(key, "the key must be RSA of 2048 to 4096 bits, ECDSA on P-256, P-384 or P-521, or Ed25519; a shorter RSA key can be broken")
+    })?;
+    let certified = chain.first().and_then(|it| Certificate::from_der(it).ok());
+    let certified =
+        certified.and_then(|it| it.tbs_certificate.subject_public_key_info.to_der().ok());
+    if certified.zip(signer.public_key()).is_some_and(|(one, other)| one != *other) {
+        return Err(unusable(
+            cert,
+            format!("it is not the certificate of the key in {}", key.display()),
+        ));
+    }
+    Ok(Arc::new(CertifiedKey::new(chain, signer).into()))
+}
+
+/// rustls names what went wrong in a handshake, and not what to do about it.
+pub fn with_likely_cause(error: String) -> String {
+    const CAUSES: &[(&[&str], &str)] = &[
+        (
+            &["UnknownIssuer", "CaUsedAsEndEntity"],
+            "no trusted authority has signed the server's certificate; check `ca_cert`",
+        ),
+        (
+            &["not valid for name"],
+            "use one of the certificate's names in the address, or in `server_name`",
+        ),
+        (&["CertificateRequired"], "the server wants a client certificate; set `cert` and `key`"),
+        (
+            &["BadCertificate", "UnknownCA"],
+            "the server wants a client certificate from an authority that it trusts; check `cert`",
+        ),
+        (&["InvalidContentType"], "this port does not seem to speak TLS"),
+        (
+            &["BadSignature", "UnsupportedSignatureAlgorithm"],
+            "a certificate may have an RSA key of under 2048 bits or a SHA-1 signature, which can be forged and are refused",
+        ),
+        (
+            &["UnsupportedCertVersion"],
+            "the server's certificate has version 1, which cannot name its host; issue one with a subject alternative name",
+        ),
+        (
+            &["HandshakeFailure", "ProtocolVersion"],
+            "the server may want a client certificate, or offer nothing as safe as TLS 1.2 with ECDHE and GCM",
+        ),
+    ];
+    match CAUSES.iter().find(|(signs, _)| signs.iter().any(|it| error.contains(it))) {
+        Some((_, cause)) => format!("{error} ({cause})"),
+        None => error,
+    }
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, NetError> {
     // The parser's own error could quote a line of the key.
     PrivateKeyDer::from_pem_slice(&read(path)?)
         .map_err(|_| unusable(path, "it holds no unencrypted PEM private key"))

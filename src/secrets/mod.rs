@@ -1,7 +1,7 @@
 //! Reads the secrets of providers for a run, and keeps all secrets out of what is shown.
 //!
 //! Each run reads afresh, so a rotated value is used by the next one, and a failure is that run's
-//! alone. Only a leased secret is kept between runs.
+//! alone. Only a secret that Vault has issued is kept between runs.
 
 mod evaluate;
 mod mask;

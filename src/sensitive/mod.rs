@@ -20,6 +20,11 @@ pub fn redact_urls(text: &str) -> Cow<'_, str> {
     hide(text, url_credentials(text))
 }
 
+/// `text` without anything that has the form of a credential.
+pub fn redact_text(text: &str) -> Cow<'_, str> {
+    hide(text, embedded(text))
+}
+
 /// `text` with [`MASK`] in place of each range. Ranges that overlap are hidden as one.
 pub fn hide(text: &str, mut ranges: Vec<Range<usize>>) -> Cow<'_, str> {
     if ranges.is_empty() {

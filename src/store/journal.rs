@@ -2,7 +2,7 @@
 //!
 //! It is in two parts, so that an ordinary apply rewrites only a short one.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::Store;
 use super::error::StoreError;
@@ -48,22 +48,16 @@ impl Store {
         Ok(blocking(move || parts.iter().flat_map(|it| parse(it.as_deref())).collect()).await)
     }
 
-    /// By the name of each task, the parts of its journal in which `text` occurs, in any letter case.
-    pub async fn search_journals(
-        &self,
-        text: &str,
-    ) -> Result<BTreeMap<String, Vec<JournalEntry>>, StoreError> {
+    /// The names of the tasks in whose journals `text` occurs, in any letter case.
+    pub async fn search_journals(&self, text: &str) -> Result<BTreeSet<String>, StoreError> {
         let [recent, older] = PARTS.map(|fact| self.storage().facts(KeyKind::Task, fact));
         let (recent, older) = tokio::try_join!(recent, older)?;
         let quoted = super::fact::json(&text).to_ascii_lowercase();
         Ok(blocking(move || {
-            let mut found = BTreeMap::<_, Vec<_>>::new();
-            for (name, part) in recent.into_iter().chain(older) {
-                if part.to_ascii_lowercase().contains(quoted.trim_matches('"')) {
-                    found.entry(name).or_default().extend(parse(Some(&part)));
-                }
-            }
-            found
+            let has_it = |(_, part): &(String, String)| {
+                part.to_ascii_lowercase().contains(quoted.trim_matches('"'))
+            };
+            recent.into_iter().chain(older).filter(has_it).map(|(name, _)| name).collect()
         })
         .await)
     }

@@ -14,7 +14,7 @@ use crate::words::one_line;
 
 const MAX_VALUE_CHARS: usize = 200;
 const MAX_FIELDS: usize = 20;
-pub(super) const DEREGISTERED: &str = "it was deregistered, or no longer matches the task's query";
+pub const DEREGISTERED: &str = "it was deregistered, or no longer matches the task's query";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -124,7 +124,7 @@ impl RunChanges {
                         .get(key)
                         .map_or(DEREGISTERED.to_owned(), |it| mask(&it.reason.to_string())),
                     ChangeKind::Added if was_out.contains_key(key) => {
-                        "it is healthy again".to_owned()
+                        "it is no longer left out".to_owned()
                     }
                     ChangeKind::Added => "the catalog offers it".to_owned(),
                     ChangeKind::Changed => describe(&values),

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::ops::Deref;
 
+use crate::sensitive::redact_text;
+use crate::words::one_line;
+
 /// Of each check's output. A body that a check has fetched can be much longer.
 const MAX_OUTPUT_CHARS: usize = 500;
 
@@ -21,7 +24,7 @@ impl FailingChecks {
         for (name, output) in checks {
             names.push(name);
             outputs.extend(
-                Some(crate::words::one_line(output.as_ref(), MAX_OUTPUT_CHARS))
+                Some(one_line(&redact_text(output.as_ref()), MAX_OUTPUT_CHARS))
                     .filter(|it| !it.is_empty()),
             );
         }

@@ -84,6 +84,12 @@ impl Inputs {
         Self { answers, ..Self::default() }
     }
 
+    /// Whether a module would get the same from both.
+    pub fn has_data_of(&self, other: &Self) -> bool {
+        let digest = |answer: &Answer| answer.snapshot.digest();
+        self.passed().map(digest).eq(other.passed().map(digest)) && self.outputs == other.outputs
+    }
+
     /// Changes exactly when the task's condition calls for a run.
     pub fn trigger(&self) -> Digest {
         let triggering = self.answers.iter().filter(|answer| answer.role.triggers());

@@ -27,6 +27,7 @@ mod parts;
 mod patterns;
 mod query;
 mod recorded_inputs;
+mod regexp;
 mod removal;
 mod revision;
 mod run;
@@ -55,7 +56,9 @@ pub use definition::{
 };
 pub use digest::Digest;
 pub use entry::by_key;
-pub use entry_changes::{ChangeKind, EntryChange, InstanceIdentity, JournalEntry, RunChanges};
+pub use entry_changes::{
+    ChangeKind, DEREGISTERED, EntryChange, InstanceIdentity, JournalEntry, RunChanges,
+};
 pub use expressions::{redact_expressions, secrets_in_expression};
 pub use failing_checks::FailingChecks;
 pub use footprint::Footprint;
@@ -76,9 +79,8 @@ pub use name::TaskName;
 pub use outputs::Outputs;
 pub use parts::SnapshotParts;
 pub use patterns::{NamePattern, NamePatterns};
-pub use query::{
-    Addresses, Objects, Pattern, Query, Selector, Subject, Variable, filters_by_health,
-};
+pub use query::{Addresses, Objects, Query, Selector, Subject, Variable, filters_by_health};
+pub use regexp::Pattern;
 pub use removal::{
     Absent, AbsentFate, AppliedEntries, Continuity, GoneEntries, HiddenEntries, RemovalFindings,
     RemovalPolicy, RemovalRecord, RemovalStage, Retention,

@@ -10,7 +10,13 @@ use utoipa::ToSchema;
 
 use super::entry::shown_key;
 use super::entry_changes::{DEREGISTERED, describe, value_changes};
-use super::{Absent, AbsentFate, Inputs, Instance, InstanceIdentity, Snapshot, WaitingChanges};
+use super::inputs::KeyDiff;
+use super::{
+    Absent, AbsentFate, AppliedEntries, Inputs, Instance, InstanceIdentity, Snapshot,
+    WaitingChanges,
+};
+
+const ALTERED: &str = "it was applied with other values than these, which are not stored since one looks like a secret";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -48,7 +54,9 @@ pub struct PoolCounts {
 /// A task's instances at one moment.
 #[derive(Clone, Copy)]
 pub struct PoolComparison<'a> {
-    pub applied: &'a Inputs,
+    pub applied: &'a AppliedEntries,
+    /// The inputs of a later apply that has failed half-way.
+    pub tried: Option<&'a Inputs>,
     pub now: &'a Inputs,
 }
 
@@ -63,6 +71,7 @@ pub struct PendingCause {
 enum Sighting {
     Applied,
     Wanted,
+    Tried,
     InCatalog,
 }
 
@@ -70,27 +79,41 @@ type Sighted<'a> = (Cow<'a, str>, Sighting, &'a Instance);
 
 impl PoolComparison<'_> {
     pub fn counts(self) -> PoolCounts {
-        let digests =
-            |inputs: &Inputs| Vec::from_iter(inputs.passed().map(|it| it.snapshot.digest()));
-        let waiting = (digests(self.applied) != digests(self.now))
-            .then(|| WaitingChanges::between(self.applied, self.now));
-        let diffs = || {
-            waiting
-                .iter()
-                .chain([&*self.now.findings().frozen])
-                .filter_map(|it| it.diff.0.get("services"))
+        let applied = self.applied.inputs();
+        let differing =
+            [applied].into_iter().chain(self.tried).filter(|it| !it.has_data_of(self.now));
+        let waiting = Vec::from_iter(differing.map(|it| WaitingChanges::between(it, self.now)));
+        // The comparisons overlap, so the greatest counts and not their sum.
+        let most = |part: fn(&KeyDiff) -> usize| {
+            let all = waiting.iter().chain([&*self.now.findings().frozen]);
+            all.filter_map(|it| it.diff.0.get("services")).map(part).max().unwrap_or(0)
         };
+        let recorded: usize =
+            applied.passed().filter_map(|it| Some(it.snapshot.data().instances()?.len())).sum();
+        let (back, gone): (Vec<_>, Vec<_>) =
+            self.applied.unrecorded_instances().partition(|key| self.now.instance(key).is_some());
         PoolCounts {
-            applied: self
-                .applied
-                .passed()
-                .filter_map(|it| it.snapshot.data().instances())
-                .map(|it| it.len())
-                .sum(),
-            adding: diffs().map(|it| it.added.count).max().unwrap_or(0),
-            removing: diffs().map(|it| it.removed.count).max().unwrap_or(0),
-            changing: diffs().map(|it| it.changed.count).max().unwrap_or(0),
+            applied: recorded + back.len() + gone.len(),
+            adding: most(|it| it.added.count).saturating_sub(back.len()),
+            removing: most(|it| it.removed.count) + gone.len(),
+            changing: most(|it| it.changed.count).max(self.applied.altered_instances().len()),
         }
+    }
+
+    /// The applied instances that have left the catalog, and of which the store has only the keys.
+    pub fn unrecorded_standings(
+        self,
+        pending: &PendingCause,
+    ) -> impl Iterator<Item = InstanceStanding> {
+        let gone =
+            self.applied.unrecorded_instances().filter(move |key| self.now.instance(key).is_none());
+        gone.map(|key| InstanceStanding {
+            key: shown_key(key),
+            identity: InstanceIdentity::default(),
+            state: InstanceState::Removing,
+            reason: format!("{DEREGISTERED}; {}", pending.reason),
+            since: pending.since,
+        })
     }
 
     /// In the order of their keys. With `search`, only those that it is the whole of a name of.
@@ -136,6 +159,23 @@ impl PoolComparison<'_> {
                             format!("{}; its removal is damped by `delay`{until}", cause()),
                             Some(*since),
                         )
+                    }
+                    (Some(_), Some(_), _)
+                        if self.tried.is_some() && seen(Sighting::Tried).is_none() =>
+                    {
+                        (
+                            InstanceState::Adding,
+                            waits("an apply that failed may have removed it"),
+                            pending.since,
+                        )
+                    }
+                    (None, None, _) if seen(Sighting::Tried).is_some() => (
+                        InstanceState::Removing,
+                        waits("an apply that failed may have added it"),
+                        pending.since,
+                    ),
+                    (Some(_), Some(_), _) if self.applied.altered_instances().contains(&**key) => {
+                        (InstanceState::Applied, waits(ALTERED), None)
                     }
                     (Some(old), Some(new), _) => {
                         // Under a freeze the catalog may have a newer value than the inputs.
@@ -205,8 +245,9 @@ impl<'a> PoolComparison<'a> {
             .filter(|(it, _)| it.role.reaches_module());
         let delivered = delivered
             .flat_map(move |(answer, all)| of(Sighting::InCatalog, &answer.key_suffix, all));
-        taken(Sighting::Applied, self.applied)
+        taken(Sighting::Applied, self.applied.inputs())
             .chain(taken(Sighting::Wanted, self.now))
+            .chain(self.tried.into_iter().flat_map(move |it| taken(Sighting::Tried, it)))
             .chain(delivered)
     }
 }

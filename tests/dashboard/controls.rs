@@ -80,6 +80,36 @@ fn the_page_works_beside_slow_runs_and_stops_them() {
 }
 
 #[test]
+fn stop_interrupts_no_other_run_than_it_asked_about() {
+    let world = World::new();
+    world.list_web(&["a"]);
+    let gate = world.gate("lb");
+    let (_daemon, browser) = opened(&world, [task("lb")]);
+    browser.click("[data-key=stop]");
+    gate.open();
+    world.expect("lb", &["a"]);
+    let gate = world.gate("lb");
+    world.list_web(&["a", "b"]);
+    gate.wait_until_reached();
+    browser.click("[data-key=confirm]");
+    browser.expect("dialog [role=alert]", "another has begun");
+}
+
+#[test]
+fn an_inspection_is_out_of_date_once_any_input_changes() {
+    let world = World::new();
+    world.list_web(&["a"]);
+    world.write("catalog/kv.hcl", "kv { size = 1 }");
+    let lb = task("lb").with("enabled = false\nmodule_input \"consul-kv\" { path = \"size\" }");
+    let (_daemon, browser) = opened(&world, [lb]);
+    browser.expect("#pool", "1 to add");
+    browser.click("[data-key=inspect]");
+    browser.expect("#inspection", "What a run would do");
+    world.write("catalog/kv.hcl", "kv { size = 2 }");
+    browser.expect("#inspection", "out of date");
+}
+
+#[test]
 fn an_inspection_and_an_error_do_not_outlive_what_they_were_about() {
     let world = World::new();
     world.list_web(&["a"]);

@@ -130,3 +130,22 @@ fn while_the_machines_owner_is_down_the_page_says_so_and_a_removal_is_said_to_be
     browser.expect("#trouble", "cannot be reached");
     browser.expect_none("#sets .empty");
 }
+
+#[test]
+fn a_cluster_without_sets_has_no_machines_to_be_unreachable() {
+    let world = World::new();
+    let consul = Consul::for_cluster(&world);
+    let [a, b] = ["a", "b"].map(|id| {
+        world.config().consul(&consul).write_member_with(id, "120s");
+        let member = world.start_member(id);
+        until_eq("the machines' owner", json!("a"), || {
+            member.get("/v1/status/cluster").json["machines_owner"].clone()
+        });
+        member
+    });
+    a.signal(Signal::KILL);
+    let browser = Browser::open(&world, &b.http.url("/ui#machines="));
+    browser.expect("#trouble", "cannot be reached");
+    browser.click("#to-tasks");
+    browser.expect_none("#to-machines");
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{opened, sync};
-use crate::support::{Browser, Process, World, task, tools, until};
+use crate::support::{Browser, Process, World, task};
 
 #[test]
 fn what_is_applied_is_told_apart_from_what_waits() {
@@ -44,27 +44,12 @@ fn proxy(world: &World, daemon: &str) -> (Process, String) {
     world.write("cert.pem", pair.cert.pem());
     world.write("key.pem", pair.signing_key.serialize_pem());
     let port = world.port("nginx");
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path nginx-{kind};"))
-        .concat();
-    let conf = format!(
-        "daemon off; user root; pid nginx.pid; error_log stderr; events {{}}
-        http {{
-          access_log off; {temporary}
-          server {{
-            listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-            location /sync/ {{ proxy_pass {daemon}/; proxy_set_header Host $http_host; }}
-          }}
+    let nginx = world.start_nginx(&format!(
+        "server {{
+          listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+          location /sync/ {{ proxy_pass {daemon}/; proxy_set_header Host $http_host; }}
         }}"
-    );
-    let mut nginx = world.command(tools::NGINX.path());
-    nginx
-        .args(["-e", "stderr", "-p"])
-        .arg(world.dir())
-        .arg("-c")
-        .arg(world.write("nginx.conf", conf));
-    let nginx = world.spawn("nginx", &mut nginx);
-    until("nginx listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    ));
     (nginx, format!("https://127.0.0.1:{port}/sync/ui"))
 }
 

@@ -116,6 +116,8 @@ fn secrets_go_into_sensitive_variables_and_an_inspection_gives_its_link() {
         config(&world, &hcp).text("log_level = \"trace\"").text(provider).task(lb).write();
     };
     let variable = |key: &str| hcp.variables("lb").into_iter().find(|one| one["key"] == key);
+    configure(r#"PASSWORD = "two\nlines""#);
+    world.run(&["run"]).fails().says("`PASSWORD` in `task_env` has a line break");
     configure(r#"PASSWORD = "first-secret", OLD = "old-secret""#);
     world.run(&["run"]).succeeds();
     assert_eq!(variable("PASSWORD").unwrap()["sensitive"], true);

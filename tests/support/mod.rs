@@ -23,6 +23,7 @@ mod kubernetes;
 mod listener;
 mod machines;
 pub mod mirror;
+mod nginx;
 mod nomad;
 mod pool;
 mod ports;

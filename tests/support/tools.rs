@@ -17,6 +17,8 @@ pub const VAULT: Tool = Tool::new("vault", "vault=1.21.4");
 pub const KUBERNETES: Tool = Tool::new("kube-apiserver", "kubernetes-server=1.34");
 pub const ETCD: Tool = Tool::new("etcd", "etcd=3.4.16");
 pub const POSTGRES: Tool = Tool::new("postgres", "postgresql=18.6");
+/// The last that writes a certificate of version 1 by default.
+pub const OPENSSL: Tool = Tool::new("openssl", "openssl=3.1");
 pub const NGINX: Tool = Tool::new("nginx", "nginx=1.31.1");
 pub const PROMETHEUS: Tool = Tool::new("prometheus", "prometheus=2.34.0");
 pub const ACTIONLINT: Tool = Tool::new("actionlint", "actionlint=1.7.12");

@@ -31,6 +31,8 @@ pub struct ClusterStatus {
     unowned_tasks: Vec<String>,
     /// The id of the member that holds the lock of the machines.
     machines_owner: Option<String>,
+    /// The configured sets of the member that answers.
+    machine_sets: Vec<String>,
     configurations_differ: bool,
     /// Why the member that answers is out of the cluster. The rest is then as it last saw it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,12 +74,17 @@ pub async fn show(
     let view = scope.view().ok_or_else(|| {
         ApiError::new(ErrorCode::NoCluster, "high availability is not configured")
     })?;
-    let cluster = ClusterStatus::of(&view, &daemon.statuses().await?, permit.tasks());
+    let cluster = ClusterStatus::of(&view, &daemon.statuses().await?, &daemon, permit.tasks());
     Ok(Json(ClusterReply { request_id: RequestId::fresh(), cluster }))
 }
 
 impl ClusterStatus {
-    pub fn of(view: &ClusterView, tasks: &[TaskStatus], visible: &NamePatterns) -> Self {
+    pub fn of(
+        view: &ClusterView,
+        tasks: &[TaskStatus],
+        daemon: &Handle,
+        visible: &NamePatterns,
+    ) -> Self {
         let tasks = Vec::from_iter(tasks.iter().filter(|it| visible.covers_task(&it.task)));
         let own = HashSet::<_>::from_iter(tasks.iter().map(|it| it.task.name.as_str()));
         let is_visible = |name: &str| visible.matches(name) || own.contains(name);
@@ -97,7 +104,10 @@ impl ClusterStatus {
         });
         let names =
             tasks.iter().filter(|it| it.orphan.is_none()).map(|it| it.task.name.to_string());
+        let config = daemon.reloads().borrow().clone();
+        let sets = config.machine_sets.iter().map(|it| it.name.to_string());
         Self {
+            machine_sets: sets.filter(|it| visible.matches(it)).collect(),
             cluster_name: view.name.clone(),
             answered_by: view.me.clone(),
             members: members.collect(),

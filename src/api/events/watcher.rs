@@ -122,8 +122,10 @@ impl Watcher {
     async fn statuses(&mut self, reports: &Reports<TaskEvent>) -> Option<Vec<Event>> {
         let mut events = Vec::new();
         let statuses = self.daemon.statuses().await.ok()?;
-        let membership =
-            self.scope.view().map(|view| json!(ClusterStatus::of(&view, &statuses, &self.visible)));
+        let membership = self
+            .scope
+            .view()
+            .map(|view| json!(ClusterStatus::of(&view, &statuses, &self.daemon, &self.visible)));
         if self.membership != membership {
             events.extend(membership.as_ref().map(|membership| event("cluster", membership)));
             self.membership = membership;

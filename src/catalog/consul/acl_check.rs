@@ -125,9 +125,8 @@ async fn read(agent: &Agent, scope: &Scope, path: &str) -> Result<Grant, ReadFai
 
 /// Whether the rules may deny a service or a node. Rules that cannot be parsed count as denying.
 fn may_deny(rules: &str) -> bool {
-    let format = if rules.trim_start().starts_with('{') { Format::Json } else { Format::Hcl };
     let Ok(SyntaxNode { value: Value::Object(entries), .. }) =
-        syntax::parse(format, "rules", rules)
+        syntax::parse(Format::Hcl, "rules", rules)
     else {
         return true;
     };

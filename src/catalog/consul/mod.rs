@@ -36,15 +36,18 @@ pub(super) struct ConsulCatalog {
     agent: Arc<Agent>,
     index_watchers: Arc<IndexWatchers>,
     absences: Absences,
+    /// Whether its readers wait for changes, or read again only when they are asked to.
+    follows: bool,
 }
 
 impl ConsulCatalog {
-    pub fn new(config: &ConsulConfig) -> Result<Self, String> {
+    pub fn new(config: &ConsulConfig, follows: bool) -> Result<Self, String> {
         let client = Client::new(config).map_err(|error| error.to_string())?;
         Ok(Self {
             agent: Arc::new(Agent::new(client)),
             index_watchers: Arc::default(),
             absences: Absences::default(),
+            follows,
         })
     }
 

@@ -133,6 +133,7 @@ struct DumpedNode {
     node: String,
     /// Set on a node of another cluster.
     peer_name: Option<String>,
+    partition: Option<String>,
     /// Required, so that a Consul that leaves it out does not seem to run nothing.
     services: Vec<DumpedService>,
 }
@@ -156,14 +157,18 @@ fn occupied(nodes: Vec<DumpedNode>, aside: &[String]) -> BTreeSet<String> {
     occupied.map(|node| node.node).collect()
 }
 
-/// Each server is an instance of the service `consul`, with its version.
+/// Each server is an instance of the service `consul`, with its version. But only the default
+/// partition has those, and partitions came in the same version as the reports.
 fn servers_report_filtering(nodes: &[DumpedNode]) -> bool {
     let version = |server: &DumpedService| -> Option<(u32, u32)> {
         let mut parts = server.meta.as_ref()?.version.as_ref()?.split('.');
         Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
     };
     let servers = nodes.iter().flat_map(|node| &node.services).filter(|it| it.service == "consul");
-    servers.map(version).min().flatten().is_some_and(|oldest| oldest >= REPORTS_FILTERING)
+    let is_in_partition =
+        |node: &DumpedNode| !matches!(node.partition.as_deref(), None | Some("" | "default"));
+    nodes.iter().any(is_in_partition)
+        || servers.map(version).min().flatten().is_some_and(|oldest| oldest >= REPORTS_FILTERING)
 }
 
 #[cfg(test)]
@@ -194,6 +199,8 @@ mod tests {
             servers_report_filtering(&Vec::from_iter(versions.iter().map(server)))
         };
         assert!(report(&["1.11.0", "1.21.3+ent", "2.0.0"]));
+        let partition = Some("east".to_owned());
+        assert!(servers_report_filtering(&[DumpedNode { partition, ..node("n", json!([])) }]));
         for versions in [&[][..], &["1.9.17"], &["1.11.0", "1.10.12"], &["1.20.0", ""]] {
             assert!(!report(versions), "{versions:?}");
         }

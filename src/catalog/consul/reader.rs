@@ -35,6 +35,7 @@ const AFTER_CHANGE: Duration = Duration::from_millis(5);
 enum ReadMode<'a> {
     Blocking { _slot: SemaphorePermit<'a> },
     Subscribed(IndexSubscription),
+    Never,
 }
 
 /// What a reader does before its next read.
@@ -50,6 +51,7 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
     let inquiry = &Inquiry { agent, scope: &scope, topic: &topic };
     let link = agent.link();
     let mut mode = match agent.reader_slots.try_acquire() {
+        _ if !catalog.follows => ReadMode::Never,
         Ok(_slot) => ReadMode::Blocking { _slot },
         Err(_) => {
             ReadMode::Subscribed(catalog.index_watchers.subscribe(agent, &scope, &topic).await)
@@ -68,6 +70,7 @@ pub async fn serve(catalog: ConsulCatalog, scope: Scope, topic: Topic, mut publi
                     () = until_ended(&mut overtaken) => Ok(None),
                     failure = link.lost() => Err(failure),
                 },
+                (Next::Follow { .. }, ReadMode::Never) => pending().await,
                 (Next::Follow { unsettled: true, .. }, ReadMode::Blocking { .. }) => {
                     sleep(AFTER_CHANGE).await;
                     Ok(None)

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::fields::{Checked, KnownFields, entries, text};
+use super::fields::{Checked, KnownFields, entries, is_key, text};
 use super::limits::{MAX_DEFINITIONS, too_many_definitions};
-use crate::config::syntax::{self, Span, Value};
+use crate::config::syntax::{self, Entry, Span, Value};
 use crate::task::{Health, Instance, InstanceView, StringMap};
 
 /// Consul's own default.
@@ -17,9 +17,9 @@ const NODE_KEYS: &[&str] = &["name", "id", "address", "datacenter", "meta", "tag
 #[rustfmt::skip]
 const SERVICE_KEYS: &[&str] = &[
     "name", "id", "kind", "address", "port", "tags", "meta", "namespace", "status", "node", "datacenter",
-    "weights",
+    "weights", "ports",
     // The rest of Consul's definition, which no module can see.
-    "check", "checks", "connect", "enable_tag_override", "locality", "partition", "ports", "proxy",
+    "check", "checks", "connect", "enable_tag_override", "locality", "partition", "proxy",
     "proxy_destination", "socket_path", "tagged_addresses", "token",
 ];
 
@@ -54,7 +54,10 @@ pub struct KeyDefinition {
 
 impl FileDefinitions {
     pub fn read(root: &syntax::SyntaxNode) -> Checked<Self> {
-        let file = KnownFields::of(root, FILE_KEYS)?;
+        // A file that defines nothing, such as an error page, must not pass for an empty catalog.
+        let has_service =
+            entries(root)?.iter().any(|it| is_key(it, "service") || is_key(it, "services"));
+        let file = KnownFields::among(root, FILE_KEYS, |it| has_service && is_agent_setting(it))?;
         let lists = ["service", "services", "nodes"];
         if lists.into_iter().flat_map(|key| file.items(key)).count() > MAX_DEFINITIONS {
             return Err(root.span.error(too_many_definitions("this file")));
@@ -109,7 +112,7 @@ impl ServiceDefinition {
             name,
             kind: fields.text("kind")?.unwrap_or_default(),
             address: fields.text("address")?.unwrap_or_default(),
-            port: fields.one("port")?.map(port).transpose()?.unwrap_or_default().into(),
+            port: service_port(&fields)?.into(),
             meta: fields.map("meta")?.into(),
             tags,
             namespace: fields.text("namespace")?.unwrap_or_default(),
@@ -134,6 +137,38 @@ impl NodeDefinition {
             meta: fields.map("meta")?,
             tagged_addresses: fields.map("tagged_addresses")?,
         })
+    }
+}
+
+/// Consul has hundreds of settings, so this asks only that the entry is no misplaced or misspelt definition.
+fn is_agent_setting(entry: &Entry) -> bool {
+    let key = entry.key.to_ascii_lowercase();
+    let blocks = match &entry.node.value {
+        Value::List(items) => items.as_slice(),
+        _ => std::slice::from_ref(&entry.node),
+    };
+    let mut inner = blocks.iter().filter_map(|it| entries(it).ok()).flatten().peekable();
+    let is_misspelt = inner.peek().is_some()
+        && ["nodes", "kv"].iter().any(|it| strsim::osa_distance(&key, it) == 1);
+    let has_name = inner.any(|it| is_key(it, "name")) && key != "segments";
+    let is_misplaced = ["name", "id", "address", "port", "tags", "meta", "status"].contains(&&*key);
+    !(is_misspelt || has_name || is_misplaced)
+}
+
+/// Of several `ports`, Consul gives the default one as the service's.
+fn service_port(service: &KnownFields) -> Checked<u16> {
+    let mut chosen = service.one("port")?;
+    for block in service.items("ports") {
+        let fields = KnownFields::of(block, &["name", "port", "default"])?;
+        if fields.text("default")?.is_some_and(|it| it == "true") {
+            chosen = chosen.or(fields.one("port")?);
+        }
+    }
+    match (chosen, service.items("ports").next()) {
+        (None, Some(first)) => {
+            Err(first.span.error("one of the `ports` must have `default = true`"))
+        }
+        _ => chosen.map_or(Ok(0), port),
     }
 }
 

@@ -14,11 +14,20 @@ pub struct KnownFields<'a> {
 
 impl<'a> KnownFields<'a> {
     pub fn of(node: &'a SyntaxNode, known: &[&'static str]) -> Checked<Self> {
-        let identify = |entry: &'a Entry| {
-            let key = known.iter().find(|key| letters(key).eq(letters(&entry.key)));
-            Ok((*key.ok_or_else(|| unknown(entry, known))?, entry))
+        Self::among(node, known, |_| false)
+    }
+
+    /// As `of`, but it passes over the unknown entries that are `foreign`.
+    pub fn among(
+        node: &'a SyntaxNode,
+        known: &[&'static str],
+        foreign: impl Fn(&Entry) -> bool,
+    ) -> Checked<Self> {
+        let identify = |entry: &'a Entry| match known.iter().find(|key| is_key(entry, key)) {
+            Some(key) => Some(Ok((*key, entry))),
+            None => (!foreign(entry)).then(|| Err(unknown(entry, known))),
         };
-        let entries = entries(node)?.iter().map(identify).collect::<Checked<_>>()?;
+        let entries = entries(node)?.iter().filter_map(identify).collect::<Checked<_>>()?;
         Ok(Self { span: &node.span, entries })
     }
 
@@ -94,6 +103,10 @@ pub fn text(node: &SyntaxNode) -> Checked<String> {
 
 pub fn twice(what: &str, first: &Span, second: &Span) -> Diagnostic {
     second.error(format!("{what} is also defined at {first}"))
+}
+
+pub fn is_key(entry: &Entry, key: &str) -> bool {
+    letters(key).eq(letters(&entry.key))
 }
 
 /// What `tagged_addresses` and `TaggedAddresses` have in common.

@@ -174,6 +174,14 @@ async fn a_mistake_gives_its_place_and_no_first_answer() {
         service { name = "web", node = "n" }"#;
     let cases = [
         ("service {\n adress = \"x\" }", "b.hcl:2: unknown key `adress`; did you mean `address`?"),
+        (
+            "services = []\nsrvice { name = \"web\" }",
+            "b.hcl:2: unknown key `srvice`; did you mean `service`?",
+        ),
+        ("services = []\nkvs { a = 1 }", "b.hcl:2: unknown key `kvs`"),
+        ("services = []\nport = 80", "b.hcl:2: unknown key `port`"),
+        ("{\"error\": \"timeout\"}", "b.hcl:1: unknown key `error`"),
+        ("service { name = \"a\" ports = [{ port = 1 }] }", "must have `default = true`"),
         ("name = \"web\"", "b.hcl:1: unknown key `name`; the keys here are service, services,"),
         ("service { port = 1 }", "b.hcl:1: this service has no `name`"),
         ("service { name = \"w\", port = 65536 }", "`port` must be a whole number"),
@@ -339,4 +347,11 @@ async fn a_single_file_is_followed_through_the_link_swap_of_a_config_map() {
 async fn blanks_around_a_name_are_dropped() {
     let fixture = Fixture::new(&[("a.hcl", "service { name = \" web\\t\" }")]);
     assert_eq!(fixture.ask(web()).await["web.local.dc1"]["name"], "web");
+}
+
+#[tokio::test]
+async fn an_agents_file_is_read_with_its_settings_and_several_ports() {
+    let file = r#"{"server": false, "data_dir": "/d", "ports": {"grpc": 8502}, "retry_join": ["a"], "node_meta": {"a": "b"},
+        "service": {"name": "web", "ports": [{"name": "grpc", "port": 90}, {"name": "http", "port": 80, "default": true}]}}"#;
+    assert_eq!(Fixture::new(&[("a.hcl", file)]).ask(web()).await["web.local.dc1"]["port"], 80);
 }

@@ -27,7 +27,7 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
         setup::visit(&loaded, flags.snapshot.catalog_snapshot.is_some()).await?;
     let base = flags.base.as_ref().map(|dir| base::load(dir, &loaded.paths)).transpose();
     let base = base.or_exit(Code::BadConfiguration)?;
-    let catalogs = setup::catalogs(&loaded, flags.snapshot.catalog_snapshot.as_deref())?;
+    let catalogs = setup::catalogs_to_review(&loaded, flags.snapshot.catalog_snapshot.as_deref())?;
     let stop = setup::stop_on_signals_or_hangup()?;
     let mut engine =
         setup::engine(&loaded, catalogs.clone(), store.clone(), Vec::new(), stop, &progress)
@@ -85,7 +85,7 @@ pub async fn inspect(args: &Batch, flags: &ReviewFlags) -> Result<Code, ExitErro
 pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Code, ExitError> {
     let loaded = setup::configure(&args.config, &MultiProgress::new())?;
     let (store, registry) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
-    let catalogs = setup::catalogs(&loaded, snapshot.catalog_snapshot.as_deref())?;
+    let catalogs = setup::catalogs_to_review(&loaded, snapshot.catalog_snapshot.as_deref())?;
     let Selection { mut tasks, disabled, unfit, .. } =
         Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, None).await?;
     if !args.tasks.is_empty() {
@@ -112,7 +112,7 @@ pub async fn export(flags: &ConfigFlags) -> Result<Code, ExitError> {
     let loaded = setup::configure(flags, &MultiProgress::new())?;
     let (_, registry) = setup::visit(&loaded, false).await?;
     let tasks = Vec::from_iter(registry.tasks.into_iter().map(|it| it.task));
-    let catalogs = setup::catalogs(&loaded, None)?;
+    let catalogs = setup::catalogs_to_review(&loaded, None)?;
     let saved = offline::export(&catalogs, &tasks, &loaded.config.machine_sets).await;
     output::json(&json!(saved.or_exit(Code::Failed)?));
     Ok(Code::Success)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::FromNode;
+use super::{FromNode, single};
 use crate::config::Report;
 use crate::config::syntax::{Diagnostic, SyntaxNode, Value};
 use crate::task::spec::duration::parse;
@@ -13,7 +13,7 @@ const MAX: Duration = Duration::from_nanos(i64::MAX as u64);
 impl FromNode for Duration {
     fn from_node(node: &SyntaxNode, report: &Report) -> Result<Self, Diagnostic> {
         let text = String::from_node(node, report)?;
-        let duration = match node.value {
+        let duration = match single(node).value {
             _ if text.starts_with('-') => {
                 return Err(node.span.error("a duration cannot be negative"));
             }

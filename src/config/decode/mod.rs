@@ -18,7 +18,7 @@ use crate::words;
 
 /// The entries of an object.
 pub fn entries(node: &SyntaxNode) -> Result<&[Entry], Diagnostic> {
-    match &node.value {
+    match &single(node).value {
         Value::Object(entries) => Ok(entries),
         _ => Err(value::mismatch(node, "a block")),
     }
@@ -30,6 +30,11 @@ pub fn items(node: &SyntaxNode) -> &[SyntaxNode] {
         Value::List(items) => items,
         _ => std::slice::from_ref(node),
     }
+}
+
+/// A list of one stands for its item.
+fn single(node: &SyntaxNode) -> &SyntaxNode {
+    if let [only] = items(node) { only } else { node }
 }
 
 /// Arguments for Terraform: their names are identifiers, and their values stay as written.

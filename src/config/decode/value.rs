@@ -1,8 +1,9 @@
-//! Converts one value, as loosely as CTS does: `"9000"` is a number, and `"web"` a list of one.
+//! Converts one value, as loosely as CTS does: `"9000"` is a number, `"web"` a list of one,
+//! and `["web"]` a string.
 
 use std::collections::BTreeMap;
 
-use super::{entries, items, unknown, warn_of_repeats};
+use super::{entries, items, single, unknown, warn_of_repeats};
 use crate::config::Report;
 use crate::config::syntax::{Diagnostic, Span, SyntaxNode, Value};
 
@@ -39,7 +40,7 @@ pub fn parse_bool(text: &str) -> Option<bool> {
 
 impl FromNode for String {
     fn from_node(node: &SyntaxNode, _: &Report) -> Result<Self, Diagnostic> {
-        match &node.value {
+        match &single(node).value {
             Value::String(text) => Ok(text.clone()),
             // Go writes `1.0` as `1`, and so does `f64`.
             Value::Number(number) => Ok(match number.as_f64() {
@@ -54,7 +55,7 @@ impl FromNode for String {
 
 impl FromNode for bool {
     fn from_node(node: &SyntaxNode, _: &Report) -> Result<Self, Diagnostic> {
-        let value = match &node.value {
+        let value = match &single(node).value {
             Value::Bool(value) => Some(*value),
             Value::Number(number) => Some(number.as_f64() != Some(0.0)),
             Value::String(text) => parse_bool(text),

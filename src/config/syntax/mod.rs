@@ -56,7 +56,8 @@ pub fn parse(format: Format, name: &str, text: &str) -> Result<SyntaxNode, Diagn
 pub fn parse_from(format: Format, source: Span) -> Result<SyntaxNode, Diagnostic> {
     let mut cursor = cursor::Cursor::new(&source);
     match format {
-        Format::Hcl => hcl1::file(&mut cursor),
-        Format::Json => json::file(&mut cursor),
+        // HCL 1 takes JSON too.
+        Format::Hcl if !source.file_text().trim_start().starts_with('{') => hcl1::file(&mut cursor),
+        Format::Hcl | Format::Json => json::file(&mut cursor),
     }
 }

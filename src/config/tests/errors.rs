@@ -43,7 +43,7 @@ fn a_quoted_line_shows_what_is_harmless_and_nothing_else() {
         |rest: &str| refusal(&format!("task {{\n name = \"t\"\n module = \"a/b/c\"\n{rest}\n}}"));
     for (text, shown) in [
         (r#"providers = ["dns", "dns"]"#, r#"providers = ["dns", "dns"]"#),
-        (r#"condition "services" { regexp = ["^web"] }"#, r#"regexp = ["^web"]"#),
+        (r#"condition "services" { regexp = ["^web", "a"] }"#, r#"regexp = ["^web", "a"]"#),
         (r#"arguments { name = "hunter2", 1x = 3 }"#, "name = ***"),
         (r#"descripton = "x" version = "https://u:hunter2@h""#, "version = ***"),
     ] {
@@ -79,7 +79,7 @@ fn each_fault_gives_one_error() {
     for (text, expected) in [
         ("provider \"p\" {}".into(), "write `terraform_provider`"),
         ("consul {} consul {}".into(), "a second `consul` block"),
-        ("consul { tls { cert = \"c\" } }".into(), "both `cert` and `key`"),
+        ("consul { tls { key = \"k\" } }".into(), "a `cert` for its `key`"),
         ("terraform_provider { a = 1 }".into(), "needs a label"),
         ("terraform_provider \"p\" {}".repeat(2), "already a provider `p`"),
         ("driver \"terraform\" { backend \"http\" {} }".into(), "that has workspaces"),
@@ -149,7 +149,7 @@ fn no_error_shows_a_secret() {
     for text in [
         r#"consul { tokn = "hunter2" }"#,
         r#"consul { token = "hunter2" address = [] }"#,
-        r#"consul { token = ["hunter2"] }"#,
+        r#"consul { token = ["hunter2", "b"] }"#,
         r#"consul { address = "http://u:hunter2@c" }"#,
         r#"consul { auth = "hunter2" }"#,
         r#"terraform_provider "p" { task_env = "hunter2" }"#,

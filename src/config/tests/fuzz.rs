@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::config::decode::FromNode;
 use crate::config::syntax::Format;
-use crate::config::template::{Expr, Function, Part};
+use crate::config::template::{Expr, Function, Part, PureFunction};
 use crate::task::Schedule;
 use crate::version::VersionRule;
 
@@ -130,7 +130,7 @@ fn expression() -> impl Strategy<Value = String> {
 fn operand() -> impl Strategy<Value = (String, Expr)> {
     let leaf = (soup("a¦é¦}}¦{{¦\"¦\\¦ ¦\n¦|¦)¦/*", 4), any::<bool>()).prop_map(|(text, raw)| {
         let written = if raw { format!("`{text}`") } else { json!(text).to_string() };
-        (written, Expr::Text(text))
+        (written, Expr::Literal(text.into()))
     });
     leaf.prop_recursive(3, 8, 2, |inner| {
         (inner.clone(), inner, any::<bool>()).prop_map(|((a, first), (b, last), piped)| {
@@ -139,7 +139,7 @@ fn operand() -> impl Strategy<Value = (String, Expr)> {
                 false => format!("(envOrDefault {a} {b})"),
             };
             let call = Expr::Call(Function::EnvOrDefault, vec![first, last]);
-            (written, Expr::Call(Function::Index, vec![call]))
+            (written, Expr::Call(Function::Pure(PureFunction::Index), vec![call]))
         })
     })
 }
@@ -251,7 +251,7 @@ proptest! {
         (written, meant) in operand(),
         text in soup("a¦}}¦ ¦\n¦\u{a0}¦\x0c", 3),
         noise in soup(
-            "{{ ¦{{- ¦ }}¦ -}}¦with ¦end¦env ¦index ¦\"a\" ¦`¦\"¦\\¦$a¦ := ¦.¦.é¦(¦)¦|¦/*¦*/¦1 ",
+            "{{ ¦{{- ¦ }}¦ -}}¦with ¦if ¦range ¦else ¦,¦ = ¦end¦env ¦index ¦\"a\" ¦`¦\"¦\\¦$a¦ := ¦.¦.é¦(¦)¦|¦/*¦*/¦1 ",
             12,
         ),
     ) {

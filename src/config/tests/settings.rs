@@ -114,3 +114,27 @@ fn terraform(config: &Config) -> TerraformConfig {
     let DriverConfig::Terraform(terraform) = &config.driver else { panic!() };
     terraform.clone()
 }
+
+#[test]
+fn slashes_around_consuls_address_and_path_do_not_reach_the_backend() {
+    for path in ["/x/", "/x/terraform"] {
+        let config =
+            loaded(&format!("consul {{ address = \"http://c:1/\" kv_path = {path:?} }}")).config;
+        let arguments = terraform(&config).backend.arguments;
+        assert_eq!([&arguments["address"], &arguments["path"]], ["http://c:1", "x/terraform"]);
+    }
+}
+
+#[test]
+fn a_list_of_one_stands_for_its_item_and_an_hcl_file_may_hold_json() {
+    let plain = r#"port = 9 buffer_period { min = "3s" }
+        task { name = "t" module = "m" enabled = false condition "services" { regexp = "^web" } }"#;
+    let listed = r#"{"port": [9], "buffer_period": [{"min": ["3s"]}], "task": [{"name": ["t"], "module": "m",
+        "enabled": [false], "condition": {"services": [{"regexp": ["^web"]}]}}]}"#;
+    let [plain, listed] = [plain, listed].map(|text| {
+        let config = loaded(text).config;
+        (config.api.port, config.tasks[0].buffer, json!(config.tasks[0].spec))
+    });
+    assert_eq!(plain, listed);
+    assert!(refusal("port = [1, 2]").contains("expected a whole number"));
+}

@@ -226,7 +226,7 @@ impl RemoteRun {
             "policy_soft_failed" if self.can("is-discardable") => Stage::Blocked,
             "errored" | "policy_soft_failed" => Stage::Failed,
             "discarded" | "canceled" | "force_canceled" => Stage::Dropped,
-            "policy_override" => Stage::Blocked,
+            "policy_override" | "tf_policy_override" => Stage::Blocked,
             status if status.ends_with("_awaiting_decision") => Stage::Blocked,
             _ if self.can("is-confirmable") => Stage::Confirmable,
             // These statuses count as somebody's approval, so each is listed and none is matched by

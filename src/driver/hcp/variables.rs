@@ -158,6 +158,12 @@ fn wanted<'a>(api: &HcpApi<'_>, job: &'a Job) -> Result<Vec<WorkspaceVariable<'a
                 && scalars(value).iter().all(|text| mask(text) == **text);
         wanted.push(variable(key, TERRAFORM, text, is_plain));
     }
+    if let Some((key, _)) = job.root.env.iter().find(|(_, value)| value.expose().contains('\n')) {
+        return Err(DriverError::Service(format!(
+            "`{key}` in `task_env` has a line break, which HCP Terraform refuses in an environment variable; \
+             take it out with `| trimSpace`, or give the value as an argument of the provider"
+        )));
+    }
     let env = job.root.env.iter();
     wanted.extend(env.map(|(key, value)| variable(key, "env", value.expose().to_owned(), false)));
     Ok(wanted)

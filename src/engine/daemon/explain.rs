@@ -1,7 +1,7 @@
 //! Says of each instance whether it is in a task's pool, since when, and why. The loop only hands
 //! out what it has, and the work is done outside it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use jiff::{Timestamp, ZonedDateTime};
@@ -15,8 +15,8 @@ use crate::engine::pipeline::Precedent;
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::task::{
-    ChangeKind, EntryChange, Inputs, InstanceStanding, InstanceState, JournalEntry, Outcome,
-    PendingCause, PoolComparison, PoolCounts, TaskName,
+    ChangeKind, DEREGISTERED, EntryChange, Inputs, InstanceStanding, InstanceState, JournalEntry,
+    Outcome, PendingCause, PoolComparison, PoolCounts, TaskName,
 };
 use crate::words::one_line;
 
@@ -66,7 +66,7 @@ impl PoolView {
     }
 
     fn comparison(&self) -> PoolComparison<'_> {
-        PoolComparison { applied: self.precedent.inputs(&self.inputs), now: &self.inputs }
+        self.precedent.compared_with(&self.inputs)
     }
 }
 
@@ -81,7 +81,7 @@ impl Handle {
         tasks.retain(|it| it.is_own && it.task.for_each.is_none());
         let store = self.engine().await?.runner.store;
         let search = Arc::new(search);
-        let (text, mut journals) = (search.clone(), BTreeMap::new());
+        let (text, mut journals) = (search.clone(), BTreeSet::new());
         let found = blocking(move || {
             let standings = |it: &TaskStatus| {
                 it.pool.as_ref().map(|pool| {
@@ -99,9 +99,9 @@ impl Handle {
                 .map_or(text, |it| it.0.trim_matches(['[', ']']));
             journals = store.search_journals(host).await?;
         }
-        let concerned = found
-            .into_iter()
-            .filter(|(own, it)| !own.is_empty() || journals.contains_key(it.task.name.as_str()));
+        let concerned = found.into_iter().filter(|(own, it)| {
+            search.is_none() || !own.is_empty() || journals.contains(it.task.name.as_str())
+        });
         let mut all = Vec::new();
         for (standings, status) in Vec::from_iter(concerned) {
             let (journal, search) = (store.journal(&status.task.name).await?, search.clone());
@@ -129,6 +129,19 @@ fn with_history(
     let mut histories = HashMap::<&str, Vec<(&JournalEntry, &EntryChange)>>::new();
     for entry in journal {
         entry.changes.iter().for_each(|it| histories.entry(&it.key).or_default().push((entry, it)));
+    }
+    let pending = status.pending_cause();
+    for mut standing in
+        status.pool.iter().flat_map(|it| it.comparison().unrecorded_standings(&pending))
+    {
+        let mut history = histories.get(&*standing.key).into_iter().flatten();
+        standing.identity = history.find_map(|(_, it)| it.instance.clone()).unwrap_or_default();
+        let place = standings.binary_search_by(|it| it.key.cmp(&standing.key));
+        if let Err(place) = place
+            && search.is_none_or(|text| standing.identity.is_known_as(text, &standing.key))
+        {
+            standings.insert(place, standing);
+        }
     }
     if let Some(text) = search {
         let is_listed =
@@ -180,20 +193,21 @@ fn former_standing(
         .position(|(_, it)| it.instance.as_ref().is_some_and(|it| it.is_known_as(text, key)))?;
     let (identity, (newest, last)) = (history[place].1.instance.clone()?, history[0]);
     let (state, reason, since) = match (place.checked_sub(1).map(|it| history[it]), last.change) {
-        (Some((entry, next)), _) if next.instance.is_some() => {
+        (Some((entry, next)), _) if next.change == ChangeKind::Changed => {
             (InstanceState::Excluded, masked(&next.reason), entry.time)
         }
-        (_, ChangeKind::Removed)
-            if status.pool.is_some() && !last.reason.contains("deregistered") =>
-        {
-            (
-                InstanceState::Excluded,
-                format!(
-                    "it has been deregistered since it was removed, for which {}",
-                    masked(&last.reason)
-                ),
-                newest.time,
-            )
+        (Some(_), _) => {
+            let (entry, removal) = history[place];
+            let reason =
+                format!("{}; it has come back with another address", masked(&removal.reason));
+            (InstanceState::Excluded, reason, entry.time)
+        }
+        (_, ChangeKind::Removed) if status.pool.is_some() && last.reason != DEREGISTERED => {
+            let reason = format!(
+                "it was removed because {}; later it was deregistered",
+                masked(&last.reason)
+            );
+            (InstanceState::Excluded, reason, newest.time)
         }
         (_, ChangeKind::Removed) => (InstanceState::Excluded, masked(&last.reason), newest.time),
         _ if status.pool.is_none() => (
@@ -207,6 +221,20 @@ fn former_standing(
 }
 
 impl TaskStatus {
+    /// Why what is said of its instances may not be so.
+    pub fn doubt(&self) -> Option<String> {
+        let name = &self.task.name;
+        match (&self.stale, self.runs.first().map(|it| &it.outcome)) {
+            (Some(it), _) => {
+                Some(format!("task '{name}' has been stale since {:.0}: {}", it.since, it.reason))
+            }
+            (_, Some(Outcome::Failed { .. })) => Some(format!(
+                "the last run of task '{name}' failed, and may have made some of its changes"
+            )),
+            _ => None,
+        }
+    }
+
     pub fn next_cron_time(&self) -> Option<Timestamp> {
         let schedule = self.task.schedule.as_ref().filter(|_| self.task.enabled)?;
         Some(schedule.next_after(&ZonedDateTime::now())?.timestamp())

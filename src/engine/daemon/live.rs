@@ -52,6 +52,8 @@ pub struct Live {
     pub precedent: Arc<Precedent>,
     /// `inputs` beside `precedent`, if this member owns the task and its module is given instances.
     pool: Option<Arc<PoolView>>,
+    /// When `inputs` last had other data than before.
+    inputs_time: Option<Timestamp>,
     pub removals: Removals,
     /// The entries that `inputs` skip, which have been logged. It is empty unless this member owns
     /// the task, since only the owner knows what was applied.
@@ -144,6 +146,7 @@ pub struct TaskStatus {
     /// watches no services.
     pub instances: Option<usize>,
     pub pool: Option<Arc<PoolView>>,
+    pub inputs_time: Option<Timestamp>,
     /// When the catalog first changed after the last run that applied it.
     pub changed_at: Option<Timestamp>,
     pub progress: Option<Progress>,
@@ -184,6 +187,7 @@ impl Live {
             inputs: None,
             applied_inputs: None,
             pool: None,
+            inputs_time: None,
             precedent: memory.precedent,
             removals: Removals::new(memory.removals),
             skipped: Arc::default(),
@@ -261,6 +265,10 @@ impl Live {
             fed.map(|inputs| Arc::new(PoolView::new(inputs.clone(), self.precedent.clone())));
         if let Some(frozen) = &mut self.frozen {
             frozen.waiting = own.map(|inputs| inputs.findings().frozen.clone()).unwrap_or_default();
+        }
+        if !inputs.as_ref().zip(self.inputs.as_ref()).is_some_and(|(new, old)| new.has_data_of(old))
+        {
+            self.inputs_time = inputs.as_ref().map(|_| Timestamp::now());
         }
         (self.inputs, self.digest) = (inputs, digest);
     }
@@ -350,6 +358,7 @@ impl Live {
                 .filter(|_| watches_services)
                 .map(Inputs::instance_count),
             pool: self.pool.clone(),
+            inputs_time: self.inputs_time,
             changed_at: self
                 .running
                 .as_ref()

@@ -175,6 +175,7 @@ impl From<&Orphan> for TaskStatus {
             frozen: None,
             instances: None,
             pool: None,
+            inputs_time: None,
             changed_at: None,
             progress: None,
             hold: None,

@@ -41,14 +41,24 @@ impl Handle {
     }
 
     /// Interrupts the run in progress, which then counts as failed and is tried again.
-    pub async fn cancel(&self, name: TaskName) -> Result<(), CommandError> {
+    /// With `since`, only if it is the run that began then.
+    pub async fn cancel(
+        &self,
+        name: TaskName,
+        since: Option<jiff::Timestamp>,
+    ) -> Result<(), CommandError> {
         let running = self
             .with_task(name.clone(), |live| {
-                live.running.as_ref().map(|it| it.request.cancel.clone())
+                live.running.as_ref().map(|it| (it.request.cancel.clone(), it.since))
             })
             .await?;
-        let run = running
+        let (run, began) = running
             .ok_or_else(|| CommandError::Conflict(format!("task '{name}' is not running")))?;
+        if since.is_some_and(|it| it != began) {
+            return Err(CommandError::Conflict(format!(
+                "that run of task '{name}' has ended, and another has begun"
+            )));
+        }
         tracing::info!(task_name = %name, "cancelling the run");
         run.cancel();
         Ok(())

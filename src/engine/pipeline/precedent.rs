@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::store::{StoredApply, TaskRecord};
-use crate::task::{AppliedEntries, Inputs, LastApply, Task, Watches};
+use crate::task::{AppliedEntries, Inputs, LastApply, PoolComparison, Task, Watches};
 
 #[derive(Default)]
 pub struct Precedent {
@@ -39,9 +39,10 @@ impl Precedent {
         self.entries(now).inputs().agree_on(now, service)
     }
 
-    /// The inputs of the last apply that did not fail half-way. `now` are the task's present ones.
-    pub fn inputs(&self, now: &Inputs) -> &Inputs {
-        self.completed().entries(now).inputs()
+    /// `now` are the task's present inputs.
+    pub fn compared_with<'a>(&'a self, now: &'a Inputs) -> PoolComparison<'a> {
+        let tried = self.completed.as_ref().map(|_| self.entries(now).inputs());
+        PoolComparison { applied: self.completed().entries(now), tried, now }
     }
 
     /// The last apply that did not fail half-way.

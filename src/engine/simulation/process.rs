@@ -144,7 +144,7 @@ pub async fn ask(daemon: &Handle, command: &Call, module: &Path) -> (CallResult,
         Call::Disable(task) => daemon.disable(name(task)).await.map(|()| false),
         Call::Run(task) => daemon.run(name(task)).await.map(is_applied),
         Call::Sync(task) => daemon.sync(name(task), None).await.map(|()| true),
-        Call::Cancel(task) => daemon.cancel(name(task)).await.map(|()| false),
+        Call::Cancel(task) => daemon.cancel(name(task), None).await.map(|()| false),
         Call::Approve(task) => {
             daemon.approve(name(task), hold_id(task).await).await.map(is_applied)
         }

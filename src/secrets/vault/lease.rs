@@ -3,12 +3,15 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::client::{RETRY, VaultClient, VaultError, lease_duration};
 use crate::task::Secret;
+
+const FOR_GOOD: Duration = Duration::from_hours(24 * 365 * 100);
 
 pub struct VaultLease {
     pub answer: Value,
@@ -19,15 +22,23 @@ pub struct VaultLease {
 }
 
 impl VaultLease {
-    /// `None` if the secret has no lease.
-    pub fn of(answer: &Value, token: Option<Secret>) -> Option<Self> {
-        answer["lease_id"].as_str().filter(|id| !id.is_empty())?;
-        let duration = lease_duration(answer);
-        Some(Self { answer: answer.clone(), token, duration, ends: Instant::now() + duration })
+    /// Without a lease it lasts until the certificate or token in it expires, or else for good.
+    pub fn of(answer: &Value, token: Option<Secret>) -> Self {
+        let left = |end: i64| {
+            Duration::from_secs(
+                end.saturating_sub(Timestamp::now().as_second()).clamp(1, FOR_GOOD.as_secs() as i64)
+                    as u64,
+            )
+        };
+        let expiry = answer["data"]["expiration"].as_i64().map(left).unwrap_or_default();
+        let stated = [lease_duration(answer), lease_duration(&answer["auth"]), expiry];
+        let duration = stated.into_iter().find(|it| !it.is_zero()).unwrap_or(FOR_GOOD);
+        Self { answer: answer.clone(), token, duration, ends: Instant::now() + duration }
     }
 
     pub fn serves(&self, token: Option<&Secret>) -> bool {
-        self.token.as_ref() == token && self.left() > self.duration / 3
+        let ends_with_token = self.answer["lease_id"] != "" || self.answer["auth"].is_object();
+        (!ends_with_token || self.token.as_ref() == token) && self.left() > self.duration / 3
     }
 
     /// Gives how long to wait before the next renewal, unless there is no point in one.

@@ -3,7 +3,7 @@
 mod client;
 mod lease;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -24,10 +24,17 @@ const MAX_MOUNT_PARTS: usize = 3;
 
 type Held = Arc<Mutex<VaultLease>>;
 
+/// With `data` it is a write, as for a certificate to be issued.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct SecretRequest {
+    pub path: String,
+    pub data: BTreeMap<String, String>,
+}
+
 pub struct Vault {
     client: Arc<VaultClient>,
-    /// A slot for each path. It is locked during a read, so that tasks share one lease.
-    leases: Mutex<HashMap<String, Arc<Mutex<Option<Held>>>>>,
+    /// A slot for each request. It is locked during a read, so that tasks share one lease.
+    leases: Mutex<HashMap<SecretRequest, Arc<Mutex<Option<Held>>>>>,
     _stops_renewal: DropGuard,
 }
 
@@ -42,10 +49,11 @@ impl Vault {
     }
 
     /// The secret as a template sees it.
-    pub async fn read(&self, path: &str) -> Result<Value, VaultError> {
-        let path = path.trim().trim_matches('/');
+    pub async fn read(&self, request: &SecretRequest) -> Result<Value, VaultError> {
+        let path = request.path.trim().trim_matches('/').to_owned();
+        let request = SecretRequest { path, data: request.data.clone() };
         let token = self.client.token().await?;
-        let slot = self.leases.lock().await.entry(path.to_owned()).or_default().clone();
+        let slot = self.leases.lock().await.entry(request.clone()).or_default().clone();
         let mut slot = slot.lock().await;
         if let Some(held) = &*slot {
             let mut lease = held.lock().await;
@@ -55,8 +63,11 @@ impl Vault {
                 return Ok(for_templates(&lease.answer));
             }
         }
-        let answer = self.fetch(path, token.as_ref()).await?;
-        *slot = VaultLease::of(&answer, token).map(|lease| {
+        let answer = self.fetch(&request, token.as_ref()).await?;
+        let is_issued = !request.data.is_empty()
+            || answer["lease_id"].as_str().is_some_and(|id| !id.is_empty());
+        *slot = is_issued.then(|| {
+            let lease = VaultLease::of(&answer, token);
             let (pause, held) = (lease.pause(), Arc::new(Mutex::new(lease)));
             tokio::spawn(keep(Arc::downgrade(&held), pause, self.client.clone()));
             held
@@ -64,15 +75,25 @@ impl Vault {
         Ok(for_templates(&answer))
     }
 
-    async fn fetch(&self, written: &str, token: Option<&Secret>) -> Result<Value, VaultError> {
+    async fn fetch(
+        &self,
+        request: &SecretRequest,
+        token: Option<&Secret>,
+    ) -> Result<Value, VaultError> {
+        let SecretRequest { path: written, data } = request;
         let (path, query) = written.split_at(written.find('?').unwrap_or(written.len()));
         if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
             return Err(VaultError::Unavailable(
                 "no part of a path may be empty, `.` or `..`".into(),
             ));
         }
+        let url =
+            |path: &str, query: &str| format!("{}{query}", utf8_percent_encode(path, ESCAPED));
+        if !data.is_empty() {
+            return self.client.send(&url(path, query), token, Some(json!(data))).await;
+        }
         let get = |path: &str, query: &str| {
-            let url = format!("{}{query}", utf8_percent_encode(path, ESCAPED));
+            let url = url(path, query);
             async move { self.client.send(&url, token, None).await }
         };
         match get(&format!("sys/internal/ui/mounts/{path}"), "").await {
@@ -132,6 +153,7 @@ fn for_templates(answer: &Value) -> Value {
         "LeaseID": answer["lease_id"],
         "LeaseDuration": answer["lease_duration"],
         "Renewable": answer["renewable"],
+        "Auth": { "ClientToken": answer["auth"]["client_token"], "Accessor": answer["auth"]["accessor"] },
     })
 }
 

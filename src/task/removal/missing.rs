@@ -16,6 +16,8 @@ pub struct AppliedEntries {
     watches: Option<Watches>,
     /// The keys that it had besides, whose values are not on record.
     unrecorded: Vec<(Variable, String)>,
+    /// The instances that have changed and whose values are not on record, so `inputs` has the new ones.
+    altered: BTreeSet<String>,
     is_known: bool,
 }
 
@@ -74,7 +76,7 @@ type ServiceKey<'a> = (&'a str, &'a str, &'a str);
 
 impl AppliedEntries {
     pub fn new(inputs: Inputs, watches: Watches) -> Self {
-        Self { inputs, watches: Some(watches), unrecorded: Vec::new(), is_known: true }
+        Self { inputs, watches: Some(watches), is_known: true, ..Self::default() }
     }
 
     /// `now` are the task's present inputs, which give the record its shape.
@@ -83,7 +85,13 @@ impl AppliedEntries {
         let fed = BTreeSet::from_iter(now.passed().map(|it| it.variable)).into_iter();
         let keys = fed.flat_map(|it| record.keys_of(it).map(move |key| (it, key.clone())));
         let unrecorded = keys.filter(|(variable, key)| !inputs.has_entry(*variable, key)).collect();
-        Self { inputs, watches, unrecorded, is_known: record.is_known() }
+        let has_changed = |key: &&String| {
+            now.instance(key).is_some_and(|it| {
+                matches!(record.before(key, &Arc::new(it.clone())), Before::Unrecorded)
+            })
+        };
+        let altered = record.unrecorded::<Arc<Instance>>().filter(has_changed).cloned().collect();
+        Self { inputs, watches, unrecorded, altered, is_known: record.is_known() }
     }
 
     pub fn inputs(&self) -> &Inputs {
@@ -94,14 +102,22 @@ impl AppliedEntries {
         self.is_known
     }
 
+    /// The keys of the instances that it had and that `inputs` lacks.
+    pub(in crate::task) fn unrecorded_instances(&self) -> impl Iterator<Item = &String> {
+        self.unrecorded.iter().filter(|(it, _)| *it == Variable::Services).map(|(_, key)| key)
+    }
+
+    pub(in crate::task) fn altered_instances(&self) -> &BTreeSet<String> {
+        &self.altered
+    }
+
     /// Whether there has been an apply, and all its instances are here.
     pub(super) fn is_whole(&self) -> bool {
         self.is_known && self.unrecorded.is_empty() && self.inputs.feeds(Variable::Services)
     }
 
     pub(super) fn instance_count(&self) -> usize {
-        let unrecorded = self.unrecorded.iter().filter(|(it, _)| *it == Variable::Services);
-        self.inputs.instance_count() + unrecorded.count()
+        self.inputs.instance_count() + self.unrecorded_instances().count()
     }
 
     /// The ids of the entries that `now` lacks and that cannot be put back, with their variables.
