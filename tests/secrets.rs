@@ -112,6 +112,23 @@ fn a_certificate_is_issued_once_for_all_runs_until_it_is_about_to_expire() {
 }
 
 #[test]
+fn an_issued_token_serves_until_it_is_revoked() {
+    let world = World::new().with_local_provider();
+    let vault = Vault::start(&world);
+    world.set_env("VAULT_TOKEN", Vault::ROOT_TOKEN);
+    let template = r#"{{ $path := "auth/token/create" }}{{ (secret $path "ttl=1h" "policies=default").Auth.ClientToken }}"#;
+    config(&world, template).text(vault.block("")).write();
+    let daemon = world.start();
+    daemon.settle("lb");
+    let run = || daemon.call("POST", "/v1/tasks/lb/run", Value::Null).expect(200);
+    run();
+    vault.write("auth/token/revoke", json!({ "token": seen(&world)[0] }));
+    run();
+    let [first, second, third] = &seen(&world)[..] else { panic!("{:?}", seen(&world)) };
+    assert!(first == second && second != third);
+}
+
+#[test]
 fn the_next_run_uses_a_rotated_secret_and_token_file() {
     let world = World::new().with_local_provider();
     let vault = Vault::start(&world);

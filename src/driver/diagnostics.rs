@@ -103,3 +103,14 @@ pub fn without_footer(plan: &str) -> String {
     });
     FOOTER.replace(plan, "").into_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consul_that_refuses_the_key_of_a_state_is_named() {
+        let error = "Error: Failed to get state: Unexpected response code: 500 (invalid key\nname, keys should respect the format)";
+        assert!(hints(error)[0].starts_with("Consul 1.21.5"));
+    }
+}

@@ -5,11 +5,13 @@ use std::sync::{Arc, LazyLock};
 use p521::ecdsa::signature::Signer as _;
 use p521::ecdsa::signature::hazmat::PrehashVerifier;
 use p521::ecdsa::{Signature, SigningKey, VerifyingKey};
+use p521::elliptic_curve::sec1::ToEncodedPoint;
 use p521::pkcs8::DecodePrivateKey;
 use p521::{FieldBytes, SecretKey};
 use rustls::crypto::{CryptoProvider, KeyProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{
-    AlgorithmIdentifier, InvalidSignature, PrivateKeyDer, SignatureVerificationAlgorithm, alg_id,
+    AlgorithmIdentifier, InvalidSignature, PrivateKeyDer, SignatureVerificationAlgorithm,
+    SubjectPublicKeyInfoDer, alg_id,
 };
 use rustls::{Error, SignatureAlgorithm, SignatureScheme, sign};
 use sha2::{Digest, Sha256, Sha384, Sha512};
@@ -95,6 +97,13 @@ struct P521Key(SecretKey);
 impl sign::SigningKey for P521Key {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn sign::Signer>> {
         offered.contains(&SCHEME).then(|| Box::new(self.clone()) as _)
+    }
+
+    fn public_key(&self) -> Option<SubjectPublicKeyInfoDer<'_>> {
+        Some(sign::public_key_to_spki(
+            &alg_id::ECDSA_P521,
+            self.0.public_key().to_encoded_point(false),
+        ))
     }
 
     fn algorithm(&self) -> SignatureAlgorithm {

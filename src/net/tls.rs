@@ -92,7 +92,7 @@ fn build(
 pub fn resolver(Identity { cert, key }: &Identity) -> Result<Arc<SingleCertAndKey>, NetError> {
     let (chain, loader) = (certificates(cert)?, provider().key_provider);
     let signer = loader.load_private_key(private_key(key)?).map_err(|_| {
-        unusable(key, "the key must be RSA of 2048 to 4096 bits, ECDSA on P-256, P-384 or P-521, or Ed25519; a shorter RSA key can be broken")
+        unusable(key, "the key must be RSA of 2048, 3072 or 4096 bits, ECDSA on P-256, P-384 or P-521, or Ed25519; a shorter RSA key can be broken")
     })?;
     let certified = chain.first().and_then(|it| Certificate::from_der(it).ok());
     let certified =

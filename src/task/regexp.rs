@@ -29,13 +29,13 @@ impl FromStr for Pattern {
     type Err = regex::Error;
 
     fn from_str(text: &str) -> Result<Self, regex::Error> {
-        let regex = RegexBuilder::new(&with_gos_classes(text)).octal(true).build()?;
+        let regex = RegexBuilder::new(&in_rust_syntax(text)).octal(true).build()?;
         Ok(Self { text: text.to_owned(), regex })
     }
 }
 
 /// In Go `\w`, `\d`, `\s` and `\b` know only ASCII, and a dash that follows a class is a dash.
-fn with_gos_classes(pattern: &str) -> String {
+fn in_rust_syntax(pattern: &str) -> String {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?s)(\\[wWdDsS]|\\[pP](?:\{[\w^]*\}|\w))(-?)|\\.")
             .expect("the pattern is valid")
@@ -50,6 +50,7 @@ fn with_gos_classes(pattern: &str) -> String {
             r"\S" => r"[^\t\n\f\r ]",
             r"\b" => r"(?-u:\b)",
             r"\B" => r"(?-u:\B)",
+            other if other.contains("{^") => &format!("[^{}]", other.replace('^', "")),
             other => other,
         };
         format!("{class}{}", if found.get(2).is_some_and(|it| !it.is_empty()) { r"\-" } else { "" })
@@ -86,6 +87,7 @@ mod tests {
         for (pattern, matched, other) in [
             (r"^edge[\w-.]+$", "edge-a.b", "edge+c"),
             (r"^[\pL-.\d]+$", "é-1.", "é+"),
+            (r"^\p{^L}$", "1", "é"),
             (r"^\w+-\d$", "a_1-2", "é-2"),
             (r"^[^\W\d]\D\S\s$", "a٣\u{a0} ", "a٣x\u{a0}"),
             (r"\bweb\B", "éwebs", "aweb"),

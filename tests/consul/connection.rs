@@ -124,7 +124,7 @@ fn p521_keys_a_version_1_certificate_and_one_file_with_its_key_work_and_a_short_
         world.run(&["run"])
     };
     run(port, r#"cert = "short.both""#).fails().says("a shorter RSA key can be broken");
-    run(port, r#"cert = "curve.pem" key = "old.key""#)
+    run(port, r#"cert = "curve.pem" key = "server.key""#)
         .fails()
         .says("not the certificate of the key");
     run(world.port("consul"), "").fails().says("does not seem to speak TLS");

@@ -22,6 +22,14 @@ const SERVICE_KEYS: &[&str] = &[
     "check", "checks", "connect", "enable_tag_override", "locality", "partition", "proxy",
     "proxy_destination", "socket_path", "tagged_addresses", "token",
 ];
+#[rustfmt::skip]
+const AGENT_BLOCKS: &[&str] = &[
+    "acl", "addresses", "audit", "auto_config", "auto_encrypt", "autopilot", "cache", "cloud",
+    "config_entries", "connect", "dns_config", "gossip_lan", "gossip_wan", "http_config", "limits",
+    "locality", "node_meta", "peering", "performance", "ports", "raft_boltdb", "raft_logstore",
+    "reporting", "rpc", "segments", "tagged_addresses", "telemetry", "tls", "ui_config", "unix_sockets",
+    "watches", "xds",
+];
 
 pub struct FileDefinitions {
     pub services: Vec<ServiceDefinition>,
@@ -55,8 +63,8 @@ pub struct KeyDefinition {
 impl FileDefinitions {
     pub fn read(root: &syntax::SyntaxNode) -> Checked<Self> {
         // A file that defines nothing, such as an error page, must not pass for an empty catalog.
-        let has_service =
-            entries(root)?.iter().any(|it| is_key(it, "service") || is_key(it, "services"));
+        let has_service = KnownFields::among(root, &["service", "services"], |_| true)
+            .map(|it| it.items("service").chain(it.items("services")).next().is_some())?;
         let file = KnownFields::among(root, FILE_KEYS, |it| has_service && is_agent_setting(it))?;
         let lists = ["service", "services", "nodes"];
         if lists.into_iter().flat_map(|key| file.items(key)).count() > MAX_DEFINITIONS {
@@ -140,35 +148,36 @@ impl NodeDefinition {
     }
 }
 
-/// Consul has hundreds of settings, so this asks only that the entry is no misplaced or misspelt definition.
+/// Consul has hundreds of plain settings, so any counts that is not a service's own field. But an
+/// unknown block may be a misspelt definition.
 fn is_agent_setting(entry: &Entry) -> bool {
-    let key = entry.key.to_ascii_lowercase();
-    let blocks = match &entry.node.value {
-        Value::List(items) => items.as_slice(),
-        _ => std::slice::from_ref(&entry.node),
-    };
-    let mut inner = blocks.iter().filter_map(|it| entries(it).ok()).flatten().peekable();
-    let is_misspelt = inner.peek().is_some()
-        && ["nodes", "kv"].iter().any(|it| strsim::osa_distance(&key, it) == 1);
-    let has_name = inner.any(|it| is_key(it, "name")) && key != "segments";
-    let is_misplaced = ["name", "id", "address", "port", "tags", "meta", "status"].contains(&&*key);
-    !(is_misspelt || has_name || is_misplaced)
+    let is_block = |node: &syntax::SyntaxNode| matches!(node.value, Value::Object(_));
+    match &entry.node.value {
+        Value::List(items) if items.iter().any(is_block) => {
+            AGENT_BLOCKS.iter().any(|it| is_key(entry, it))
+        }
+        Value::Object(_) => AGENT_BLOCKS.iter().any(|it| is_key(entry, it)),
+        _ => !SERVICE_KEYS
+            .iter()
+            .any(|it| is_key(entry, it) && !["datacenter", "partition"].contains(it)),
+    }
 }
 
 /// Of several `ports`, Consul gives the default one as the service's.
 fn service_port(service: &KnownFields) -> Checked<u16> {
-    let mut chosen = service.one("port")?;
+    let mut chosen = Vec::from_iter(service.one("port")?);
     for block in service.items("ports") {
         let fields = KnownFields::of(block, &["name", "port", "default"])?;
         if fields.text("default")?.is_some_and(|it| it == "true") {
-            chosen = chosen.or(fields.one("port")?);
+            chosen.extend(fields.one("port")?);
         }
     }
-    match (chosen, service.items("ports").next()) {
-        (None, Some(first)) => {
-            Err(first.span.error("one of the `ports` must have `default = true`"))
-        }
-        _ => chosen.map_or(Ok(0), port),
+    match (&chosen[..], service.items("ports").next()) {
+        ([only], _) => port(only),
+        (_, Some(first)) => Err(first
+            .span
+            .error("write either `port`, or `ports` of which one has `default = true`")),
+        (_, None) => Ok(0),
     }
 }
 

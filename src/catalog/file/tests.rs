@@ -175,13 +175,19 @@ async fn a_mistake_gives_its_place_and_no_first_answer() {
     let cases = [
         ("service {\n adress = \"x\" }", "b.hcl:2: unknown key `adress`; did you mean `address`?"),
         (
-            "services = []\nsrvice { name = \"web\" }",
+            "service { name = \"api\" }\nsrvice { name = \"web\" }",
             "b.hcl:2: unknown key `srvice`; did you mean `service`?",
         ),
-        ("services = []\nkvs { a = 1 }", "b.hcl:2: unknown key `kvs`"),
-        ("services = []\nport = 80", "b.hcl:2: unknown key `port`"),
+        ("service { name = \"api\" }\nkvs { a = 1 }", "b.hcl:2: unknown key `kvs`"),
+        ("service { name = \"api\" }\nport = 80", "b.hcl:2: unknown key `port`"),
+        (
+            "service { name = \"api\" }\nweb { service { name = \"web\" } }",
+            "b.hcl:2: unknown key `web`",
+        ),
+        ("{\"services\": null, \"error\": 500}", "b.hcl:1: unknown key `error`"),
+        ("{\"services\": [], \"errors\": [1]}", "b.hcl:1: unknown key `errors`"),
         ("{\"error\": \"timeout\"}", "b.hcl:1: unknown key `error`"),
-        ("service { name = \"a\" ports = [{ port = 1 }] }", "must have `default = true`"),
+        ("service { name = \"a\" ports = [{ port = 1 }] }", "one has `default = true`"),
         ("name = \"web\"", "b.hcl:1: unknown key `name`; the keys here are service, services,"),
         ("service { port = 1 }", "b.hcl:1: this service has no `name`"),
         ("service { name = \"w\", port = 65536 }", "`port` must be a whole number"),
@@ -351,7 +357,7 @@ async fn blanks_around_a_name_are_dropped() {
 
 #[tokio::test]
 async fn an_agents_file_is_read_with_its_settings_and_several_ports() {
-    let file = r#"{"server": false, "data_dir": "/d", "ports": {"grpc": 8502}, "retry_join": ["a"], "node_meta": {"a": "b"},
+    let file = r#"{"server": false, "data_dir": "/d", "ports": {"grpc": 8502}, "retry_join": ["a"], "node_meta": {"name": "b"},
         "service": {"name": "web", "ports": [{"name": "grpc", "port": 90}, {"name": "http", "port": 80, "default": true}]}}"#;
     assert_eq!(Fixture::new(&[("a.hcl", file)]).ask(web()).await["web.local.dc1"]["port"], 80);
 }

@@ -3,6 +3,7 @@
 //! CTS removes one more level of escapes from all of these, so its users have doubled their
 //! backslashes. Text whose backslashes all come in pairs keeps that meaning, with a warning.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
@@ -84,11 +85,34 @@ fn from_re2(pattern: &str) -> String {
     let rewrite = |piece: &Captures| match (piece.name("quoted"), piece.name("class")) {
         (Some(quoted), _) => regex::escape(quoted.as_str()),
         (_, Some(class)) => {
-            format!("[{}{}", IN_CLASS.replace_all(class.as_str(), escape), &piece["end"])
+            format!(
+                "[{}{}",
+                IN_CLASS.replace_all(&without_double_dash(class.as_str()), escape),
+                &piece["end"]
+            )
         }
         _ => escape(piece),
     };
     PIECE.replace_all(pattern, rewrite).into_owned()
+}
+
+/// In a class the `regex` crate reads `--` as a difference, and Go as a range that begins or ends with a dash.
+fn without_double_dash(class: &str) -> Cow<'_, str> {
+    static ITEM: LazyLock<Regex> = LazyLock::new(|| {
+        let one = r"\\x\{\w*\}|\\x\w\w|\\[0-7]{1,3}|\\.|.";
+        fixed(&format!(
+            r"(?s)^\^|\[:\^?[a-z]+:\]|\\[wWdDsS]|\\[pP](?:\{{[\w^]*\}}|.)|({one})(?:-({one}))?"
+        ))
+    });
+    let item = |found: &Captures| {
+        let ends = found
+            .iter()
+            .skip(1)
+            .flatten()
+            .map(|it| if it.as_str() == "-" { r"\-" } else { it.as_str() });
+        found.get(1).map_or(found[0].to_owned(), |_| Vec::from_iter(ends).join("-"))
+    };
+    if class.contains("--") { ITEM.replace_all(class, item) } else { class.into() }
 }
 
 #[cfg(test)]
@@ -100,6 +124,7 @@ mod tests {
         for (pattern, text) in [
             (r"^\Qa.b*\E-\d{2}$", "a.b*-42"),
             (r"^\Q(a", "(a"),
+            ("^[a-z0-9--_]+[a-z--.][+--]$", "a-b_.,"),
             ("^a{b}{,2}$", "a{b}{,2}"),
             (r"^[[a&&]+\<$", "[&<"),
             (r"^[]{][[:digit:]]\p{Greek}\x{41}$", "]1αA"),

@@ -157,9 +157,11 @@ impl Template {
     /// Whether `text` calls for a variable, key or secret. Other text is literal, braces and all.
     pub fn is_in(text: &str) -> bool {
         static CALL: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(
-                r#"\{\{(?:(?:[^{}"`]|"(?:[^"\\]|\\.)*"|`[^`]*`)*[\s(=])?(?:(?:env|key)(?:OrDefault)?|keyExists|secret)\s+["`(]"#,
-            )
+            let (before, name) = (
+                r#"\{\{(?:[^{}"`]|"(?:[^"\\]|\\.)*"|`[^`]*`)*"#,
+                "(?:(?:env|key)(?:OrDefault)?|keyExists|secret)",
+            );
+            pattern(&format!(r#"(?:\{{\{{|{before}[\s(=]){name}\s+["`($]|{before}\|\s*{name}\b"#))
         });
         text.contains("{{") && CALL.is_match(text)
     }
@@ -183,6 +185,8 @@ mod tests {
             "{{- key `a` -}}",
             r#"{{ with $s := secret "a" }}"#,
             r#"{{ printf "%s" (env "A") }}"#,
+            "{{ env $a }}",
+            r#"{{ "A" | env }}"#,
         ] {
             assert!(Template::is_in(text), "{text}");
         }

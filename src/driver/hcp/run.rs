@@ -291,3 +291,17 @@ impl PollInterval {
         self.0 = self.0.mul_f32(1.2).min(Duration::from_secs(2));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_waits_for_the_override_of_any_policy_is_blocked() {
+        for status in ["policy_override", "tf_policy_override"] {
+            let resource = serde_json::json!({ "id": "run-1", "attributes": { "status": status } });
+            let run = RemoteRun(serde_json::from_value(resource).unwrap());
+            assert!(matches!(run.stage(), Stage::Blocked), "{status}");
+        }
+    }
+}

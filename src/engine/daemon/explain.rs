@@ -136,13 +136,11 @@ fn with_history(
     {
         let mut history = histories.get(&*standing.key).into_iter().flatten();
         standing.identity = history.find_map(|(_, it)| it.instance.clone()).unwrap_or_default();
-        let place = standings.binary_search_by(|it| it.key.cmp(&standing.key));
-        if let Err(place) = place
-            && search.is_none_or(|text| standing.identity.is_known_as(text, &standing.key))
-        {
-            standings.insert(place, standing);
+        if search.is_none_or(|text| standing.identity.is_known_as(text, &standing.key)) {
+            standings.push(standing);
         }
     }
+    standings.sort_by(|one, other| one.key.cmp(&other.key));
     if let Some(text) = search {
         let is_listed =
             |key: &str| standings.binary_search_by(|it| it.key.as_str().cmp(key)).is_ok();
@@ -193,7 +191,7 @@ fn former_standing(
         .position(|(_, it)| it.instance.as_ref().is_some_and(|it| it.is_known_as(text, key)))?;
     let (identity, (newest, last)) = (history[place].1.instance.clone()?, history[0]);
     let (state, reason, since) = match (place.checked_sub(1).map(|it| history[it]), last.change) {
-        (Some((entry, next)), _) if next.change == ChangeKind::Changed => {
+        (Some((entry, next)), _) if history[place].1.change != ChangeKind::Removed => {
             (InstanceState::Excluded, masked(&next.reason), entry.time)
         }
         (Some(_), _) => {

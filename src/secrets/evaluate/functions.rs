@@ -168,13 +168,20 @@ fn printf(format: &str, values: &[Value]) -> Evaluated<String> {
 
 fn formatted(verb: &str, precision: Option<usize>, value: &Value) -> Evaluated<String> {
     let text = scalar(value)?;
+    if precision.is_some() && !(verb == "f" || matches!(verb, "s" | "v") && value.is_string()) {
+        return Err("`printf` takes a precision only for %f, and for %s or %v of a text".into());
+    }
     Ok(match verb {
         "s" | "v" => text.chars().take(precision.unwrap_or(usize::MAX)).collect(),
-        "q" => Value::from(text).to_string(),
+        "q" if !text.contains(|it: char| it.is_control() && !"\n\r\t".contains(it)) => {
+            Value::from(text).to_string()
+        }
         "t" if value.is_boolean() => text,
         "d" if value.is_i64() => text,
         "f" if let Some(number) = value.as_f64() => format!("{number:.*}", precision.unwrap_or(6)),
-        "x" => value.as_u64().map_or_else(|| hex::encode(text), |it| format!("{it:x}")),
+        "x" if value.is_string() || value.is_u64() => {
+            value.as_u64().map_or_else(|| hex::encode(text), |it| format!("{it:x}"))
+        }
         "X" => formatted("x", precision, value)?.to_uppercase(),
         _ => {
             return Err(

@@ -196,7 +196,7 @@ impl<'a> Evaluator<'a> {
     }
 
     async fn call(&mut self, function: Function, arguments: &[Expr]) -> Evaluated<Value> {
-        let mut values = Vec::new();
+        let (mut values, mut computed) = (Vec::new(), Vec::new());
         for argument in arguments {
             let value = match function.tests_its_arguments() {
                 true => self.optional(argument).await?,
@@ -210,17 +210,25 @@ impl<'a> Evaluator<'a> {
             if decides {
                 return Ok(value);
             }
-            if matches!(function, Function::Pure(it) if embeds_arguments(it))
-                && !matches!(argument, Expr::Literal(_))
-            {
-                remember_all(scalars(&value));
-            }
+            computed.extend((!matches!(argument, Expr::Literal(_))).then_some(values.len()));
             values.push(value);
         }
+        let result = self.apply(function, &values).await;
+        let computed = computed.into_iter().map(|place| &values[place]);
+        if matches!(function, Function::Pure(it) if embeds_arguments(it)) {
+            remember_all(computed.flat_map(scalars));
+        } else if result.is_err() {
+            // An error quotes a field's name or a path, which may have been made of a secret.
+            remember_all(computed.filter_map(Value::as_str));
+        }
+        result
+    }
+
+    async fn apply(&mut self, function: Function, values: &[Value]) -> Evaluated<Value> {
         let (first, rest) = values.split_first().ok_or("a function has no argument")?;
         let default = rest.first().cloned();
         Ok(match function {
-            Function::Pure(function) => functions::call(function, &values)?,
+            Function::Pure(function) => functions::call(function, values)?,
             Function::And | Function::Or => rest.last().unwrap_or(first).clone(),
             Function::Env | Function::EnvOrDefault => match std::env::var_os(scalar(first)?) {
                 Some(value) => value.to_str().ok_or("the variable is not UTF-8")?.into(),
@@ -336,6 +344,8 @@ mod tests {
             ("{{ or $d.none $d.neither }}", "no value"),
             ("{{ printf `%s %s` 1 }}", "fewer values"),
             ("{{ printf `%d` $d.user }}", "for numbers"),
+            ("{{ printf `%.3d` 5 }}", "a precision"),
+            ("{{ printf `%x` -5 }}", "for numbers"),
             ("{{ eq $d.n `5` }}", "can be compared"),
             (&("{{ range $d.list }}".repeat(12) + &"{{ end }}".repeat(12)), "rounds"),
         ] {
@@ -347,5 +357,7 @@ mod tests {
     async fn a_secret_that_is_put_into_other_text_is_masked_by_itself_too() {
         evaluate("{{ $d.word | printf `Bearer %s` }}").await.unwrap();
         assert_eq!(mask("got s3cret-of-test"), "got (sensitive)");
+        let error = evaluate("{{ index $d.map (toUpper $d.word) }}").await.unwrap_err();
+        assert_eq!(mask(&error), r#"there is no field "(sensitive)""#);
     }
 }

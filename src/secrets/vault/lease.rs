@@ -11,7 +11,8 @@ use tokio::time::Instant;
 use super::client::{RETRY, VaultClient, VaultError, lease_duration};
 use crate::task::Secret;
 
-const FOR_GOOD: Duration = Duration::from_hours(24 * 365 * 100);
+/// For a secret that does not say how long it lasts. It then serves for five minutes, as in consul-template.
+const UNSTATED: Duration = Duration::from_secs(450);
 
 pub struct VaultLease {
     pub answer: Value,
@@ -22,18 +23,25 @@ pub struct VaultLease {
 }
 
 impl VaultLease {
-    /// Without a lease it lasts until the certificate or token in it expires, or else for good.
-    pub fn of(answer: &Value, token: Option<Secret>) -> Self {
-        let left = |end: i64| {
-            Duration::from_secs(
-                end.saturating_sub(Timestamp::now().as_second()).clamp(1, FOR_GOOD.as_secs() as i64)
-                    as u64,
-            )
-        };
-        let expiry = answer["data"]["expiration"].as_i64().map(left).unwrap_or_default();
-        let stated = [lease_duration(answer), lease_duration(&answer["auth"]), expiry];
-        let duration = stated.into_iter().find(|it| !it.is_zero()).unwrap_or(FOR_GOOD);
+    /// Without a lease it lasts until the certificate, token or id in it expires. `ttl` is what was asked for.
+    pub fn of(answer: &Value, ttl: Option<Duration>, token: Option<Secret>) -> Self {
+        let seconds =
+            |count: i64| Duration::from_secs(count.clamp(1, u32::MAX.into()).unsigned_abs());
+        let field = |name| answer["data"][name].as_i64().filter(|it| *it > 0);
+        let of_data = field("expiration")
+            .map(|end| end - Timestamp::now().as_second())
+            .or(field("secret_id_ttl"));
+        let leased =
+            [answer, &answer["auth"]].map(lease_duration).into_iter().find(|it| !it.is_zero());
+        let duration = leased
+            .or(of_data.map(seconds))
+            .or(ttl.map(|it| it.min(seconds(i64::MAX))))
+            .unwrap_or(UNSTATED);
         Self { answer: answer.clone(), token, duration, ends: Instant::now() + duration }
+    }
+
+    pub fn is_renewable(&self) -> bool {
+        self.answer["renewable"] == true || self.answer["auth"]["renewable"] == true
     }
 
     pub fn serves(&self, token: Option<&Secret>) -> bool {
@@ -43,7 +51,7 @@ impl VaultLease {
 
     /// Gives how long to wait before the next renewal, unless there is no point in one.
     pub async fn renew(&mut self, client: &VaultClient) -> Option<Duration> {
-        if self.answer["renewable"] != true || self.left().is_zero() {
+        if !self.is_renewable() || self.left().is_zero() {
             return None;
         }
         let body = json!({
@@ -51,10 +59,22 @@ impl VaultLease {
             "increment": self.duration.as_secs(),
         });
         let asked = Instant::now();
-        match client.send("sys/leases/renew", self.token.as_ref(), Some(body)).await {
+        let issued = self.answer["auth"]["client_token"].as_str().map(Secret::new);
+        let renewal = match &issued {
+            Some(issued) => client
+                .send("auth/token/renew-self", Some(issued), Some(body))
+                .await
+                .map(|mut it| it["auth"].take()),
+            None => client.send("sys/leases/renew", self.token.as_ref(), Some(body)).await,
+        };
+        match renewal {
             Ok(answer) => self.ends = asked + lease_duration(&answer),
             // It has been revoked.
-            Err(VaultError::Refused { status: StatusCode::BAD_REQUEST, .. }) => self.ends = asked,
+            Err(VaultError::Refused { status, .. })
+                if status == StatusCode::BAD_REQUEST || issued.is_some() =>
+            {
+                self.ends = asked
+            }
             Err(error) => tracing::warn!(%error, "cannot renew the lease of a Vault secret"),
         }
         Some(self.pause())

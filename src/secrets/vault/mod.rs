@@ -17,6 +17,7 @@ use self::lease::VaultLease;
 use crate::config::VaultConfig;
 use crate::net::NetError;
 use crate::task::Secret;
+use crate::task::spec::duration;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'\\');
 /// How many parts of a path may be taken for its mount, where Vault does not say.
@@ -67,9 +68,16 @@ impl Vault {
         let is_issued = !request.data.is_empty()
             || answer["lease_id"].as_str().is_some_and(|id| !id.is_empty());
         *slot = is_issued.then(|| {
-            let lease = VaultLease::of(&answer, token);
-            let (pause, held) = (lease.pause(), Arc::new(Mutex::new(lease)));
-            tokio::spawn(keep(Arc::downgrade(&held), pause, self.client.clone()));
+            let ttl = request
+                .data
+                .get("ttl")
+                .and_then(|it| duration::parse(it).or(it.parse().ok().map(Duration::from_secs)));
+            let lease = VaultLease::of(&answer, ttl, token);
+            let (pause, is_renewable) = (lease.pause(), lease.is_renewable());
+            let held = Arc::new(Mutex::new(lease));
+            if is_renewable {
+                tokio::spawn(keep(Arc::downgrade(&held), pause, self.client.clone()));
+            }
             held
         });
         Ok(for_templates(&answer))
