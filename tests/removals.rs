@@ -138,6 +138,21 @@ fn a_directory_without_files_and_a_misspelt_namespace_wait_for_a_person() {
 }
 
 #[test]
+fn a_catalog_that_is_pointed_at_other_data_empties_no_pool() {
+    let world = World::new();
+    world.list_web(&["a"]);
+    world.write("staging/db.json", r#"{"service": {"name": "db"}}"#);
+    world.write("copy/web.json", world.read("catalog/services.json"));
+    let daemon = serving(&world, task("lb"));
+    for (dir, status) in [("staging", 409), ("copy", 200)] {
+        world.config().file_catalog(dir).task(task("lb")).write();
+        daemon.call("POST", "/v1/reload", Value::Null).expect(200);
+        sync(&daemon, "").expect(status);
+        world.expect("lb", &["a"]);
+    }
+}
+
+#[test]
 fn what_the_token_cannot_see_after_a_restart_stays() {
     let world = World::new();
     let consul = Consul::with_acls(&world, "root");

@@ -49,6 +49,7 @@ pub struct Catalogs {
 
 struct Catalog {
     source: Source,
+    location: Option<u32>,
     outages: Arc<Outages>,
 }
 
@@ -102,7 +103,8 @@ impl Catalogs {
         for (name, config) in configs {
             let source = Source::new(config, follows)
                 .map_err(|reason| CatalogError::new(name, ReadFailure::Catalog(reason)))?;
-            by_name.insert(name.clone(), Catalog { source, outages: Outages::new(name) });
+            let (location, outages) = (Some(config.location()), Outages::new(name));
+            by_name.insert(name.clone(), Catalog { source, location, outages });
         }
         Ok(Self::of(by_name))
     }
@@ -118,7 +120,11 @@ impl Catalogs {
     }
 
     fn all_from<'a>(names: impl Iterator<Item = &'a String>, source: Source) -> Self {
-        let catalog = |name: &str| Catalog { source: source.clone(), outages: Outages::new(name) };
+        let catalog = |name: &str| Catalog {
+            source: source.clone(),
+            location: None,
+            outages: Outages::new(name),
+        };
         let by_name = names.map(|name| (name.clone(), catalog(name))).collect();
         Self::of(by_name)
     }
@@ -154,6 +160,11 @@ impl Catalogs {
         let Some(consul) = self.consul(query) else { return Ok(None) };
         let reason = consul.why_node_may_be_hidden(query, node).await;
         reason.map_err(|failure| CatalogError::new(&query.catalog, failure))
+    }
+
+    /// A short digest of where the query's catalog is. `None` for a saved one.
+    pub fn location(&self, query: &Query) -> Option<u32> {
+        self.by_name.get(&query.catalog)?.location
     }
 
     /// Whether the catalog leaves out what may not be read, without saying so.

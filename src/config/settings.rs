@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{ApiConfig, Backend};
-use crate::task::{FreezeSchedule, MachineSet, Secret, Task};
+use crate::task::{Digest, FreezeSchedule, MachineSet, Secret, Task};
 use crate::version::VersionRule;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +65,25 @@ pub enum CatalogConfig {
     Nomad(Box<NomadConfig>),
 }
 
+impl CatalogConfig {
+    /// A short digest of the settings that say which data it reads, without those that say how.
+    pub fn location(&self) -> u32 {
+        let server = |endpoint: &Endpoint| match endpoint {
+            Endpoint::Url(url) => url.clone(),
+            Endpoint::Unix(path) => path.display().to_string(),
+        };
+        let location = match self {
+            Self::Consul(it) => Digest::of(&(server(&it.endpoint), &it.namespace, &it.partition)),
+            Self::File { path } => Digest::of(&path.to_string_lossy()),
+            Self::Kubernetes(KubernetesConfig { kubeconfig, context }) => {
+                Digest::of(&(kubeconfig.as_ref().map(|it| it.to_string_lossy()), context))
+            }
+            Self::Nomad(it) => Digest::of(&(server(&it.endpoint), &it.namespace, &it.region)),
+        };
+        location.short()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubernetesConfig {
     /// `None`: `KUBECONFIG`, then `~/.kube/config`, then the pod's own service account.
@@ -72,7 +91,7 @@ pub struct KubernetesConfig {
     pub context: Option<String>,
 }
 
-/// How to reach Consul, with the values from the environment filled in.
+/// How to reach Nomad, with the values from the environment filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NomadConfig {
     pub endpoint: Endpoint,

@@ -38,6 +38,30 @@ fn a_rename_is_held_with_a_hint_and_moved_from_recreates_nothing() {
 }
 
 #[test]
+fn a_renamed_task_is_protected_from_its_first_run() {
+    let (world, mut daemon) = serving(&["a", "b"], pool_task("lb"));
+    world.list_web(&[]);
+    sync(&daemon, "lb", 409);
+    reload(&world, &daemon, &[moved("edge", "lb")]);
+    sync(&daemon, "edge", 409);
+    world.expect_device("lb", &["a", "b"]);
+
+    reload(&world, &daemon, &[pool_task("other").services(&["db"])]);
+    let condition = json!({ "services": { "names": ["web"] } });
+    let task =
+        json!({ "name": "made", "module": "./pool", "moved_from": "edge", "condition": condition });
+    daemon.call("POST", "/v1/tasks?run=now", json!({ "task": task })).expect(201);
+    world.expect_device("lb", &["a", "b"]);
+
+    assert_eq!(daemon.stop(), 0);
+    config(&world, &[moved("made", "edge")]).write();
+    world.run(&["run"]).fails().says("retain");
+    config(&world, &[moved("front", "made")]).write();
+    world.run(&["run"]).fails().says("retain");
+    world.expect_device("lb", &["a", "b"]);
+}
+
+#[test]
 fn a_renamed_task_waits_for_the_last_run_under_its_old_name() {
     let hanging = |task: crate::support::TaskText| task.with("arguments = { hangs = true }");
     let (world, daemon) = serving(&["a"], hanging(pool_task("lb")));

@@ -92,3 +92,22 @@ fn a_fresh_job_with_a_harmless_edit_may_scale_in() {
     job("job-2").succeeds();
     world.expect_device("lb", &["a"]);
 }
+
+#[test]
+fn a_fresh_job_whose_moved_from_misses_the_state_builds_nothing_twice() {
+    let (world, consul) = lab();
+    let job = |dir: &str, task| {
+        world.run(&["run", &format!("-config-file={}", write(&world, &consul, dir, task))])
+    };
+    let moved = |name, from| pool_task(name).with(&format!("moved_from = {from:?}"));
+    job("job-1", pool_task("lb")).succeeds();
+    job("job-2", moved("edge", "lb")).succeeds();
+    job("job-3", moved("front", "edge")).fails().says("the state 'lb' could be this task's");
+    assert!(!world.path("device/edge").exists());
+    job("job-4", moved("front", "lb")).succeeds();
+    world.expect_device("lb", &["a"]);
+
+    // This backend never had the old task, and its other states are not like it.
+    job("job-5", moved("data", "db").services(&["db"])).succeeds();
+    world.expect_device("db", &["d"]);
+}

@@ -106,6 +106,7 @@ fn a_lost_state_holds_even_an_empty_plan_and_denies_a_destroy() {
         recorded,
         is_signer_running,
         orphans,
+        unclaimed: &[],
     };
     let lost = assess(&plain.task, &plain.inputs, &evidence);
     let state = Some(&lost);

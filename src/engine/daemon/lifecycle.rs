@@ -38,8 +38,10 @@ impl Handle {
             return Ok((task, inspection));
         }
         let planned = task.clone();
+        let Memory { precedent, removals, .. } =
+            Memory::inherited(&task, &self.engine().await?.runner.store).await?;
         let request = self.ask(move |daemon| {
-            let (precedent, mut record) = Default::default();
+            let mut record = removals.unwrap_or_default();
             let inputs = pipeline.inputs(&precedent, &mut record, |source| daemon.outputs(source));
             daemon.run_request(planned, inputs)
         });
@@ -50,8 +52,10 @@ impl Handle {
     pub async fn create(&self, block: Value, apply: Apply) -> Result<Arc<Task>, CommandError> {
         self.detached(async move |daemon| {
             let task = daemon.decode(&block).await?;
-            daemon.engine().await?.runner.store.can_keep(&block).map_err(CommandError::Invalid)?;
-            let (task, pipeline) = daemon.ask(|daemon| daemon.reserve(task)).await??;
+            let store = daemon.engine().await?.runner.store;
+            store.can_keep(&block).map_err(CommandError::Invalid)?;
+            let memory = Memory::inherited(&task, &store).await?;
+            let (task, pipeline) = daemon.ask(|daemon| daemon.reserve(task, memory)).await??;
             let created = daemon.check_and_store(&task, &pipeline, block, apply).await;
             if created.is_err() {
                 // Its permit was dropped before this message, so the task is idle.
@@ -295,12 +299,16 @@ impl Daemon {
     }
 
     /// Takes the task's name until it has been created or refused.
-    fn reserve(&mut self, task: Task) -> Result<(Arc<Task>, Pipeline), CommandError> {
+    fn reserve(
+        &mut self,
+        task: Task,
+        memory: Memory,
+    ) -> Result<(Arc<Task>, Pipeline), CommandError> {
         let task = self.make_room(task)?;
-        Ok(self.add_unlisted(task))
+        Ok(self.add_unlisted(task, memory))
     }
 
-    pub(super) fn add_unlisted(&mut self, task: Task) -> (Arc<Task>, Pipeline) {
+    pub(super) fn add_unlisted(&mut self, task: Task, memory: Memory) -> (Arc<Task>, Pipeline) {
         let task = Arc::new(task);
         let (origin, written_enabled) = (Origin::Api, task.enabled);
         let registration = RegisteredTask {
@@ -310,7 +318,7 @@ impl Daemon {
             baseline: None,
             generation: Generation::default(),
         };
-        self.add(registration, TaskLife::Creating, Memory::default());
+        self.add(registration, TaskLife::Creating, memory);
         if !task.depends_on.is_empty() {
             self.relink();
         }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::engine::pipeline::Precedent;
 use crate::engine::registry::RegisteredTask;
-use crate::store::{Store, StoreError, StoredApply, TaskRecord};
-use crate::task::{Digest, Hold, Outputs, RemovalRecord, Run, TaskName};
+use crate::store::{Store, StoreError, TaskRecord};
+use crate::task::{Digest, Hold, Outputs, RemovalRecord, Run, Task, TaskName};
 
 /// CTS judges a task's status by this many runs.
 pub const RECENT_RUNS: usize = 5;
@@ -40,37 +40,42 @@ impl Memory {
         for RegisteredTask { task, baseline, .. } in tasks {
             let runs = histories.remove(task.name.as_str()).unwrap_or_default();
             let record = store.record(&task.name).await?;
-            let last_apply = store.last_apply(&task.name, &record.revisions).await?;
-            let removals = store.removals(&task.name).await?;
-            let memory = Self { removals, ..Self::new(runs, record, *baseline, last_apply) };
-            memories.insert(task.name.clone(), memory);
+            memories
+                .insert(task.name.clone(), Self::read(task, runs, record, *baseline, store).await?);
         }
         Ok(memories)
     }
 
-    pub async fn of(name: &TaskName, store: &Store) -> Result<Self, StoreError> {
-        let (mut runs, record, baseline, removals) = tokio::try_join!(
-            store.runs(name),
-            store.record(name),
-            store.baseline(name),
-            store.removals(name)
-        )?;
-        let last_apply = store.last_apply(name, &record.revisions).await?;
+    pub async fn of(task: &Task, store: &Store) -> Result<Self, StoreError> {
+        let name = &task.name;
+        let (mut runs, record, baseline) =
+            tokio::try_join!(store.runs(name), store.record(name), store.baseline(name))?;
         runs.truncate(RECENT_RUNS);
-        Ok(Self { removals, ..Self::new(runs, record, baseline, last_apply) })
+        Self::read(task, runs, record, baseline, store).await
     }
 
-    fn new(
+    /// For a task that is being created: only what protects the instances of the one that it renames.
+    pub async fn inherited(task: &Task, store: &Store) -> Result<Self, StoreError> {
+        if task.moved_from.is_none() {
+            return Ok(Self::default());
+        }
+        let Self { precedent, removals, .. } = Self::of(task, store).await?;
+        Ok(Self { precedent, removals, ..Self::default() })
+    }
+
+    async fn read(
+        task: &Task,
         runs: Vec<Run>,
         record: TaskRecord,
         baseline: Option<Digest>,
-        last_apply: StoredApply,
-    ) -> Self {
-        let precedent = Arc::new(Precedent::stored(last_apply, &record));
+        store: &Store,
+    ) -> Result<Self, StoreError> {
+        let (precedent, removals) =
+            Precedent::read(store, &task.name, task.moved_from.as_ref(), &record).await?;
         let TaskRecord { hold, applied, revisions, .. } = record;
         let (hold, applied_at) =
             (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));
-        Self {
+        Ok(Self {
             runs,
             hold,
             outputs: applied.and_then(|it| it.outputs),
@@ -78,7 +83,7 @@ impl Memory {
             is_unfinished: revisions.is_unfinished(),
             baseline,
             precedent,
-            removals: None,
-        }
+            removals,
+        })
     }
 }

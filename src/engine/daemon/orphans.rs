@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::commands::{confirm, succeeded};
+use super::memory::Memory;
 use super::permit::RunPermit;
 use super::{CommandError, Daemon, Handle, Inspection, TaskStatus};
 use crate::driver::Intent;
@@ -78,7 +79,9 @@ impl Handle {
     ) -> Result<(), CommandError> {
         let name = task.name.clone();
         let reserve = |daemon: &mut Daemon| match daemon.listed_orphan(&task.name) {
-            Some(_) if !daemon.tasks.contains_key(&task.name) => Ok(daemon.add_unlisted(task)),
+            Some(_) if !daemon.tasks.contains_key(&task.name) => {
+                Ok(daemon.add_unlisted(task, Memory::default()))
+            }
             _ => {
                 Err(CommandError::Conflict(format!("task '{}' is changing; try again", task.name)))
             }

@@ -49,7 +49,7 @@ impl Daemon {
             || timer.is_some()
             || retention.is_some()
             || stored.as_ref().and_then(RemovalRecord::gone_since) != record.gone_since()
-            || stored.as_ref().is_some_and(|stored| record.has_gone_back(stored));
+            || stored.as_ref().is_some_and(|stored| record.has_diverged(stored));
         match (&findings.retention, &*retention) {
             (now, before) if now == before || !live.task.enabled => {}
             (Some(now), _) => log_retention(name, now),

@@ -17,11 +17,11 @@ use super::registry::OfferedKeys;
 use crate::builtin;
 use crate::catalog::{CatalogError, Catalogs, Observation, Watch};
 use crate::config::DriverConfig;
-use crate::store::{Store, StoreError};
+use crate::store::Store;
 use crate::task::{
-    Answer, AppliedEntries, Freeze, Guard, Inputs, Outputs, Query, RemovalPolicy, RemovalRecord,
-    RemovalStage, Retention, Role, Skipped, Snapshot, Stale, StringMap, Task, TaskName, Variable,
-    WaitingChanges, Watches,
+    Answer, AppliedEntries, Digest, Freeze, Guard, Inputs, Outputs, Query, RemovalPolicy,
+    RemovalRecord, RemovalStage, Retention, Role, Skipped, Snapshot, Stale, StringMap, Task,
+    TaskName, Variable, WaitingChanges, Watches,
 };
 
 const VET_AGAIN: Duration = Duration::from_secs(2);
@@ -29,12 +29,15 @@ const VET_AGAIN: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Pipeline {
     task_name: TaskName,
+    moved_from: Option<TaskName>,
     subscriptions: Vec<Subscription>,
     /// The tasks whose outputs it takes.
     sources: Vec<TaskName>,
     policy: RemovalPolicy,
     guard: Guard,
     watches: Arc<Watches>,
+    /// A short digest of where its catalogs are.
+    locations: Option<u32>,
     catalogs: Catalogs,
     vetting: Arc<Vetting>,
     freeze: Option<Arc<Freeze>>,
@@ -117,8 +120,13 @@ impl Pipeline {
                 seen: Observation::default(),
             })
         });
+        let feeds = task.inputs.iter().flat_map(|input| &input.feeds);
+        let locations: Option<BTreeSet<_>> =
+            feeds.map(|feed| catalogs.location(&feed.query)).collect();
         Self {
             task_name: task.name.clone(),
+            moved_from: task.moved_from.clone(),
+            locations: locations.map(|it| Digest::of(&it).short()),
             subscriptions: subscriptions.collect(),
             sources: task.output_sources().to_vec(),
             policy: task.removal,
@@ -164,6 +172,7 @@ impl Pipeline {
             policy: self.policy,
             guard: self.guard,
             watches: &self.watches,
+            locations: self.locations,
             applied: precedent.entries(&inputs),
             hidden: hidden.as_ref().map(|(entries, _)| &**entries),
             ignores_edits: limit.is_some(),
@@ -253,11 +262,9 @@ impl Pipeline {
     ) -> Result<(Inputs, RemovalRecord), String> {
         let name = &self.task_name;
         let stored = async {
-            let record = store.record(name).await?;
-            let last = store.last_apply(name, &record.revisions).await?;
-            Ok((Arc::new(Precedent::stored(last, &record)), store.removals(name).await?))
+            Precedent::read(store, name, self.moved_from.as_ref(), &store.record(name).await?).await
         };
-        let (precedent, record) = stored.await.map_err(|error: StoreError| error.to_string())?;
+        let (precedent, record) = stored.await.map_err(|error| error.to_string())?;
         self.expect(&precedent);
         self.vet().await;
         let mut record = record.unwrap_or_default();

@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::store::{StoredApply, TaskRecord};
-use crate::task::{AppliedEntries, Inputs, LastApply, PoolComparison, Task, Watches};
+use crate::store::{Store, StoreError, StoredApply, TaskRecord};
+use crate::task::{
+    AppliedEntries, Inputs, LastApply, PoolComparison, RemovalRecord, Task, TaskName, Watches,
+};
 
 #[derive(Default)]
 pub struct Precedent {
@@ -15,10 +17,23 @@ pub struct Precedent {
 }
 
 impl Precedent {
-    pub fn stored(apply: StoredApply, record: &TaskRecord) -> Self {
+    /// What the store has of the last apply of the task with this `record`, and of its removals.
+    /// Until its first run, a renamed task has both under its old name.
+    pub async fn read(
+        store: &Store,
+        name: &TaskName,
+        moved_from: Option<&TaskName>,
+        record: &TaskRecord,
+    ) -> Result<(Arc<Self>, Option<RemovalRecord>), StoreError> {
+        let (name, record) = match moved_from.filter(|_| record.revisions.newest().is_none()) {
+            Some(old) => (old, &store.record(old).await?),
+            None => (name, record),
+        };
+        let (apply, removals) =
+            tokio::try_join!(store.last_apply(name, &record.revisions), store.removals(name))?;
         let watches = record.definition.as_ref().map(|it| it.signature.watches.clone());
         let stored = (!apply.is_empty()).then_some((apply, watches));
-        Self { stored, ..Self::default() }
+        Ok((Arc::new(Self { stored, ..Self::default() }), removals))
     }
 
     pub fn applied(task: &Task, inputs: Inputs) -> Self {

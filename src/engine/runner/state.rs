@@ -121,6 +121,10 @@ impl Runner {
         };
         // A review beside the daemon, from a checkout of its own, is no rival.
         let would_apply = self.is_daemon || access != StateAccess::Visit;
+        let unclaimed = match (&task.moved_from, &found, &expected) {
+            (Some(_), None, None) => Box::pin(self.unclaimed_states(&run.job)).await,
+            _ => Vec::new(),
+        };
         let evidence = StateEvidence {
             found: found.as_ref(),
             expected: expected.as_ref(),
@@ -129,9 +133,13 @@ impl Runner {
             recorded: run.before.definition.as_ref(),
             is_signer_running: would_apply && signer.is_some_and(is_running),
             orphans: &self.orphans,
+            unclaimed: &unclaimed,
         };
         let assessment = assess(&run.request.task, &run.request.inputs, &evidence);
-        if let (Some(old), None, None) = (&task.moved_from, &found, &expected) {
+        if let (Some(old), None, None) = (&task.moved_from, &found, &expected)
+            && assessment.fault.is_none()
+            && task.generated.is_none()
+        {
             tracing::warn!(
                 task_name = %task.name, moved_from = %old,
                 "`moved_from` names no state, so all is built anew; it must be the task's first name"

@@ -1,5 +1,5 @@
-//! Looks at states that no record leads to, for the machines of a set or the children of a task
-//! whose store was lost.
+//! Looks at states that no record leads to, for a renamed task, the machines of a set or the
+//! children of a task whose store was lost.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::{RunError, RunRequest, Runner};
 use crate::driver::{Job, State, StateAccess};
 use crate::engine::registry::SurveyedParent;
 use crate::secrets::mask;
-use crate::task::{Generated, Inputs, Outputs, Task, as_slice};
+use crate::task::{Generated, Inputs, Outputs, StateSummary, Task, TaskName, as_slice};
 
 impl Runner {
     /// Finds the parent's children that have a state, and are not `offered`. Their services went while
@@ -45,11 +45,7 @@ impl Runner {
             for name in self.driver.state_names(&job, parent.state_name().as_str()).await? {
                 let is_other = !known.contains(&name) && as_slice(&name).is_none();
                 let Some(name) = name.parse().ok().filter(|_| is_other) else { continue };
-                let mut task = Task::clone(&job.task);
-                task.take_state_of(&name);
-                task.working_dir.set_file_name(name.as_str());
-                let job = Job { task: Arc::new(task), ..job.clone() };
-                let state = self.driver.read_state(&job, StateAccess::Visit).await?;
+                let state = self.state_named(&job, &name).await?;
                 let has_resources =
                     state.as_ref().is_some_and(|it| it.summary.may_have_resources());
                 found.has_own_state |= has_resources && name == *parent.state_name();
@@ -67,6 +63,48 @@ impl Runner {
             tracing::warn!(task_name = %parent.name, error, "cannot look for children that the store does not know");
             SurveyedParent::default()
         })
+    }
+
+    /// The states beside the job's that belong to no task that is configured or on record.
+    pub(super) async fn unclaimed_states(&self, job: &Job) -> Vec<(TaskName, StateSummary)> {
+        let is_configured = |name: &str| {
+            self.config.tasks.iter().any(|task| {
+                name.strip_prefix(task.state_name().as_str()).is_some_and(|rest| {
+                    rest.is_empty() || task.for_each.is_some() && rest.starts_with('-')
+                })
+            })
+        };
+        let survey = async {
+            let mut found = Vec::new();
+            if job.root.signature.is_none() {
+                return Ok(found);
+            }
+            let definitions = self.store.definitions().await?;
+            let recorded =
+                BTreeSet::from_iter(definitions.values().map(|it| it.state_name.as_str()));
+            let mut names = self.driver.state_names(job, "").await?;
+            names.retain(|it| {
+                !recorded.contains(&**it) && !is_configured(it) && as_slice(it).is_none()
+            });
+            for name in names.iter().filter_map(|name| name.parse().ok()) {
+                let state = self.state_named(job, &name).await?;
+                found.extend(state.map(|it| (name, it.summary)));
+            }
+            Ok(found)
+        };
+        survey.await.unwrap_or_else(|error: RunError| {
+            let error = mask(&error.to_string()).into_owned();
+            tracing::warn!(task_name = %job.task.name, error, "cannot look for the state that `moved_from` means");
+            Vec::new()
+        })
+    }
+
+    async fn state_named(&self, job: &Job, name: &TaskName) -> Result<Option<State>, RunError> {
+        let mut task = Task::clone(&job.task);
+        task.take_state_of(name);
+        task.working_dir.set_file_name(name.as_str());
+        let job = Job { task: Arc::new(task), ..job.clone() };
+        Ok(self.driver.read_state(&job, StateAccess::Visit).await?)
     }
 
     /// The names that start with `prefix` of the states that are kept where the request's would be.

@@ -1,10 +1,10 @@
-//! Tells when a catalog has lost its data, or has been put back to an earlier time.
+//! Tells when a catalog has lost its data, has been put back to an earlier time, or is another one.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::missing::source;
+use super::missing::{Loss, Whereabouts, source};
 use super::{RemovalRecord, RemovalStage};
 use crate::task::{Digest, Inputs};
 
@@ -62,5 +62,28 @@ impl RemovalStage<'_> {
         record.breaks.extend(broken.map(|source| (source, self.now)));
         record.seen_breaks = Some(all.iter().map(|it| it.broke_at).collect());
         (record.positions, record.queries) = (positions, queries);
+    }
+
+    /// A new address is mostly another way to the same data, as in a cluster whose members each ask
+    /// their own agent. It is another catalog if the task finds nothing there of what it applied.
+    pub(super) fn follow_locations(
+        &self,
+        inputs: &Inputs,
+        losses: &[Loss],
+        record: &mut RemovalRecord,
+    ) {
+        let Some(now) = self.locations.filter(|_| self.policy.protect) else { return };
+        if record.locations.replace(now).is_none_or(|before| before == now) {
+            return;
+        }
+        for answer in inputs.answers.iter().filter(|it| it.snapshot.data().is_empty()) {
+            let source = source(answer.variable, &answer.key_suffix);
+            let lost = losses.iter().filter(|it| it.source == source).flat_map(|it| &it.entries);
+            let mut lost = lost.peekable();
+            if lost.peek().is_some() && lost.all(|it| it.whereabouts == Whereabouts::Gone) {
+                record.breaks.insert(source.to_string(), self.now);
+                record.last_break = Some(self.now);
+            }
+        }
     }
 }

@@ -51,6 +51,8 @@ pub struct RemovalStage<'a> {
     pub policy: RemovalPolicy,
     pub guard: Guard,
     pub watches: &'a Watches,
+    /// A short digest of where the task's catalogs are. `None` for saved answers.
+    pub locations: Option<u32>,
     pub applied: &'a AppliedEntries,
     pub hidden: Option<&'a HiddenEntries>,
     /// Whether a freeze keeps the entries that only an edit of the query would drop.
@@ -132,6 +134,7 @@ impl RemovalStage<'_> {
         self.follow_history(&inputs, record);
         let next_return = self.delay_returns(&mut inputs, record);
         let mut losses = self.applied.losses(&inputs, self.watches);
+        self.follow_locations(&inputs, &losses, record);
         losses.iter_mut().for_each(|loss| loss.is_by_edit &= !has_another_cause(loss, record));
         let unrecorded = self.applied.lost_unrecorded(&inputs);
         record.note_absences(&losses, &unrecorded, self.now);

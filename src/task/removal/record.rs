@@ -32,6 +32,9 @@ pub struct RemovalRecord {
     pub(super) positions: BTreeMap<String, u64>,
     /// A short digest of the queries that `positions` are of.
     pub(super) queries: u32,
+    /// A short digest of where the task's catalogs last were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) locations: Option<u32>,
     /// The latest break of each answer's reader. It is `None` until these readers have answered.
     #[serde(skip)]
     pub(super) seen_breaks: Option<Vec<Option<Timestamp>>>,
@@ -125,10 +128,11 @@ impl RemovalRecord {
         Some(Self { seen_breaks: None, ..self.clone() }).filter(|it| *it != Self::default())
     }
 
-    /// Whether a catalog has gone back since `earlier`. That must be stored at once, or a restart
-    /// would take it for a new break.
-    pub fn has_gone_back(&self, earlier: &Self) -> bool {
-        self.positions.iter().any(|(source, now)| earlier.positions.get(source) > Some(now))
+    /// Whether a catalog has gone back or moved since `earlier`. That must be stored at once, or a
+    /// restart would take it for a new break.
+    pub fn has_diverged(&self, earlier: &Self) -> bool {
+        self.locations != earlier.locations
+            || self.positions.iter().any(|(source, now)| earlier.positions.get(source) > Some(now))
     }
 
     /// `unrecorded` are missing too. They keep the absences that they have, and get no new ones.

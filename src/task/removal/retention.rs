@@ -89,7 +89,7 @@ impl Grounds {
             Self::Hidden(why) => format!("part of {names} may only be hidden ({why})"),
             Self::Broken => {
                 format!(
-                    "the catalog has lost its data or gone back in time, and lacks entries of {names}"
+                    "the catalog has lost its data, has gone back in time or is another one, and lacks entries of {names}"
                 )
             }
             Self::Failing => format!("every instance of {names} fails its checks"),

@@ -10,6 +10,7 @@ struct Bench {
     policy: RemovalPolicy,
     guard: Guard,
     watches: Watches,
+    locations: Option<u32>,
     catalog: BTreeMap<String, Health>,
     continuity: Continuity,
     applied: AppliedEntries,
@@ -38,8 +39,19 @@ impl Bench {
         let (guard, catalog, applied, record, inputs) = Default::default();
         let (watches, now) = (watches(&["a", "b"]), Timestamp::UNIX_EPOCH);
         let continuity = Continuity { position: 100, broke_at: None };
-        let mut bench =
-            Self { policy, guard, watches, catalog, continuity, applied, record, now, inputs };
+        let locations = Some(0);
+        let mut bench = Self {
+            policy,
+            guard,
+            watches,
+            locations,
+            catalog,
+            continuity,
+            applied,
+            record,
+            now,
+            inputs,
+        };
         bench.set(all, Some(Passing));
         bench
     }
@@ -60,6 +72,7 @@ impl Bench {
             policy,
             guard,
             watches,
+            locations: self.locations,
             applied,
             hidden: None,
             ignores_edits: false,
@@ -364,4 +377,23 @@ fn nothing_is_invented_or_kept_without_a_reason_and_a_quiet_catalog_is_reached()
         }
         assert_eq!(given(&bench), passing(&bench), "seed {seed}");
     }
+}
+
+#[test]
+fn a_catalog_at_another_address_is_another_only_if_it_has_nothing_of_the_task() {
+    let mut bench = Bench::serving("a1 a2 b1", RemovalPolicy::DEFAULT);
+    bench.restart();
+    bench.locations = Some(1);
+    assert_eq!(bench.set("a2", None), "a1 b1");
+
+    bench.restart();
+    bench.locations = Some(2);
+    assert_eq!(bench.set("a1 b1", None), "a1 b1");
+    bench.restart();
+    assert_eq!(bench.wait(86_400), "a1 b1");
+
+    bench.locations = Some(1);
+    assert_eq!(bench.set("a1 b1", Some(Passing)), "a1 b1");
+    assert_eq!(bench.set("a1", None), "b1");
+    assert_eq!(bench.set("b1", None), "");
 }

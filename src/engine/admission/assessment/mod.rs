@@ -25,6 +25,8 @@ pub struct StateEvidence<'a> {
     /// Whether the daemon that signed the state is running on this machine.
     pub is_signer_running: bool,
     pub orphans: &'a [Orphan],
+    /// If its `moved_from` names no state: those in its backend that no known task has.
+    pub unclaimed: &'a [(TaskName, StateSummary)],
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,7 +68,8 @@ pub fn assess(task: &Task, inputs: &Inputs, evidence: &StateEvidence) -> Assessm
     let fault = mismatch(&task.name, evidence)
         .or_else(|| running_rival(&task.name, evidence))
         .or_else(|| forgotten_slices(evidence))
-        .or_else(|| renamed(task, inputs, evidence));
+        .or_else(|| renamed(task, inputs, evidence))
+        .or_else(|| misnamed(task, inputs, evidence));
     let found = evidence.found.filter(|found| fault.is_none() && found.may_have_resources());
     let suspicion = found
         .zip(evidence.signature)
@@ -195,6 +198,32 @@ fn renamed(task: &Task, inputs: &Inputs, evidence: &StateEvidence) -> Option<Sta
             "{if_renamed}; or destroy the old \
              resources with `tfsync task delete -destroy {old}`; or approve to have both"
         ),
+        can_restore: false,
+        is_new_task: true,
+    })
+}
+
+/// Without the store, only the other states can show that `moved_from` has the wrong name. A new
+/// deployment of the same configuration has none of them, and goes on.
+fn misnamed(task: &Task, inputs: &Inputs, evidence: &StateEvidence) -> Option<StateFault> {
+    let (own, written) = (evidence.signature?, task.moved_from.as_ref()?);
+    let is_like_it = |theirs: &Signature| {
+        theirs.generated.as_ref().map(|it| (&it.by, &*it.key)) == key_of(task)
+            && own.module.resembles(&theirs.module)
+            && own.watches.overlaps(&theirs.watches, inputs)
+    };
+    let states = evidence.unclaimed.iter().filter(|(_, state)| state.may_have_resources());
+    let signed = states.clone().find(|(_, it)| it.signature.as_ref().is_some_and(is_like_it));
+    let mut unsigned = states.filter(|(_, it)| it.signature.is_none() && task.generated.is_none());
+    let (other, _) = signed.or_else(|| unsigned.next())?;
+    Some(StateFault {
+        finding: format!(
+            "no state has the name '{written}' that `moved_from` gives, while the state '{other}' \
+             could be this task's, so an apply could create everything again"
+        ),
+        ways_out: "give `moved_from` the first name that the task ever had; or, to build it anew, \
+                   take `moved_from` out or approve"
+            .to_owned(),
         can_restore: false,
         is_new_task: true,
     })

@@ -60,7 +60,16 @@ impl Actor {
     fn knows_nothing(&self) -> StateEvidence<'_> {
         let (found, expected, has_copy, recorded, is_signer_running, orphans) = Default::default();
         let signature = Some(&self.signature);
-        StateEvidence { found, expected, has_copy, signature, recorded, is_signer_running, orphans }
+        StateEvidence {
+            found,
+            expected,
+            has_copy,
+            signature,
+            recorded,
+            is_signer_running,
+            orphans,
+            unclaimed: &[],
+        }
     }
 
     fn verdict(&self, evidence: StateEvidence) -> String {
