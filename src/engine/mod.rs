@@ -56,6 +56,7 @@ pub struct Stop {
 impl Engine {
     fn pipeline(&self, task: &Task) -> Pipeline {
         Pipeline::open(task, &self.catalogs, &self.config.driver)
+            .with_predecessor(self.runner.predecessor(task))
     }
 }
 

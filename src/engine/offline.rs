@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use super::Engine;
 use super::batch::{Attempt, failed};
 use super::pipeline::Pipeline;
-use super::registry::Offers;
+use super::registry::{Offers, Orphan, predecessor};
 use super::runner::RunRequest;
 use crate::catalog::{CatalogError, Catalogs, Saved};
 use crate::config::Config;
@@ -78,12 +78,14 @@ pub async fn render(
     config: &Config,
     engine: Option<&Engine>,
     tasks: &[Arc<Task>],
+    orphans: &[Orphan],
     out: &Path,
 ) -> Vec<Attempt<()>> {
     let slots = Semaphore::new(config.max_parallel_tasks);
     let one = async |task: &Arc<Task>| {
         let (name, dir) = (&task.name, out.join(task.name.as_str()));
-        let pipeline = Pipeline::open(task, catalogs, &config.driver);
+        let pipeline = Pipeline::open(task, catalogs, &config.driver)
+            .with_predecessor(predecessor(task, orphans));
         pipeline.refresh().await.map_err(|error| failed(name, &error))?;
         let inputs = pipeline.inputs_from_store(store, async |_| Ok(None)).await;
         let (inputs, _) = inputs.map_err(|error| failed(name, &error))?;

@@ -56,8 +56,11 @@ fn a_renamed_task_is_protected_from_its_first_run() {
     assert_eq!(daemon.stop(), 0);
     config(&world, &[moved("made", "edge")]).write();
     world.run(&["run"]).fails().says("retain");
-    config(&world, &[moved("front", "made")]).write();
-    world.run(&["run"]).fails().says("retain");
+    // By its last name, by its first name, and back to its first name.
+    for task in [moved("front", "made"), moved("last", "lb"), pool_task("lb")] {
+        config(&world, &[task]).write();
+        world.run(&["run"]).fails().says("retain");
+    }
     world.expect_device("lb", &["a", "b"]);
 }
 

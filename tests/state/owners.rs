@@ -111,3 +111,19 @@ fn a_fresh_job_whose_moved_from_misses_the_state_builds_nothing_twice() {
     job("job-5", moved("data", "db").services(&["db"])).succeeds();
     world.expect_device("db", &["d"]);
 }
+
+#[test]
+fn a_wrong_moved_from_is_held_for_a_state_that_is_all_in_later_slices() {
+    let (world, consul) = lab();
+    let job = |dir: &str, task: TaskText| {
+        let file = write(&world, &consul, dir, task.with("slice_size = 1"));
+        world.run(&["run", &format!("-config-file={file}")])
+    };
+    job("first", pool_task("lb")).succeeds();
+    consul.register_with("web", "b", json!({ "Service": { "Port": 81 } }));
+    job("first", pool_task("lb")).succeeds();
+    consul.deregister("a");
+    job("first", pool_task("lb")).succeeds();
+    let front = pool_task("front").with(r#"moved_from = "edge""#);
+    job("fresh", front).fails().says("the state 'lb-slice-1' could be this task's");
+}

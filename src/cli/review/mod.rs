@@ -86,7 +86,7 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
     let loaded = setup::configure(&args.config, &MultiProgress::new())?;
     let (store, registry) = setup::visit(&loaded, snapshot.catalog_snapshot.is_some()).await?;
     let catalogs = setup::catalogs_to_review(&loaded, snapshot.catalog_snapshot.as_deref())?;
-    let Selection { mut tasks, disabled, unfit, .. } =
+    let Selection { mut tasks, disabled, unfit, orphans } =
         Selection::of(&args.tasks, registry, &loaded, &store, &catalogs, None).await?;
     if !args.tasks.is_empty() {
         tasks.extend(disabled.into_iter().filter(|task| task.for_each.is_none()));
@@ -100,7 +100,8 @@ pub async fn render(Render { batch: args, snapshot, out }: &Render) -> Result<Co
         );
     }
     let mut results =
-        offline::render(&catalogs, &store, &loaded.config, engine.as_ref(), &tasks, out).await;
+        offline::render(&catalogs, &store, &loaded.config, engine.as_ref(), &tasks, &orphans, out)
+            .await;
     unfit.add_to(&mut tasks, &mut results);
     for (task, _) in tasks.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
         say(&out.join(task.name.as_str()).to_string_lossy());

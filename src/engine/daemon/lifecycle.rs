@@ -39,7 +39,7 @@ impl Handle {
         }
         let planned = task.clone();
         let Memory { precedent, removals, .. } =
-            Memory::inherited(&task, &self.engine().await?.runner.store).await?;
+            Memory::inherited(&task, &self.engine().await?.runner).await?;
         let request = self.ask(move |daemon| {
             let mut record = removals.unwrap_or_default();
             let inputs = pipeline.inputs(&precedent, &mut record, |source| daemon.outputs(source));
@@ -52,9 +52,9 @@ impl Handle {
     pub async fn create(&self, block: Value, apply: Apply) -> Result<Arc<Task>, CommandError> {
         self.detached(async move |daemon| {
             let task = daemon.decode(&block).await?;
-            let store = daemon.engine().await?.runner.store;
-            store.can_keep(&block).map_err(CommandError::Invalid)?;
-            let memory = Memory::inherited(&task, &store).await?;
+            let runner = daemon.engine().await?.runner;
+            runner.store.can_keep(&block).map_err(CommandError::Invalid)?;
+            let memory = Memory::inherited(&task, &runner).await?;
             let (task, pipeline) = daemon.ask(|daemon| daemon.reserve(task, memory)).await??;
             let created = daemon.check_and_store(&task, &pipeline, block, apply).await;
             if created.is_err() {

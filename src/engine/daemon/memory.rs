@@ -7,7 +7,8 @@ use jiff::Timestamp;
 
 use crate::engine::pipeline::Precedent;
 use crate::engine::registry::RegisteredTask;
-use crate::store::{Store, StoreError, TaskRecord};
+use crate::engine::runner::Runner;
+use crate::store::{StoreError, TaskRecord};
 use crate::task::{Digest, Hold, Outputs, RemovalRecord, Run, Task, TaskName};
 
 /// CTS judges a task's status by this many runs.
@@ -30,9 +31,9 @@ impl Memory {
     /// Gives nothing in a cluster, where a member reads a task's record when it becomes the owner.
     pub async fn of_each(
         tasks: Vec<&RegisteredTask>,
-        store: &Store,
+        runner: &Runner,
     ) -> Result<BTreeMap<TaskName, Self>, StoreError> {
-        let mut memories = BTreeMap::new();
+        let (store, mut memories) = (&runner.store, BTreeMap::new());
         if store.is_shared() || tasks.is_empty() {
             return Ok(memories);
         }
@@ -40,26 +41,28 @@ impl Memory {
         for RegisteredTask { task, baseline, .. } in tasks {
             let runs = histories.remove(task.name.as_str()).unwrap_or_default();
             let record = store.record(&task.name).await?;
-            memories
-                .insert(task.name.clone(), Self::read(task, runs, record, *baseline, store).await?);
+            memories.insert(
+                task.name.clone(),
+                Self::read(task, runs, record, *baseline, runner).await?,
+            );
         }
         Ok(memories)
     }
 
-    pub async fn of(task: &Task, store: &Store) -> Result<Self, StoreError> {
-        let name = &task.name;
+    pub async fn of(task: &Task, runner: &Runner) -> Result<Self, StoreError> {
+        let (store, name) = (&runner.store, &task.name);
         let (mut runs, record, baseline) =
             tokio::try_join!(store.runs(name), store.record(name), store.baseline(name))?;
         runs.truncate(RECENT_RUNS);
-        Self::read(task, runs, record, baseline, store).await
+        Self::read(task, runs, record, baseline, runner).await
     }
 
-    /// For a task that is being created: only what protects the instances of the one that it renames.
-    pub async fn inherited(task: &Task, store: &Store) -> Result<Self, StoreError> {
-        if task.moved_from.is_none() {
+    /// For a task that is being created: only what protects the instances of its predecessor.
+    pub async fn inherited(task: &Task, runner: &Runner) -> Result<Self, StoreError> {
+        if runner.predecessor(task).is_none() {
             return Ok(Self::default());
         }
-        let Self { precedent, removals, .. } = Self::of(task, store).await?;
+        let Self { precedent, removals, .. } = Self::of(task, runner).await?;
         Ok(Self { precedent, removals, ..Self::default() })
     }
 
@@ -68,10 +71,10 @@ impl Memory {
         runs: Vec<Run>,
         record: TaskRecord,
         baseline: Option<Digest>,
-        store: &Store,
+        runner: &Runner,
     ) -> Result<Self, StoreError> {
         let (precedent, removals) =
-            Precedent::read(store, &task.name, task.moved_from.as_ref(), &record).await?;
+            Precedent::read(&runner.store, &task.name, runner.predecessor(task), &record).await?;
         let TaskRecord { hold, applied, revisions, .. } = record;
         let (hold, applied_at) =
             (hold.filter(|hold| !hold.rejected), applied.as_ref().map(|it| it.time));

@@ -78,7 +78,7 @@ pub struct Daemon {
 impl Daemon {
     /// Starts to watch the catalogs, and runs each task as soon as its inputs are known.
     pub async fn new(engine: Engine, tasks: Vec<RegisteredTask>) -> Result<Self, StoreError> {
-        let memories = Memory::of_each(Vec::from_iter(&tasks), &engine.runner.store).await?;
+        let memories = Memory::of_each(Vec::from_iter(&tasks), &engine.runner).await?;
         let slots = engine.config.max_parallel_tasks;
         let (handle, inbox) = Handle::new(engine.config.clone());
         let mut daemon = Self {

@@ -79,7 +79,7 @@ impl Handle {
                 // Whoever creates a task reads its catalog, and hears of a failure.
                 live.filter(|live| live.life == TaskLife::Active).map(|live| live.pipeline.clone())
             });
-            let memory = Memory::of(task, &runner.store).await?;
+            let memory = Memory::of(task, &runner).await?;
             if let Some(pipeline) = pipeline.await? {
                 pipeline.expect(&memory.precedent);
                 pipeline.refresh().await?;

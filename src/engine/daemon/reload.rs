@@ -82,7 +82,7 @@ impl Handle {
             engine.runner.newer_commits(Vec::from_iter(tasks.cloned()), &engine.stop.drain).await;
         let memories = Memory::of_each(
             wanted.iter().filter(|it| !known.contains(&it.task.name)).collect(),
-            store,
+            &engine.runner,
         )
         .await?;
         let runner = engine.runner.clone();

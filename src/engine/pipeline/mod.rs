@@ -29,7 +29,7 @@ const VET_AGAIN: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Pipeline {
     task_name: TaskName,
-    moved_from: Option<TaskName>,
+    predecessor: Option<TaskName>,
     subscriptions: Vec<Subscription>,
     /// The tasks whose outputs it takes.
     sources: Vec<TaskName>,
@@ -125,7 +125,7 @@ impl Pipeline {
             feeds.map(|feed| catalogs.location(&feed.query)).collect();
         Self {
             task_name: task.name.clone(),
-            moved_from: task.moved_from.clone(),
+            predecessor: None,
             locations: locations.map(|it| Digest::of(&it).short()),
             subscriptions: subscriptions.collect(),
             sources: task.output_sources().to_vec(),
@@ -136,6 +136,11 @@ impl Pipeline {
             vetting: Arc::default(),
             freeze: None,
         }
+    }
+
+    /// For a task whose last apply the store may have under another name.
+    pub fn with_predecessor(self, name: Option<&TaskName>) -> Self {
+        Self { predecessor: name.cloned(), ..self }
     }
 
     /// Takes the place of a task's `earlier` pipeline.
@@ -262,7 +267,8 @@ impl Pipeline {
     ) -> Result<(Inputs, RemovalRecord), String> {
         let name = &self.task_name;
         let stored = async {
-            Precedent::read(store, name, self.moved_from.as_ref(), &store.record(name).await?).await
+            Precedent::read(store, name, self.predecessor.as_ref(), &store.record(name).await?)
+                .await
         };
         let (precedent, record) = stored.await.map_err(|error| error.to_string())?;
         self.expect(&precedent);

@@ -18,14 +18,14 @@ pub struct Precedent {
 
 impl Precedent {
     /// What the store has of the last apply of the task with this `record`, and of its removals.
-    /// Until its first run, a renamed task has both under its old name.
+    /// Until its first run, a renamed task has both under the name of its `predecessor`.
     pub async fn read(
         store: &Store,
         name: &TaskName,
-        moved_from: Option<&TaskName>,
+        predecessor: Option<&TaskName>,
         record: &TaskRecord,
     ) -> Result<(Arc<Self>, Option<RemovalRecord>), StoreError> {
-        let (name, record) = match moved_from.filter(|_| record.revisions.newest().is_none()) {
+        let (name, record) = match predecessor.filter(|_| record.revisions.newest().is_none()) {
             Some(old) => (old, &store.record(old).await?),
             None => (name, record),
         };

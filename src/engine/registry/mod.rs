@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use self::children::{Generation, OfferedKeys, Offers, SurveyedParent};
 pub use self::diff::{Change, Diff, diff};
-pub use self::orphans::Orphan;
+pub use self::orphans::{Orphan, predecessor};
 use self::resolve::{Edits, Outdated, Resolution, resolve};
 pub use self::resolve::{Occupancy, inherit_state};
 use super::scheduler::Begin;

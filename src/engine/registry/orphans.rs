@@ -96,6 +96,11 @@ impl Orphan {
     }
 }
 
+/// The removed task whose state this one has, as after a rename.
+pub fn predecessor<'a>(task: &Task, orphans: &'a [Orphan]) -> Option<&'a TaskName> {
+    orphans.iter().find(|it| it.task.state_name() == task.state_name()).map(|it| &it.task.name)
+}
+
 /// The orphans that the store has beside `tasks`, in the order of their names.
 pub(super) async fn find(
     tasks: &[RegisteredTask],

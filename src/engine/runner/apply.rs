@@ -16,11 +16,11 @@ use crate::engine::admission::{
     Admission, Candidate, Deferral, Denial, Evidence, InputChange, Operation, StateFault, admit,
     require_module,
 };
-use crate::engine::registry::Orphan;
+use crate::engine::registry::predecessor;
 use crate::files::blocking;
 use crate::secrets::mask;
 use crate::store::PackedInputs;
-use crate::task::{Changes, Digest, Freeze, Hold, Plan, Task, Trigger};
+use crate::task::{Changes, Digest, Freeze, Hold, Plan, Task, TaskName, Trigger};
 use crate::words::one_line;
 
 const MAX_REASON_CHARS: usize = 1000;
@@ -318,11 +318,14 @@ impl Runner {
         }
     }
 
-    /// A task with `moved_from` goes on with what the store knows under its old name.
+    pub fn predecessor(&self, task: &Task) -> Option<&TaskName> {
+        predecessor(task, &self.orphans)
+    }
+
+    /// A renamed task goes on with what the store knows under its old name.
     async fn take_over_record(&self, task: &Task) -> Result<(), RunError> {
-        let is_its_own = |it: &&Orphan| it.task.state_name() == task.state_name();
-        match self.orphans.iter().find(is_its_own).filter(|old| old.task.name != task.name) {
-            Some(old) => Ok(self.store.carry_over(&old.task.name, task).await?),
+        match self.predecessor(task).filter(|old| **old != task.name) {
+            Some(old) => Ok(self.store.carry_over(old, task).await?),
             None => Ok(()),
         }
     }

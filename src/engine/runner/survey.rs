@@ -67,11 +67,12 @@ impl Runner {
 
     /// The states beside the job's that belong to no task that is configured or on record.
     pub(super) async fn unclaimed_states(&self, job: &Job) -> Vec<(TaskName, StateSummary)> {
+        // To a child, the states of all the other children would be thousands to read.
         let is_configured = |name: &str| {
             self.config.tasks.iter().any(|task| {
-                name.strip_prefix(task.state_name().as_str()).is_some_and(|rest| {
-                    rest.is_empty() || task.for_each.is_some() && rest.starts_with('-')
-                })
+                let has_children = job.task.generated.is_some() && task.for_each.is_some();
+                name.strip_prefix(task.state_name().as_str())
+                    .is_some_and(|rest| rest.is_empty() || has_children && rest.starts_with('-'))
             })
         };
         let survey = async {
@@ -83,8 +84,11 @@ impl Runner {
             let recorded =
                 BTreeSet::from_iter(definitions.values().map(|it| it.state_name.as_str()));
             let mut names = self.driver.state_names(job, "").await?;
-            names.retain(|it| {
-                !recorded.contains(&**it) && !is_configured(it) && as_slice(it).is_none()
+            names.retain(|name| {
+                let owner = as_slice(name).map_or(&**name, |(owner, _)| owner);
+                owner != job.task.state_name().as_str()
+                    && !recorded.contains(owner)
+                    && !is_configured(owner)
             });
             for name in names.iter().filter_map(|name| name.parse().ok()) {
                 let state = self.state_named(job, &name).await?;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::missing::{Loss, Whereabouts, source};
+use super::missing::{Loss, Missing, Whereabouts, source};
+use super::record::Protection;
 use super::{RemovalRecord, RemovalStage};
 use crate::task::{Digest, Inputs};
 
@@ -65,23 +66,21 @@ impl RemovalStage<'_> {
     }
 
     /// A new address is mostly another way to the same data, as in a cluster whose members each ask
-    /// their own agent. It is another catalog if the task finds nothing there of what it applied.
-    pub(super) fn follow_locations(
-        &self,
-        inputs: &Inputs,
-        losses: &[Loss],
-        record: &mut RemovalRecord,
-    ) {
+    /// their own agent. It is another catalog if a service or variable has gone whole with the move.
+    pub(super) fn follow_locations(&self, losses: &[Loss], record: &mut RemovalRecord) {
         let Some(now) = self.locations.filter(|_| self.policy.protect) else { return };
         if record.locations.replace(now).is_none_or(|before| before == now) {
             return;
         }
-        for answer in inputs.answers.iter().filter(|it| it.snapshot.data().is_empty()) {
-            let source = source(answer.variable, &answer.key_suffix);
-            let lost = losses.iter().filter(|it| it.source == source).flat_map(|it| &it.entries);
-            let mut lost = lost.peekable();
-            if lost.peek().is_some() && lost.all(|it| it.whereabouts == Whereabouts::Gone) {
-                record.breaks.insert(source.to_string(), self.now);
+        for loss in losses.iter().filter(|it| it.is_total && it.is_wanted) {
+            let is_new = |it: &Missing| {
+                let absence = record.known_absence(&it.id);
+                absence.is_none_or(|it| it.protection == Some(Protection::Failing))
+            };
+            if loss.entries.iter().all(|it| it.whereabouts == Whereabouts::Gone)
+                && loss.entries.iter().any(is_new)
+            {
+                record.breaks.insert(loss.source.to_string(), self.now);
                 record.last_break = Some(self.now);
             }
         }

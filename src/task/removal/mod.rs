@@ -134,7 +134,7 @@ impl RemovalStage<'_> {
         self.follow_history(&inputs, record);
         let next_return = self.delay_returns(&mut inputs, record);
         let mut losses = self.applied.losses(&inputs, self.watches);
-        self.follow_locations(&inputs, &losses, record);
+        self.follow_locations(&losses, record);
         losses.iter_mut().for_each(|loss| loss.is_by_edit &= !has_another_cause(loss, record));
         let unrecorded = self.applied.lost_unrecorded(&inputs);
         record.note_absences(&losses, &unrecorded, self.now);

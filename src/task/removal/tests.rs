@@ -380,7 +380,7 @@ fn nothing_is_invented_or_kept_without_a_reason_and_a_quiet_catalog_is_reached()
 }
 
 #[test]
-fn a_catalog_at_another_address_is_another_only_if_it_has_nothing_of_the_task() {
+fn a_catalog_at_another_address_is_another_only_if_a_service_goes_whole_with_the_move() {
     let mut bench = Bench::serving("a1 a2 b1", RemovalPolicy::DEFAULT);
     bench.restart();
     bench.locations = Some(1);
@@ -388,12 +388,17 @@ fn a_catalog_at_another_address_is_another_only_if_it_has_nothing_of_the_task() 
 
     bench.restart();
     bench.locations = Some(2);
-    assert_eq!(bench.set("a1 b1", None), "a1 b1");
+    assert_eq!(bench.set("a1", None), "a1 b1");
     bench.restart();
     assert_eq!(bench.wait(86_400), "a1 b1");
 
     bench.locations = Some(1);
-    assert_eq!(bench.set("a1 b1", Some(Passing)), "a1 b1");
-    assert_eq!(bench.set("a1", None), "b1");
-    assert_eq!(bench.set("b1", None), "");
+    assert_eq!(bench.set("a1 a2", Some(Passing)), "a1 a2 b1");
+    assert_eq!(bench.set("b1", None), "a1 a2");
+
+    // These went before the move, so their wait ends as it would have.
+    assert_eq!(bench.set("a1 a2", None), "a1 a2");
+    bench.restart();
+    bench.locations = Some(3);
+    assert_eq!(bench.wait(600), "");
 }
