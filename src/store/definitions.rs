@@ -51,6 +51,7 @@ impl Store {
             let facts = Vec::from_iter(
                 [Fact::Revisions, Fact::Outputs, Fact::Removals, Fact::Slices]
                     .into_iter()
+                    .chain([Fact::Journal, Fact::OlderJournal])
                     .chain(objects),
             );
             let texts = storage.facts_of(&old_key, &facts).await?;

@@ -26,6 +26,8 @@ fn a_rename_is_held_with_a_hint_and_moved_from_recreates_nothing() {
         world.expect_device("lb", &["a", id]);
         assert_eq!(daemon.get("/v1/tasks").json["tasks"].as_array().unwrap().len(), 1);
     }
+    let former = daemon.get("/v1/explain?q=b").expect(200)["matches"][0].take();
+    assert_eq!(former["history"].as_array().map(Vec::len), Some(2), "{former}");
     assert_eq!(daemon.stop(), 0);
     world.run(&["run"]).succeeds();
     world.expect_device("lb", &["a", "d"]);
