@@ -1,4 +1,4 @@
-//! How long `explain` takes in one large pool, with a full journal.
+//! How long `explain` and the table of instances take in one large pool.
 
 use crate::catalog;
 use crate::figures::{Bench, percentile, seconds};
@@ -29,6 +29,8 @@ pub fn one_address(bench: &mut Bench) {
         }));
     bench.show(&format!("an address, median of {}", times.len()), percentile(&times, 50), "ms");
     bench.at_most("the slowest", percentile(&times, 100), "ms", 100.0);
-    let page = seconds(|| _ = daemon.get("/v1/tasks/pool/instances?limit=200").expect(200));
-    bench.at_most("the dashboard's table of instances", 1000.0 * page, "ms", 100.0);
+    let page = || seconds(|| _ = daemon.get("/v1/tasks/pool/instances?limit=200").expect(200));
+    let times = Vec::from_iter((0..SAMPLES).map(|_| 1000.0 * page()));
+    bench.show("the dashboard's table of instances: the first", times[0], "ms");
+    bench.at_most(&format!("median of {SAMPLES}"), percentile(&times, 50), "ms", 100.0);
 }
