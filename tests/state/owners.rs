@@ -113,6 +113,18 @@ fn a_fresh_job_whose_moved_from_misses_the_state_builds_nothing_twice() {
 }
 
 #[test]
+fn a_wrong_moved_from_is_held_for_a_state_whose_name_begins_with_another_tasks() {
+    let (world, consul) = lab();
+    let first = write(&world, &consul, "first", pool_task("lb-outer"));
+    world.run(&["run", &format!("-config-file={first}")]).succeeds();
+    let fresh = world.config().consul(&consul).task(pool_task("lb").services(&["db"]));
+    fresh.task(pool_task("front").with(r#"moved_from = "edge""#)).write();
+    world.run(&["run"]).fails().says("the state 'lb-outer' could be this task's");
+    world.expect_device("lb", &["d"]);
+    assert!(!world.path("device/front").exists());
+}
+
+#[test]
 fn a_wrong_moved_from_is_held_for_a_state_that_is_all_in_later_slices() {
     let (world, consul) = lab();
     let job = |dir: &str, task: TaskText| {
