@@ -3,7 +3,7 @@
 mod api;
 mod children;
 mod configuration;
-#[cfg(all(target_os = "linux", feature = "slow-tests"))]
+#[cfg(target_os = "linux")]
 mod history;
 mod losses;
 mod placement;

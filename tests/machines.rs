@@ -2,8 +2,10 @@
 
 mod api;
 mod cli;
+#[cfg(feature = "slow-tests")]
 mod cluster;
 mod emptiness;
+#[cfg(feature = "slow-tests")]
 mod example;
 mod life;
 mod slips;

@@ -10,8 +10,10 @@ mod api;
 mod architecture;
 mod backends;
 mod cli;
+#[cfg(feature = "slow-tests")]
 mod cluster;
 mod compatibility;
+#[cfg(feature = "slow-tests")]
 mod conformance;
 mod consul;
 #[cfg(feature = "slow-tests")]
@@ -42,11 +44,13 @@ mod manual;
 mod metrics;
 mod modes;
 mod modules;
+#[cfg(feature = "slow-tests")]
 mod nomad;
 mod operating;
 mod packaging;
 mod panos;
 mod providers;
+#[cfg(feature = "slow-tests")]
 mod registration;
 mod removals;
 mod rendering;

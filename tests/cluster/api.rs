@@ -219,7 +219,6 @@ fn members_show_each_other_their_certificates() {
     assert_eq!([&theirs["owner"], &theirs["status"]], ["b", "successful"]);
 }
 
-#[cfg(feature = "slow-tests")]
 #[test]
 fn the_dashboard_shows_members_and_owners_and_warns_of_differing_configurations() {
     let Pair { a, b, of_b, consul, world, .. } = &Pair::launch(World::new(), |_| String::new());

@@ -105,7 +105,6 @@ fn an_orphan_is_destroyed_through_any_member_and_leaves_every_list() {
     until("neither lists it", || members.iter().all(|it| it.status("lb").is_null()));
 }
 
-#[cfg(feature = "slow-tests")]
 #[test]
 fn a_new_owner_waits_for_an_apply_whose_agent_was_deregistered() {
     let world = World::new();

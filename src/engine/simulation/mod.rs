@@ -22,8 +22,9 @@ use self::world::World;
 
 const HISTORIES: u64 = 2000;
 
-/// The seeds that the environment asks for, or else so many.
+/// The seeds that the environment asks for, or else so many: a tenth of them without `slow-tests`.
 fn seeds(histories: u64) -> Range<u64> {
+    let histories = if cfg!(feature = "slow-tests") { histories } else { histories / 10 };
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     match number("TFSYNC_TEST_SEED") {
         Some(seed) => seed..seed + 1,
