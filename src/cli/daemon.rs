@@ -64,7 +64,8 @@ pub async fn start(flags: &ConfigFlags) -> Result<Code, ExitError> {
     systemd::ready();
     tokio::spawn(reload_on(hangups, daemon.handle(), stop.drain.clone()));
     tokio::spawn(systemd::attend(daemon.handle(), stop.drain.clone()));
-    daemon.run().await;
+    // On a worker, a change goes from its catalog to its run without waking another thread.
+    tokio::spawn(daemon.run()).await.or_exit(Code::Failed)?;
     // An idle daemon gets here before `attend` has heard of the stop.
     systemd::stopping();
     if let Some(keeping) = keeping {
