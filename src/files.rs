@@ -120,6 +120,14 @@ thread_local! {
 /// Up to this much is written or parsed in less time than it takes to hand it to another thread.
 pub const MAX_INLINE_BYTES: usize = 64 << 10;
 
+/// Runs work on about this many bytes: here if they are few, and otherwise as `blocking` does.
+pub async fn blocking_if_large<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if bytes <= MAX_INLINE_BYTES { work() } else { blocking(work).await }
+}
+
 /// Runs work that waits for the disk, or takes the processor for long, off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     #[cfg(test)]

@@ -211,6 +211,19 @@ impl Inputs {
         self.answers.iter().map(count).sum()
     }
 
+    /// A rough size of the catalogs' data as text, found without writing it.
+    pub fn estimated_bytes(&self) -> usize {
+        const ENTRY_BYTES: usize = 1 << 10;
+        let bytes = |answer: &Answer| match answer.snapshot.data() {
+            Data::Services(instances) => instances.len() * ENTRY_BYTES,
+            Data::CatalogServices(services) => services.len() * ENTRY_BYTES,
+            Data::Kv(values) => values.values().map(|value| ENTRY_BYTES + value.len()).sum(),
+            Data::Nodes(nodes) => nodes.len() * ENTRY_BYTES,
+            Data::Occupied(names) => names.len() * ENTRY_BYTES,
+        };
+        self.answers.iter().map(bytes).sum()
+    }
+
     /// Whether the module is given `variable`.
     pub fn feeds(&self, variable: Variable) -> bool {
         self.passed().any(|answer| answer.variable == variable)

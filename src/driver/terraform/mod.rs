@@ -45,7 +45,7 @@ use super::{
     TaskSource,
 };
 use crate::config::TerraformConfig;
-use crate::files::{self, blocking};
+use crate::files::{self, blocking_if_large};
 use crate::render::{ROOT_VALUES, Site};
 use crate::task::{Changes, Digest, Outputs, Plan, Task};
 
@@ -223,8 +223,7 @@ impl Driver for Terraform {
         task_dir::claim(&task)?;
         session().wait_until_vacant().await?;
         let bytes: usize = root.files.iter().map(|file| file.text.len()).sum();
-        let write = move || task_dir::write(&task.working_dir, &root);
-        if bytes <= files::MAX_INLINE_BYTES { write() } else { blocking(write).await }?;
+        blocking_if_large(bytes, move || task_dir::write(&task.working_dir, &root)).await?;
         if job.task.root.is_some() {
             self.prepare_root(job).await?;
         } else if !self.is_initialised(job) {

@@ -13,11 +13,13 @@ use crate::config::{Backend, ConsulConfig, Endpoint, TerraformConfig, Token};
 use crate::consul::{Client, Reply, Request, Scope};
 use crate::driver::State;
 use crate::driver::state::is_truncated;
-use crate::files::{MAX_INLINE_BYTES, blocking};
+use crate::files::{MAX_INLINE_BYTES, blocking_if_large};
 use crate::task::{Secret, Task};
 
 /// The Consul backend's keys are its `path`, this, and the workspace's name.
 const CONSUL_SEPARATOR: &str = "-env:";
+/// About how much larger a state is than its gzip.
+const GZIP_RATIO: usize = 16;
 
 /// What the Consul backend writes in place of a state that is too large for one key.
 #[derive(Deserialize)]
@@ -64,10 +66,7 @@ pub async fn peek(
             text => text,
         },
     };
-    match text.len() {
-        ..=MAX_INLINE_BYTES => State::parse(text).ok(),
-        _ => blocking(move || State::parse(text).ok()).await,
-    }
+    blocking_if_large(text.len(), move || State::parse(text).ok()).await
 }
 
 /// The workspaces that may have a state; `None` if only Terraform can tell.
@@ -113,8 +112,11 @@ async fn read_from_consul(backend: &Backend, consul: &Client, task: &Task) -> Op
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return Some(bytes);
     }
-    let mut plain = Vec::new();
-    blocking(move || GzDecoder::new(&*bytes).read_to_end(&mut plain).ok().map(|_| plain)).await
+    blocking_if_large(bytes.len().saturating_mul(GZIP_RATIO), move || {
+        let mut plain = Vec::new();
+        GzDecoder::new(&*bytes).read_to_end(&mut plain).ok().map(|_| plain)
+    })
+    .await
 }
 
 /// Asks in the Consul backend's datacenter.

@@ -17,7 +17,7 @@ use crate::engine::admission::{
     require_module,
 };
 use crate::engine::registry::predecessor;
-use crate::files::blocking;
+use crate::files::blocking_if_large;
 use crate::secrets::mask;
 use crate::store::PackedInputs;
 use crate::task::{Changes, Digest, Freeze, Hold, Plan, Task, TaskName, Trigger};
@@ -53,7 +53,7 @@ impl Runner {
             let (seen, run, packed) = tokio::join!(
                 self.driver.peek_state(&request.task),
                 self.prepare(&request),
-                blocking(move || PackedInputs::of(&inputs)),
+                blocking_if_large(inputs.estimated_bytes(), move || PackedInputs::of(&inputs)),
             );
             let run = Prepared { packed: Some(packed), ..run? };
             if !run.before.revisions.is_unfinished() {
