@@ -187,7 +187,9 @@ impl Handle {
         name: &TaskName,
         service: Option<&str>,
     ) -> Result<(), CommandError> {
-        self.with_task(name.clone(), |live| live.pipeline.clone()).await?.refresh().await?;
+        let at_call = |live: &mut Live| (live.pipeline.clone(), live.applied_inputs.clone());
+        let (pipeline, applied_at_call) = self.with_task(name.clone(), at_call).await?;
+        pipeline.refresh().await?;
         // Otherwise a queued run could still start, after the answer, with the inputs from before.
         let (task, meant) = (name.clone(), service.map(str::to_owned));
         self.ask(move |daemon| daemon.observe_without_delays(&task, meant.as_deref())).await?;
@@ -200,6 +202,9 @@ impl Handle {
         }
         let mut permit = self.permit(name).await?;
         must_be_enabled(&permit.request.task)?;
+        permit.request.follows_apply = applied_at_call
+            .zip(permit.request.applied_inputs.as_ref())
+            .is_some_and(|(then, now)| !then.has_data_of(now));
         let result = succeeded(name, &permit.converge(Trigger::Sync, permit.force).await);
         let (Err(error @ (CommandError::Unapplied(_) | CommandError::Frozen(_))), Some(service)) =
             (&result, service)

@@ -88,6 +88,8 @@ pub struct RunRequest {
     pub runs_all_slices: bool,
     /// The slices that a second pass leaves out, since they have failed in the first.
     pub failed_slices: BTreeSet<u32>,
+    /// Whether another run has applied a change while this one waited.
+    pub follows_apply: bool,
     /// The task as it was last applied, if the daemon has seen that.
     pub applied_task: Option<Arc<Task>>,
     /// The same for its inputs.
@@ -227,6 +229,7 @@ impl RunRequest {
             notes,
             runs_all_slices: true,
             failed_slices: BTreeSet::new(),
+            follows_apply: false,
             applied_task: None,
             applied_inputs: None,
         }

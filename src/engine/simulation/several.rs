@@ -48,6 +48,34 @@ fn every_seeded_history_of_children_and_slices_converges() {
     }
 }
 
+#[test]
+fn a_sync_that_waits_for_a_change_reads_only_its_slice_and_one_at_rest_reads_all() {
+    let mut family = Family::new(0);
+    let ids = vec!["1", "2", "3", "4", "5"];
+    family.around.catalog.set("web", &ids);
+    family.instances.insert("web", ids.clone());
+    family.settle().unwrap();
+    let read_by_sync = |family: &mut Family| {
+        let reads = |family: &Family| {
+            let infrastructure = family.around.terraform.infrastructure();
+            Vec::from_iter(infrastructure.all().map(|(_, workspace)| workspace.reads))
+        };
+        let before = reads(family);
+        family.with_daemon(async |daemon| daemon.sync(parent(), None).await.unwrap()).unwrap();
+        assert!(family.has_instances("web"));
+        before.iter().zip(reads(family)).filter(|(before, now)| *before < now).count()
+    };
+
+    let applies = family.applies();
+    family.around.catalog.set("web", &ids[1..]);
+    family.instances.insert("web", ids[1..].to_vec());
+    while family.applies() == applies {
+        family.with_daemon(async |_| tokio::time::sleep(Duration::from_millis(100)).await).unwrap();
+    }
+    assert_eq!(read_by_sync(&mut family), 1);
+    assert_eq!(read_by_sync(&mut family), 3);
+}
+
 fn parent() -> TaskName {
     "p".parse().unwrap()
 }

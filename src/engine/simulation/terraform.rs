@@ -66,6 +66,8 @@ pub struct ModelWorkspace {
     pub device: Resources,
     /// How many have begun.
     pub applies: usize,
+    /// How often its state has been read.
+    pub reads: usize,
     /// What a killed Terraform made. The next one to create such a resource adopts it.
     unrecorded: BTreeSet<String>,
     copy: Option<(ModelState, Timestamp)>,
@@ -343,6 +345,7 @@ impl Driver for ModelTerraform {
 
     async fn peek_state(&self, task: &Task) -> Option<Option<State>> {
         self.faults.pause().await;
+        self.with(task, |workspace| workspace.reads += 1);
         Some(self.with(task, |workspace| workspace.state.as_ref().map(ModelState::read)))
     }
 
