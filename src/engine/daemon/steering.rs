@@ -187,8 +187,8 @@ impl Handle {
         name: &TaskName,
         service: Option<&str>,
     ) -> Result<(), CommandError> {
-        let at_call = |live: &mut Live| (live.pipeline.clone(), live.applied_inputs.clone());
-        let (pipeline, applied_at_call) = self.with_task(name.clone(), at_call).await?;
+        let present = |live: &mut Live| (live.pipeline.clone(), live.applied_inputs.clone());
+        let (pipeline, applied_before) = self.with_task(name.clone(), present).await?;
         pipeline.refresh().await?;
         // Otherwise a queued run could still start, after the answer, with the inputs from before.
         let (task, meant) = (name.clone(), service.map(str::to_owned));
@@ -202,7 +202,7 @@ impl Handle {
         }
         let mut permit = self.permit(name).await?;
         must_be_enabled(&permit.request.task)?;
-        permit.request.follows_apply = applied_at_call
+        permit.request.follows_apply = applied_before
             .zip(permit.request.applied_inputs.as_ref())
             .is_some_and(|(then, now)| !then.has_data_of(now));
         let result = succeeded(name, &permit.converge(Trigger::Sync, permit.force).await);

@@ -243,7 +243,7 @@ impl Runner {
         }
         // A start is followed by a check, and a handover starts no Terraform for a task at rest.
         let is_checked = match trigger {
-            // That apply has checked the slices that this run would have, had it come first.
+            // The run that this sync waited for has checked the changed slices.
             Trigger::Sync if run.request.follows_apply && run.is_sliced() => was_held,
             Trigger::Sync | Trigger::Check | Trigger::Drift => true,
             Trigger::Handover => was_held || self.driver.peek_state(task).await.is_some(),
