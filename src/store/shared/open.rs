@@ -22,7 +22,7 @@ const HEADER_READS: usize = 8;
 
 /// Writes nothing if `local` is only visited.
 pub async fn open(kv: Kv, local: &Sqlite) -> Result<ConsulStore, StoreError> {
-    let (kv, is_visited) = (TextKv(kv), !local.is_owned());
+    let (kv, is_visited) = (TextKv::new(kv), !local.is_owned());
     let keys = if is_visited { Vec::new() } else { import::movable(local).await? };
     let (header, converted) = prepare(&kv, local).await?;
     let (session, withheld, known) =
@@ -102,7 +102,7 @@ fn new_header(secret: &Secret, lost: Option<Timestamp>) -> StoreHeader {
 /// The transactions of the upgrade's next step, or `None` if it is finished.
 #[cfg(test)]
 pub async fn upgrade_transactions(kv: &Kv) -> Option<Vec<Vec<Op>>> {
-    let kv = TextKv(kv.clone());
+    let kv = TextKv::new(kv.clone());
     let is_due = |header: &StoreHeader| header.format < FORMAT || header.upgrade.is_some();
     let header = read_header(&kv).await.unwrap().map(|(header, _)| header).filter(is_due)?;
     Some(upgrade::next_step(&kv, header).await.unwrap().transactions())

@@ -5,9 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write as _};
+use std::sync::Arc;
+use std::time::Duration;
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::consul::Error;
 use crate::consul::kv::{Kv, KvPair, Op};
@@ -21,9 +25,17 @@ const GZIP: [u8; 2] = [0x1f, 0x8b];
 const POINTER: &str = "parts ";
 /// How often a value is read that is replaced between the reading of its pointer and of its parts.
 const READS: usize = 5;
+/// Consul drops a client's connections beyond 200, and a takeover reads for all its tasks at once.
+/// Sessions and locks have no part in this limit, so that no lease waits for the store.
+const MAX_REQUESTS: usize = 16;
+/// While Consul hangs, each request keeps its slot until it times out.
+const SLOT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub struct TextKv(pub Kv);
+pub struct TextKv {
+    kv: Kv,
+    slots: Arc<Semaphore>,
+}
 
 #[derive(Default)]
 pub struct KvWrite {
@@ -80,6 +92,10 @@ impl KvWrite {
 }
 
 impl TextKv {
+    pub fn new(kv: Kv) -> Self {
+        Self { kv, slots: Arc::new(Semaphore::new(MAX_REQUESTS)) }
+    }
+
     pub async fn get(&self, key: &str) -> Result<Option<String>, StoreError> {
         for _ in 0..READS {
             let Some(entry) = self.entry(key).await? else { return Ok(None) };
@@ -93,7 +109,7 @@ impl TextKv {
     /// The texts in the folder, by the rest of their keys.
     pub async fn list(&self, folder: &str) -> Result<BTreeMap<String, String>, StoreError> {
         let mut texts = BTreeMap::new();
-        for entry in self.explain(self.0.list(folder).await)? {
+        for entry in self.send(self.kv.list(folder)).await? {
             let key = entry.key.clone();
             // Consul's UI makes a key of a folder.
             let Some(name) = key.strip_prefix(folder).filter(|name| !name.is_empty()) else {
@@ -139,7 +155,7 @@ impl TextKv {
     }
 
     pub async fn txn(&self, ops: Vec<Op>) -> Result<bool, StoreError> {
-        self.explain(self.0.txn(ops).await)
+        self.send(self.kv.txn(ops)).await
     }
 
     /// Puts `condition` into each of the transactions. `false` if it did not hold for one.
@@ -159,7 +175,7 @@ impl TextKv {
 
     /// The ids of the members, and of any `tfsync run`, that hold a lock of the cluster.
     pub async fn lock_holders(&self) -> Result<BTreeSet<String>, StoreError> {
-        let entries = self.explain(self.0.list("live/").await)?;
+        let entries = self.send(self.kv.list("live/")).await?;
         let locks = entries.into_iter().filter(|entry| entry.session.is_some());
         // A member's record has its id, and any other lock's value is the id alone.
         let id = |value: &[u8]| {
@@ -170,13 +186,13 @@ impl TextKv {
     }
 
     pub async fn entry(&self, key: &str) -> Result<Option<KvPair>, StoreError> {
-        self.explain(self.0.get(key).await)
+        self.send(self.kv.get(key)).await
     }
 
     /// `None` if some of its parts are missing.
     async fn text(&self, entry: KvPair) -> Result<Option<String>, StoreError> {
         let Some((slot, sum)) = pointer(&entry) else { return Ok(unpack(entry.value)) };
-        let found = self.explain(self.0.list(&format!("{}{slot}/", parts(&entry.key))).await)?;
+        let found = self.send(self.kv.list(&format!("{}{slot}/", parts(&entry.key)))).await?;
         let mut packed = Vec::new();
         // A longer write that was cut short may have left more parts behind these.
         for part in found {
@@ -188,10 +204,18 @@ impl TextKv {
         Ok(None)
     }
 
-    fn explain<T>(&self, result: Result<T, Error>) -> Result<T, StoreError> {
-        result.map_err(|error| match error {
+    async fn send<T>(
+        &self,
+        request: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, StoreError> {
+        let _slot = timeout(SLOT_TIMEOUT, self.slots.acquire()).await.map_err(|_| {
+            StoreError::Unavailable(format!(
+                "Consul has not answered the earlier requests within {SLOT_TIMEOUT:?}"
+            ))
+        })?;
+        request.await.map_err(|error| match error {
             Error::Unavailable(why) => {
-                self.0.reconnect();
+                self.kv.reconnect();
                 StoreError::Unavailable(why)
             }
             Error::Refused { status, .. } if status.is_server_error() => {
