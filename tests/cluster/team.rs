@@ -1,9 +1,12 @@
 //! Tokens, the audit trail, freezes and notifications are the same through any member.
 
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::Lab;
-use crate::support::{Listener, task, until, until_eq};
+use crate::support::{Listener, Relay, task, until, until_eq};
 use crate::team::{freeze, holder, token, trail};
 
 #[test]
@@ -50,6 +53,27 @@ fn any_member_knows_who_asks_and_obeys_a_freeze_that_another_has_begun() {
     }
     b.call("DELETE", &path, Value::Null).expect(200);
     ["shop-lb", "bank-lb"].into_iter().for_each(|it| lab.world.expect(it, &["w1", "w2"]));
+}
+
+#[test]
+fn a_large_takeover_from_a_distant_consul_leaves_room_for_commands_and_other_clients() {
+    let lab = Lab::new();
+    let relay = Relay::start(lab.world.port("relay"), lab.world.port("consul"));
+    *relay.latency.lock().unwrap() = Duration::from_millis(25);
+    let consul = format!("consul {{ address = \"127.0.0.1:{}\" }}", relay.port());
+    let mut config = lab.world.config().text(consul);
+    for number in 0..400 {
+        config = config.task(task(&format!("app-{number}")).with("enabled = false"));
+    }
+    config.write_member("a");
+    let member = lab.world.start_with("a.hcl", &[]);
+    member.expect_log("taking tasks over");
+    until("the takeover reads", || relay.heard.lock().unwrap().contains("/hold/app-"));
+
+    freeze(&member.http, &[]);
+    assert_eq!(trail(&member.http, "", &["status"]), json!([[201]]));
+    let peak = relay.peak_connections.load(Ordering::Relaxed);
+    assert!(peak <= 50, "{peak} connections");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
@@ -11,6 +12,10 @@ use socket2::SockRef;
 /// Stands between tfsync and a server.
 pub struct Relay {
     pub heard: Mutex<String>,
+    /// How long bytes take to pass, in each direction.
+    pub latency: Mutex<Duration>,
+    /// The most connections that were open at once.
+    pub peak_connections: AtomicUsize,
     port: u16,
     server: u16,
     fault: Mutex<Option<Fault>>,
@@ -31,8 +36,17 @@ pub enum Fault {
 impl Relay {
     /// Listens on `port`, for the server on the port `server`.
     pub fn start(port: u16, server: u16) -> Arc<Self> {
-        let (heard, fault, listener, clients) = Default::default();
-        let relay = Arc::new(Self { heard, port, server, fault, listener, clients });
+        let (heard, latency, peak_connections, fault, listener, clients) = Default::default();
+        let relay = Arc::new(Self {
+            heard,
+            latency,
+            peak_connections,
+            port,
+            server,
+            fault,
+            listener,
+            clients,
+        });
         relay.listen();
         relay
     }
@@ -77,7 +91,11 @@ impl Relay {
     }
 
     fn connect(self: &Arc<Self>, client: Arc<TcpStream>) {
-        self.clients.lock().unwrap().push(Arc::downgrade(&client));
+        let mut clients = self.clients.lock().unwrap();
+        clients.retain(|it| it.strong_count() > 0);
+        clients.push(Arc::downgrade(&client));
+        self.peak_connections.fetch_max(clients.len(), Ordering::Relaxed);
+        drop(clients);
         if let Some(Fault::Refuse | Fault::Reset) = self.fault() {
             // To close without lingering sends a reset.
             let _ = SockRef::from(&*client).set_linger(Some(Duration::ZERO));
@@ -97,6 +115,8 @@ impl Relay {
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             let bytes = &buffer[..length];
             self.heard.lock().unwrap().push_str(&String::from_utf8_lossy(bytes));
+            let latency = *self.latency.lock().unwrap();
+            thread::sleep(latency);
             if self.fault().is_none() && to.write_all(bytes).is_err() {
                 break;
             }

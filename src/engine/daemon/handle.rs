@@ -22,6 +22,8 @@ pub struct Handle {
     pub(super) forwarder: Option<Forwarder>,
     /// Inspections need no permit, since they touch nothing. This limits their number instead.
     pub(super) inspections: Arc<Semaphore>,
+    /// Limits how many tasks that are being taken over read the store at once.
+    pub(super) takeovers: Arc<Semaphore>,
     /// Held from a write to the store until the loop has heard of it, so that both see one order.
     pub(super) edits: Arc<Mutex<()>>,
     /// Touched whenever a status may have changed.
@@ -49,6 +51,8 @@ pub struct CatalogStatus {
 
 /// How far a listener may fall behind before it misses runs.
 const ENDED_RUNS: usize = 1024;
+/// Enough to keep a cluster's store busy. More would only queue there, ahead of commands and runs.
+const TAKEOVERS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 #[error("tfsync is stopping")]
@@ -62,10 +66,19 @@ impl Handle {
         let (activity, ended_runs) = (watch::Sender::new(()), broadcast::Sender::new(ENDED_RUNS));
         let ((caller, forwarder, edits), reloads) =
             (Default::default(), watch::Sender::new(config));
-        (
-            Self { inbox, caller, forwarder, inspections, edits, activity, reloads, ended_runs },
-            receiver,
-        )
+        let takeovers = Arc::new(Semaphore::new(TAKEOVERS));
+        let handle = Self {
+            inbox,
+            caller,
+            forwarder,
+            inspections,
+            takeovers,
+            edits,
+            activity,
+            reloads,
+            ended_runs,
+        };
+        (handle, receiver)
     }
 
     pub fn on_behalf_of(&self, caller: Caller) -> Self {

@@ -79,7 +79,9 @@ impl Handle {
                 // Whoever creates a task reads its catalog, and hears of a failure.
                 live.filter(|live| live.life == TaskLife::Active).map(|live| live.pipeline.clone())
             });
+            let turn = self.takeovers.acquire().await;
             let memory = Memory::of(task, &runner).await?;
+            drop(turn);
             if let Some(pipeline) = pipeline.await? {
                 pipeline.expect(&memory.precedent);
                 pipeline.refresh().await?;

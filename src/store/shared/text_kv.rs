@@ -25,8 +25,8 @@ const GZIP: [u8; 2] = [0x1f, 0x8b];
 const POINTER: &str = "parts ";
 /// How often a value is read that is replaced between the reading of its pointer and of its parts.
 const READS: usize = 5;
-/// Consul drops a client's connections beyond 200, and a takeover reads for all its tasks at once.
-/// Sessions and locks have no part in this limit, so that no lease waits for the store.
+/// Consul drops a client's connections beyond 200, and many tasks may use the store at once.
+/// Requests for sessions and locks take no slot, so that no lease waits for the store.
 const MAX_REQUESTS: usize = 16;
 /// While Consul hangs, each request keeps its slot until it times out.
 const SLOT_TIMEOUT: Duration = Duration::from_secs(30);

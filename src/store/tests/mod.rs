@@ -9,7 +9,6 @@ mod rig;
 mod tools;
 mod upgrade;
 
-use futures_util::future::try_join_all;
 use serde_json::json;
 
 use self::rig::{OFF, Rig, apply, begin, created, digest, failed, hold, name, noise, run};
@@ -35,17 +34,6 @@ async fn consul_keeps_what_a_store_must() {
     assert_eq!(rig.keys("tasks/").await, ["tasks/store"]);
     assert!(rig.keys("machines/").await.is_empty());
     assert_eq!(rig.keys("roster/").await, ["roster/anchor"]);
-}
-
-#[tokio::test]
-async fn a_takeover_of_many_tasks_stays_within_the_connections_that_consul_allows() {
-    let rig = Rig::start().await;
-    let store = rig.join(rig.local("a")).await;
-    let tasks = Vec::from_iter((0..100).map(|number| name(&format!("app-{number}"))));
-    let records = try_join_all(tasks.iter().map(|task| store.record(task)));
-    let (records, other_client) = tokio::join!(records, rig.kv.ask("status/leader"));
-    assert_eq!(records.unwrap().len(), tasks.len());
-    other_client.unwrap();
 }
 
 async fn suite(store: &Store) {
