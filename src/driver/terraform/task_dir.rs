@@ -1,5 +1,6 @@
 //! A rendered root module on disk.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use super::OWN_DIR;
@@ -26,16 +27,24 @@ pub fn claim(task: &Task) -> Result<(), DriverError> {
 
 /// Makes `dir` hold exactly this root module, beside whatever else is there.
 pub fn write(dir: &Path, root: &RootModule) -> Result<(), FileError> {
+    files::create_dir(dir, 0o750)?;
+    let present: Vec<OsString> = std::fs::read_dir(dir)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
+        .map_err(files::cannot("read", dir))?;
     for file in &root.files {
         let mode = match file.secrecy {
             Secrecy::Public => 0o640,
             Secrecy::Private => 0o600,
         };
         let path = dir.join(file.name);
-        files::create_dir(path.parent().unwrap_or(dir), 0o750)?;
+        if let Some(folder) = path.parent().filter(|it| *it != dir) {
+            files::create_dir(folder, 0o750)?;
+        }
         files::write_transient(&path, file.text.as_bytes(), mode)?;
     }
-    unused_names(root).try_for_each(|name| files::remove_if_present(&dir.join(name)))
+    unused_names(root)
+        .filter(|name| present.iter().any(|entry| Path::new(name).starts_with(entry)))
+        .try_for_each(|name| files::remove_if_present(&dir.join(name)))
 }
 
 /// Writes a root module for people to read. It replaces an earlier such copy, and nothing else.

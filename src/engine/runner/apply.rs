@@ -50,11 +50,16 @@ impl Runner {
             }
             // A change nearly always ends in an apply, so all that one needs is begun at once.
             let inputs = request.inputs.clone();
-            let (seen, run, packed) = tokio::join!(
-                self.driver.peek_state(&request.task),
-                self.prepare(&request),
-                blocking_if_large(inputs.estimated_bytes(), move || PackedInputs::of(&inputs)),
-            );
+            let local_work = async {
+                // The request for the state leaves only once this task yields.
+                tokio::task::yield_now().await;
+                tokio::join!(
+                    self.prepare(&request),
+                    blocking_if_large(inputs.estimated_bytes(), move || PackedInputs::of(&inputs)),
+                )
+            };
+            let (seen, (run, packed)) =
+                tokio::join!(self.driver.peek_state(&request.task), local_work);
             let run = Prepared { packed: Some(packed), ..run? };
             if !run.before.revisions.is_unfinished() {
                 self.accept_peek(&run, seen).await;
