@@ -12,6 +12,9 @@ fn the_stream_gives_every_task_then_only_changes_and_ends_with_the_daemon() {
     let idle = idle.services(&["db"]);
     world.config().file_catalog("catalog").task(lb).task(idle).write();
     let mut daemon = world.start();
+    until("the catalog has answered for both tasks", || {
+        daemon.events("/v1/events").take(2).all(|(_, task)| task["instances"].is_number())
+    });
     let mut stream = daemon.events("/v1/events");
     let first: Vec<_> = stream.by_ref().take(4).map(|(kind, _)| kind).collect();
     assert_eq!(first, ["task", "task", "catalogs", "ready"]);

@@ -9,6 +9,7 @@ mod rig;
 mod tools;
 mod upgrade;
 
+use futures_util::future::try_join_all;
 use serde_json::json;
 
 use self::rig::{OFF, Rig, apply, begin, created, digest, failed, hold, name, noise, run};
@@ -34,6 +35,15 @@ async fn consul_keeps_what_a_store_must() {
     assert_eq!(rig.keys("tasks/").await, ["tasks/store"]);
     assert!(rig.keys("machines/").await.is_empty());
     assert_eq!(rig.keys("roster/").await, ["roster/anchor"]);
+}
+
+#[tokio::test]
+async fn reads_for_many_tasks_at_once_stay_within_the_connections_that_consul_allows() {
+    let rig = Rig::start().await;
+    let store = rig.join(rig.local("a")).await;
+    let tasks = Vec::from_iter((0..100).map(|number| name(&format!("app-{number}"))));
+    let records = try_join_all(tasks.iter().map(|task| store.record(task))).await;
+    assert_eq!(records.unwrap().len(), tasks.len());
 }
 
 async fn suite(store: &Store) {
